@@ -1,0 +1,51 @@
+"""The `layerbank` command. Each subcommand is a thin call of a typed function, imported when it runs."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+from typing import Any
+
+import click
+
+from layerbank._version import __version__
+from layerbank.errors import LayerbankError
+
+__all__ = ["main"]
+
+_COMMANDS = ("demo", "extract", "analyze", "classify", "report", "store", "data")
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + record.getMessage(), err=True)
+
+
+class _Main(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return importlib.import_module(f"layerbank.cli._{name}").command if name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("layerbank"), _Messages()
+        level = log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of a pipe has left
+        except (LayerbankError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="layerbank", message="%(prog)s %(version)s")
+def main() -> None:
+    """Run a language model once, keep every layer, and analyse from the store."""

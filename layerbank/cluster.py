@@ -1,0 +1,163 @@
+"""Where tasks run: this process, a local Dask cluster on loopback, or a scheduler that the user started.
+
+Internal: users choose with the `workers` and `scheduler` options of each job.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from layerbank.errors import LayerbankError
+
+__all__: list[str] = []
+
+T = TypeVar("T")
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_CONNECT_SECONDS = 10
+_open: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Runs tasks, each a tuple of arguments for one function."""
+
+    client: Any = None  # a distributed.Client, or None for this process
+
+    @property
+    def size(self) -> int:
+        """The number of worker processes."""
+        return max(len(self.client.nthreads()), 1) if self.client else 1
+
+    def run(
+        self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], in_flight: int | None = None
+    ) -> Iterator[tuple[int, T]]:
+        """Yield (position, result) as tasks finish, with at most `in_flight` started and not yet yielded."""
+        # A partial hides the arguments from Dask, which would search tuples and dicts for its own keys.
+        calls = enumerate(partial(function, *task) for task in tasks)
+        if self.client is None:
+            import dask
+
+            # One at a time: NumPy and torch already spread each task over the cores.
+            for position, call in calls:
+                yield position, dask.get({"task": (_call, call)}, "task")
+            return
+
+        from distributed import KilledWorker, as_completed
+
+        positions: dict[Any, int] = {}
+        finished = as_completed(loop=self.client.loop)
+        try:
+            while True:
+                room = (in_flight or 2 * self.size) - len(positions)
+                for position, call in islice(calls, max(room, 0)):
+                    future = self.client.submit(_call, call, pure=False)
+                    positions[future] = position
+                    finished.add(future)
+                if not positions:
+                    return
+                future = next(finished)
+                yield positions.pop(future), future.result()
+        except KilledWorker as error:
+            raise LayerbankError(
+                "Several workers died on the same task, most likely for lack of memory. "
+                "Use fewer workers, or give each more memory."
+            ) from error
+        finally:
+            self.client.cancel(list(positions))
+
+    def map(
+        self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], in_flight: int | None = None
+    ) -> list[T]:
+        """The results of all tasks, in order."""
+        results = dict(self.run(function, tasks, in_flight))
+        return [results[position] for position in range(len(results))]
+
+
+def _call(call: Callable[[], T]) -> T:
+    return call()
+
+
+def cores() -> int:
+    """The cores that this process may use, which under SLURM or taskset is not all of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def check_options(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and scheduler is not None:
+        raise LayerbankError("--workers starts a cluster and --scheduler joins one. Give only one of them.")
+    if workers is not None and workers < 1:
+        raise LayerbankError(f"--workers must be at least 1, not {workers}.")
+
+
+@contextmanager
+def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Cluster]:
+    """Start or join a cluster. With no option, use the one already open, or else this process."""
+    check_options(workers, scheduler)
+    if workers is None and scheduler is None:
+        yield _open.get() or Cluster()
+        return
+    with ExitStack() as stack:
+        client = _start(stack, workers) if workers else _join(stack, str(scheduler))
+        cluster = Cluster(client)
+        stack.callback(_open.reset, _open.set(cluster))
+        yield cluster
+
+
+def _start(stack: ExitStack, workers: int) -> Any:
+    import dask
+    from distributed import Client, LocalCluster
+
+    # Dask gives each worker one thread, by way of the parent's environment. Share the cores out instead,
+    # and leave the environment as it was.
+    before = dict(os.environ)
+
+    def restore() -> None:
+        os.environ.clear()
+        os.environ.update(before)
+
+    stack.callback(restore)
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(max(cores() // workers, 1)))
+    settings = {
+        "distributed.nanny.pre-spawn-environ": threads,
+        "distributed.admin.large-graph-warning-threshold": "1 GB",
+        "distributed.worker.profile.enabled": False,
+    }
+    stack.enter_context(dask.config.set(settings))
+    local = LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=True,
+        memory_limit=0,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+    stack.enter_context(local)
+    return stack.enter_context(Client(local, set_as_default=False))
+
+
+def _join(stack: ExitStack, scheduler: str) -> Any:
+    from distributed import Client
+
+    try:
+        client = stack.enter_context(Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False))
+    except (OSError, ValueError) as error:
+        raise LayerbankError(
+            f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` printed."
+        ) from error
+    if not client.nthreads():
+        log.info("The scheduler at %s has no workers yet. The job starts when one joins.", scheduler)
+    return client

@@ -1,0 +1,15 @@
+"""The errors that a user can mend. The command line prints them without a traceback."""
+
+__all__ = ["DamagedStoreError", "LayerbankError", "MissingFeatureError"]
+
+
+class LayerbankError(Exception):
+    """A mistake in the input or the options. The message names the cause and the remedy."""
+
+
+class MissingFeatureError(LayerbankError):
+    """The store lacks what was asked for. The message gives the command that adds it."""
+
+
+class DamagedStoreError(LayerbankError):
+    """A file of a store is missing, short, altered or not what the format allows."""
