@@ -1,0 +1,97 @@
+import csv
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+from layerbank import results
+from layerbank.errors import LayerbankError
+
+KEYS = ["model", "where"]
+AWKWARD = [
+    "=1+1",
+    "+cmd",
+    "-x",
+    "@SUM(A1)",
+    "\t=2",
+    " =3",
+    "'=4",
+    "''=5",
+    "'tis",
+    "NA",
+    "007",
+    "",
+    "a\r=b",
+    "-1",
+]
+
+
+def table(model, value, where=""):
+    return pd.DataFrame({"model": model, "where": where, "layer": [0, 1], "value": [value, np.nan]})
+
+
+@pytest.mark.parametrize("parquet", [False, True])
+def test_a_run_replaces_only_its_own_rows_and_keeps_its_place(tmp_path, parquet):
+    for number, run in enumerate(
+        [table("007", 0.1), table("NA", 0.2), table("007", 0.3, "a=b"), table("007", 1 / 3)]
+    ):
+        results.save(tmp_path, "x", run, keys=KEYS, provenance={"number": number}, parquet=parquet)
+    expected = pd.concat([table("007", 1 / 3), table("NA", 0.2), table("007", 0.3, "a=b")], ignore_index=True)
+    pd.testing.assert_frame_equal(results.load(tmp_path, "x"), expected, check_exact=True)
+    assert sorted(run["number"] for run in results.runs(tmp_path, "x")) == [1, 2, 3]
+
+
+def test_text_is_no_formula_in_the_file_and_loads_unchanged(tmp_path):
+    results.save(tmp_path, "x", pd.DataFrame({"model": "m", "text": AWKWARD, "t": -1.5}), keys=["model"])
+    with open(tmp_path / "x.csv", newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["text"] for row in rows if row["text"].strip().startswith(tuple("=+-@"))] == ["-1"]
+    assert {row["t"] for row in rows} == {"-1.5"}
+    assert results.load(tmp_path, "x")["text"].tolist() == AWKWARD
+
+
+def test_runs_that_finish_together_are_all_kept(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: results.save(tmp_path, "x", table(f"m{i}", i), keys=KEYS), range(8)))
+    assert results.load(tmp_path, "x")["model"].nunique() == 8
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [("x.csv", "my,notes\n1,2\n"), ("x.csv", ""), ("x.json", "[1]")]
+)
+def test_somebody_elses_file_is_not_overwritten(tmp_path, file, content):
+    (tmp_path / file).write_text(content)
+    with pytest.raises(LayerbankError, match=file):
+        results.save(tmp_path, "x", table("m", 1), keys=KEYS)
+    assert (tmp_path / file).read_text() == content
+
+
+def test_a_stream_merges_like_save_and_a_failed_one_changes_nothing(tmp_path):
+    def send(*pieces, fail=False):
+        with results.stream(tmp_path, "x", keys=KEYS) as write:
+            for piece in pieces:
+                write(pa.Table.from_pandas(piece))
+            if fail:
+                raise KeyboardInterrupt
+
+    send(table("a", 1.0), table("b", 2.0))
+    send(table("a", 3.0), table("a", 4.0))
+    with pytest.raises(KeyboardInterrupt):
+        send(table("b", 5.0), fail=True)
+    found = results.load(tmp_path, "x").dropna()
+    assert sorted(zip(found["model"], found["value"], strict=True)) == [("a", 3), ("a", 4), ("b", 2)]
+    assert not list(tmp_path.glob("*.partial"))
+
+
+def test_an_out_that_cannot_be_a_folder_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    for out in (tmp_path / "file", "s3://bucket/out"):
+        with pytest.raises(LayerbankError, match="--out"):
+            results.folder(out)
+
+
+def test_a_selection_is_spelt_the_same_in_any_order():
+    assert results.where_text({"b": ["y", "x"], "a": "1"}) == "a=1; b=x,y"
+    assert results.where_text(None) == ""
