@@ -1,0 +1,6 @@
+"""Read a corpus into one table, with its targets located."""
+
+from layerbank.data._read import read
+from layerbank.data._table import BadRow, Dataset
+
+__all__ = ["BadRow", "Dataset", "read"]

@@ -1,0 +1,68 @@
+"""From the user's headers and labels to layerbank's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from layerbank.data._raw import Raw, known_name
+from layerbank.data._table import TEXT_COLUMNS, USAGES, find_column, listing, usage_labels
+from layerbank.errors import LayerbankError
+
+# In a CSV file that layerbank wrote: the columns of this row whose text got an apostrophe in front, lest a
+# spreadsheet run it as a formula. Without this list, an apostrophe of the user's own could not be told apart.
+ESCAPED = "layerbank_escaped"
+
+
+def unescape(raw: Raw) -> None:
+    if ESCAPED not in raw.table:
+        return
+    escaped = raw.table.pop(ESCAPED)
+    for row, names in escaped[escaped != ""].items():
+        for name in set(names.split("|")).intersection(raw.table.columns):
+            raw.table.loc[row, name] = raw.table.loc[row, name].removeprefix("'")
+
+
+def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
+    """Give the table layerbank's column names. Returns the new name of each column that `columns` moved."""
+    table = raw.table
+    taken = {name: find_column(table.columns, header, "--column") for name, header in columns.items()}
+    renamed = {name: table[header] for name, header in taken.items()}
+    origin: dict[str, str] = {}
+    for header in (header for header in table.columns if header not in taken.values()):
+        name = known_name(header) or header
+        if name in origin:
+            raise LayerbankError(
+                f"{raw.source} has both {origin[name]!r} and {header!r}. Choose with --column {name}=HEADER."
+            )
+        if name in taken:
+            while name in renamed or name in table.columns:
+                name += "_original"
+            raw.notes.append(f"The file's own column {header!r} is kept as {name!r}.")
+        origin[name], renamed[name] = header, table[header]
+    if "sentence" not in renamed:
+        raise LayerbankError(
+            f"{raw.source} has no column 'sentence'; it has {listing(table.columns, 30)}. "
+            "Name the column of sentences with --column sentence=HEADER."
+        )
+    for name, values in renamed.items():
+        if name in TEXT_COLUMNS:
+            renamed[name] = values.mask(values.str.strip() == "", "")
+        elif known_name(name):
+            renamed[name] = values.str.strip()
+    raw.table = pd.DataFrame(renamed)
+    return {header: name for name, header in taken.items()}
+
+
+def spell_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:
+    """Understood labels as "idiomatic" and "literal"; the others as they are."""
+    if idiomatic is not None:
+        usage = usage_labels(labels, idiomatic)
+        return usage.where(usage != "", labels)
+    spelt = {label: USAGES.get(label.casefold(), label) for label in labels.unique().tolist()}
+    usages = set(spelt.values()) - {""}
+    if not (usages <= {"idiomatic", "literal"} or usages >= {"idiomatic", "literal"}):
+        # Among B, I and O, or S, M and L, a letter has nothing to do with idioms.
+        spelt |= {label: label for label in spelt if len(label) == 1}
+    return labels.map(spelt).astype(str)

@@ -1,0 +1,78 @@
+"""Rows of cells as people lay them out, in a CSV file or on a sheet: a title, a header, gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+from layerbank.data._limits import MAX_TITLE_ROWS
+from layerbank.data._raw import Raw, check_width, from_columns, known_name
+from layerbank.data._table import counted, header_key, listing
+from layerbank.errors import LayerbankError
+
+
+def find_header(rows: Iterable[Sequence[str]], wanted: str) -> tuple[int, int] | None:
+    """Of the first rows with a cell named `wanted`, the likeliest header: its weight and its position."""
+    best = None
+    for position, row in enumerate(islice(rows, MAX_TITLE_ROWS + 1)):
+        if header_key(wanted) in map(header_key, row):
+            if sum(bool(cell.strip()) for cell in row) > 1:
+                return sum(2 if known_name(cell) else 1 for cell in row if cell.strip()), position
+            # A lone cell may be a title, if a fuller header follows.
+            if best is None:
+                best = (1, position)
+        elif best is not None and any(map(str.strip, row)):
+            break
+    return best
+
+
+def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> LayerbankError:
+    widest = max(([cell for cell in row if cell.strip()] for row in islice(rows, 10)), key=len, default=[])
+    if not widest:
+        return LayerbankError(f"{source} is empty.")
+    return LayerbankError(
+        f"{source} has no column {wanted!r}; its header seems to be {listing(widest, 30)}. Name the column "
+        "of sentences with --column sentence=HEADER, or a public corpus or plain lines with --format."
+    )
+
+
+def from_grid(source: str, header: list[str], rows: Iterable[tuple[int, list[str]]], unit: str) -> Raw:
+    """The table under `header`. Each row comes with the number of its line, or of its row on a sheet."""
+    width = len(header)
+    check_width(source, width)
+    body, short, repeated = [], [], 0
+    surplus: dict[int, tuple[int, list[str]]] = {}
+    for number, row in rows:
+        if not any(map(str.strip, row)):
+            continue
+        if row == header and width > 1:
+            repeated += 1
+            continue
+        if len(row) < width:
+            if any(header[len(row) :]):
+                short.append(str(number))
+            row = row + [""] * (width - len(row))
+        elif len(row) > width:
+            if any(map(str.strip, row[width:])):
+                surplus[len(body)] = number, row[width:]
+            row = row[:width]
+        body.append(row)
+    columns: list[Sequence[str]] = list(zip(*body, strict=True)) if body else [()] * width
+    if surplus:
+        header = [*header, "extra_cells"]
+        columns.append([" | ".join(surplus[row][1]) if row in surplus else "" for row in range(len(body))])
+    raw = from_columns(source, header, columns)
+    for row_number, (number, cells) in surplus.items():
+        raw.fault(
+            row_number,
+            f"{unit} {number} has {width + len(cells)} cells and the header has {width}; "
+            "put quotes around a cell that holds the separator",
+        )
+    if short:
+        raw.notes.append(
+            f"{counted(len(short), 'row')} had fewer cells than the header, and the rest were left empty "
+            f"({unit} {', '.join(short[:5])}). A cell with a line break needs quotes around it."
+        )
+    if repeated:
+        raw.notes.append(f"Left out {counted(repeated, 'row')} that repeated the header.")
+    return raw

@@ -1,0 +1,166 @@
+"""Find target words in a sentence."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from layerbank.data._lemmas import FUNCTION_WORDS, forms_among, idiom_words, known_forms, lemmas
+from layerbank.data._limits import MAX_MATCHES
+from layerbank.data._table import Span, quoted
+from layerbank.data._words import Text, fold, is_unspaced, split_words
+
+_SLACK = 6  # how many words may come between the words of an idiom: "blew the long-awaited final whistle"
+
+
+class RowError(Exception):
+    """What is wrong with one row. It becomes a BadRow, and never reaches the user as an exception."""
+
+
+@dataclass(frozen=True)
+class Located:
+    spans: tuple[Span, ...]
+    how: str  # "only" match, chosen by "context" (the idiom or the other targets), or simply the "first"
+    inflected: bool
+
+
+def locate(sentence: str, targets: Sequence[str], *, idiom: str = "", language: str = "en") -> Located:
+    """One span for each target, in their order, no two overlapping."""
+    text = Text.of(sentence)
+    words = [fold(target).strip() for target in targets]
+    pools = []  # [target][match]
+    for target, word in zip(targets, words, strict=True):
+        pool = _candidates(text, word, idiom, language, words.count(word)) if word else []
+        if not pool:
+            raise RowError(f"the target {quoted(target)} is not in the text")
+        pools.append(pool)
+    if len(pools) == 1 and len(pools[0]) == 1:
+        chosen, how = pools[0], "only"
+    else:
+        chosen, how = _choose(text, words, pools, idiom, language)
+    inflected = any(text.folded[start:end] != word for word, (start, end) in zip(words, chosen, strict=True))
+    return Located(tuple(text.span(match) for match in chosen), how, inflected)
+
+
+def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -> list[Span]:
+    """The whole word; failing that, its other forms; failing that, in Japanese and the like, a substring."""
+    exact = text.find(word)
+    if len(exact) >= needed and not idiom:
+        return _few(exact, word)
+    others = _find_forms(text, known_forms(word, language))
+    if is_unspaced(word):
+        others = _find_forms(text, (word, *known_forms(word, language)))
+    elif not others and (len(exact) < needed or language != "en"):
+        others = _find_forms(text, forms_among(word, text.words, language))
+    others = _few([match for match in others if match not in exact], word)
+    if others and len(_few(exact, word)) >= needed:
+        # In "a blow to those who blew the whistle", the idiom knows better than the spelling.
+        best = max(_fit(text, match, word, idiom, language)[0] for match in exact)
+        others = [match for match in others if _fit(text, match, word, idiom, language)[0] > best]
+    return _few(sorted(exact + others), word)
+
+
+def _few(matches: list[Span], word: str) -> list[Span]:
+    if len(matches) > MAX_MATCHES:
+        raise RowError(
+            f"the target {quoted(word)} occurs more than {MAX_MATCHES} times; say which with `spans`"
+        )
+    return matches
+
+
+def _find_forms(text: Text, forms: Sequence[str]) -> list[Span]:
+    ends: dict[int, int] = {}
+    for form in forms:
+        if form in text.folded:
+            for start, end in text.find(form, whole=False):
+                ends[start] = max(end, ends.get(start, 0))
+    return sorted(ends.items())
+
+
+def _position(text: Text, match: Span) -> int:
+    return max(bisect_right(text.word_starts, match[0]) - 1, 0)
+
+
+@lru_cache(maxsize=2**18)
+def _same(a: str, b: str, language: str) -> bool:
+    return a == b or not (lemmas(a, language) | {a}).isdisjoint(lemmas(b, language) | {b})
+
+
+@lru_cache(maxsize=2**14)
+def _pattern(idiom: str) -> list[str]:
+    return split_words(fold(idiom) if is_unspaced(idiom) else " ".join(idiom_words(idiom)))
+
+
+def _fit(
+    text: Text, match: Span, word: str, idiom: str, language: str, ignore: Sequence[str] = ()
+) -> tuple[float, float]:
+    """How much of the idiom stands around `match`: its content words, then its function words."""
+    pattern, here, head = _pattern(idiom), _position(text, match), split_words(word)[:1]
+    best = (0.0, 0.0)
+    for own in (i for i, part in enumerate(pattern) if head and _same(part, head[0], language)):
+        content = function = 0.0
+        for i, part in enumerate(pattern):
+            if i == own or any(_same(part, other, language) for other in ignore):
+                continue
+            expected = here + i - own
+            slack = 1 if part in FUNCTION_WORDS else _SLACK
+            near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
+            gaps = [abs(j - expected) for j in near if j != here and _same(text.words[j], part, language)]
+            score = 1 / (1 + min(gaps)) if gaps else 0.0
+            if part in FUNCTION_WORDS:
+                function += score
+            else:
+                content += score
+        best = max(best, (content, function))
+    return best
+
+
+def _choose(
+    text: Text, words: list[str], pools: list[list[Span]], idiom: str, language: str
+) -> tuple[list[Span], str]:
+    """The matches that lie inside the idiom, then nearest each other, then in the order given, then first."""
+    rarest = min(range(len(pools)), key=lambda i: len(pools[i]))
+    # Two targets are few enough to try every pair; more are gathered around the rarest.
+    if len(pools) == 2 and words[0] != words[1]:
+        options = [[a, b] for a in pools[0] for b in pools[1] if a[1] <= b[0] or b[1] <= a[0]]
+    else:
+        gathered = (_around(words, pools, rarest, anchor) for anchor in pools[rarest])
+        options = [list(option) for option in sorted({tuple(option) for option in gathered if option})]
+    if not options:
+        raise RowError(f"the text has too few separate matches for the targets {quoted(' '.join(words))}")
+    if all(len(pool) == words.count(word) for word, pool in zip(words, pools, strict=True)):
+        return options[0], "only"
+
+    fits = {
+        match: _fit(text, match, word, idiom, language, ignore=words)
+        for word, pool in zip(words, pools, strict=True)
+        for match in pool
+    }
+
+    def cost(option: list[Span]) -> tuple[float, int, bool, float]:
+        positions = [_position(text, match) for match in option]
+        content, function = (sum(fits[match][kind] for match in option) for kind in (0, 1))
+        return -content, max(positions) - min(positions), positions != sorted(positions), -function
+
+    costs = [cost(option) for option in options]
+    best = min(costs)
+    return options[costs.index(best)], "first" if costs.count(best) > 1 else "context"
+
+
+def _around(words: list[str], pools: list[list[Span]], anchored: int, anchor: Span) -> list[Span] | None:
+    """`anchor` for one target, and for each other target the nearest match that is still free."""
+    taken = {anchored: anchor}
+    for i, pool in enumerate(pools):
+        if i != anchored:
+            free = [m for m in pool if all(m[1] <= start or end <= m[0] for start, end in taken.values())]
+            if not free:
+                return None
+            taken[i] = min(free, key=lambda m: max(m[0] - anchor[1], anchor[0] - m[1]))
+    chosen = [taken[i] for i in range(len(pools))]
+    for word in set(words):  # "eye eye" names its two words from left to right
+        places = [i for i, other in enumerate(words) if other == word]
+        for i, match in zip(places, sorted(chosen[i] for i in places), strict=True):
+            chosen[i] = match
+    return chosen

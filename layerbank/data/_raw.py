@@ -1,0 +1,112 @@
+"""A table on its way from a file to a Dataset, and the step from any rows to text cells."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from layerbank.data._limits import MAX_COLUMNS
+from layerbank.data._table import KNOWN_COLUMNS, header_key
+from layerbank.errors import LayerbankError
+
+_KNOWN = {header_key(column): column for column in KNOWN_COLUMNS}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass
+class Raw:
+    source: str  # how messages name the input
+    table: pd.DataFrame  # text cells; the index is the row's place in the input, and survives selection
+    faults: dict[int, str] = field(default_factory=dict)  # by index
+    notes: list[str] = field(default_factory=list)
+
+    def fault(self, row: int, reason: str) -> None:
+        self.faults[row] = f"{self.faults[row]}; {reason}" if row in self.faults else reason
+
+
+def known_name(header: str) -> str | None:
+    return _KNOWN.get(header_key(header))
+
+
+def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence[Any]]) -> Raw:
+    """Columns of any values as a table of text. No cell is dropped, whatever its header."""
+    check_width(source, len(headers))
+    raw = Raw(source, pd.DataFrame())
+    table: dict[str, pd.Series] = {}
+    for number, (header, values) in enumerate(zip(headers, columns, strict=True), 1):
+        name = _SURROGATE.sub("\ufffd", as_text(header)).strip()
+        known = known_name(name)
+        texts = [value if type(value) is str else as_text(value, known) for value in values]
+        if not name and not any(texts):
+            continue
+        if not name or name in table:
+            stem, name = name, f"{name or 'column'}_{number}"
+            while name in table or name in headers:
+                name += "_"
+            if stem and known:
+                raise LayerbankError(f"{source} has two columns named {stem!r}. Rename or remove one.")
+            if stem:
+                raw.notes.append(f"Two columns are named {stem!r}; the later one is kept as {name!r}.")
+        table[name] = pd.Series(_whole_characters(texts, name, raw), dtype=str)
+    raw.table = pd.DataFrame(table)
+    return raw
+
+
+def from_records(source: str, records: Sequence[Mapping[Any, Any]]) -> Raw:
+    headers = list(dict.fromkeys(key for record in records for key in record))
+    return from_columns(source, headers, ([record.get(key) for record in records] for key in headers))
+
+
+def from_frame(source: str, frame: pd.DataFrame) -> Raw:
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index()  # a named index is data, often the id
+    return from_columns(source, list(frame.columns), (column.tolist() for _, column in frame.items()))
+
+
+def check_width(source: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise LayerbankError(
+            f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those that you need."
+        )
+
+
+def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
+    """Half of a surrogate pair, as left by cutting an emoji in two, can be neither tokenized nor stored."""
+    try:
+        "".join(texts).encode()
+    except UnicodeEncodeError:
+        for row, text in enumerate(texts):
+            if match := _SURROGATE.search(text):
+                texts[row] = _SURROGATE.sub("\ufffd", text)
+                raw.fault(row, f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it")
+    return texts
+
+
+def as_text(value: Any, column: str | None = None) -> str:
+    """A cell of a typed file as a CSV file would have it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and column:
+        if column.endswith("spans"):
+            pairs = [value] if value and not isinstance(value[0], list | tuple | np.ndarray | str) else value
+            return " ".join(as_text(pair, "pair").replace(" ", ":") for pair in pairs)
+        return " ".join(as_text(item) for item in value)
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(value, ensure_ascii=False, default=as_text)
+    if value is None or pd.isna(value) is True:
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # spreadsheets, and pandas beside a missing value, hold 1 as 1.0
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    return str(value)

@@ -1,0 +1,206 @@
+"""Read any corpus into the one dataset table."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from layerbank.data._catalog import BUNDLED, CORPORA, bundled_path
+from layerbank.data._columns import rename, spell_labels, unescape
+from layerbank.data._files import FILE_TYPES, plain_name, read_file
+from layerbank.data._limits import MAX_CHARACTERS
+from layerbank.data._raw import Raw, from_frame, from_records, known_name
+from layerbank.data._sample import keep_frequent, sample
+from layerbank.data._table import (
+    KNOWN_COLUMNS,
+    TEXT_COLUMNS,
+    BadRow,
+    Dataset,
+    Where,
+    as_values,
+    counted,
+    find_column,
+    header_key,
+    listing,
+    select,
+)
+from layerbank.data._targets import fill_lemmas, place_targets, read_marks
+from layerbank.errors import LayerbankError
+
+Data = str | os.PathLike[str] | pd.DataFrame | Iterable[str] | Iterable[Mapping[str, Any]] | Dataset
+
+
+def read(
+    data: Data,
+    *,
+    name: str | None = None,
+    format: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    marks: str | None = None,
+    where: Where | None = None,
+    encoding: str | None = None,
+    idiomatic: str | None = None,
+    min_per_label: int | None = None,
+    sample_per_idiom: int | None = None,
+    seed: int = 0,
+) -> Dataset:
+    """Read a corpus and locate its targets. A bad row raises nothing: it is listed in `bad_rows`.
+
+    Args:
+        data: A path, a bundled set's name, a DataFrame, a list of sentences, an iterable of dicts,
+            or a Dataset.
+        name: The dataset's name. By default the file's stem, or "data".
+        format: A file type or a public corpus, as `layerbank data list` shows them.
+        columns: Your header for each of layerbank's names, as in {"sentence": "Text"}.
+        marks: What encloses targets in the text, such as "[]".
+        where: Keep the rows with one of these values, as in {"language": ["EN"]}.
+        encoding: Of a text file that is not UTF-8 or UTF-16.
+        idiomatic: The label that means idiomatic, where labels are 0 and 1 or the like.
+        min_per_label: Keep the idioms with more than this many rows of each label.
+        sample_per_idiom: Draw at most this many rows of each idiom.
+        seed: Of that draw.
+    """
+    options = (columns, marks, where, idiomatic, min_per_label, sample_per_idiom)
+    if isinstance(data, Dataset) and all(option is None for option in options):
+        return data if name is None else replace(data, name=name)
+    if sample_per_idiom is not None and sample_per_idiom < 1:
+        raise LayerbankError("--sample-per-idiom must be at least 1.")
+    format = format and format.lower()
+    columns = {known_name(new) or new: header for new, header in (columns or {}).items()}
+    raw, stem = _load(data, format, columns.get("sentence", "sentence"), encoding)
+    if raw.table.empty:
+        raise LayerbankError(f"{raw.source} has no rows.")
+    unescape(raw)
+    moved = rename(raw, columns)
+    _number(raw)
+    _select(raw, where or {}, moved, idiomatic)
+    if marks is not None:
+        read_marks(raw, marks)
+    if format in CORPORA:  # what a corpus cannot use goes first, so that it has no part in counts and draws
+        _check_rows(raw)
+        _drop_faulty(raw)
+    if min_per_label is not None:
+        keep_frequent(raw, min_per_label)
+    if sample_per_idiom is not None:
+        sample(raw, sample_per_idiom, seed)
+    if format not in CORPORA:
+        _check_rows(raw)
+    fill_lemmas(raw.table)
+    return _finish(raw, stem if name is None else name)
+
+
+def _load(data: Data, format: str | None, wanted: str, encoding: str | None) -> tuple[Raw, str]:
+    """The input's cells as text, and its default name."""
+    if format is not None and format not in (*FILE_TYPES, *CORPORA):
+        raise LayerbankError(f"--format {format}: choose from {', '.join([*FILE_TYPES, *CORPORA])}.")
+    if isinstance(data, str | os.PathLike):
+        path = Path(os.path.expanduser(data))
+        # A folder of that name is likely the user's results.
+        if isinstance(data, str) and data in BUNDLED and not path.is_file() and format is None:
+            return read_file(bundled_path(data), wanted=wanted), data
+        if not os.fspath(data) or not os.path.exists(path):
+            raise LayerbankError(
+                f"There is no file {os.fspath(data)!r}. Give a path, or a bundled set: {', '.join(BUNDLED)}."
+            )
+        if format in CORPORA:
+            stem = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
+            return CORPORA[format].read(path, encoding), stem
+        return read_file(path, format, wanted=wanted, encoding=encoding), plain_name(path).stem
+    if format is not None:
+        raise LayerbankError(f"--format {format} is for files. Give a path, or leave it out.")
+    if isinstance(data, Dataset):
+        raw = from_frame(f"The dataset {data.name!r}", data.table)
+        raw.faults, raw.notes = {bad.row: bad.reason for bad in data.bad_rows}, list(data.notes)
+        return raw, data.name
+    if isinstance(data, pd.DataFrame):
+        return from_frame("The DataFrame", data), "data"
+    if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
+        raise LayerbankError(
+            f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, or a list of strings or dicts."
+        )
+    records = [item if isinstance(item, Mapping) else {"sentence": item} for item in data]
+    return from_records("The list", records), "data"
+
+
+def _number(raw: Raw) -> None:
+    """Rows are numbered before any is left out, so that ids lead back to the input."""
+    numbers = pd.Series(raw.table.index + 1, raw.table.index).astype(str)
+    ids = raw.table.get("id")
+    raw.table["id"] = numbers if ids is None else ids.where(ids != "", numbers)
+
+
+def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None) -> None:
+    """Apply `where` and spell the labels. Both the user's names and ours may be used for either."""
+    table = raw.table
+    aliases = {header_key(header): name for header, name in moved.items() if header not in table}
+    if "label" not in table and idiomatic is not None:
+        raise LayerbankError(
+            f"--idiomatic needs a column `label`, and {raw.source} has none. "
+            "Name it with --column label=HEADER."
+        )
+    conditions: dict[str, list[str]] = {}
+    for name, values in where.items():
+        column = name if name in table else aliases.get(header_key(name), name)
+        conditions[find_column(table.columns, column, "--where")] = as_values(values)
+    if "label" in table:
+        if idiomatic is not None and set(conditions.get("label", [""])) <= set(table["label"]) - {""}:
+            table = table.iloc[select(table, {"label": conditions.pop("label")})]
+        table = table.assign(label=spell_labels(table["label"], idiomatic))
+    raw.table = table.iloc[select(table, conditions)].copy() if conditions else table
+
+
+def _check_rows(raw: Raw) -> None:
+    table = raw.table
+    place_targets(raw)
+    for row in table.index[table["sentence"] == ""]:
+        raw.faults.setdefault(row, "`sentence` is empty")
+    for column in (column for column in TEXT_COLUMNS if column in table):
+        lengths = table[column].str.len()
+        for row, length in lengths[lengths > MAX_CHARACTERS].items():
+            raw.fault(row, f"`{column}` has {length:,} characters, and the limit is {MAX_CHARACTERS:,}")
+
+
+def _drop_faulty(raw: Raw) -> None:
+    faulty = raw.table.index.intersection(list(raw.faults))
+    if faulty.empty:
+        return
+    unlocated = "in `sentence`, "
+    reasons = Counter(
+        "the expression was not found" if raw.faults[row].startswith(unlocated) else raw.faults[row]
+        for row in faulty
+    )
+    summary = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common(6))
+    if len(faulty) == len(raw.table):
+        raise LayerbankError(f"No row of {raw.source} can be used: {summary}. Check --format.")
+    raw.notes.append(f"Set aside {len(faulty):,} of {counted(len(raw.table), 'row')}: {summary}.")
+    raw.table = raw.table.drop(faulty)
+
+
+def _finish(raw: Raw, name: str) -> Dataset:
+    table, ids = raw.table, raw.table["id"]
+    if len(repeated := ids[ids.duplicated()].unique()):
+        raw.notes.append(
+            f"Several rows share an id ({listing(repeated, 5)}). All are kept, but results cannot be "
+            "matched to them by id alone."
+        )
+    positions = table.index.get_indexer(list(raw.faults))
+    bad_rows = sorted(
+        (int(position), reason)
+        for position, reason in zip(positions, raw.faults.values(), strict=True)
+        if position >= 0
+    )
+    order = [column for column in KNOWN_COLUMNS if column in table]
+    order += [column for column in table.columns if column not in KNOWN_COLUMNS]
+    every_id = ids.tolist()
+    return Dataset(
+        name=name,
+        table=table[order].reset_index(drop=True),
+        bad_rows=tuple(BadRow(row, every_id[row], reason) for row, reason in bad_rows),
+        notes=tuple(raw.notes),
+    )
