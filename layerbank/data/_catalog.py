@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from layerbank.data._corpora import epie, magpie, openmwe, pie, semeval, vnc
 from layerbank.data._raw import Raw
 
 BUNDLED = {
@@ -25,4 +26,11 @@ class Corpus:
     description: str
 
 
-CORPORA: dict[str, Corpus] = {}
+CORPORA = {
+    "pie": Corpus(pie.read, "PIE (Zhou et al. 2021): data_cleaned.csv"),
+    "epie": Corpus(epie.read, "EPIE (Saxena and Paul 2020): its folder, or the formal or static part's"),
+    "magpie": Corpus(magpie.read, "MAGPIE (Haagsma et al. 2020): a .jsonl file, or the TSV copy's folder"),
+    "vnc": Corpus(vnc.read, "VNC-Tokens (Cook et al. 2008): the folder of DEV-*.csv and TEST-*.csv"),
+    "openmwe": Corpus(openmwe.read, "OpenMWE (Hashimoto and Kawahara 2008): its archive or its folder"),
+    "semeval": Corpus(semeval.read, "SemEval-2022 task 2A (Tayyar Madabushi et al. 2022): a file or folder"),
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 
 import pandas as pd
@@ -20,7 +21,7 @@ def unescape(raw: Raw) -> None:
         return
     escaped = raw.table.pop(ESCAPED)
     for row, names in escaped[escaped != ""].items():
-        for name in set(names.split("|")).intersection(raw.table.columns):
+        for name in (name for name in raw.table.columns if json.dumps(name) in names):
             raw.table.loc[row, name] = raw.table.loc[row, name].removeprefix("'")
 
 

@@ -18,15 +18,20 @@ _ENDINGS = {
     "い": "かっ けれ かろ い く き さ",
 }
 _IRREGULAR = {
-    "する": "する すれ しろ し さ せ す",
+    "する": "する すれ すっ すり しろ し さ せ す",
     "来る": "来る 来れ 来い 来",
     "いい": "よかっ よけれ いい よい よく よさ",
 }
-_ONE_STEP = tuple("いきぎしじちにびみりえけげせぜてでねへべめれ見出寝着居得似煮")
+# A verb in -iru or -eru can drop its る altogether: 入れる, 入れた.
+_I_OR_E = tuple("いきぎしじちにびみりえけげせぜてでねへべめれ見出寝着居得似煮")
 _japanese = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
-# を is always a particle. The others are taken for one after a kanji or katakana, and が after anything.
-_particle = regex.compile(r"(?<=.)[をが](?=.)|(?<=[\p{Han}\p{Katakana}ー])(?:から|まで|[にはのとで])(?=..)")
-_ha_or_ga_in_verb = regex.compile(r"[上下挙転曲広繋塞]が|[あさと]が[らりるれっ]$|が[らりるれ]$|がらせる$")
+_particle = regex.compile(
+    r"""(?<=.) (?: を
+    | が (?! (?:る|す|らせる|らない)$ )  # but not that of 上がる or とがらせる
+    | (?<=[\p{Han}\p{Katakana}ー]) (?:から|まで|[にはのとで]) (?= .. | \p{Han} )
+    | (?:から|[にのと]) (?=\p{Han}) )""",
+    regex.VERBOSE,
+)
 
 
 def is_japanese(word: str) -> bool:
@@ -37,23 +42,21 @@ def conjugations(word: str) -> list[str]:
     """The forms of a verb or adjective that is given in dictionary form: 割る gives 割ら, 割り, 割っ..."""
     if word in _IRREGULAR:
         return _IRREGULAR[word].split()
+    if len(word) > 2 and word.endswith("する"):
+        return [word[:-2] + form for form in conjugations("する")]
     if len(word) < 2 or word[-1] not in _ENDINGS:
         return []
     stem = word[:-1]
     forms = [stem + ending for ending in _ENDINGS[word[-1]].split()]
-    if word[-1] == "る" and stem.endswith(_ONE_STEP):
-        # In 入れられる the ら is an auxiliary's; in 入れた the stem stands alone.
-        forms = [form for form in forms if not form.endswith("ら") or not stem.endswith(_ONE_STEP[:-8])]
-        forms.append(stem)
+    if word[-1] == "る" and stem.endswith(_I_OR_E):
+        forms = [form for form in forms if form[-1] != "ら"] + [
+            stem
+        ]  # the ら of 入れられる is an auxiliary's
+    if word[-1] == "い":
+        forms += [stem + suffix for suffix in ("すぎ", "そう", "め", "が", "し")]
     return forms
 
 
 def content_words(idiom: str) -> list[str]:
     """An idiom without its particles: 顔に泥を塗る gives 顔, 泥 and 塗る."""
-    inside_verb = {match.start() + match[0].index("が") for match in _ha_or_ga_in_verb.finditer(idiom)}
-    words, start = [], 0
-    for match in _particle.finditer(idiom):
-        if match.start() > start and match.start() not in inside_verb:
-            words.append(idiom[start : match.start()])
-            start = match.end()
-    return [*words, idiom[start:]]
+    return [word for word in _particle.split(idiom) if word]

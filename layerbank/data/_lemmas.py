@@ -91,10 +91,14 @@ def known_forms(word: str, language: str) -> tuple[str, ...]:
     return tuple(form for form in forms if form != word)
 
 
+@lru_cache(maxsize=2**18)
+def same_word(a: str, b: str, language: str) -> bool:
+    return a == b or not (lemmas(a, language) | {a}).isdisjoint(lemmas(b, language) | {b})
+
+
 def forms_among(word: str, words: Iterable[str], language: str) -> list[str]:
     """Those of a sentence's `words` that are other forms of `word`."""
-    wanted = lemmas(word, language) | {word}
-    return sorted({other for other in words if other != word and lemmas(other, language) & wanted})
+    return sorted({other for other in words if other != word and same_word(word, other, language)})
 
 
 @lru_cache(maxsize=2**16)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from layerbank.data._lemmas import FUNCTION_WORDS, forms_among, idiom_words, known_forms, lemmas
+from layerbank.data._lemmas import FUNCTION_WORDS, forms_among, idiom_words, known_forms, same_word
 from layerbank.data._limits import MAX_MATCHES
 from layerbank.data._table import Span, quoted
 from layerbank.data._words import Text, fold, is_unspaced, split_words
@@ -62,6 +61,13 @@ def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -
     return _few(sorted(exact + others), word)
 
 
+def occurrences(text: Text, word: str, language: str) -> list[Span]:
+    """Every match of the folded `word`, in any of its forms."""
+    listable = language == "en" or is_unspaced(word)
+    others = known_forms(word, language) if listable else forms_among(word, text.words, language)
+    return _find_forms(text, (word, *others))
+
+
 def _few(matches: list[Span], word: str) -> list[Span]:
     if len(matches) > MAX_MATCHES:
         raise RowError(
@@ -79,15 +85,6 @@ def _find_forms(text: Text, forms: Sequence[str]) -> list[Span]:
     return sorted(ends.items())
 
 
-def _position(text: Text, match: Span) -> int:
-    return max(bisect_right(text.word_starts, match[0]) - 1, 0)
-
-
-@lru_cache(maxsize=2**18)
-def _same(a: str, b: str, language: str) -> bool:
-    return a == b or not (lemmas(a, language) | {a}).isdisjoint(lemmas(b, language) | {b})
-
-
 @lru_cache(maxsize=2**14)
 def _pattern(idiom: str) -> list[str]:
     return split_words(fold(idiom) if is_unspaced(idiom) else " ".join(idiom_words(idiom)))
@@ -97,17 +94,17 @@ def _fit(
     text: Text, match: Span, word: str, idiom: str, language: str, ignore: Sequence[str] = ()
 ) -> tuple[float, float]:
     """How much of the idiom stands around `match`: its content words, then its function words."""
-    pattern, here, head = _pattern(idiom), _position(text, match), split_words(word)[:1]
+    pattern, here, head = _pattern(idiom), text.position(match), split_words(word)[:1]
     best = (0.0, 0.0)
-    for own in (i for i, part in enumerate(pattern) if head and _same(part, head[0], language)):
+    for own in (i for i, part in enumerate(pattern) if head and same_word(part, head[0], language)):
         content = function = 0.0
         for i, part in enumerate(pattern):
-            if i == own or any(_same(part, other, language) for other in ignore):
+            if i == own or any(same_word(part, other, language) for other in ignore):
                 continue
             expected = here + i - own
             slack = 1 if part in FUNCTION_WORDS else _SLACK
             near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
-            gaps = [abs(j - expected) for j in near if j != here and _same(text.words[j], part, language)]
+            gaps = [abs(j - expected) for j in near if j != here and same_word(text.words[j], part, language)]
             score = 1 / (1 + min(gaps)) if gaps else 0.0
             if part in FUNCTION_WORDS:
                 function += score
@@ -140,7 +137,7 @@ def _choose(
     }
 
     def cost(option: list[Span]) -> tuple[float, int, bool, float]:
-        positions = [_position(text, match) for match in option]
+        positions = [text.position(match) for match in option]
         content, function = (sum(fits[match][kind] for match in option) for kind in (0, 1))
         return -content, max(positions) - min(positions), positions != sorted(positions), -function
 

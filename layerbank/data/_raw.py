@@ -70,6 +70,18 @@ def from_frame(source: str, frame: pd.DataFrame) -> Raw:
     return from_columns(source, list(frame.columns), (column.tolist() for _, column in frame.items()))
 
 
+def stack(source: str, parts: Sequence[Raw]) -> Raw:
+    """Several files' tables as one."""
+    raw = Raw(source, pd.concat([part.table for part in parts], ignore_index=True).fillna(""))
+    start = 0
+    for part in parts:
+        places = {row: start + place for place, row in enumerate(part.table.index)}
+        raw.faults |= {places[row]: reason for row, reason in part.faults.items() if row in places}
+        raw.notes += part.notes
+        start += len(part.table)
+    return raw
+
+
 def check_width(source: str, width: int) -> None:
     if width > MAX_COLUMNS:
         raise LayerbankError(

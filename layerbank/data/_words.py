@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -81,6 +82,10 @@ class Text:
     @cached_property
     def word_starts(self) -> list[int]:
         return [match.start() for match in _word.finditer(self.folded)]
+
+    def position(self, match: Span) -> int:
+        """The number of the word in which `match` begins."""
+        return max(bisect_right(self.word_starts, match[0]) - 1, 0)
 
     def find(self, word: str, *, whole: bool = True) -> list[Span]:
         """Where the folded `word` stands: as a whole word, or else wherever its script allows."""

@@ -1,0 +1,83 @@
+"""`layerbank data`: see what can be read, check a corpus, and add literal controls to it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from layerbank.cli import _options
+
+
+@click.group("data")
+def command() -> None:
+    """List, check and prepare datasets."""
+
+
+@command.command("list")
+def list_() -> None:
+    """Show the bundled sets, file types and corpus formats."""
+    from layerbank.data._describe import describe_catalog
+
+    click.echo(describe_catalog())
+
+
+@command.command()
+@click.argument("data")
+@click.option(
+    "-m",
+    "--model",
+    "models",
+    multiple=True,
+    metavar="MODEL",
+    help="Also check the rows against this model's tokenizer; repeatable. No weights are loaded.",
+)
+@_options.reading
+@_options.trust_remote_code
+def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
+    """Show how DATA is understood. Exits with 1 if it has bad rows."""
+    from layerbank.data import read
+    from layerbank.data._describe import describe, describe_bad_rows, describe_tokens
+    from layerbank.data._table import counted
+
+    dataset = read(data, **reading)
+    click.echo(describe(dataset))
+    bad_rows = list(dataset.bad_rows)
+    for model in models:
+        from layerbank.extract._check import check_tokens
+
+        report = check_tokens(dataset, model, trust_remote_code=trust_remote_code)
+        click.echo(describe_tokens(model, report.lengths, report.limit))
+        bad_rows += report.bad_rows
+    click.echo(describe_bad_rows(bad_rows))
+    if bad_rows:
+        raise click.ClickException(
+            f"{data} has {counted(len({bad.row for bad in bad_rows}), 'bad row')}. "
+            "Mend them, or extract with --on-bad-row skip."
+        )
+
+
+@command.command()
+@click.argument("data")
+@click.argument("corpus")
+@click.option("-o", "--out", required=True, metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")
+@_options.reading
+@click.option("--corpus-format", metavar="NAME", help="As --format, for CORPUS.")
+@click.option(
+    "--corpus-column",
+    "corpus_columns",
+    multiple=True,
+    callback=_options._pairs,
+    metavar="NAME=HEADER",
+    help="As --column, for CORPUS.",
+)
+@click.option("--corpus-encoding", metavar="NAME", help="As --encoding, for CORPUS.")
+def controls(data: str, corpus: str, out: str, **options: Any) -> None:
+    """Fill literal_1 and literal_2 of DATA from CORPUS.
+
+    Each row gets two sentences of similar length that have its target word but not its idiom.
+    """
+    import layerbank.data
+
+    layerbank.data.controls(data, corpus, out=out, **options)
+    click.echo(out)

@@ -1,0 +1,52 @@
+"""Write a dataset's table so that it reads back the same, and runs nothing in a spreadsheet."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from layerbank.data._columns import ESCAPED
+from layerbank.errors import LayerbankError
+
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+
+
+def check_destination(path: Path, *inputs: object) -> None:
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+        raise LayerbankError(f"-o {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and Path(given).resolve() == path.resolve():
+            raise LayerbankError(f"-o {path} would overwrite the input. Name another file.")
+
+
+def write(table: pd.DataFrame, path: Path) -> None:
+    suffix = path.suffix.lower()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        if suffix == ".parquet":
+            table.to_parquet(partial, index=False)
+        elif suffix == ".jsonl":
+            table.to_json(partial, orient="records", lines=True, force_ascii=False)
+        else:
+            # With CRLF as the line end, a cell that holds either character gets its quotes.
+            separator = "," if suffix == ".csv" else "\t"
+            _escaped(table).to_csv(partial, sep=separator, index=False, lineterminator="\r\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _escaped(table: pd.DataFrame) -> pd.DataFrame:
+    """An apostrophe before whatever could be a formula, and a column that says where one was put."""
+    table = table.rename(columns=lambda name: f"'{name}" if _FORMULA.match(name) else name)
+    risky = table.map(lambda cell: _FORMULA.match(cell) is not None)  # [row, column]
+    if not risky.any(axis=None):
+        return table
+    names = [json.dumps(table.columns[row].tolist()) if row.any() else "" for row in risky.to_numpy()]
+    return table.mask(risky, "'" + table).assign(**{ESCAPED: names})
