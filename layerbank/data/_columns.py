@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import unicodedata
 from collections.abc import Mapping
 
 import pandas as pd
@@ -14,6 +15,7 @@ from layerbank.errors import LayerbankError
 # In a CSV file that layerbank wrote: the columns of this row whose text got an apostrophe in front, lest a
 # spreadsheet run it as a formula. Without this list, an apostrophe of the user's own could not be told apart.
 ESCAPED = "layerbank_escaped"
+_NAMES = ("idiom", "target", "lemmas", "label", "split", "language")
 
 
 def unescape(raw: Raw) -> None:
@@ -50,10 +52,26 @@ def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
     for name, values in renamed.items():
         if name in TEXT_COLUMNS:
             renamed[name] = values.mask(values.str.strip() == "", "")
+        elif name in _NAMES:
+            renamed[name] = _one_spelling(raw, name, values)
         elif known_name(name):
             renamed[name] = values.str.strip()
     raw.table = pd.DataFrame(renamed)
     return {header: name for name, header in taken.items()}
+
+
+def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:
+    """Rows are grouped by these cells, so a difference that nobody can see must not split a group."""
+    spelt = {
+        value: " ".join(unicodedata.normalize("NFC", value).split()) for value in values.unique().tolist()
+    }
+    first: dict[str, str] = {}
+    for value in spelt.values() if column in ("idiom", "label") else ():
+        other = first.setdefault(value.casefold(), value)
+        if other != value and value.casefold() not in USAGES:
+            raw.notes.append(f"`{column}` has both {listing([other, value])}, which count as two.")
+            break
+    return values.map(spelt).astype(str)
 
 
 def spell_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:

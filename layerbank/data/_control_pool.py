@@ -84,7 +84,7 @@ class Pool:
 
 
 def _keys(idiom: str, language: str) -> set[str]:
-    return {form for word in content_words(idiom) for form in (word, *lemmas(word, language))}
+    return {form for word in idiom_words(idiom) for form in (word, *lemmas(word, language))}
 
 
 def _needed(idiom: str, word: str, language: str) -> list[str]:

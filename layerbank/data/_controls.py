@@ -148,6 +148,11 @@ def _fill_row(row: dict[str, str], pool: Pool) -> bool:
                 else _same_phrase(text, match, sentence, start)
             ):
                 continue
+            if (
+                text.position(match)
+                and text.original[text.span(match)[0]].isupper() > sentence[start].isupper()
+            ):
+                continue  # a name, as Bill is beside "fit the bill"
             if not any(_alike(text, other) for other in taken):
                 taken.append(text)
                 found.append((text.original, text.span(match)))

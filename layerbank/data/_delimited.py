@@ -47,10 +47,10 @@ def read_delimited(source: str, text: str, wanted: str, usual: str) -> Raw:
         separator == "\t" and len(rows) < len(lines) and _is_regular(lines, separator, len(header))
     ):
         rows = [(n, line.rstrip("\r\n").split(separator)) for n, line in enumerate(lines, skipped + 1)]
-        raw = from_grid(source, header, rows[1:], "line")
+        raw = from_grid(source, rows, "line")
         raw.notes.append("The file's quote marks do not enclose cells, so all of them were read as text.")
         return raw
-    return from_grid(source, header, rows[1:], "line")
+    return from_grid(source, rows, "line")
 
 
 class _QuoteError(Exception):

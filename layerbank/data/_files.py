@@ -113,7 +113,8 @@ def json_records(source: str, text: str) -> list[dict[str, Any]]:
         return record
 
     decoder, gap = json.JSONDecoder(object_pairs_hook=no_repeats), re.compile(r"[\s\ufeff]*")
-    records, end = [], 0
+    records: list[dict[str, Any]] = []
+    end = 0
     while (start := gap.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         try:
             value, end = decoder.raw_decode(text, start)
@@ -156,11 +157,11 @@ def _excel(source: str, data: bytes, wanted: str) -> Raw:
     grids = {name: [[as_text(cell) for cell in row] for row in rows] for name, rows in sheets.items()}
     found = {name: at for name, grid in grids.items() if (at := find_header(grid, wanted))}
     if not found:
-        raise no_header(source, wanted, max(grids.values(), key=len, default=[]))
+        raise no_header(source, wanted, next((grid for grid in grids.values() if grid), []))
     name = max(found, key=lambda name: found[name][0] > 1)  # the first; a lone cell may be part of a legend
     position = found.pop(name)[1]
     rows = list(enumerate(grids[name], 1))
-    raw = from_grid(source, grids[name][position], rows[position + 1 :], "row")
+    raw = from_grid(source, rows[position:], "row")
     if found:
         raw.notes.append(
             f"Read the sheet {name!r} only. Save {listing(found)} as a file of its own to read it."

@@ -13,16 +13,19 @@ from layerbank.errors import LayerbankError
 
 def find_header(rows: Iterable[Sequence[str]], wanted: str) -> tuple[int, int] | None:
     """Of the first rows with a cell named `wanted`, the likeliest header: its weight and its position."""
-    best = None
+    best, above = None, 0
     for position, row in enumerate(islice(rows, MAX_TITLE_ROWS + 1)):
-        if header_key(wanted) in map(header_key, row):
-            if sum(bool(cell.strip()) for cell in row) > 1:
-                return sum(2 if known_name(cell) else 1 for cell in row if cell.strip()), position
-            # A lone cell may be a title, if a fuller header follows.
-            if best is None:
-                best = (1, position)
-        elif best is not None and any(map(str.strip, row)):
-            break
+        filled = [cell for cell in row if cell.strip()]
+        if header_key(wanted) in map(header_key, filled):
+            known = sum(known_name(cell) is not None for cell in filled)
+            weight = len(filled) + known if len(filled) > 1 else 1
+            # Right under a row as full as itself, it is more likely data that has the word in a cell.
+            is_data = known < 2 and above >= len(filled) > 1
+            if not is_data and (best is None or weight > best[0]):
+                best = weight, position
+        elif filled and best is not None and best[0] == 1:
+            break  # a lone cell is a title only if the header follows it
+        above = len(filled)
     return best
 
 
@@ -36,13 +39,15 @@ def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> Layerb
     )
 
 
-def from_grid(source: str, header: list[str], rows: Iterable[tuple[int, list[str]]], unit: str) -> Raw:
-    """The table under `header`. Each row comes with the number of its line, or of its row on a sheet."""
+def from_grid(source: str, rows: list[tuple[int, list[str]]], unit: str) -> Raw:
+    """The table under the first row. Each row comes with the number of its line, or its row on a sheet."""
+    start, header = rows[0]
     width = len(header)
     check_width(source, width)
-    body, short, repeated = [], [], 0
+    body: list[list[str]] = []
+    short, repeated = [], 0
     surplus: dict[int, tuple[int, list[str]]] = {}
-    for number, row in rows:
+    for number, row in rows[1:]:
         if not any(map(str.strip, row)):
             continue
         if row == header and width > 1:
@@ -68,6 +73,8 @@ def from_grid(source: str, header: list[str], rows: Iterable[tuple[int, list[str
             f"{unit} {number} has {width + len(cells)} cells and the header has {width}; "
             "put quotes around a cell that holds the separator",
         )
+    if start > 1:
+        raw.notes.append(f"The header is on {unit} {start}, and what stands above it was left out.")
     if short:
         raw.notes.append(
             f"{counted(len(short), 'row')} had fewer cells than the header, and the rest were left empty "

@@ -38,6 +38,11 @@ def is_japanese(word: str) -> bool:
     return not word.isascii() and _japanese.search(word) is not None
 
 
+def looks_conjugated(word: str) -> bool:
+    """Whether `word` ends as no verb's dictionary form does, and few nouns do."""
+    return len(word) > 1 and word.endswith(("っ", "て", "た", "で", "だ", "ます", "ない")) and word != "ない"
+
+
 def conjugations(word: str) -> list[str]:
     """The forms of a verb or adjective that is given in dictionary form: 割る gives 割ら, 割り, 割っ..."""
     if word in _IRREGULAR:

@@ -22,7 +22,7 @@ a an the some any no every each all both this that these those and or but nor so
 of in on at to for with by from into onto upon over under up down out off about around round through across
 along against between among behind before after above below beyond within without like near per via away
 i me my mine myself you your yours yourself he him his himself she her hers herself it its itself we us our
-ourselves they them their themselves one ones oneself someone somebody something anyone anybody anything
+ourselves own they them their themselves one ones oneself someone somebody something anyone anybody anything
 sb sth pron who what which where how there here be am is are was were been being not n't never too very
 's 're 've 'll 'd can't don't won't isn't ain't doesn't will would shall should could must might
 """
@@ -104,7 +104,7 @@ def forms_among(word: str, words: Iterable[str], language: str) -> list[str]:
 @lru_cache(maxsize=2**16)
 def idiom_words(idiom: str) -> tuple[str, ...]:
     """All the words of an idiom as dictionaries write it, such as "bring (somebody) to one's knees"."""
-    words = []
+    words: list[str] = []
     for part in re.split(r"[\s_/,;:.!?()\[\]\"-]+", fold(idiom)):
         words += _japanese.content_words(part) if _japanese.is_japanese(part) else [part.removesuffix("'s")]
     return tuple(word for word in (word.strip("'") for word in words) if word)

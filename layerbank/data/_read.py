@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -33,7 +33,9 @@ from layerbank.data._table import (
 from layerbank.data._targets import fill_lemmas, place_targets, read_marks
 from layerbank.errors import LayerbankError
 
-Data = str | os.PathLike[str] | pd.DataFrame | Iterable[str] | Iterable[Mapping[str, Any]] | Dataset
+Data: TypeAlias = (
+    str | os.PathLike[str] | pd.DataFrame | Iterable[str] | Iterable[Mapping[str, Any]] | Dataset
+)
 
 
 def read(
@@ -91,7 +93,7 @@ def read(
         sample(raw, sample_per_idiom, seed)
     if format not in CORPORA:
         _check_rows(raw)
-    fill_lemmas(raw.table)
+    fill_lemmas(raw)
     return _finish(raw, stem if name is None else name)
 
 
@@ -149,9 +151,14 @@ def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None
         column = name if name in table else aliases.get(header_key(name), name)
         conditions[find_column(table.columns, column, "--where")] = as_values(values)
     if "label" in table:
-        if idiomatic is not None and set(conditions.get("label", [""])) <= set(table["label"]) - {""}:
+        # Labels that are left out first need no meaning, so `idiomatic` can pick from more than two.
+        if idiomatic is not None and str(idiomatic) in conditions.get("label", ()):
             table = table.iloc[select(table, {"label": conditions.pop("label")})]
-        table = table.assign(label=spell_labels(table["label"], idiomatic))
+        spelt = spell_labels(table["label"], idiomatic)
+        if "label" in conditions:
+            spelling = dict(zip(table["label"].tolist(), spelt.tolist(), strict=True))
+            conditions["label"] = [spelling.get(value, value) for value in conditions["label"]]
+        table = table.assign(label=spelt)
     raw.table = table.iloc[select(table, conditions)].copy() if conditions else table
 
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import pandas as pd
 
+from layerbank.data._japanese import looks_conjugated
 from layerbank.data._lemmas import FUNCTION_WORDS, content_words, dictionary_forms, language_code
 from layerbank.data._limits import MAX_CHARACTERS, MAX_TARGETS
 from layerbank.data._locate import RowError, locate
@@ -22,13 +23,15 @@ from layerbank.data._table import (
     parse_spans,
     quoted,
 )
-from layerbank.data._words import fold
+from layerbank.data._words import fold, splits_word
 from layerbank.errors import LayerbankError
 
 # A spreadsheet takes 30:35 for a time, and saves it as 30:35:00.
 _SPAN = re.compile(r"(\d{1,9}):(\d{1,9})(?::00)?")
 _SETTLED = {
     "inflected": "{rows} had a target only in another form of the word ({ids}).",
+    "inside": "{rows} had a span that begins or ends inside a word ({ids}). Offsets count characters "
+    "from 0, and the end is the first character after the target.",
     "context": "{rows} had several matches, and the idiom or the nearest words decided ({ids}).",
     "first": "{rows} had several matches and nothing to decide by, so the first was taken ({ids}). "
     "Give `spans` or --marks to choose.",
@@ -99,6 +102,8 @@ def place_targets(raw: Raw) -> None:
                     raise RowError(f"there are more than the limit of {MAX_TARGETS} targets")
                 if given:
                     found = _check_spans(given, text)
+                    if any(splits_word(text, edge) for span in found for edge in span):
+                        settled["inside"][row] = ids[row]
                     if column == "sentence" and len(words) != len(found):
                         words = [text[start:end] for start, end in found]
                 elif words:
@@ -137,8 +142,9 @@ def _check_spans(cell: str, text: str) -> tuple[Span, ...]:
     return tuple(spans)
 
 
-def fill_lemmas(table: pd.DataFrame) -> None:
+def fill_lemmas(raw: Raw) -> None:
     """Where a row has no `lemmas`, take them from `target`, else from `idiom`, else from its spans."""
+    table = raw.table
     if not any(column in table for column in ("target", "idiom", "spans")):
         return
     names = ("lemmas", "target", "idiom", "language", "sentence", "spans")
@@ -147,6 +153,12 @@ def fill_lemmas(table: pd.DataFrame) -> None:
         if not (given or target or idiom):
             target = " ".join(text[start:end] for start, end in parse_spans(spans))
         filled.append(given or _lemmas(target, idiom, language_code(language)))
+    derived = set(filled) - set(cells(table, "lemmas"))
+    if conjugated := sorted({word for cell in derived for word in cell.split() if looks_conjugated(word)}):
+        raw.notes.append(
+            f"The lemmas {listing(conjugated, 5)} seem not to be dictionary forms. Before zero-shot "
+            "classification, give `lemmas`, or an `idiom` in dictionary form."
+        )
     table["lemmas"] = pd.Series(filled, table.index, dtype=str)
 
 

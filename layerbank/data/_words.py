@@ -45,6 +45,10 @@ def split_words(folded: str) -> list[str]:
     return _word.findall(folded)
 
 
+def splits_word(text: str, offset: int) -> bool:
+    return 0 < offset < len(text) and _joined(text[offset], text[offset - 1], whole=False)
+
+
 @dataclass(frozen=True)
 class Text:
     """A text to search. Offsets are into `folded`, and `span` takes them back to the original."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ def _native(file: Path, text: str) -> list[dict[str, Any]]:
     for number, item in enumerate(json_records(str(file), text), 1):
         try:
             sentence = item["context"][len(item["context"]) // 2]  # two sentences stand on either side
-            spans = [(int(start), int(end)) for start, end in item["offsets"]]
+            spans = [(operator.index(start), operator.index(end)) for start, end in item["offsets"]]
             record = {
                 "id": item.get("id"),
                 "idiom": item["idiom"],
@@ -65,7 +66,7 @@ def _tsv(file: Path, text: str) -> list[dict[str, Any]]:
                 f"{file}, line {number}: --format magpie needs a sentence, flags, an idiom, a usage and a "
                 "variant, with tabs between them."
             )
-        sentence, flags, idiom, label, variant = cells[:5]
+        sentence, flags, idiom, label, variant = cells[0], *(cell.strip() for cell in cells[1:5])
         spans = flagged_spans(sentence, [flag == "1" for flag in flags.split()]) or []
         records.append(
             {

@@ -15,7 +15,7 @@ from layerbank.data._files import decode, read_bytes, split_lines
 from layerbank.data._japanese import conjugations, content_words
 from layerbank.data._limits import MAX_BYTES
 from layerbank.data._raw import Raw, from_columns
-from layerbank.data._table import Span, format_spans
+from layerbank.data._table import Span, counted, format_spans
 from layerbank.errors import LayerbankError
 
 _FILE = r"\d{4}"
@@ -42,7 +42,8 @@ _SPELLINGS = {"つく": "付く", "無い": "ない", "延ばす": "伸ばす"}
 
 
 def read(path: Path, encoding: str | None) -> Raw:
-    rows, faults = [], {}
+    rows: list[tuple[str, ...]] = []
+    faults, unmarked = {}, 0
     for name, data in _contents(path):
         for number, line in enumerate(split_lines(decode(name, data, encoding or "euc_jp")), 1):
             if not line.strip():
@@ -54,10 +55,13 @@ def read(path: Path, encoding: str | None) -> Raw:
             sentence, spans, fault = _targets(marked, idiom)
             if fault:
                 faults[len(rows)] = fault
+            unmarked += not fault and "<" not in marked
             rows.append((f"{code}-{number}", idiom, _lemmas(idiom), label, sentence, spans, "JA"))
     names = ["id", "idiom", "lemmas", "label", "sentence", "spans", "language"]
     raw = from_columns(str(path), names, zip(*rows, strict=True) if rows else [()] * len(names))
     raw.faults |= faults
+    if unmarked:
+        raw.notes.append(f"{counted(unmarked, 'row')} had no marks, so the nearest noun and verb were taken.")
     return raw
 
 
@@ -109,8 +113,7 @@ def _targets(marked: str, idiom: str) -> tuple[str, str, str]:
         if i % 2:
             phrases.append((start, start + len(part)))
         start += len(part)
-    if not phrases:
-        return sentence, "", "no phrase is marked"
+    phrases = phrases or [(0, len(sentence))]
     # A phrase has its particles and punctuation too, and a row may have the idiom twice.
     pools = [
         [match.span() for phrase in phrases for match in pattern.finditer(sentence, *phrase)]
@@ -118,7 +121,7 @@ def _targets(marked: str, idiom: str) -> tuple[str, str, str]:
     ]
     options = [option for option in islice(product(*pools), 10_000) if _apart(option)]
     if not options:
-        return sentence, "", "the marked phrases lack the verb or the noun"
+        return sentence, "", "the verb or the noun is not where it is marked"
     return sentence, format_spans(options[0] if len(options) == 1 else min(options, key=_cost)), ""
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from layerbank.data._corpora.layout import files, read_table
 from layerbank.data._raw import Raw, stack
+from layerbank.data._table import listing
+from layerbank.errors import LayerbankError
 
 
 def read(path: Path, encoding: str | None) -> Raw:
@@ -19,7 +22,12 @@ def read(path: Path, encoding: str | None) -> Raw:
 def _one_file(file: Path, encoding: str | None) -> Raw:
     names = {"sentence": "sentence", "fileName": "copy", "mwe": "idiom", "label": "label"}
     raw = read_table(file, encoding, "vnc", names)
-    table = raw.table[raw.table["copy"].str.strip() == "0"].drop(columns="copy")
+    copies = raw.table["copy"].str.strip()
+    if strange := [copy for copy in copies.unique() if not re.fullmatch("[0-9]+", copy)]:
+        raise LayerbankError(
+            f"{file} has {listing(strange)} under fileName, where the copy's number belongs."
+        )
+    table = raw.table[copies == "0"].drop(columns="copy")
     stem = file.name.split(".")[0]
     idiom = table["idiom"].str.replace("_", " ")
     raw.table = table.assign(
