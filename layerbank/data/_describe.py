@@ -69,7 +69,7 @@ def describe_tokens(model: str, lengths: np.ndarray, limit: int | None) -> str:
     if not len(lengths):
         return f"Tokens for {model}: none"
     return (
-        f"Tokens for {model}: {int(lengths.sum()):,} in {counted(len(lengths), 'distinct text')}; "
+        f"Tokens for {model}: {int(lengths.sum()):,} in {counted(len(lengths), 'usable text')}; "
         f"median {np.median(lengths):g}, longest {int(lengths.max()):,}"
         + (f", limit {limit:,}" if limit else "")
     )

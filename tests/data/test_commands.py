@@ -39,7 +39,7 @@ def test_check_with_a_model_finds_what_is_too_long(tmp_path, tiny_bert):
     path.write_text("Short enough.\n" + "very " * 5000)
     result = run("check", path, "-m", tiny_bert)
     assert result.exit_code == 1
-    assert "in 2 distinct texts" in result.stdout
+    assert "in 1 usable text" in result.stdout and "limit 512" in result.stdout
     assert "Bad rows: 1\n  id 2: " in result.stdout
 
 
