@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from layerbank.data._table import Where, as_values
 from layerbank.errors import LayerbankError
 
 if TYPE_CHECKING:
@@ -136,11 +137,10 @@ def provenance(views: Sequence[View], **settings: Any) -> dict[str, Any]:
     }
 
 
-def where_text(where: Mapping[str, str | Sequence[str]] | None) -> str:
+def where_text(where: Where | None) -> str:
     """A row selection as the `where` column spells it, the same in whatever order it was given."""
     return "; ".join(
-        f"{column}={values if isinstance(values, str) else ','.join(sorted(map(str, values)))}"
-        for column, values in sorted((where or {}).items())
+        f"{column}={','.join(sorted(as_values(values)))}" for column, values in sorted((where or {}).items())
     )
 
 

@@ -7,7 +7,7 @@ the time of a whole analysis.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 WIDTH = 7.0  # the text width of a two-column paper
-DASHED = (0, (4, 2))
+_STYLES: tuple[Any, ...] = ("-", (0, (4, 2)))  # solid, dashed
 _LEGEND_LINE = 0.19
 
 
@@ -67,7 +67,7 @@ def curves(axes: Axes, table: pd.DataFrame, columns: Sequence[str], colours: Col
             if f"{column}_margin" in rows:
                 margin = rows[f"{column}_margin"].to_numpy(float)
                 axes.fill_between(layers, values - margin, values + margin, color=colour, alpha=0.16, lw=0)
-            style, face = (DASHED, "white") if position else ("-", colour)
+            style, face = _STYLES[position], "white" if position else colour
             axes.plot(layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face)
     axes.set_xticks(layer_ticks(table["layer"]))
     axes.set_xlabel("Layer")
@@ -92,8 +92,8 @@ def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = (
     names = [shorten(name, 58 if styles else 100) for name in colours]
     figure.legend(lines, names, loc="upper left", bbox_to_anchor=(left, top))
     if styles:
-        lines = [Line2D([], [], color="#444444", linestyle=style) for style in ("-", DASHED)[: len(styles)]]
-        figure.legend(lines, styles, loc="upper right", bbox_to_anchor=(1 - 0.05 / WIDTH, top))
+        lines = [Line2D([], [], color="#444444", linestyle=style) for style in _STYLES]
+        figure.legend(lines[: len(styles)], styles, loc="upper right", bbox_to_anchor=(1 - 0.05 / WIDTH, top))
 
 
 def short_names(models: Sequence[str] | pd.Series) -> dict[str, str]:

@@ -1,0 +1,16 @@
+"""Layer-by-layer analyses of a store. None of them loads a model.
+
+Each takes a store or its location, and returns its table. With `out` it also merges the table, the values
+of every row and the provenance into that folder. `models`, `dataset` and `where` choose what to analyse, and
+`workers` or `scheduler` where the work runs.
+"""
+
+from layerbank.analyze._all import all
+from layerbank.analyze._attention import attention
+from layerbank.analyze._layers import layers
+from layerbank.analyze._ranking import ranking
+from layerbank.analyze._shift import shift
+from layerbank.analyze._similarity import similarity
+from layerbank.analyze._words import words
+
+__all__ = ["all", "attention", "layers", "ranking", "shift", "similarity", "words"]

@@ -1,0 +1,78 @@
+"""Every analysis that a dataset and a store allow."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from layerbank import results
+from layerbank.analyze import _attention, _layers, _ranking, _shift, _similarity, _words
+from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings
+from layerbank.cluster import connect
+from layerbank.data._table import Where
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.store._store import as_store
+
+if TYPE_CHECKING:
+    from layerbank.store import Store, View
+
+ANALYSES = (
+    _similarity.ANALYSIS,
+    _ranking.ANALYSIS,
+    _words.ANALYSIS,
+    _attention.ANALYSIS,
+    _shift.ANALYSIS,
+    _layers.ANALYSIS,
+)
+
+log = logging.getLogger(__name__)
+
+
+def all(
+    bank: Store | Location,
+    *,
+    out: Location | None = None,
+    models: Sequence[str] | None = None,
+    dataset: str | None = None,
+    where: Where | None = None,
+    pooling: str = "mean",
+    idiomatic: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> dict[str, pd.DataFrame]:
+    """Run each analysis for the models that allow it, and log what is left out. Returns tables by name."""
+    settings = Settings(pooling, where, idiomatic)
+    views = as_store(bank).views(models, dataset, where=where)
+    if out is not None:
+        results.folder(out)
+    tables: dict[str, pd.DataFrame] = {}
+    shared: dict[Any, Any] = {}
+    with connect(workers, scheduler) as cluster:
+        for analysis in ANALYSES:
+            if able := _able(analysis, views, settings):
+                job = Job(analysis.name, able, settings, cluster, shared)
+                try:
+                    tables[analysis.name] = job.finish(analysis.compute(job), out)
+                except (NotApplicableError, MissingFeatureError) as error:
+                    log.warning("Left out `%s`. %s", analysis.name, error)
+    if not tables:
+        raise LayerbankError(
+            f"No analysis can run on the dataset {views[0].dataset!r}. Run one by name to see what it needs."
+        )
+    return tables
+
+
+def _able(analysis: Analysis, views: Sequence[View], settings: Settings) -> list[View]:
+    able, reasons = [], []
+    for view in views:
+        try:
+            analysis.check(view, settings)
+            able.append(view)
+        except (NotApplicableError, MissingFeatureError) as error:
+            reasons.append(str(error))
+    for reason in dict.fromkeys(reasons):
+        log.warning("Left out `%s`%s. %s", analysis.name, " for one model" if able else "", reason)
+    return able

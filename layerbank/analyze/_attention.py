@@ -1,0 +1,135 @@
+"""How much attention the rest of the sentence pays to a word, in an idiom and used literally."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank import stats
+from layerbank.analyze import _uses
+from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
+from layerbank.analyze._tables import Part, compare, identify
+from layerbank.data._table import Where
+
+if TYPE_CHECKING:
+    from layerbank.store import Store, View
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which tokens of one text column are the target, and which are queries."""
+
+    column: str
+    offsets: np.ndarray  # [row + 1]
+    target: np.ndarray  # [all tokens] bool
+    query: np.ndarray  # [all tokens] bool
+    queries: np.ndarray  # [row] their number
+    uniform: np.ndarray  # [row] what the target would get if each query attended evenly to all it can see
+
+    @classmethod
+    def of(cls, view: View) -> Roles:
+        offsets = view.offsets
+        target, query = np.zeros((2, offsets[-1]), bool)
+        queries, uniform = np.zeros(len(view), int), np.full(len(view), np.nan)
+        for row in range(len(view)):
+            tokens = slice(offsets[row], offsets[row + 1])
+            is_target, is_query = target[tokens], query[tokens]
+            positions = np.concatenate(view.target_tokens(row))
+            is_target[positions] = True
+            is_query[:] = ~(is_target | view.special(row))
+            if view.info.causal:
+                is_query[: positions.max()] = False
+            queries[row] = np.count_nonzero(is_query)
+            if queries[row]:
+                share = np.mean(1 / (np.flatnonzero(is_query) + 1)) if view.info.causal else 1 / len(is_query)
+                uniform[row] = np.count_nonzero(is_target) * share
+        return cls(view.column, offsets, target, query, queries, uniform)
+
+
+def measure(view: View, layer: int, columns: Sequence[Roles]) -> np.ndarray:
+    """[column, row, head] Attention summed over the target's tokens and averaged over the queries."""
+    received = np.full((len(columns), len(view), view.info.heads), np.nan, np.float32)
+    for values, roles in zip(received, columns, strict=True):
+        for row, weights in view.with_column(roles.column).iter_attention(layer):  # [head, query, key]
+            tokens = slice(roles.offsets[row], roles.offsets[row + 1])
+            values[row] = weights[:, :, roles.target[tokens]].sum(axis=2) @ roles.query[tokens]
+        values /= roles.queries[:, None]
+    return received
+
+
+def check(view: View, settings: Settings) -> None:
+    columns = _uses.text_columns(view)
+    if view.layers == (0,):
+        raise NotApplicableError(
+            f"Only layer 0 of {view.model} is stored, and it has no attention. Extract more --layers."
+        )
+    for column in columns:
+        view.with_column(column).require("attention")
+
+
+def _roles(job: Job, columns: Sequence[str]) -> dict[str, list[Roles]]:
+    key = ("roles", len(job.views[0]))  # a job only ever loses rows, so their number identifies them
+    if key not in job.shared:
+        job.shared[key] = {view.model: [Roles.of(view.with_column(c)) for c in columns] for view in job.views}
+    return job.shared[key]
+
+
+def _keep_rows_with_queries(job: Job, columns: Sequence[str]) -> None:
+    queries = [roles.queries for model in _roles(job, columns).values() for roles in model]
+    causal = any(view.info.causal for view in job.views)
+    job.keep(np.all(queries, axis=0), f"with no token {'after' if causal else 'but'} the target")
+
+
+def compute(job: Job) -> Iterator[Part]:
+    uses = _uses.choose(job, _keep_rows_with_queries)
+    identity = identify(job.views[0])
+    roles = _roles(job, uses.columns)
+
+    def split(values: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(("idiom", "literal"), uses.conditions(values), strict=True))
+
+    def part(name: str, view: View, layer: int, received: np.ndarray, uniform: np.ndarray) -> Part:
+        raw, relative = split(received), split(received / uniform)
+        summary = (
+            uses.size(view) | compare(uses.units(raw)) | compare(uses.units(relative), suffix="_relative")
+        )
+        values = raw | {f"{condition}_relative": rows for condition, rows in relative.items()}
+        if received.ndim == 3:
+            summary = {"head": np.arange(1, view.info.heads + 1), **summary}
+        else:
+            lengths = split(np.diff([column.offsets for column in roles[view.model]]))
+            lengths = {f"{condition}_tokens": rows for condition, rows in lengths.items()}
+            summary |= {column: stats.mean(rows) for column, rows in uses.units(lengths).items()}
+            values |= lengths
+        return Part(name, job.labels(view, layer), summary, identity, values)
+
+    for view, layer, received in job.each_layer(measure, lambda view: (roles[view.model],), lowest=1):
+        uniform = np.array([column.uniform for column in roles[view.model]], np.float32)  # [column, row]
+        yield part("attention", view, layer, received.mean(axis=2), uniform)
+        yield part("attention_heads", view, layer, received, uniform[:, :, None])
+
+
+ANALYSIS = Analysis("attention", check, compute)
+
+
+def attention(
+    bank: Store | Location,
+    *,
+    out: Location | None = None,
+    models: Sequence[str] | None = None,
+    dataset: str | None = None,
+    where: Where | None = None,
+    idiomatic: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """For each layer, the attention that the target gets in idiomatic and in literal uses.
+
+    The same for each head goes to OUT/attention_heads.csv.
+    """
+    settings = Settings(where=where, idiomatic=idiomatic)
+    return run(ANALYSIS, bank, out, models, dataset, settings, workers, scheduler)

@@ -1,0 +1,66 @@
+"""How close a sentence is to its paraphrase, against how close it is to other paraphrases."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank.analyze import _concat, _pairs
+from layerbank.analyze._job import Analysis, Job, Location, Settings, run
+from layerbank.analyze._tables import Part, compare, identify
+from layerbank.analyze._vectors import blocks, unit
+from layerbank.data._table import Where
+
+if TYPE_CHECKING:
+    from layerbank.store import Store, View
+
+
+def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[np.ndarray, np.ndarray]:
+    """[row] The cosine with the row's paraphrase, and the mean cosine with its rivals."""
+
+    def directions(block: View) -> np.ndarray:  # [row, width]
+        return unit(block.pooled(layer, pooling).astype(np.float64))
+
+    # A sum of cosines is one product with the sum of unit vectors, so no pair of rows is ever formed.
+    everything = sum(directions(block).sum(axis=0) for _, block in blocks(pairs.paraphrases(view)))
+    pair, total = np.empty((2, len(view)))
+    for place, block in blocks(view):
+        sentences = directions(block)
+        pair[place] = np.vecdot(sentences, directions(block.with_column("paraphrase")))
+        total[place] = sentences @ everything
+    return pair, pairs.baseline(pair, total)
+
+
+def compute(job: Job) -> Iterator[Part]:
+    pairs, pooling = _pairs.choose(job), job.settings.pooling
+    identity = identify(job.views[0])
+    measured = (
+        _concat.scores(job, pairs)
+        if pooling == "concat"
+        else job.each_layer(measure, lambda view: (pairs, pooling))
+    )
+    for view, layer, (pair, baseline, *_) in measured:
+        values = {"pair": pair, "baseline": baseline}
+        summary = {"n": len(view), **compare(values)}
+        yield Part("similarity", job.labels(view, layer, pooling=pooling), summary, identity, values)
+
+
+ANALYSIS = Analysis("similarity", _pairs.check, compute)
+
+
+def similarity(
+    bank: Store | Location,
+    *,
+    out: Location | None = None,
+    models: Sequence[str] | None = None,
+    dataset: str | None = None,
+    where: Where | None = None,
+    pooling: str = "mean",
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """For each layer, the mean cosine of a sentence with its paraphrase (`pair`) and with all others."""
+    return run(ANALYSIS, bank, out, models, dataset, Settings(pooling, where), workers, scheduler)

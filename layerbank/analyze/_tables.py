@@ -1,0 +1,101 @@
+"""From what an analysis yields, layer by layer, to its tables and its file of values for every row."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from layerbank import results, stats
+
+if TYPE_CHECKING:
+    from layerbank.store import View
+
+_KEYS = ("model", "dataset", "where", "pooling", "model_b")  # a run replaces the lines that share these
+_LINES_AT_ONCE = 2**15
+
+
+@dataclass(frozen=True)
+class Part:
+    """One layer's share of the table `name`."""
+
+    name: str
+    labels: Mapping[str, Any]  # model, layer and settings
+    summary: Mapping[str, Any]  # numbers, or arrays where the layer has several lines
+    identity: pa.Table | None = None  # which rows were measured, from `identify`
+    values: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [row] or [row, head]
+
+
+def identify(view: View) -> pa.Table:
+    """The columns that tie values to the user's rows. `idiom` is a measure's name, hence `expression`."""
+    table = view.table
+    columns = {"row": pa.array(view.rows, pa.int64())}
+    for name, source in {"id": "id", "expression": "idiom", "label": "label"}.items():
+        cells = table[source].tolist() if source in table else [None] * len(table)
+        columns[name] = pa.array(cells, pa.string())
+    return pa.table(columns)
+
+
+def compare(conditions: Mapping[str, np.ndarray], *, paired: bool = True, suffix: str = "") -> dict[str, Any]:
+    """Two conditions' means and margins, and the test of the first minus the second."""
+    t, p, effect, ci_low, ci_high = (stats.paired if paired else stats.welch)(*conditions.values())
+    # p_holm needs all layers: `collect` fills it in.
+    test = {"t": t, "p": p, "p_holm": p, "effect": effect, "ci_low": ci_low, "ci_high": ci_high}
+    return {
+        **{f"{name}{suffix}": stats.mean(values) for name, values in conditions.items()},
+        **{f"{name}{suffix}": value for name, value in test.items()},
+        **{f"{name}{suffix}_margin": stats.margin(values) for name, values in conditions.items()},
+    }
+
+
+def collect(parts: Iterable[Part], out: str | os.PathLike[str] | None) -> dict[str, pd.DataFrame]:
+    """The tables by name. Rows' values go to OUT/<name>_rows.parquet as they come."""
+    lines: dict[str, list[dict[str, np.ndarray]]] = {}
+    labels: dict[str, list[str]] = {}
+    writers = {}
+    with ExitStack() as stack:
+        for part in parts:
+            labels[part.name] = list(part.labels)
+            line = {**part.labels, **part.summary}
+            columns = np.broadcast_arrays(*map(np.atleast_1d, line.values()))
+            lines.setdefault(part.name, []).append(dict(zip(line, columns, strict=True)))
+            if out is not None and part.identity is not None:
+                if part.name not in writers:
+                    stream = results.stream(out, f"{part.name}_rows", keys=keys(part.labels))
+                    writers[part.name] = stack.enter_context(stream)
+                for piece in _pieces(part, part.identity):
+                    writers[part.name](piece)
+    return {name: _table(lines[name], labels[name]) for name in lines}
+
+
+def keys(columns: Iterable[str]) -> list[str]:
+    return [column for column in columns if column in _KEYS]
+
+
+def _table(lines: list[dict[str, np.ndarray]], labels: list[str]) -> pd.DataFrame:
+    table = pd.DataFrame({column: np.concatenate([line[column] for line in lines]) for column in lines[0]})
+    for column in table.columns:
+        if column.startswith("p_holm"):
+            family = [label for label in labels if label != "layer"]
+            table[column] = table.groupby(family)[column].transform(stats.holm)
+    return table
+
+
+def _pieces(part: Part, identity: pa.Table) -> Iterator[pa.Table]:
+    shape = next(iter(part.values.values())).shape
+    heads = shape[1] if len(shape) > 1 else 1
+    for start in range(0, shape[0] * heads, _LINES_AT_ONCE):
+        row, head = np.divmod(np.arange(start, min(start + _LINES_AT_ONCE, shape[0] * heads)), heads)
+        columns = {name: pa.repeat(value, len(row)) for name, value in part.labels.items()}
+        if len(shape) > 1:
+            columns["head"] = head + 1
+        columns |= {name: identity[name].take(row) for name in identity.column_names}
+        for name, values in part.values.items():
+            columns[name] = values.reshape(-1, heads)[row, head].astype(np.float32)
+        yield pa.table(columns)

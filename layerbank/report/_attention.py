@@ -1,0 +1,109 @@
+"""The section on attention, by layer and by head."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank import results
+from layerbank.report._drawing import WIDTH, curves, layer_ticks, panels, shorten
+from layerbank.report._runs import (
+    ALPHA,
+    TEST_COLUMNS,
+    brief,
+    by_layer,
+    run_panels,
+    runs,
+    tally,
+)
+from layerbank.report._section import Colours, Plot, Section, Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+_MAPS_ACROSS = 3
+
+
+def section(out: Path) -> Section | None:
+    table, heads = results.load(out, "attention"), results.load(out, "attention_heads")
+    if table is None:
+        return None
+    caption = (
+        "Where a solid line lies below its dashed one, the word gets less attention inside an idiom. "
+        "Every token gets less in a longer sentence, so the right panel divides by what evenly spread "
+        "attention would give. Bands are 95% confidence intervals."
+    )
+    items: list[Plot | Table] = [Plot("attention", caption, table, _draw), _lengths(table)]
+    if heads is not None:
+        caption = (
+            "Each cell is one head. Red heads attend more to the word inside an idiom, and blue heads less, "
+            "corrected for length. A dot marks a difference that is significant at 0.05 after Holm's "
+            "correction over all of the model's heads."
+        )
+        shown = ["model", "dataset", "where", "layer", "head", "effect_relative", "p_holm_relative"]
+        items.append(Plot("attention_heads", caption, heads[shown], _draw_heads))
+    relative = ["idiom_relative", "literal_relative", "t_relative", "p_holm_relative"]
+    return Section(
+        title="Attention",
+        intro="The attention that a word receives from the other words of its sentence, averaged over heads.",
+        items=[*items, *by_layer(table, ["idiom", "literal", *TEST_COLUMNS, *relative])],
+        findings=[
+            f"Attention ({name}): attention to a word in an idiom, against its literal uses, is "
+            f"{tally(lines, 'higher', 'lower')}. Corrected for sentence length, it is "
+            f"{tally(lines, 'higher', 'lower', '_relative')}."
+            for name, lines in runs(table)
+        ],
+        sources=["attention", "attention_heads"],
+    )
+
+
+def _lengths(table: pd.DataFrame) -> Table:
+    lines = [brief(lines).drop_duplicates("model").assign(dataset=name) for name, lines in runs(table)]
+    lengths = pd.concat(lines)[["dataset", "model", "idiom_tokens", "literal_tokens"]]
+    note = "In tokens, special ones included. Where the two differ, so will raw attention, idiom or not."
+    return Table("Mean sentence length", lengths, note)
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in run_panels(figure, table, colours, ["in an idiom", "used literally"]):
+        curves(left, lines, ["idiom", "literal"], colours)
+        left.set_ylabel("Attention to the word")
+        curves(right, lines, ["idiom_relative", "literal_relative"], colours)
+        right.set_ylabel("Relative to uniform attention")
+
+
+def _draw_heads(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    from matplotlib import colormaps
+
+    maps = [
+        (name, model, part)
+        for name, lines in runs(table)
+        for model, part in brief(lines).groupby("model", sort=False)
+    ]
+    across = min(len(maps), _MAPS_ACROSS)
+    grid = panels(figure, -(-len(maps) // across), across, height=2.1, left=0.55, right=0.95, gap=0.4)
+    places = [axes for row in grid for axes in row]
+    reach = np.nan_to_num(table["effect_relative"].abs().max(), nan=1.0)
+    shades = colormaps["RdBu_r"].with_extremes(bad="#BBBBBB")
+    for (name, model, lines), axes in zip(maps, places, strict=False):
+        layers = np.arange(lines["layer"].min(), lines["layer"].max() + 1)
+        cells = lines.pivot(index="head", columns="layer", values="effect_relative").reindex(columns=layers)
+        edges = (np.append(x, x[-1] + 1) - 0.5 for x in (layers, cells.index.to_numpy()))
+        mesh = axes.pcolormesh(*edges, cells.to_numpy(float), cmap=shades, vmin=-reach, vmax=reach)
+        marked = lines[lines["p_holm_relative"] < ALPHA]
+        axes.plot(marked["layer"], marked["head"], "o", color="#222222", markersize=1.6, markeredgewidth=0)
+        axes.set(xticks=layer_ticks(layers, 6), yticks=layer_ticks(cells.index, 6), xlabel="Layer")
+        axes.set_title(
+            f"{shorten(name, 96 // across)}\n{shorten(str(model), 96 // across)}", fontsize=7.5, pad=4
+        )
+    for row in grid:
+        row[0].set_ylabel("Head")
+    for axes in places[len(maps) :]:
+        axes.remove()
+    first = grid[0][0].get_position()
+    scale = figure.add_axes((1 - 0.8 / WIDTH, first.y0, 0.12 / WIDTH, first.height))
+    figure.colorbar(mesh, cax=scale, label="Idiom minus literal (Cohen's d)")

@@ -1,0 +1,107 @@
+"""report.html: one file that needs no network and runs no script."""
+
+from __future__ import annotations
+
+import base64
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from layerbank import results
+from layerbank._version import __version__
+from layerbank.errors import LayerbankError
+from layerbank.report import _figures, _provenance
+from layerbank.report._contents import sections
+from layerbank.report._section import Plot, Section, Table
+
+_MOST_LINES = 500
+_LONG_TEXT = 40  # characters; a column with longer cells wraps
+
+
+def report(out: str | os.PathLike[str]) -> Path:
+    """Draw the figures that are missing or out of date, write OUT/report.html, and return its path."""
+    out = Path(out)
+    try:
+        parts = sections(out)
+    except KeyError as error:
+        raise LayerbankError(
+            f"A table in {out} lacks the column {error}. Delete the edited table and run its job again."
+        ) from error
+    if not parts:
+        raise LayerbankError(
+            f"There are no results in {out}. Run `layerbank analyze` or `layerbank classify evaluate` with "
+            "it as --out."
+        )
+    plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
+    colours = _figures.colours(plots)
+    images = {plot.name: base64.b64encode(_figures.png(out, plot, colours)).decode() for plot in plots}
+    parts["provenance"] = _provenance.section(
+        out, [part.sources[0] for part in parts.values() if part.sources]
+    )
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("layerbank.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("report.html.j2").render(
+        name=out.resolve().name,
+        version=__version__,
+        parts=parts,
+        images=images,
+        files={key: _files(out, part) for key, part in parts.items()},
+        layout=_layout,
+    )
+    with results.replacing(out / "report.html") as partial:
+        partial.write_text(page, encoding="utf-8")
+    return out / "report.html"
+
+
+def _files(out: Path, section: Section) -> list[str]:
+    names = [f"{name}{end}" for name in section.sources for end in (".csv", ".parquet", "_rows.parquet")]
+    names += [
+        f"{item.name}.{end}" for item in section.items if isinstance(item, Plot) for end in ("pdf", "png")
+    ]
+    return [name for name in dict.fromkeys(names) if (out / name).exists()]
+
+
+def _layout(item: Table) -> dict[str, Any]:
+    shown = item.table.head(_MOST_LINES)
+    cells = [_cells(str(name), column) for name, column in shown.items()]
+    kinds = [
+        "number"
+        if pd.api.types.is_numeric_dtype(dtype)
+        else "long"
+        if max(map(len, text), default=0) > _LONG_TEXT
+        else "short"
+        for dtype, text in zip(shown.dtypes, cells, strict=True)
+    ]
+    return {
+        "header": list(zip(shown.columns, kinds, strict=True)),
+        "lines": [list(zip(line, kinds, strict=True)) for line in zip(*cells, strict=True)],
+        "omitted": len(item.table) - len(shown),
+    }
+
+
+def _cells(name: str, column: pd.Series) -> list[str]:
+    """A column as text, all its numbers to the same number of decimals."""
+    if not pd.api.types.is_float_dtype(column):
+        return ["–" if pd.isna(cell) else str(cell) for cell in column]
+    is_p = name == "p" or name.startswith("p_")
+    largest = column.abs().max()
+    decimals = 3 if is_p else 1 if largest >= 10 else 4 if largest < 0.1 else 3
+    if name.endswith("rank"):
+        decimals = 2 if name == "mean_rank" else 1
+    return [
+        "–"
+        if pd.isna(cell)
+        else "< 0.001"
+        if is_p and cell < 0.001
+        else f"{cell:,.{decimals}f}".replace("-", "−")
+        for cell in column
+    ]

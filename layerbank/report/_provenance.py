@@ -1,0 +1,52 @@
+"""The last section: what each table was computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from layerbank import results
+from layerbank.report._section import Section, Table
+
+
+def section(out: Path, names: Iterable[str]) -> Section:
+    runs, models = [], []
+    for name in names:
+        for run in results.runs(out, name):
+            dataset = run.get("dataset", {})
+            settings = {**run["key"], **run.get("settings", {})}
+            runs.append(
+                {
+                    "table": name,
+                    "dataset": dataset.get("name", ""),
+                    "hash": dataset.get("hash", "")[:12],
+                    "settings": _listed(
+                        {k: v for k, v in settings.items() if not k.startswith(("model", "dataset"))}
+                    ),
+                    "rows left out": ", ".join(f"{n:,} {why}" for why, n in run.get("left_out", {}).items()),
+                    "software": _listed(run.get("versions", {})),
+                }
+            )
+            models += [
+                {
+                    "model": model["label"],
+                    "id": model["id"][:12],
+                    "revision": (model["revision"] or "")[:12],
+                    "precision": model["precision"],
+                    "extracted with": _listed(model["versions"]),
+                }
+                for model in run.get("models", [])
+            ]
+    tables = {"Models": models, "Runs": runs}
+    return Section(
+        title="Provenance",
+        intro="What the tables were computed from. The JSON file beside each table has the full record.",
+        items=[Table(title, pd.DataFrame(rows).drop_duplicates()) for title, rows in tables.items() if rows],
+    )
+
+
+def _listed(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in values.items() if value not in (None, ""))

@@ -1,0 +1,93 @@
+"""What the analyses' sections share. A run is one dataset with one choice of settings, for any models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from layerbank.report._drawing import curves, legend, panels, short_names, shorten
+from layerbank.report._section import Colours, Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+ALPHA = 0.05
+TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_holm")
+TEST_NOTE = (
+    "The interval (95%), Cohen's d (effect) and t are of the first value minus the second. "
+    "p_holm is corrected for the number of the model's layers."
+)
+
+
+def runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Each run's lines under a name such as "idioms, concat pooling"."""
+    columns = [column for column in ("dataset", "where", "pooling") if column in table]
+    found = []
+    for values, lines in table.groupby(columns, sort=False):
+        dataset, where, *pooling = values
+        found.append((", ".join(filter(None, [dataset, where, *(f"{p} pooling" for p in pooling)])), lines))
+    return found
+
+
+def run_panels(
+    figure: Figure, table: pd.DataFrame, colours: Colours, styles: Sequence[str] = ()
+) -> Iterator[tuple[pd.DataFrame, Axes, Axes]]:
+    """A titled row of two panels for each run, above one legend."""
+    named, models = runs(table), short_names(table["model"])
+    grid = panels(figure, len(named), 2, height=2.3, legend_lines=max(len(models), len(styles)))
+    legend(figure, {name: colours[model] for model, name in models.items()}, styles)
+    for (name, lines), (left, right) in zip(named, grid, strict=True):
+        left.set_title(f"{shorten(name, 70)} ({_size(lines)})")
+        yield lines, left, right
+
+
+def difference(axes: Axes, lines: pd.DataFrame, first: str, second: str, colours: Colours) -> None:
+    """The first column minus the second, with the interval of the test as its band."""
+    gap = lines.assign(gap=lines[first] - lines[second], gap_margin=(lines["ci_high"] - lines["ci_low"]) / 2)
+    axes.axhline(0, color="#555555", linewidth=0.7)
+    curves(axes, gap, ["gap"], colours)
+
+
+def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE) -> list[Table]:
+    """A folded table for each run."""
+    return [
+        Table(f"Every layer: {name}", brief(lines)[["model", "layer", "n", *columns]], note, folded=True)
+        for name, lines in runs(table)
+    ]
+
+
+def brief(lines: pd.DataFrame) -> pd.DataFrame:
+    return lines.assign(model=lines["model"].map(short_names(lines["model"])))
+
+
+def tally(lines: pd.DataFrame, above: str, below: str, suffix: str = "") -> str:
+    """How many layers differ significantly each way, as in "higher in 9 and lower in 1 of 12 layers"."""
+    t = lines.loc[lines[f"p_holm{suffix}"] < ALPHA, f"t{suffix}"]
+    counts = sorted([(int((t > 0).sum()), above), (int((t < 0).sum()), below)], reverse=True)
+    if not len(t):
+        tested = lines[f"p_holm{suffix}"].notna().any()
+        return "not significantly different in any layer" if tested else "not testable in any layer"
+    ways = " and ".join(f"{word} in {count}" for count, word in counts if count)
+    models = lines["model"].nunique()
+    return f"{ways} of {len(lines)} layers" + (f" of {models} models" if models > 1 else "")
+
+
+def widest(lines: pd.DataFrame, first: str, second: str) -> str:
+    """A sentence on where two columns are furthest apart, or nothing if they never differ significantly."""
+    significant = brief(lines)[lines["p_holm"] < ALPHA]
+    if significant.empty:
+        return ""
+    line = significant.loc[(significant[first] - significant[second]).abs().idxmax()]
+    return (
+        f" The gap is widest at layer {line['layer']} of {line['model']}: "
+        f"{line[first]:.3f} against {line[second]:.3f}."
+    )
+
+
+def _size(lines: pd.DataFrame) -> str:
+    low, high = lines["n"].min(), lines["n"].max()
+    unit = lines["unit"].iloc[0] if "unit" in lines else "row"
+    return (f"{low:,}" if low == high else f"{low:,} to {high:,}") + f" {unit}{'s' * int(high != 1)}"

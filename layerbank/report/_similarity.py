@@ -1,0 +1,57 @@
+"""The section on sentence similarity."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from layerbank import results
+from layerbank.report._drawing import curves
+from layerbank.report._runs import (
+    TEST_COLUMNS,
+    by_layer,
+    difference,
+    run_panels,
+    runs,
+    tally,
+    widest,
+)
+from layerbank.report._section import Colours, Plot, Section
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def section(out: Path) -> Section | None:
+    table = results.load(out, "similarity")
+    if table is None:
+        return None
+    caption = (
+        "Where a solid line lies above its dashed one, that layer puts a sentence closer to its own "
+        "paraphrase than to the others. The right panel shows the gap. Bands are 95% confidence intervals."
+    )
+    return Section(
+        title="Sentence similarity",
+        intro="The cosine between a sentence and its paraphrase. The baseline is the sentence's mean cosine "
+        "with the paraphrases of all other sentences.",
+        items=[
+            Plot("similarity", caption, table, _draw),
+            *by_layer(table, ["pair", "baseline", *TEST_COLUMNS]),
+        ],
+        findings=[
+            f"Similarity ({name}): a sentence's cosine with its paraphrase, against that with other "
+            f"paraphrases, is {tally(lines, 'higher', 'lower')}.{widest(lines, 'pair', 'baseline')}"
+            for name, lines in runs(table)
+        ],
+        sources=["similarity"],
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in run_panels(figure, table, colours, ["own paraphrase", "other paraphrases"]):
+        curves(left, lines, ["pair", "baseline"], colours)
+        left.set_ylabel("Cosine with the sentence")
+        difference(right, lines, "pair", "baseline", colours)
+        right.set_ylabel("Own minus others")

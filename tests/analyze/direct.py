@@ -1,0 +1,131 @@
+"""Each measure computed the slow way, with transformers, loops and scipy. Nothing here uses layerbank."""
+
+from functools import cache
+
+import numpy as np
+import scipy.stats
+
+from tests import tiny
+
+load = cache(tiny.plain)
+
+
+@cache
+def run(model, text, length=0):
+    """Hidden states and attention of one text, really padded if `length` asks for it."""
+    tokenizer, network = load(model)
+    encoded = tokenizer(text, padding="max_length", max_length=length) if length else tokenizer(text)
+    found = tiny.plain_call(tokenizer, network, ids=encoded["input_ids"], mask=encoded["attention_mask"])
+    return tuple(values.astype(np.float64) for values in found)
+
+
+def cosine(a, b):
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def pooled(model, text, layer, pooling):
+    states = run(model, text)[0][layer]
+    return {"mean": states.mean(axis=0), "first": states[0], "last": states[-1]}[pooling]
+
+
+def sentence_cosine(model, a, b, layer, pooling):
+    if pooling != "concat":
+        return cosine(pooled(model, a, layer, pooling), pooled(model, b, layer, pooling))
+    length = max(run(model, text)[0].shape[1] for text in (a, b))
+    return cosine(*(run(model, text, length)[0][layer].ravel() for text in (a, b)))
+
+
+def pair_scores(model, table, layer, pooling):
+    """[row] pair, baseline and rank."""
+    found = []
+    for row in table.itertuples():
+        rivals = set(table["paraphrase"]) - set(table["paraphrase"][table["sentence"] == row.sentence])
+        pair = sentence_cosine(model, row.sentence, row.paraphrase, layer, pooling)
+        others = np.array([sentence_cosine(model, row.sentence, rival, layer, pooling) for rival in rivals])
+        found.append(
+            (pair, others.mean(), (others > pair + 1e-6).sum() + (abs(others - pair) <= 1e-6).sum() / 2)
+        )
+    return np.transpose(found)
+
+
+def tokens(model, text, spans):
+    """The positions of each target's tokens, and of the special ones."""
+    encoded = load(model)[0](text, return_offsets_mapping=True, return_special_tokens_mask=True)
+    special = {i for i, flag in enumerate(encoded["special_tokens_mask"]) if flag}
+    targets = [
+        [
+            i
+            for i, (a, b) in enumerate(encoded["offset_mapping"])
+            if i not in special and a < stop and b > start
+        ]
+        for start, stop in (map(int, span.split(":")) for span in spans.split())
+    ]
+    return targets, special
+
+
+def whole_target(model, text, spans):
+    return sorted({token for target in tokens(model, text, spans)[0] for token in target})
+
+
+def word(model, text, spans, layer):
+    return run(model, text)[0][layer, whole_target(model, text, spans)].mean(axis=0)
+
+
+def attention(model, text, spans, layer, causal):
+    """[head] raw, [head] relative, and the number of tokens; None without a query."""
+    weights, target = run(model, text)[1][layer - 1], whole_target(model, text, spans)
+    length, special = weights.shape[-1], tokens(model, text, spans)[1]
+    queries = [q for q in range(length) if q not in {*special, *target} and (not causal or q > target[-1])]
+    if not queries:
+        return None
+    raw = np.mean([weights[:, q, target].sum(axis=1) for q in queries], axis=0)
+    uniform = np.mean([len(target) / (q + 1 if causal else length) for q in queries])
+    return raw, raw / uniform, length
+
+
+def shift(model, text, spans, layer, against):
+    tokenizer, network = load(model)
+    ids, targets = tokenizer(text)["input_ids"], tokens(model, text, spans)[0]
+    if against == "static":
+        other = network.get_input_embeddings().weight.detach().numpy()[ids]
+    else:
+        hidden = whole_target(model, text, spans)
+        masked = [tokenizer.mask_token_id if i in hidden else token for i, token in enumerate(ids)]
+        other = tiny.plain_call(tokenizer, network, ids=masked)[0][layer]
+    states = run(model, text)[0][layer]
+    return np.mean([cosine(states[target].mean(axis=0), other[target].mean(axis=0)) for target in targets])
+
+
+def cka(x, y):
+    centring = np.eye(len(x)) - 1 / len(x)
+    k, m = (centring @ z @ z.T @ centring for z in (x, y))
+    return np.trace(k @ m) / np.sqrt(np.trace(k @ k) * np.trace(m @ m))
+
+
+def comparison(first, second, a, b, *, paired=True, suffix=""):
+    a, b = np.asarray(a), np.asarray(b)
+    if paired:
+        test, deviation = scipy.stats.ttest_rel(a, b), np.std(a - b, ddof=1)
+    else:
+        test = scipy.stats.ttest_ind(a, b, equal_var=False)
+        deviation = np.sqrt((a.var() * len(a) + b.var() * len(b)) / (len(a) + len(b) - 2))
+    low, high = test.confidence_interval()
+    found = {first: a.mean(), second: b.mean(), "t": test.statistic, "p": test.pvalue}
+    found |= {"effect": (a.mean() - b.mean()) / deviation, "ci_low": low, "ci_high": high}
+    found = {name + suffix: value for name, value in found.items()}
+    return found | {f"{first}{suffix}_margin": margin(a), f"{second}{suffix}_margin": margin(b)}
+
+
+def margin(values):
+    return scipy.stats.sem(values) * scipy.stats.t.ppf(0.975, len(values) - 1)
+
+
+def holm(p):
+    return [min(1, max((len(p) - sum(r < q for r in p)) * q for q in p if q <= own)) for own in p]
+
+
+def assert_line(line, expected):
+    """Measures agree within 1e-4. Statistics divide by a small spread, which magnifies rounding."""
+    for name, value in expected.items():
+        statistic = name.split("_")[0] in ("t", "p", "effect")
+        np.testing.assert_allclose(line[name], value, atol=1e-4, rtol=2e-3 * statistic, err_msg=name)

@@ -1,0 +1,100 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import layerbank
+from layerbank import analyze, results
+from layerbank.analyze import _concat
+from layerbank.cli import main
+from layerbank.errors import LayerbankError, MissingFeatureError
+
+
+def test_all_runs_what_each_model_allows_and_says_what_not(bank, tiny_bert, tiny_bert_b, caplog, monkeypatch):
+    layers, measure = [], _concat.measure
+    monkeypatch.setattr(_concat, "measure", lambda *task: layers.append(task[1]) or measure(*task))
+    tables = analyze.all(bank, dataset="pairs", pooling="concat")
+    assert list(tables) == ["similarity", "ranking", "words", "attention", "layers"]
+    assert len(layers) == 4 + 3  # once for both tables
+    assert tables["words"]["model"].nunique() == 3
+    assert "Left out `similarity` for one model" in caplog.text
+    assert "Left out `shift`. The dataset 'pairs' has no labelled targets" in caplog.text
+    alone = analyze.ranking(bank, dataset="pairs", pooling="concat", models=[tiny_bert, tiny_bert_b])
+    pd.testing.assert_frame_equal(tables["ranking"], alone)
+
+
+def test_a_light_store_serves_what_it_can_and_names_the_command_for_the_rest(
+    pairs, tiny_bert, tmp_path, caplog
+):
+    layerbank.extract.extract(
+        pairs, tmp_path / "store", [tiny_bert], tokens=False, attention=False, layers=[0, 2]
+    )
+    tables = analyze.all(tmp_path / "store")
+    assert list(tables) == ["similarity", "ranking", "words", "layers"]
+    assert tables["words"]["layer"].tolist() == [0, 2]
+    assert "Left out `attention`. The store lacks the attention feature" in caplog.text
+    with pytest.raises(MissingFeatureError, match="--pad-states"):
+        analyze.ranking(tmp_path / "store", pooling="concat", out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_all_fails_if_nothing_can_run(tiny_bert, tmp_path):
+    layerbank.extract.extract(["Just one."], tmp_path / "store", [tiny_bert])
+    with pytest.raises(LayerbankError, match="No analysis can run"):
+        analyze.all(tmp_path / "store")
+
+
+def test_one_folder_collects_runs_and_a_repeat_replaces_its_own(bank, tiny_bert, tiny_gpt2, tmp_path):
+    runs = [
+        {"models": [tiny_bert]},
+        {"models": [tiny_gpt2]},
+        {"models": [tiny_bert], "pooling": "last"},
+        {"models": [tiny_bert], "where": {"half": "a"}},
+    ]
+    tables = [analyze.similarity(bank, dataset="pairs", out=tmp_path, **run) for run in [*runs, runs[0]]]
+    saved = results.load(tmp_path, "similarity")
+    pd.testing.assert_frame_equal(saved, pd.concat(tables[:4], ignore_index=True))
+    assert len(results.load(tmp_path, "similarity_rows")) == saved["n"].sum()
+    assert saved["where"].iloc[-1] == "half=a"
+    record = results.runs(tmp_path, "similarity")[-1]
+    view = bank.view(tiny_bert, "pairs")
+    assert (record["dataset"]["hash"], record["models"][0]["id"]) == (view.dataset_hash, view.info.id)
+
+
+def test_workers_on_an_hdf5_store_give_the_numbers_of_one_process(bank, pairs, uses, tiny_bert, tmp_path):
+    store = tmp_path / "features.h5"
+    layerbank.extract.extract(pairs, store, [tiny_bert], name="pairs", dtype="float32", pad_states=True)
+    layerbank.extract.extract(uses, store, [tiny_bert], name="uses", dtype="float32")
+    runs = [{"dataset": "pairs", "pooling": "concat"}, {"dataset": "pairs"}, {"dataset": "uses"}]
+    expected = [analyze.all(bank, models=[tiny_bert], **run) for run in runs]
+    with layerbank.cluster.connect(workers=2):
+        found = [analyze.all(store, **run) for run in runs]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert list(ours) == list(theirs)
+        for name in ours:
+            pd.testing.assert_frame_equal(ours[name], theirs[name], atol=1e-5, rtol=1e-3)
+
+
+def test_the_command_needs_neither_torch_nor_transformers(bank, tmp_path):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'scipy.stats', 'sklearn']));"
+        "from layerbank.cli import main; main()"
+    )
+    arguments = ["analyze", "all", bank.location, "--dataset", "uses", "-o", tmp_path]
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Words (uses)")
+    assert done.stdout.endswith(f"Report: {tmp_path / 'report.html'}\n")
+    assert "Left out `ranking`" in done.stderr
+    for name in ("words", "attention", "attention_heads", "shift", "layers"):
+        assert all((tmp_path / f"{name}.{end}").exists() for end in ("csv", "json", "png", "pdf"))
+
+
+def test_a_mistake_on_the_command_line_is_one_message(bank, tmp_path):
+    done = CliRunner().invoke(
+        main, ["analyze", "ranking", bank.location, "--dataset", "uses", "-o", str(tmp_path)]
+    )
+    assert done.exit_code == 1
+    assert done.stderr.startswith("Error: The dataset 'uses' has no paraphrases")

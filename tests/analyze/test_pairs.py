@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+import layerbank
+from layerbank import analyze, results
+from layerbank.errors import LayerbankError
+from tests.analyze import direct
+
+CASES = [("bert", "mean"), ("bert", "last"), ("bert", "concat"), ("gpt2", "mean"), ("gpt2", "last")]
+
+
+@pytest.mark.parametrize(("family", "pooling"), CASES)
+def test_similarity_and_ranking_equal_a_direct_computation(
+    bank, pairs, blocks, request, tmp_path, family, pooling
+):
+    model = request.getfixturevalue(f"tiny_{family}")
+    options = {"models": [model], "dataset": "pairs", "pooling": pooling, "out": tmp_path}
+    similarity, ranking = analyze.similarity(bank, **options), analyze.ranking(bank, **options)
+    cosines, ranks = (results.load(tmp_path, f"{name}_rows") for name in ("similarity", "ranking"))
+    used = pairs[pairs["paraphrase"] != ""]
+    assert similarity["layer"].tolist() == ranking["layer"].tolist() == [0, 1, 2, 3]
+    for layer in range(4):
+        pair, baseline, rank = direct.pair_scores(model, used, layer, pooling)
+        found = cosines[cosines["layer"] == layer]
+        assert found["id"].tolist() == used["id"].tolist()
+        np.testing.assert_allclose(found[["pair", "baseline"]].T, [pair, baseline], atol=1e-5)
+        np.testing.assert_array_equal(ranks.loc[ranks["layer"] == layer, "rank"], rank)
+        direct.assert_line(
+            similarity.iloc[layer], {"n": 11, **direct.comparison("pair", "baseline", pair, baseline)}
+        )
+        expected = {
+            "n": 11,
+            "mean_rank": rank.mean(),
+            "median_rank": np.median(rank),
+            "mrr": np.mean(1 / (rank + 1)),
+            "top1": np.mean(rank == 0),
+            "rivals": (9 * 8 + 2 * 7) / 11,  # nine distinct paraphrases, and one sentence has two
+            "mean_rank_margin": direct.margin(rank),
+            "mrr_margin": direct.margin(1 / (rank + 1)),
+        }
+        direct.assert_line(ranking.iloc[layer], expected)
+
+
+def test_holm_corrects_within_each_model(bank):
+    table = analyze.similarity(bank, dataset="pairs")
+    assert table["model"].nunique() == 3
+    for _, lines in table.groupby("model"):
+        np.testing.assert_allclose(lines["p_holm"], direct.holm(lines["p"].tolist()))
+
+
+def test_identical_cls_vectors_tie_and_are_not_tested(bank, tiny_bert):
+    options = {"models": [tiny_bert], "dataset": "pairs", "pooling": "first"}
+    ranking, similarity = analyze.ranking(bank, **options), analyze.similarity(bank, **options)
+    assert ranking.loc[0, "mean_rank"] == pytest.approx(ranking.loc[0, "rivals"] / 2)
+    assert ranking.loc[0, "top1"] == 0
+    assert similarity.loc[0, ["t", "p", "p_holm", "effect"]].isna().all()
+    np.testing.assert_allclose(similarity["p_holm"][1:], direct.holm(similarity["p"][1:].tolist()))
+    used = bank.view(tiny_bert, "pairs").table.query("paraphrase != ''")
+    pair, _, rank = direct.pair_scores(tiny_bert, used, 2, "first")
+    assert (similarity.loc[2, "pair"], ranking.loc[2, "mean_rank"]) == pytest.approx(
+        (pair.mean(), rank.mean())
+    )
+
+
+def test_examples_are_the_rows_at_both_ends(bank, pairs, tiny_bert, tmp_path):
+    analyze.ranking(bank, models=[tiny_bert], dataset="pairs", out=tmp_path)
+    used = pairs[pairs["paraphrase"] != ""]
+    pair, _, rank = direct.pair_scores(tiny_bert, used, 1, "mean")
+    ordered = used.assign(rank=rank, far=-pair).sort_values(["rank", "far"])["sentence"].tolist()
+    examples = results.load(tmp_path, "ranking_examples").query("layer == 1")
+    assert examples.query("end == 'best'")["sentence"].tolist() == ordered[:5]
+    assert examples.query("end == 'worst'")["sentence"].tolist() == ordered[::-1][:5]
+
+
+def test_one_row_has_a_cosine_but_no_baseline_or_rank(bank, tiny_bert):
+    options = {"models": [tiny_bert], "dataset": "pairs", "where": {"id": "p0"}}
+    table = analyze.similarity(bank, **options)
+    assert table["pair"].notna().all()
+    assert table[["baseline", "t", "p", "ci_low", "pair_margin"]].isna().all(axis=None)
+    with pytest.raises(LayerbankError, match="rival"):
+        analyze.ranking(bank, **options)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "cause"), [("first", "causal"), ("concat", "padding token"), ("max", "one of")]
+)
+def test_a_pooling_that_makes_no_sense_is_refused(bank, tiny_gpt2, pooling, cause):
+    with pytest.raises(LayerbankError, match=cause):
+        analyze.similarity(bank, models=[tiny_gpt2], dataset="pairs", pooling=pooling)
+
+
+def test_a_row_skipped_for_one_model_is_left_out_for_all(pairs, tiny_bert, tiny_gpt2, tmp_path):
+    table = pairs.head(6).copy()
+    table.loc[2, "paraphrase"] = "é" * 300  # one unknown word for WordPiece, 600 bytes for GPT-2
+    models = [tiny_bert, tiny_gpt2]
+    layerbank.extract.extract(table, tmp_path / "store", models, dtype="float32", on_bad_row="skip")
+    assert analyze.similarity(tmp_path / "store", models=[tiny_bert])["n"].eq(6).all()
+    found = analyze.similarity(tmp_path / "store", out=tmp_path / "out")
+    assert found["n"].eq(5).all()
+    rows = results.load(tmp_path / "out", "similarity_rows").query("layer == 3").head(5)
+    assert rows["id"].tolist() == ["p0", "p1", "p3", "p4", "p5"]
+    assert rows["row"].tolist() == [0, 1, 3, 4, 5]
+    pair, baseline, _ = direct.pair_scores(tiny_bert, table.drop(2), 3, "mean")
+    np.testing.assert_allclose(rows[["pair", "baseline"]].T, [pair, baseline], atol=1e-5)
+    assert results.runs(tmp_path / "out", "similarity")[0]["left_out"] == {"skipped in extraction": 1}

@@ -1,0 +1,171 @@
+from itertools import combinations, product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import layerbank
+from layerbank import analyze, results
+from layerbank.errors import LayerbankError, MissingFeatureError
+from tests.analyze import direct
+
+COLUMNS = [("sentence", "spans"), ("literal_1", "literal_1_spans"), ("literal_2", "literal_2_spans")]
+
+
+@pytest.fixture(params=["bert", "gpt2"])
+def model(request):
+    return request.getfixturevalue(f"tiny_{request.param}")
+
+
+def by_idiom(table):
+    """Each idiom's idiomatic and literal uses, for those with enough of both."""
+    for _, rows in table[table["idiom"] != "hit roof"].groupby("idiom"):
+        yield [
+            list(rows.loc[rows["label"] == label, ["sentence", "spans"]].itertuples(index=False))
+            for label in ("idiomatic", "literal")
+        ]
+
+
+def by_row(table):
+    for _, row in table[table["literal_2"] != ""].iterrows():
+        idiomatic, *literal = ((row[text], row[spans]) for text, spans in COLUMNS)
+        yield [idiomatic], literal
+
+
+def units(bank, model, dataset):
+    return list({"pairs": by_row, "uses": by_idiom}[dataset](bank.view(model, dataset).table))
+
+
+def expected_words(model, units, layer):
+    def mean_cosine(pairs):
+        return np.mean([direct.cosine(*(direct.word(model, *use, layer) for use in pair)) for pair in pairs])
+
+    across = [mean_cosine(product(idiomatic, literal)) for idiomatic, literal in units]
+    within = [mean_cosine(combinations(literal, 2)) for _, literal in units]
+    return {"n": len(units), **direct.comparison("idiom_literal", "literal_literal", across, within)}
+
+
+@pytest.mark.parametrize("dataset", ["pairs", "uses"])
+def test_words_equals_a_direct_computation(bank, model, dataset, blocks):
+    table = analyze.words(bank, models=[model], dataset=dataset)
+    assert table["layer"].tolist() == [0, 1, 2, 3]
+    assert set(table["unit"]) == {"row" if dataset == "pairs" else "idiom"}
+    for layer in range(4):
+        direct.assert_line(table.iloc[layer], expected_words(model, units(bank, model, dataset), layer))
+
+
+def test_a_token_that_two_targets_share_counts_once(tiny_bert, tmp_path):
+    # "water" is one token, and the first two targets are its halves.
+    sentences = [
+        "water is hot",
+        "water was cold",
+        "water or cake",
+        "water on ice",
+        "water to spill",
+        "water my cat",
+    ]
+    table = pd.DataFrame({"sentence": sentences, "spans": "0:2 2:5 6:8", "idiom": list("aaabbb")})
+    table["label"] = ["idiomatic", "literal", "literal"] * 2
+    layerbank.extract.extract(table, tmp_path / "light", [tiny_bert], dtype="float32", tokens=False)
+    with pytest.raises(MissingFeatureError, match="layerbank extract"):
+        analyze.words(tmp_path / "light")
+    layerbank.extract.extract(table, tmp_path / "light", [tiny_bert], dtype="float32")
+    direct.assert_line(
+        analyze.words(tmp_path / "light").iloc[2], expected_words(tiny_bert, list(by_idiom(table)), 2)
+    )
+
+
+@pytest.mark.parametrize("dataset", ["pairs", "uses"])
+def test_attention_equals_a_direct_computation(bank, model, dataset, blocks, tmp_path):
+    table = analyze.attention(bank, models=[model], dataset=dataset, out=tmp_path).set_index("layer")
+    heads = results.load(tmp_path, "attention_heads").set_index(["layer", "head"])
+    causal = "gpt2" in model
+    assert table.index.tolist() == [1, 2, 3]
+    for layer in table.index:
+        measured = [
+            [[direct.attention(model, *use, layer, causal) for use in uses] for uses in unit]
+            for unit in units(bank, model, dataset)
+        ]
+        measured = [unit for unit in measured if all(use is not None for uses in unit for use in uses)]
+        assert table.loc[layer, "n"] == len(measured) == (3 if dataset == "uses" else 10 if causal else 11)
+        raw, relative, length = (  # each [condition, unit, head]
+            np.array(
+                [[np.mean([use[i] for use in uses], axis=0) for uses in unit] for unit in measured]
+            ).swapaxes(0, 1)
+            for i in range(3)
+        )
+        direct.assert_line(
+            table.loc[layer], {"idiom_tokens": length[0].mean(), "literal_tokens": length[1].mean()}
+        )
+        for suffix, values in {"": raw, "_relative": relative}.items():
+            expected = direct.comparison("idiom", "literal", *values.mean(axis=2), suffix=suffix)
+            direct.assert_line(table.loc[layer], expected)
+            for head in range(4):
+                expected = direct.comparison("idiom", "literal", *values[:, :, head], suffix=suffix)
+                direct.assert_line(heads.loc[layer, head + 1], expected)
+    for lines, suffix in product((table, heads), ("", "_relative")):
+        np.testing.assert_allclose(lines[f"p_holm{suffix}"], direct.holm(lines[f"p{suffix}"].tolist()))
+
+
+def test_each_head_of_each_row_is_saved_under_its_id(bank, tiny_bert, blocks, tmp_path):
+    analyze.attention(bank, models=[tiny_bert], dataset="pairs", out=tmp_path)
+    rows = results.load(tmp_path, "attention_heads_rows")
+    found = rows.query("id == 'p9' and layer == 2")
+    assert len(rows) == 11 * 3 * 4
+    assert found["head"].tolist() == [1, 2, 3, 4]
+    assert set(found["expression"]) == {"pull the plug"}
+    raw, relative, _ = direct.attention(
+        tiny_bert, "They pulled the plug on it.", "5:11 16:20", 2, causal=False
+    )
+    np.testing.assert_allclose(found[["idiom", "idiom_relative"]].T, [raw, relative], atol=1e-5)
+
+
+def test_idioms_without_enough_rows_are_counted(bank, tmp_path, caplog):
+    analyze.words(bank, dataset="uses", out=tmp_path)
+    assert "2 of the 1 idiom without one idiomatic and two literal rows" in caplog.text
+    assert "1 labelled neither idiomatic nor literal" in caplog.text
+    assert results.runs(tmp_path, "words")[0]["rows"] == 11
+
+
+def test_a_literal_row_with_controls_is_not_taken_for_an_idiom(pairs, tiny_bert, tmp_path):
+    table = pairs.head(4).assign(label=["idiomatic", "literal", "idiomatic", "idiomatic"])
+    layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], masked=False)
+    analyze.words(tmp_path / "store", out=tmp_path)
+    assert set(results.load(tmp_path, "words_rows")["id"]) == {"p0", "p2", "p3"}
+
+
+def test_shift_equals_a_direct_computation(bank, model, blocks, caplog):
+    table = analyze.shift(bank, models=[model], dataset="uses")
+    rows = bank.view(model, "uses").table
+    assert set(table["against"]) == ({"static"} if "gpt2" in model else {"static", "masked"})
+    assert ("no mask token" in caplog.text) == ("gpt2" in model)
+    for _, line in table.iterrows():
+        literal, idiomatic = (
+            [
+                direct.shift(model, row.sentence, row.spans, line["layer"], line["against"])
+                for row in rows[rows["label"] == label].itertuples()
+            ]
+            for label in ("literal", "idiomatic")
+        )
+        expected = direct.comparison("literal", "idiomatic", literal, idiomatic, paired=False)
+        direct.assert_line(line, {"n": 13, "n_literal": 8, "n_idiomatic": 5, **expected})
+    for _, lines in table.groupby("against"):
+        np.testing.assert_allclose(lines["p_holm"], direct.holm(lines["p"].tolist()))
+
+
+def test_numeric_labels_need_to_be_explained(bank, uses, tiny_bert, tmp_path):
+    table = uses.assign(label=uses["label"].map({"idiomatic": "0", "literal": "1", "": ""}))
+    layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], dtype="float32")
+    with pytest.raises(LayerbankError, match="--idiomatic"):
+        analyze.shift(tmp_path / "store")
+    expected = analyze.shift(bank, models=[tiny_bert], dataset="uses")
+    np.testing.assert_allclose(
+        analyze.shift(tmp_path / "store", idiomatic="0")["literal"], expected["literal"], atol=1e-5
+    )
+
+
+def test_one_kind_of_label_cannot_be_compared(bank):
+    with pytest.raises(LayerbankError, match="one kind"):
+        analyze.shift(bank, dataset="uses", where={"label": "literal"})
+    with pytest.raises(LayerbankError, match="No row is left"):
+        analyze.words(bank, dataset="uses", where={"label": "literal"})

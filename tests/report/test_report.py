@@ -1,0 +1,156 @@
+import base64
+import shutil
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from matplotlib.figure import Figure
+
+import layerbank
+from layerbank import analyze, results
+from layerbank.cli import main
+from layerbank.errors import LayerbankError
+from layerbank.report import _figures, report
+from layerbank.report._contents import sections
+from layerbank.report._findings import findings
+
+pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
+
+MARKUP = '=HYPERLINK("x") <script>alert(1)</script> & $\\frac$ beans'
+FIGURES = ["similarity", "ranking", "words", "attention", "attention_heads", "layers"]
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, pairs_csv, tiny_bert, tiny_bert_b):
+    """An OUT folder whose store is gone."""
+    folder = tmp_path_factory.mktemp("report")
+    table = pd.read_csv(pairs_csv).assign(kind="<i>$\\x$ 手")
+    table.loc[0, "sentence"] = MARKUP
+    layerbank.extract.extract(table, folder / "store", [tiny_bert, tiny_bert_b], name="pairs")
+    analyze.all(folder / "store", out=folder / "out", where={"kind": table["kind"][0]})
+    shutil.rmtree(folder / "store")
+    report(folder / "out")
+    return folder / "out"
+
+
+def words_table(gaps, p_holm, model="owner/m"):
+    gaps = np.array(gaps)
+    table = {"model": model, "dataset": "d", "where": "", "layer": range(len(gaps)), "n": 9, "unit": "row"}
+    table |= {"idiom_literal": 0.5 + gaps, "literal_literal": 0.5, "t": 10 * gaps, "effect": gaps}
+    return pd.DataFrame(table | {"p_holm": p_holm, "ci_low": gaps - 0.01, "ci_high": gaps + 0.01})
+
+
+def test_the_page_is_one_file_with_every_figure_and_working_links(study):
+    page = Page(study / "report.html")
+    images = [base64.b64decode(found["src"].partition(",")[2]) for tag, found in page.tags if tag == "img"]
+    assert images == [(study / f"{name}.png").read_bytes() for name in FIGURES]
+    assert all((study / f"{name}.pdf").read_bytes().startswith(b"%PDF") for name in FIGURES)
+    anchors = {f"#{found['id']}" for _, found in page.tags if "id" in found}
+    links = [found["href"] for _, found in page.tags if "href" in found]
+    assert "attention_heads_rows.parquet" in links
+    assert all(link in anchors or (study / link).exists() for link in links)
+
+
+def test_the_page_has_the_findings_the_numbers_and_the_provenance(study):
+    texts = Page(study / "report.html").texts
+    assert len(findings(study)) == 5
+    assert set(findings(study)) <= set(texts)
+    assert {f"{value:.3f}" for value in results.load(study, "words")["idiom_literal"]} <= set(texts)
+    record = results.runs(study, "words")[0]
+    assert {record["dataset"]["hash"][:12], record["models"][1]["id"][:12]} <= set(texts)
+
+
+def test_users_text_stays_text(study):
+    page = Page(study / "report.html")
+    assert MARKUP in page.texts
+    assert not {"script", "i"} & {tag for tag, _ in page.tags}
+    assert "'" + MARKUP in pd.read_csv(study / "ranking_examples.csv")["sentence"].tolist()
+
+
+def test_only_missing_and_outdated_figures_are_drawn(study, tmp_path, monkeypatch):
+    out = shutil.copytree(study, tmp_path / "copy", copy_function=shutil.copyfile)
+    drawn = []
+    monkeypatch.setattr(_figures, "_draw", lambda plot, *_: drawn.append(plot.name))
+    report(out)
+    assert drawn == []
+    (out / "ranking.pdf").unlink()
+    results.save(out, "words", results.load(out, "words").assign(idiom_literal=0.1), keys=["model"])
+    report(out)
+    assert drawn == ["ranking", "words"]
+
+
+def test_a_figure_shows_its_tables_values(tmp_path):
+    results.save(tmp_path, "words", words_table([0.0, -0.1, -0.3], 0.01), keys=["model"])
+    plot, figure = sections(tmp_path)["words"].items[0], Figure()
+    plot.draw(figure, plot.table, {"owner/m": "red"})
+    solid, dashed = figure.axes[0].lines
+    assert (solid.is_dashed(), dashed.is_dashed()) == (False, True)
+    np.testing.assert_allclose([solid.get_ydata(), dashed.get_ydata()], [[0.5, 0.4, 0.2], [0.5] * 3])
+    band = figure.axes[1].collections[0].get_paths()[0].vertices[:, 1]
+    assert (band.min(), band.max()) == pytest.approx((-0.31, 0.01))
+
+
+@pytest.mark.parametrize(
+    ("p_holm", "ending"),
+    [
+        (
+            [0.01, 0.01, 0.01, 0.2],
+            "lower in 2 and higher in 1 of 4 layers. The gap is widest at layer 2 of m: 0.200 against 0.500.",
+        ),
+        (0.2, "not significantly different in any layer."),
+        (np.nan, "not testable in any layer."),
+    ],
+)
+def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
+    results.save(tmp_path, "words", words_table([0.1, -0.1, -0.3, -0.4], p_holm), keys=["model"])
+    (sentence,) = findings(tmp_path)
+    assert sentence.endswith(ending)
+
+
+def test_the_best_layer_and_the_closest_models_are_named(tmp_path):
+    run = {"dataset": "d", "where": "", "pooling": "mean", "n": 9}
+    ranks = dict.fromkeys(["median_rank", "mrr", "top1", "rivals"], 1.0)
+    ranking = pd.DataFrame({"model": "a", **run, "layer": [0, 1, 2], "mean_rank": [3, 0.5, 2], **ranks})
+    cka = {"ab": 0.2, "ac": 0.4, "bc": 0.9}
+    lines = [
+        {"model": a, **run, "layer": 0, "model_b": b, "layer_b": 0, "cka": cka.get("".join(sorted(a + b)), 1)}
+        for a in "abc"
+        for b in "abc"
+    ]
+    results.save(tmp_path, "ranking", ranking, keys=["model"])
+    results.save(tmp_path, "layers", pd.DataFrame(lines), keys=["model"])
+    first, second = findings(tmp_path)
+    assert "best at layer 1 of a (0.50)" in first
+    assert "b and c resemble each other most, with a mean CKA of 0.900" in second
+
+
+def test_one_row_and_one_layer_still_make_a_report(pairs_csv, tiny_bert, tmp_path):
+    layerbank.extract.extract(pd.read_csv(pairs_csv).head(1), tmp_path / "store", [tiny_bert], layers=[2])
+    analyze.all(tmp_path / "store", out=tmp_path / "out")
+    texts = Page(report(tmp_path / "out")).texts
+    assert "–" in texts
+    assert "nan" not in " ".join(texts).split()
+
+
+def test_the_command_prints_the_path_or_says_what_is_missing(study, tmp_path):
+    assert CliRunner().invoke(main, ["report", str(study)]).stdout == f"Report: {study / 'report.html'}\n"
+    with pytest.raises(LayerbankError, match="no results"):
+        report(tmp_path / "nothing")
+    results.save(tmp_path, "words", words_table([0.1], 0.2).drop(columns="t"), keys=["model"])
+    with pytest.raises(LayerbankError, match="lacks"):
+        report(tmp_path)
