@@ -1,0 +1,111 @@
+"""Feature sets: which stored vectors, laid side by side, stand for a row."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from layerbank.errors import LayerbankError
+
+if TYPE_CHECKING:
+    from layerbank.store import View
+
+TARGET_KINDS = ("contextual", "static", "masked")
+_KINDS = (*TARGET_KINDS, "pooled")
+_TARGETS = ("first", "last")
+_TABLE_2 = ("contextual", "contextual+static", "contextual+masked", "contextual+static+masked")
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """The vectors of a row, each a (kind, target). Their order is part of a saved classifier's format."""
+
+    vectors: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def parse(cls, text: str) -> FeatureSet:
+        known = [(kind, target) for kind in TARGET_KINDS for target in _TARGETS] + [("pooled", "")]
+        chosen: set[tuple[str, str]] = set()
+        for part in text.split("+"):
+            kind, _, target = part.strip().partition(":")
+            matches = {vector for vector in known if vector[0] == kind and target in ("", vector[1])}
+            if not matches:
+                raise LayerbankError(
+                    f"--features {text!r} is not a feature set. Join any of {', '.join(_KINDS)} with +; "
+                    "the first three may end in :first or :last, as in contextual:first."
+                )
+            chosen |= matches
+        return cls(tuple(vector for vector in known if vector in chosen))
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(kind for kind, _ in self.vectors))
+
+    @property
+    def name(self) -> str:
+        targets = {kind: [target for other, target in self.vectors if other == kind] for kind in self.kinds}
+        return "+".join(f"{kind}:{t[0]}" if len(t) == 1 and t[0] else kind for kind, t in targets.items())
+
+    @property
+    def needs_targets(self) -> bool:
+        return self.kinds != ("pooled",)
+
+    def width(self, view: View) -> int:
+        return sum(view.info.width_of(kind) for kind, _ in self.vectors)
+
+    def require(self, view: View, layers: Sequence[int]) -> None:
+        for kind in self.kinds:
+            view.require(kind, None if kind == "static" else list(layers))
+
+    def read(self, view: View, layer: int) -> list[np.ndarray]:
+        """[vector][row, width]. Every row must be valid, and have a target if the set needs one.
+
+        Static vectors are narrower than the others in some models, such as ALBERT.
+        """
+        stored = {kind: _read(view, kind, layer) for kind in self.kinds}
+        return [stored[kind][-1 if target == "last" else 0] for kind, target in self.vectors]
+
+
+POOLED = FeatureSet.parse("pooled")
+
+
+def _read(view: View, kind: str, layer: int) -> list[np.ndarray]:
+    """The first and the last target's vectors, or just the pooled ones: [vector][row, width]."""
+    if kind == "pooled":
+        return [view.pooled(layer)]
+    targets = view.targets(layer, kind)  # [row, target, width]; NaN where a row has fewer
+    last = np.isfinite(targets[:, :, 0]).sum(axis=1) - 1
+    return [targets[:, 0].copy(), targets[np.arange(len(targets)), last]]
+
+
+def digest(view: View, kind: str, layer: int) -> str:
+    """A hash of the values themselves, which change if a store is extracted again in another dtype."""
+    return "".join(hashlib.sha256(vector.data).hexdigest() for vector in _read(view, kind, layer))
+
+
+def has_targets(view: View) -> np.ndarray:
+    """bool [row]"""
+    return (view.table["spans"] != "").to_numpy() if "spans" in view.table else np.zeros(len(view), bool)
+
+
+def default_sets(view: View) -> list[FeatureSet]:
+    """The paper's Table 2, less the sets with masked vectors if none are stored; pooled without targets."""
+    if not has_targets(view).any():
+        return [POOLED]
+    return [FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")]
+
+
+def unit_rows(vectors: Sequence[np.ndarray]) -> np.ndarray:
+    """[vector][row, width] to [row, input] of length 1, in which every vector has the same length.
+
+    This is the linear probes' scaling. It looks at one row at a time, so it is the same in every fold.
+    """
+    inputs = np.concatenate(vectors, axis=1)
+    for part in np.split(inputs, np.cumsum([vector.shape[1] for vector in vectors[:-1]], dtype=int), axis=1):
+        lengths = np.sqrt(np.einsum("rw,rw->r", part, part, dtype=np.float64) * len(vectors))
+        part /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
+    return inputs

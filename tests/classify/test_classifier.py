@@ -1,0 +1,185 @@
+import hashlib
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from safetensors.numpy import load_file
+from scipy.special import softmax
+from sklearn.metrics import f1_score
+
+import layerbank
+from layerbank import results
+from layerbank.classify import evaluate, predict, train
+from layerbank.classify._folds import final_split
+from layerbank.cli import main
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.extract import extract
+
+LIGHT = {"tokens": False, "attention": False}
+
+
+@pytest.fixture(scope="module")
+def saved(store, tmp_path_factory):
+    folders = {probe: tmp_path_factory.mktemp(probe) for probe in ("linear", "mlp")}
+    train(store, out=folders["linear"], dataset="uses", probe="linear")
+    train(store, out=folders["mlp"], dataset="uses", layer_search="average", layers=[1, 3])
+    return folders
+
+
+@pytest.fixture
+def copy(saved, tmp_path):
+    return shutil.copytree(saved["linear"], tmp_path / "copy")
+
+
+def describe(folder):
+    return json.loads((folder / "classifier.json").read_text(encoding="utf-8"))
+
+
+def rewrite(folder, **changes):
+    """Change the description and give it a good checksum, as the manual defines it."""
+    description = {key: value for key, value in describe(folder).items() if key != "checksum"} | changes
+    checksum = hashlib.sha256(
+        json.dumps(description, sort_keys=True, separators=(",", ":")).encode()
+    ).hexdigest()
+    (folder / "classifier.json").write_text(json.dumps(description | {"checksum": checksum}))
+
+
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
+def test_the_files_work_as_the_manual_says(store, saved, labelled, probe):
+    description, weights = describe(saved[probe]), load_file(saved[probe] / "weights.safetensors")
+    view = layerbank.open(store).view(dataset="uses")
+    assert (description["features"], description["model"]["id"]) == ("contextual+static+masked", view.info.id)
+    assert len(description["layers"]) == {"linear": 1, "mlp": 2}[probe]
+    expected = 0
+    for index, layer in enumerate(description["layers"]):
+        vectors = np.hstack([view.targets(layer, kind) for kind in ("contextual", "static", "masked")])
+        own = {name: array[index] for name, array in weights.items()}
+        if probe == "linear":
+            inputs = (vectors / np.linalg.norm(vectors, axis=2, keepdims=True)).reshape(72, -1) / np.sqrt(6)
+        else:
+            inputs = np.maximum(vectors.reshape(72, -1) @ own["hidden.weight"].T + own["hidden.bias"], 0)
+        scores = inputs @ own["output.weight"].T + own["output.bias"]
+        expected += softmax(scores, axis=1) / len(description["layers"])
+
+    table = predict(saved[probe], store, dataset="uses")
+    np.testing.assert_allclose(table[["p_idiomatic", "p_literal"]], expected, atol=1e-4)
+    right = (table["predicted"] == labelled["label"]).to_numpy()
+    f1 = f1_score(labelled["label"], table["predicted"], average="macro")
+    assert table.attrs["score"] == pytest.approx({"n": 72, "accuracy": right.mean(), "macro_f1": f1})
+    assert right[final_split(labelled, 0)[0].dev].mean() == description["training"]["dev_accuracy"]
+
+
+@pytest.mark.parametrize("layer_search", ["linear", "average"])
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
+def test_a_saved_classifier_predicts_what_evaluate_scored(labelled, tiny_bert, tmp_path, probe, layer_search):
+    part = np.where(np.arange(72) % 4, "train", "test")
+    extract(
+        labelled[["sentence", "spans", "label"]].assign(part=part), tmp_path / "s.zarr", [tiny_bert], **LIGHT
+    )
+    bank, options = (
+        layerbank.open(tmp_path / "s.zarr"),
+        {"features": "contextual", "layer_search": layer_search},
+    )
+    evaluate(bank, out=tmp_path / "out", probes=probe, split="column:part", seeds=1, **options)
+    scored = results.load(tmp_path / "out", "classify_rows").query("probe != 'majority'")
+    train(bank, out=tmp_path / "saved", probe=probe, where={"part": "train"}, **options)
+    table = predict(tmp_path / "saved", bank, where={"part": "test"})
+    assert list(table["predicted"]) == list(scored["predicted"])
+    np.testing.assert_allclose(
+        table[["p_idiomatic", "p_literal"]].max(axis=1), scored["confidence"], atol=1e-4
+    )
+
+
+def test_commands_train_on_one_store_and_label_another(store, labelled, tiny_bert, tiny_bert_b, tmp_path):
+    new = labelled[["id", "sentence", "spans", "label"]].head(6).copy()
+    new.loc[0, "spans"], new.loc[1, "label"], new.loc[2, "label"], new.loc[3, "id"] = "", "", "unsure", "=1+1"
+    extract(new, tmp_path / "new.zarr", [tiny_bert_b, tiny_bert], **LIGHT)
+    classifier, out = str(tmp_path / "a" / "classifier"), str(tmp_path / "b" / "predictions.csv")
+    for command in (
+        ["train", store, "--dataset", "uses", "--probe", "linear", "--layers", "1-2", "-o", classifier],
+        ["predict", classifier, str(tmp_path / "new.zarr"), "-o", out],
+    ):
+        done = CliRunner().invoke(main, ["classify", *command], catch_exceptions=False)
+    assert "on 3 labelled rows" in done.stdout and "'unsure'" in done.stderr
+    written = pd.read_csv(out)
+    assert list(written["predicted"].isna()) == [True] + [False] * 5
+    assert written["id"][3] == "'=1+1"
+    expected = predict(classifier, store, dataset="uses")["p_literal"][1:6]
+    np.testing.assert_allclose(written["p_literal"][1:], expected, atol=0.01)
+
+
+def test_three_classes_from_pooled_vectors(store, tmp_path, caplog):
+    assert (
+        train(store, out=tmp_path, dataset="plain", label="length", probe="linear")["features"][0] == "pooled"
+    )
+    table = predict(tmp_path, store, dataset="plain")
+    np.testing.assert_allclose(table[["p_long", "p_medium", "p_short"]].sum(axis=1), 1)
+    assert table.attrs["score"]["accuracy"] > 0.6
+    assert "trained on rows of this dataset" in caplog.text
+
+
+def test_another_models_features_are_refused(saved, labelled, tiny_bert, tmp_path):
+    extract(labelled.head(2), tmp_path / "s.zarr", [tiny_bert], random_weights=0, **LIGHT)
+    with pytest.raises(LayerbankError, match=r"not those of .*random0"):
+        predict(saved["linear"], tmp_path / "s.zarr")
+
+
+def test_missing_masked_vectors_give_the_command_that_adds_them(saved, labelled, tiny_bert, tmp_path):
+    extract(labelled.head(2).drop(columns="label"), tmp_path / "s.zarr", [tiny_bert], **LIGHT)
+    with pytest.raises(MissingFeatureError, match=r"layerbank extract .*--masked"):
+        predict(saved["linear"], tmp_path / "s.zarr")
+
+
+@pytest.mark.parametrize("name", ["classifier.json", "weights.safetensors"])
+def test_a_damaged_file_is_refused_or_harmless(store, copy, name):
+    bank = layerbank.open(store)
+    expected, whole = predict(copy, bank, dataset="uses"), (copy / name).read_bytes()
+    for position in np.random.default_rng(0).integers(len(whole), size=60):
+        (copy / name).write_bytes(
+            whole[:position] + bytes([whole[position] ^ 1 << position % 8]) + whole[position + 1 :]
+        )
+        try:
+            pd.testing.assert_frame_equal(predict(copy, bank, dataset="uses"), expected)
+        except LayerbankError as error:
+            assert str(copy) in str(error)
+    (copy / name).write_bytes(whole[:-9])
+    with pytest.raises(LayerbankError, match=name):
+        predict(copy, bank, dataset="uses")
+    (copy / name).unlink()
+    with pytest.raises(LayerbankError, match=name):
+        predict(copy, bank, dataset="uses")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2}, "Upgrade layerbank"),
+        ({"classes": ["one"]}, "damaged"),
+        ({"probe": "mlp"}, "damaged"),
+        ({"layers": []}, "damaged"),
+        ({"features": "contextual"}, "takes 192 values"),
+    ],
+)
+def test_a_newer_or_inconsistent_description_is_refused(store, copy, changes, message):
+    rewrite(copy, **changes)
+    with pytest.raises(LayerbankError, match=message):
+        predict(copy, store, dataset="uses")
+
+
+def test_only_a_classifier_is_ever_replaced(store, copy, tmp_path):
+    options = {"dataset": "uses", "probe": "linear", "features": "pooled", "layers": [1]}
+    train(store, out=copy, **options)
+    assert describe(copy)["features"] == "pooled"
+    assert [path.name for path in tmp_path.iterdir()] == ["copy"]
+
+    (tmp_path / "foreign").mkdir()
+    kept = [copy / "notes.txt", tmp_path / "foreign" / "classifier.json", tmp_path / "file"]
+    for path in kept:
+        path.write_text("{}")
+    for out in (copy, tmp_path / "foreign", tmp_path / "file", store):
+        with pytest.raises(LayerbankError, match="left alone"):
+            train(store, out=out, **options)
+    assert [path.read_text() for path in kept] == ["{}"] * 3

@@ -1,0 +1,292 @@
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import f1_score
+
+import layerbank
+from layerbank import results
+from layerbank.classify import _tasks, evaluate
+from layerbank.classify._features import FeatureSet
+from layerbank.classify._folds import make_splits
+from layerbank.cli import main
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.extract import extract
+
+LIGHT = {"tokens": False, "attention": False}
+EVERY = {"dataset": "uses", "probes": ["mlp", "linear", "svm"], "features": "contextual+static", "seeds": 2}
+
+
+@pytest.fixture(scope="module")
+def out(store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("out")
+    evaluate(store, out=folder, **EVERY)
+    return folder
+
+
+def table_of(out, name, **values):
+    table = results.load(out, name)
+    return table[np.all([table[column] == value for column, value in values.items()], axis=0)]
+
+
+def test_the_linear_score_is_scikit_learns_macro_accuracy(store, out, labelled):
+    view = layerbank.open(store).view(dataset="uses")
+    labels = labelled["label"].to_numpy()
+    splits = make_splits(labelled, labels, "zero-shot", "idiom", 2)
+    predicted = np.empty((2, len(labels)), object)
+    for chosen in table_of(out, "classify_folds", probe="linear").itertuples():
+        fold = splits[chosen.seed][splits[0].names.index(chosen.fold)]
+        vectors = np.hstack([view.targets(int(chosen.layer), kind) for kind in ("contextual", "static")])
+        inputs = (vectors / np.linalg.norm(vectors, axis=2, keepdims=True)).reshape(len(view), -1) / 2
+        ridge = RidgeClassifier(alpha=chosen.penalty).fit(
+            inputs[fold.train].astype(float), labels[fold.train]
+        )
+        predicted[chosen.seed, fold.test] = ridge.predict(inputs[fold.test])
+    by_idiom = pd.DataFrame((predicted == labels).T).groupby(labelled["idiom"]).mean()  # [idiom, seed]
+    [row] = table_of(out, "classify", probe="linear").to_dict("records")
+    assert row["accuracy"] == pytest.approx(by_idiom.mean().mean())
+    assert row["std"] == pytest.approx(by_idiom.mean().std())
+    assert row["macro_f1"] == pytest.approx(
+        np.mean([f1_score(labels, p, average="macro") for p in predicted])
+    )
+    groups = table_of(out, "classify_groups", probe="linear").set_index("group_value")["accuracy"]
+    assert groups.to_dict() == pytest.approx(by_idiom.mean(axis=1).to_dict())
+    rows = table_of(out, "classify_rows", probe="linear")
+    assert list(rows["id"]) == list(labelled["id"])
+    np.testing.assert_array_equal(rows["correct"], (predicted == labels).mean(axis=0))
+
+
+def test_groups_count_the_same_whatever_their_size(labelled, tiny_bert, tmp_path):
+    idioms = labelled["idiom"].unique()
+    table = pd.concat(
+        [labelled[labelled["idiom"] == i].head(n) for i, n in zip(idioms, [10, 10, 2], strict=False)]
+    )
+    table = table.assign(label=["a"] * 20 + ["b"] * 2, part=["train", "test"] * 11)
+    extract(table, tmp_path / "s.zarr", [tiny_bert], **LIGHT)
+
+    def majority(**options):
+        return evaluate(tmp_path / "s.zarr", probes="linear", features="pooled", **options)["accuracy"][0]
+
+    assert majority(split="by-group") == pytest.approx(2 / 3)
+    assert majority(split="column:part") == pytest.approx(10 / 11)
+    assert majority(split="column:part", group="idiom") == pytest.approx(2 / 3)
+
+
+def test_the_mlp_trains_where_the_linear_probe_chose(out):
+    linear, mlp = (table_of(out, "classify_folds", probe=probe)["layer"] for probe in ("linear", "mlp"))
+    assert list(linear) == list(mlp)
+    assert linear.nunique() > 1
+    assert len(results.load(out, "classify_tests")) == 6  # four systems, with the majority class
+
+
+def test_an_exhaustive_search_takes_the_best_layer_on_development_rows(store, tmp_path):
+    options = {"dataset": "uses", "features": "contextual:last", "seeds": 1, "out": tmp_path}
+    assert (
+        evaluate(store, layers=[1, 3], layer_search="exhaustive", **options)["layer_search"][1]
+        == "exhaustive"
+    )
+    for layer in (1, 3):
+        evaluate(store, layers=[layer], **options)
+    both, *each = (table_of(tmp_path, "classify_folds", layers=name) for name in ("1,3", "1", "3"))
+    np.testing.assert_array_equal(both["dev_accuracy"], np.max([one["dev_accuracy"] for one in each], axis=0))
+    assert list(table_of(tmp_path, "classify_layers", layers="1,3")["layer"]) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("split", "layer_search"),
+    [("zero-shot", "linear"), ("zero-shot", "exhaustive"), ("column:part", "linear")],
+)
+def test_changing_test_labels_changes_no_choice(labelled, tiny_bert, tmp_path, split, layer_search):
+    idiom = labelled["idiom"][0]
+    fold, tested = (
+        (idiom, labelled["idiom"] == idiom) if split == "zero-shot" else ("test", labelled["part"] == "test")
+    )
+    extract(
+        labelled.assign(other=labelled["label"].mask(tested, "literal")),
+        tmp_path / "s.zarr",
+        [tiny_bert],
+        **LIGHT,
+    )
+    options = EVERY | {
+        "dataset": None,
+        "split": split,
+        "layer_search": layer_search,
+        "layers": [1, 2],
+        "seeds": 1,
+    }
+    choices, outputs = [], []
+    for label in ("label", "other"):
+        evaluate(tmp_path / "s.zarr", out=tmp_path / "out", label=label, **options)
+        folds = table_of(tmp_path / "out", "classify_folds", label=label, fold=fold)
+        choices.append(folds[["layer", "penalty", "epoch", "scale", "dev_accuracy"]].to_numpy())
+        rows = table_of(tmp_path / "out", "classify_rows", label=label)
+        outputs.append(rows[rows["id"].isin(labelled["id"][tested])])
+    assert np.isfinite(choices[0]).any(axis=0).all()
+    np.testing.assert_array_equal(*choices)
+    assert list(outputs[0]["actual"]) != list(outputs[1]["actual"])
+    np.testing.assert_allclose(outputs[0]["confidence"], outputs[1]["confidence"], atol=1e-9)
+
+
+def test_any_label_with_any_number_of_classes_and_no_targets(store, tmp_path):
+    table = evaluate(store, out=tmp_path, dataset="plain", label="Length", probes=["linear"])
+    majority, linear = table.to_dict("records")
+    assert (linear["features"], linear["split"], linear["n"]) == ("pooled", "random", 72)
+    assert linear["accuracy"] > max(majority["accuracy"], linear["shuffled"]) + 0.1
+    assert list(results.load(tmp_path, "classify_layers")["layer"]) == [0, 1, 2, 3]
+
+
+def test_the_default_is_the_papers_table_2(store):
+    table = evaluate(store, dataset="uses", layers=[2], seeds=1)
+    sets = ["contextual", "contextual+static", "contextual+masked", "contextual+static+masked"]
+    assert list(zip(table["probe"], table["features"], strict=True)) == [("majority", "")] + [
+        ("mlp", s) for s in sets
+    ]
+
+
+def test_first_and_last_targets_where_rows_have_one_two_or_three(tiny_bert, tmp_path):
+    rows = [{"sentence": "we hit the cold roof", "target": t} for t in ("roof", "hit roof", "hit cold we")]
+    extract(rows, tmp_path / "s.zarr", [tiny_bert], dtype="float32")
+    view = layerbank.open(tmp_path / "s.zarr").view()
+    first, last = FeatureSet.parse("contextual").read(view, 2)
+    words = view.words(0, [2])[0]
+    np.testing.assert_allclose(first, words[[4, 1, 1]], atol=1e-5)
+    np.testing.assert_allclose(last, words[[4, 4, 0]], atol=1e-5)
+    assert FeatureSet.parse("masked + contextual:last+contextual:first").name == "contextual+masked"
+
+
+def test_models_are_compared_on_the_rows_usable_for_all(labelled, tiny_bert, tiny_gpt2, tmp_path, caplog):
+    table = labelled.copy()
+    table.loc[0, "label"] = ""
+    table.loc[1, ["spans", "target"]] = ""
+    table.loc[2, "sentence"] += " water" * 600
+    extract(table, tmp_path / "s.zarr", [tiny_bert, tiny_gpt2], on_bad_row="skip", **LIGHT)
+    with caplog.at_level(logging.INFO, "layerbank"):
+        summary = evaluate(tmp_path / "s.zarr", out=tmp_path / "out", probes="linear", seeds=1, layers=[1])
+    assert set(summary["n"]) == {69}
+    assert caplog.text.count("1 of 72 rows") == 3
+    assert sorted(summary.groupby("model").size()) == [3, 5]  # GPT-2 has no masked vectors
+    assert set(results.load(tmp_path / "out", "classify_tests")["pairs"]) == {21}
+    with pytest.raises(MissingFeatureError, match="no mask token"):
+        evaluate(tmp_path / "s.zarr", features="masked")
+
+
+def test_the_lexical_svm_learns_japanese_cues_across_idioms(tiny_bert, tmp_path):
+    rows = []
+    for noun, verb in [
+        ("足", "洗った"),
+        ("手", "引いた"),
+        ("腹", "割った"),
+        ("油", "売った"),
+        ("骨", "折った"),
+    ]:
+        for day in range(1, 6):
+            for label, modifier in (("idiomatic", "、"), ("literal", "彼の")):
+                sentence = f"{day}日に{modifier}[{noun}]を[{verb}]。"
+                rows.append({"sentence": sentence, "label": label, "idiom": noun, "lemmas": f"{verb} {noun}"})
+    extract(rows, tmp_path / "s.zarr", [tiny_bert], marks="[]", **LIGHT)
+    assert list(evaluate(tmp_path / "s.zarr", probes="lexical-svm", seeds=1)["accuracy"]) == [0.5, 1]
+
+
+def test_an_interrupted_run_resumes_from_finished_folds(store, out, tmp_path, monkeypatch):
+    trained, real = [], _tasks.mlp_task
+
+    def interrupted_once(*arguments):
+        trained.append(arguments[-1])
+        if len(trained) == 5:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(_tasks, "mlp_task", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(store, out=tmp_path, **EVERY)
+    evaluate(store, out=tmp_path, **EVERY)
+    assert len(trained) == 12 + 1
+    for number, path in enumerate(sorted((tmp_path / ".folds").iterdir())[:8]):
+        whole = path.read_bytes()
+        path.write_bytes(whole[:200] if number % 2 else whole[:420] + bytes([whole[420] ^ 1]) + whole[421:])
+    evaluate(store, out=tmp_path, **EVERY)
+    for name in ("classify", "classify_folds", "classify_rows", "classify_tests"):
+        pd.testing.assert_frame_equal(results.load(tmp_path, name), results.load(out, name))
+
+
+def test_finished_folds_are_not_reused_for_other_vectors_or_labels(labelled, tiny_bert, tmp_path):
+    relabelled = labelled.assign(label=np.roll(labelled["label"], 1))
+    for table, dtype in ((labelled, "float16"), (labelled, "float32"), (relabelled, "float32")):
+        extract(table, tmp_path / "s.zarr", [tiny_bert], name="uses", dtype=dtype, **LIGHT)
+        evaluate(tmp_path / "s.zarr", out=tmp_path / "out", probes="linear", features="pooled", layers=[1])
+    assert len(list((tmp_path / "out" / ".folds").iterdir())) == 3
+
+
+def test_workers_give_the_results_of_one_process(store, out, tmp_path):
+    evaluate(store, out=tmp_path, workers=2, **EVERY)
+    for name in ("classify", "classify_rows", "classify_layers"):
+        pd.testing.assert_frame_equal(results.load(tmp_path, name), results.load(out, name), atol=1e-5)
+
+
+def test_only_training_an_mlp_needs_torch(store, tmp_path):
+    layerbank.classify.train(store, out=tmp_path / "mlp", dataset="uses", layers=[1])
+    script = f"""
+import sys
+from layerbank.classify import evaluate, predict, train
+evaluate({store!r}, dataset="uses", probes=["linear", "svm"], layers=[1], seeds=1, out="out")
+train({store!r}, dataset="uses", probe="linear", out="linear")
+assert len(predict("mlp", {store!r}, dataset="uses")) == 72
+assert not {{"torch", "transformers"}} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"probes": ["forest"]}, "--probe must be"),
+        ({"features": ["contextual:verb"]}, "not a feature set"),
+        ({"features": ["pooled:first"]}, "not a feature set"),
+        ({"features": ["masked"], "probes": ["svm"]}, "SVMs have their own"),
+        ({"label": "usage"}, "no column 'usage'"),
+        ({"label": "idiom"}, "never be predicted"),
+        ({"label": "sentence"}, "72 different values"),
+        ({"split": "half"}, "not a split"),
+        ({"split": "column:length"}, "marked train"),
+        ({"layers": [9]}, "cannot be read"),
+        ({"seeds": 0}, "--seeds"),
+        ({"device": "cuda:99"}, "no device"),
+        ({"probes": ["lexical-svm"]}, "for Japanese"),
+        ({"where": {"label": "literal"}}, "two classes"),
+        ({"dataset": "plain", "label": "length", "split": "zero-shot"}, "no column 'idiom'"),
+        ({"dataset": "plain", "label": "length", "features": "contextual"}, "--features pooled"),
+    ],
+)
+def test_mistakes_are_named(store, options, message):
+    with pytest.raises(LayerbankError, match=message):
+        evaluate(store, **{"dataset": "uses"} | options)
+
+
+def test_the_command_prints_scores_and_reports_users_text_as_text(labelled, tiny_bert, tmp_path):
+    table = labelled.assign(idiom="=<i>" + labelled["idiom"], sentence=labelled["sentence"] + " <script>")
+    extract(table, tmp_path / "s.zarr", [tiny_bert], name="$_$", **LIGHT)
+    command = [
+        "classify",
+        "evaluate",
+        str(tmp_path / "s.zarr"),
+        "-o",
+        str(tmp_path / "out"),
+        "--probe",
+        "linear",
+    ]
+    done = CliRunner().invoke(
+        main, [*command, "--features", "contextual", "--seeds", "2"], catch_exceptions=False
+    )
+    accuracy = results.load(tmp_path / "out", "classify")["accuracy"][1]
+    assert f"{accuracy:.3f}" in done.stdout
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert f"the best accuracy is {accuracy:.3f}" in page
+    assert "&lt;script&gt;" in page and "=&lt;i&gt;blow whistle" in page and "=<i>" not in page
+    assert ",'=<i>blow whistle," in (tmp_path / "out" / "classify_groups.csv").read_text(encoding="utf-8")
+    assert (tmp_path / "out" / "classify_layers.pdf").exists()
