@@ -93,6 +93,22 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def choose_device(device: str | None) -> str:
+    """The torch device that is asked for, if this machine has it, or else the best that it has."""
+    import torch
+
+    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    present = ["cpu", *["mps"] * has_mps, *(f"cuda:{number}" for number in range(gpus))]
+    if device is None:
+        return "cuda:0" if gpus else present[-1]
+    wanted = "cuda:0" if device.lower() == "cuda" else device.lower()
+    if wanted not in present:
+        raise LayerbankError(
+            f"--device {device} is not available: torch finds only {', '.join(present)} here."
+        )
+    return wanted
+
+
 def check_options(workers: int | None, scheduler: str | None) -> None:
     if workers is not None and scheduler is not None:
         raise LayerbankError("--workers starts a cluster and --scheduler joins one. Give only one of them.")

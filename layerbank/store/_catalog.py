@@ -1,0 +1,220 @@
+"""A store's records as they stood when it was opened, and the choice of a model and a dataset among them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.store import _format
+from layerbank.store._chunks import ChunkedArray
+from layerbank.store._coverage import Coverage
+from layerbank.store._files import Files, damaged
+from layerbank.store._format import DatasetInfo, Extraction, Manifest, ModelInfo, Pin, check, decode
+from layerbank.store._keys import Column, distinct_cells, text_columns
+from layerbank.store._segment import open_array
+
+T = TypeVar("T")
+
+
+def read_backend(files: Files) -> str | None:
+    """The back end that the store's marker names, or None if there is no marker."""
+    data = files.read([_format.MARKER]).get(_format.MARKER)
+    if data is None:
+        return None
+
+    def parse(record: Any) -> str:
+        if record["format"] > _format.FORMAT:
+            raise LayerbankError(
+                f"{files.location} has store format {record['format']}, and this release reads up to "
+                f"{_format.FORMAT}. Upgrade layerbank."
+            )
+        check(record["backend"] in _format.BACKENDS, "unknown back end")
+        return record["backend"]
+
+    try:
+        return decode(files.name(_format.MARKER), data, parse)
+    except DamagedStoreError as error:
+        raise DamagedStoreError(
+            f"{files.name(_format.MARKER)} is damaged, or this is not a store. That file holds only the "
+            "format's version and the back end, so a copy from another store mends it."
+        ) from error
+
+
+class Catalog:
+    """The records of a store, and cached access to what they describe."""
+
+    def __init__(self, files: Files, backend: str | None = None, *, tolerant: bool = False) -> None:
+        """`backend` is given for a store that may not have been created yet."""
+        backend = backend or read_backend(files)
+        if backend is None:
+            raise LayerbankError(f"There is no store at {files.location}: it has no {_format.MARKER}.")
+        self.files, self.backend = files, backend
+        self.unreadable: dict[str, DamagedStoreError] = {}
+        # In the reverse of the order of writing, so that what a record refers to is seen too.
+        self.datasets = {info.name: info for info in self._records("datasets", DatasetInfo.parse)}
+        self.extractions = self._records("extractions", Extraction.parse)
+        self.manifests = self._records("manifests", Manifest.parse)
+        self.pins = {pin.name: pin for pin in self._records("pins", Pin.parse)}
+        models = self._records("models", ModelInfo.parse)
+        if self.unreadable and not tolerant:
+            raise next(iter(self.unreadable.values()))
+        # Two writers can give the same label to different models at the same moment.
+        uses = Counter(info.label for info in models)
+        self.models = {
+            info.id: replace(info, label=f"{info.label}#{info.id[:7]}") if uses[info.label] > 1 else info
+            for info in sorted(models, key=lambda info: info.label)
+        }
+        self._cache: dict[tuple[Any, ...], Any] = {}
+
+    def _records(self, folder: str, parse: Callable[[Any], T]) -> list[T]:
+        paths = [path for path in sorted(self.files.list(folder)) if _is_record(path, folder)]
+        records = []
+        for path, data in self.files.read(paths).items():
+            try:
+                record: Any = decode(self.files.name(path), data, parse)
+                if record.path != path:
+                    raise damaged(self.files.name(path), "belongs under another name")
+                records.append(record)
+            except DamagedStoreError as error:
+                self.unreadable[path] = error
+        return records
+
+    def _cached(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
+
+    def _load(self, path: str, parse: Callable[[Any], T]) -> T:
+        data = self.files.read([path]).get(path)
+        if data is None:
+            raise damaged(self.files.name(path), "is missing")
+        return decode(self.files.name(path), data, parse)
+
+    def columns(self, dataset: DatasetInfo) -> dict[str, Column]:
+        def parse(record: Any) -> pd.DataFrame:
+            check(_format.digest(record) == dataset.table, "it is another table")
+            check({"id", "sentence"} <= set(record), "a column is missing")
+            for cells in record.values():
+                check(len(cells) == dataset.rows and set(map(type, cells)) == {str}, "a column is not text")
+            return pd.DataFrame(record)
+
+        path = _format.table_path(dataset.table)
+        return self._cached((path,), lambda: text_columns(self._load(path, parse)))
+
+    def table(self, dataset: DatasetInfo) -> pd.DataFrame:
+        return self.columns(dataset)["sentence"].table
+
+    def vocabulary(self, model: ModelInfo) -> list[str]:
+        path = model.vocabulary_path
+        return self._cached((path,), lambda: self._load(path, lambda record: list(map(str, record))))
+
+    def coverage(self, model: str) -> Coverage:
+        return self._cached(
+            ("coverage", model), lambda: Coverage(m for m in self.manifests if m.model == model)
+        )
+
+    def array(self, manifest: Manifest, feature: str) -> ChunkedArray:
+        if manifest.arrays[feature].shape[-1] != self.models[manifest.model].width_of(feature):
+            raise damaged(self.files.name(manifest.path), "does not fit its model")
+        return self._cached((manifest.id, feature), lambda: open_array(self.files, manifest, feature))
+
+    def asked(self, model: str, table: str) -> list[Extraction]:
+        return [done for done in self.extractions if (done.model, done.table) == (model, table)]
+
+    def skipped(self, model: str, table: str) -> dict[int, str]:
+        return {row: reason for done in self.asked(model, table) for row, reason in done.skipped}
+
+    def kept(self, model: str, dataset: DatasetInfo) -> np.ndarray:
+        """[row]: False where the row was skipped for the model."""
+
+        def mark() -> np.ndarray:
+            return ~np.isin(np.arange(len(self.table(dataset))), list(self.skipped(model, dataset.table)))
+
+        return self._cached(("kept", model, dataset.table), mark)
+
+    def pad_length(self, model: str, dataset: DatasetInfo) -> int:
+        """The tokens of the dataset's longest stored sentence or paraphrase."""
+
+        def longest() -> int:
+            cells = distinct_cells(self.columns(dataset), "pad", self.kept(model, dataset))
+            return int(self.coverage(model).token_counts(cells.keys).max(initial=0))
+
+        return self._cached(("pad length", model, dataset.table), longest)
+
+    def tokens(self, manifest: Manifest) -> np.ndarray:
+        """[token, (id, start, stop, special)] of a whole segment, kept because rows are read one by one."""
+
+        def read() -> np.ndarray:
+            offsets = manifest.offsets("tokens")
+            return self.array(manifest, "tokens").read([0], offsets[:1], offsets[-1:])[0]
+
+        return self._cached(("token table", manifest.id), read)
+
+    def choose_dataset(self, name: str | None) -> DatasetInfo:
+        if name is None and len(self.datasets) == 1:
+            return next(iter(self.datasets.values()))
+        if name in self.datasets:
+            return self.datasets[name]
+        raise self.no_choice("dataset", "--dataset", name, sorted(self.datasets))
+
+    def choose_models(self, names: Sequence[str] | str | None, dataset: str | None = None) -> list[ModelInfo]:
+        """The models named; by default those extracted for `dataset`, or else all."""
+        for done in self.extractions:
+            # Without this, a name or a default could pass to another model.
+            if done.model not in self.models:
+                raise damaged(self.files.name(f"models/{done.model}.json"), "is missing")
+        if names:
+            names = [names] if isinstance(names, str | os.PathLike) else names
+            return list(dict.fromkeys(self._choose_model(os.fspath(name)) for name in names))
+        if not self.models:
+            raise self.no_choice("model", "-m", None, [])
+        extracted = {done.model for done in self.extractions if done.dataset == dataset}
+        return [info for info in self.models.values() if info.id in extracted or not extracted]
+
+    def _choose_model(self, name: str) -> ModelInfo:
+        models = list(self.models.values())
+        base, _, revision = name.partition("@")
+        revision = self.pins[name].revision if name in self.pins else revision
+        plain = [info for info in models if info.random_weights is None and info.precision == "float32"]
+        for found in (
+            [info for info in models if name in (info.label, info.id)],
+            [info for info in models if not info.local and name == info.label.partition("/")[2]],
+            [
+                info
+                for info in plain
+                if (
+                    name in self.pins
+                    or info.name == base
+                    or (info.local and info.name == PurePath(name).name)
+                )
+                and info.revision.startswith(revision)
+            ],
+        ):
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise self.no_choice("model", "-m", None, [info.label for info in found])
+        raise self.no_choice("model", "-m", name, [info.label for info in models])
+
+    def no_choice(self, noun: str, option: str, name: str | None, candidates: list[str]) -> LayerbankError:
+        if not candidates:
+            return LayerbankError(
+                f"{self.files.location} has no {noun} yet. Add one with `layerbank extract`."
+            )
+        problem = f"has no {noun} {name!r}" if name else f"has more than one {noun} that could be meant"
+        return LayerbankError(
+            f"{self.files.location} {problem}. Choose with {option}: {', '.join(candidates)}."
+        )
+
+
+def _is_record(path: str, folder: str) -> bool:
+    """Other files, such as a writer's temporary ones or a file manager's, are passed over."""
+    return path.endswith(".json") and bool(_format.ID.fullmatch(path[len(folder) + 1 : -len(".json")]))

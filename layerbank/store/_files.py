@@ -1,0 +1,286 @@
+"""Files under one root, on a local disk or behind an fsspec URL: list, read byte ranges, write atomically."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from layerbank.errors import DamagedStoreError, LayerbankError
+
+T = TypeVar("T")
+Ranges = Sequence[tuple[int, int]]
+
+TEMPORARY = ".partial"
+_PAUSES = (0.2, 1.0)  # seconds before the second and third attempt at a request
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A run of bytes that is read in ranges: a file, or a member of a single-file store."""
+
+    name: str  # for messages
+    size: int
+    fetch: Callable[[Ranges], list[bytes]]
+    remote: bool = False
+
+    def read(self, ranges: Ranges) -> list[bytes]:
+        if any(not 0 <= start <= stop <= self.size for start, stop in ranges):
+            raise damaged(self.name, "is cut short")
+        parts = self.fetch(ranges)
+        if any(len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
+            raise damaged(self.name, "is cut short")
+        return parts
+
+    def member(self, name: str, offset: int, size: int) -> Blob:
+        def fetch(ranges: Ranges) -> list[bytes]:
+            return self.read([(offset + start, offset + stop) for start, stop in ranges])
+
+        if offset + size > self.size:
+            raise damaged(self.name, "is cut short")
+        return Blob(f"{self.name}/{name}", size, fetch, self.remote)
+
+
+@dataclass(frozen=True)
+class Entry:
+    size: int
+    modified: float = 0.0
+
+
+def damaged(name: str, problem: str) -> DamagedStoreError:
+    return DamagedStoreError(
+        f"{name} {problem}. `layerbank store verify --repair` drops what is damaged, "
+        "and the next `layerbank extract` computes only that."
+    )
+
+
+class Files:
+    """Paths are relative and use `/`. They are built from validated ids, never taken from a store's text."""
+
+    location: str
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        """Every file below `folder`, by its path from the root."""
+        raise NotImplementedError
+
+    def blob(self, path: str) -> Blob:
+        """Raises FileNotFoundError if there is no such file."""
+        raise NotImplementedError
+
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """A seekable file that appears at `path`, whole and durable, when the block ends without error."""
+        raise NotImplementedError
+
+    def delete(self, path: str) -> None:
+        """Remove a file, or a folder with all that is in it."""
+        raise NotImplementedError
+
+    def hdf5(self, path: str) -> tuple[Blob, str]:
+        """The HDF5 file that holds the segment at `path`, and the segment's group in it."""
+        return self.blob(path), ""
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes]:
+        """Whole files. One that is not there is left out, since another process may just have removed it."""
+        found = {}
+        for path in paths:
+            with suppress(FileNotFoundError):
+                blob = self.blob(path)
+                found[path] = blob.read([(0, blob.size)])[0]
+        return found
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.create(path) as file:
+            file.write(data)
+
+    def name(self, path: str) -> str:
+        return f"{self.location}/{path}"
+
+    def is_empty(self) -> bool:
+        return all(path.endswith(TEMPORARY) for path in self.list())
+
+
+def read_ranges(file: IO[bytes], ranges: Ranges) -> list[bytes]:
+    parts = []
+    for start, stop in ranges:
+        file.seek(start)
+        parts.append(file.read(stop - start))
+    return parts
+
+
+class Folder(Files):
+    def __init__(self, root: str | Path) -> None:
+        self.location = os.path.realpath(root)
+
+    def _path(self, path: str) -> str:
+        full = os.path.normpath(os.path.join(self.location, path))
+        if os.path.realpath(full) != full:
+            raise DamagedStoreError(
+                f"{full} is, or lies behind, a symbolic link. A store holds only its own files; "
+                "if you trust the link, make a plain copy with `cp -rL`."
+            )
+        return full
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        found = {}
+        for parent, _, names in os.walk(self._path(folder)):
+            prefix = Path(parent).relative_to(self.location)
+            for name in names:
+                with suppress(FileNotFoundError):
+                    status = os.lstat(os.path.join(parent, name))
+                    found[(prefix / name).as_posix()] = Entry(status.st_size, status.st_mtime)
+        return found
+
+    def is_empty(self) -> bool:
+        names = os.listdir(self.location) if os.path.exists(self.location) else []
+        return all(name.endswith(TEMPORARY) or name == ".DS_Store" for name in names)
+
+    def blob(self, path: str) -> Blob:
+        full = self._path(path)
+        if not os.path.isfile(full):
+            raise FileNotFoundError(full)
+
+        def fetch(ranges: Ranges) -> list[bytes]:
+            with open(full, "rb") as file:
+                return read_ranges(file, ranges)
+
+        return Blob(full, os.path.getsize(full), fetch)
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        target = Path(self._path(path))
+        new_folders = [parent for parent in target.parents if not parent.exists()]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f"{target.name}.{secrets.token_hex(4)}{TEMPORARY}")
+        try:
+            with temporary.open("x+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+        for made in (target, *new_folders):
+            sync_folder(made.parent)
+
+    def delete(self, path: str) -> None:
+        full = self._path(path)
+        with suppress(FileNotFoundError):
+            (shutil.rmtree if os.path.isdir(full) else os.remove)(full)
+
+
+def sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)
+
+
+class Remote(Files):
+    def __init__(self, url: str) -> None:
+        import fsspec
+
+        self.location = url.rstrip("/")
+        try:
+            # Other machines write here too, so listings are never cached.
+            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False)
+        except ImportError as error:
+            remedy = "Install it with: pip install s3fs" if url.startswith("s3") else str(error)
+            raise LayerbankError(f"The package that opens {url} is missing. {remedy}") from error
+        except ValueError as error:
+            raise LayerbankError(f"{url} is not a URL that fsspec knows: {error}.") from error
+
+    def _path(self, path: str) -> str:
+        return f"{self._root}/{path}".rstrip("/")
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return request()
+            except Exception as error:  # each file system has its own kinds of passing failure
+                # The HTTP file system reports every failure as a missing file, with the real one as cause.
+                status = getattr(error.__cause__, "status", 404)
+                if isinstance(error, FileNotFoundError) and status == 404:
+                    raise
+                pause = next(pauses, None)
+                if pause is None or isinstance(error, PermissionError):
+                    raise LayerbankError(f"A request to {self.location} failed: {error!r}") from error
+                time.sleep(pause)
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        try:
+            found = self._ask(partial(self._fs.find, self._path(folder), detail=True))
+        except FileNotFoundError:
+            return {}
+        entries = {}
+        for name, details in found.items():
+            stamp = details.get("LastModified")
+            # Without a time from the server, a file counts as new, and so never as abandoned.
+            modified = stamp.timestamp() if stamp else time.time()
+            if details["type"] == "file" and not name.endswith("/"):
+                entries[name.removeprefix(self._root).lstrip("/")] = Entry(details["size"], modified)
+        return entries
+
+    def version(self, path: str) -> tuple[Any, ...]:
+        """The file's size, then whatever else the server changes when the file is replaced."""
+        details = self._ask(partial(self._fs.info, self._path(path)))
+        if details["type"] != "file":
+            raise FileNotFoundError(self.name(path))
+        return tuple(details.get(field) for field in ("size", "ETag", "Last-Modified"))
+
+    def blob(self, path: str) -> Blob:
+        full, name = self._path(path), self.name(path).rstrip("/")
+
+        def request(ranges: Ranges) -> list[bytes]:
+            starts, stops = ([span[side] for span in ranges] for side in (0, 1))
+            parts = self._fs.cat_ranges([full] * len(ranges), starts, stops, on_error="return")
+            for part in parts:
+                if isinstance(part, BaseException):
+                    raise part
+            return parts
+
+        def fetch(ranges: Ranges) -> list[bytes]:
+            parts = self._ask(partial(request, ranges))
+            if any(len(part) > stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
+                raise LayerbankError(f"The server of {name} does not serve byte ranges. Download the file.")
+            return parts
+
+        return Blob(name, self.version(path)[0] or 0, fetch, remote=True)
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes]:
+        def request() -> dict[str, bytes]:
+            nothing = [None] * len(paths)
+            parts = self._fs.cat_ranges([self._path(p) for p in paths], nothing, nothing, on_error="return")
+            for part in parts:
+                if isinstance(part, BaseException) and not isinstance(part, FileNotFoundError):
+                    raise part
+            return {path: part for path, part in zip(paths, parts, strict=True) if isinstance(part, bytes)}
+
+        return self._ask(request) if paths else {}
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        # Written locally first: HDF5 needs to seek, and a failed upload can then be tried again.
+        with tempfile.TemporaryDirectory(prefix="layerbank-") as folder:
+            local = Path(folder, "upload")
+            with local.open("w+b") as file:
+                yield file
+            try:
+                self._ask(partial(self._fs.put_file, str(local), self._path(path)))
+            except FileNotFoundError as error:
+                raise LayerbankError(f"Cannot write to {self.location}. Create its bucket first.") from error
+
+    def delete(self, path: str) -> None:
+        for name in self.list(path):
+            with suppress(FileNotFoundError):
+                self._ask(partial(self._fs.rm_file, self._path(name)))

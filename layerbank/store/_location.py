@@ -1,0 +1,82 @@
+"""What a STORE argument names: a folder, a single file or a URL."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from layerbank.errors import LayerbankError
+from layerbank.store._files import Files, Folder, Remote
+from layerbank.store._format import digest
+from layerbank.store._single import BACKEND_OF_SUFFIX, Hdf5Files, ZipFiles, open_local, open_remote
+
+
+def cache_folder() -> Path:
+    """For what is remembered outside any store. All of it can be deleted."""
+    import platformdirs
+
+    return Path(os.environ.get("LAYERBANK_CACHE") or platformdirs.user_cache_dir("layerbank"))
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str  # absolute, or a URL
+
+    @classmethod
+    def parse(cls, store: str | os.PathLike[str]) -> Location:
+        text = os.fspath(store).removeprefix("file://")
+        if not text:
+            raise LayerbankError("The store's path is empty.")
+        return cls(text.rstrip("/") if "://" in text else os.path.realpath(os.path.expanduser(text)))
+
+    @property
+    def remote(self) -> bool:
+        return "://" in self.path
+
+    @property
+    def over_http(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
+
+    @property
+    def packed_backend(self) -> str | None:
+        """The back end of a single file, or None for a folder."""
+        if not self.remote and os.path.isdir(self.path):
+            return None
+        path = urlsplit(self.path).path if self.over_http else self.path
+        return BACKEND_OF_SUFFIX.get(PurePosixPath(path).suffix.lower())
+
+    @property
+    def staging(self) -> Path:
+        """The folder where a single file's new content gathers."""
+        return cache_folder() / "staging" / digest(self.path) if self.remote else Path(f"{self.path}.staging")
+
+    def folder(self) -> Files:
+        if self.over_http:
+            raise LayerbankError(
+                f"{self.path} is a folder over HTTP, which cannot be listed. Publish a single .zip or .h5 "
+                "file, made with `layerbank store copy`."
+            )
+        if not self.remote and os.path.isfile(self.path):
+            raise LayerbankError(
+                f"{self.path} is not a store. A store is a folder, a .h5 file or a .zip file."
+            )
+        return Remote(self.path) if self.remote else Folder(self.path)
+
+    def packed(self) -> Files | None:
+        """The single file's content, or None if the file is not there."""
+        try:
+            blob = open_remote(self.path) if self.remote else open_local(self.path)
+        except FileNotFoundError:
+            return None
+        return ZipFiles(blob) if self.packed_backend == "zarr" else Hdf5Files(blob)
+
+    def files(self) -> Files:
+        if self.packed_backend is None:
+            return self.folder()
+        packed = self.packed()
+        if packed is None and not self.staging.is_dir():
+            raise LayerbankError(f"There is no store at {self.path}.")
+        # A first extraction that was stopped left its committed work in the staging folder.
+        return packed or Folder(self.staging)

@@ -1,0 +1,146 @@
+"""Single-file stores: a `.zip` or `.h5` file that holds the same paths as a store's folder."""
+
+from __future__ import annotations
+
+import shutil
+import struct
+import threading
+import weakref
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+
+from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Ranges, Remote, read_ranges
+from layerbank.store._format import Manifest
+from layerbank.store._seekable import Seekable
+
+BACKEND_OF_SUFFIX = {".zip": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
+_ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
+
+
+def open_local(path: str) -> Blob:
+    """The file is held open, so a reader keeps the version it opened when a writer replaces it."""
+    file, lock = open(path, "rb"), threading.Lock()  # noqa: SIM115
+
+    def fetch(ranges: Ranges) -> list[bytes]:
+        with lock:
+            return read_ranges(file, ranges)
+
+    weakref.finalize(fetch, file.close)
+    return Blob(path, file.seek(0, 2), fetch)
+
+
+def open_remote(url: str) -> Blob:
+    files = Remote(url)
+    version, blob = files.version(""), files.blob("")
+
+    def fetch(ranges: Ranges) -> list[bytes]:
+        parts = blob.fetch(ranges)
+        # In a replaced file the same offsets could hold other, intact chunks.
+        if files.version("") != version:
+            raise LayerbankError(f"{url} was replaced while it was being read. Open it again.")
+        return parts
+
+    return replace(blob, fetch=fetch)
+
+
+class _Members(Files):
+    def __init__(self, whole: Blob, sizes: dict[str, int]) -> None:
+        self.location, self._whole, self._sizes = whole.name, whole, sizes
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        prefix = f"{folder}/" if folder else ""
+        return {path: Entry(size) for path, size in self._sizes.items() if path.startswith(prefix)}
+
+    def _offset(self, path: str) -> int:
+        raise NotImplementedError
+
+    def blob(self, path: str) -> Blob:
+        if path not in self._sizes:
+            raise FileNotFoundError(self.name(path))
+        return self._whole.member(path, self._offset(path), self._sizes[path])
+
+
+class ZipFiles(_Members):
+    def __init__(self, whole: Blob) -> None:
+        try:
+            with zipfile.ZipFile(Seekable(whole)) as archive:
+                members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+            raise DamagedStoreError(
+                f"{whole.name} is not a sound zip file ({error}). Copy it again."
+            ) from error
+        if any(".." in member.filename.split("/") or member.filename.startswith("/") for member in members):
+            raise DamagedStoreError(f"{whole.name} names a file outside itself, which a store may not.")
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise LayerbankError(
+                f"{whole.name} is compressed, so it cannot be read in place. Unzip it and open the folder; "
+                "`layerbank store copy FOLDER FILE.zip` makes a zip that can."
+            )
+        super().__init__(whole, {member.filename: member.file_size for member in members})
+        self._headers = {member.filename: member.header_offset for member in members}
+
+    def _offset(self, path: str) -> int:
+        start, name = self._headers[path], path.encode()
+        header = self._whole.read([(start, start + _ZIP_HEADER.size + len(name))])[0]
+        name_length, extra_length = _ZIP_HEADER.unpack_from(header)
+        if header[_ZIP_HEADER.size :] != name or name_length != len(name):
+            raise DamagedStoreError(f"{self.name(path)} has a damaged zip header. Copy the file again.")
+        return start + len(header) + extra_length
+
+
+class Hdf5Files(_Members):
+    """Each record is a dataset of bytes, and each segment a group."""
+
+    def __init__(self, whole: Blob) -> None:
+        import h5py
+
+        from layerbank.store._hdf5 import child, reading
+
+        sizes, self._offsets = {}, {}
+        with reading(whole) as root:
+            folders = [name for name in root if name != "segments"]
+            paths = [name for name in folders if not isinstance(child(root, name, whole), h5py.Group)]
+            paths += [f"{name}/{item}" for name in folders if name not in paths for item in root[name]]
+            for path in (path for path in paths if path.endswith(".json")):
+                record = child(root, path, whole)
+                # Data that is chunked, virtual or in another file has no offset, and reads as damaged.
+                offset = record.id.get_offset() if isinstance(record, h5py.Dataset) else None
+                self._offsets[path], sizes[path] = (offset, record.nbytes) if offset else (0, 0)
+        super().__init__(whole, sizes)
+
+    def _offset(self, path: str) -> int:
+        return self._offsets[path]
+
+    def hdf5(self, path: str) -> tuple[Blob, str]:
+        return self._whole, path.removesuffix(".h5")
+
+
+def pack(files: Files, manifests: Sequence[Manifest], backend: str, file: IO[bytes]) -> None:
+    """Write the records of `files`, and the segments of `manifests`, into one file."""
+    paths = sorted(path for path in files.list() if not path.endswith(TEMPORARY))
+    records = [path for path in paths if not path.startswith("segments/")]
+    if backend == "zarr":
+        committed = {manifest.segment_path for manifest in manifests}
+        with zipfile.ZipFile(file, "w") as archive:
+            for path in records + [path for path in paths if "/".join(path.split("/")[:2]) in committed]:
+                with archive.open(path, "w", force_zip64=True) as member:
+                    shutil.copyfileobj(Seekable(files.blob(path)), member, 2**24)
+        return
+
+    from layerbank.store._hdf5 import checked_dataset, creating, reading
+
+    with creating(file) as root:
+        for path in records:
+            root[path] = np.frombuffer(files.read([path])[path], np.uint8)
+        for manifest in manifests:
+            blob, group = files.hdf5(manifest.segment_path)
+            into = root.create_group(f"segments/{manifest.id}")
+            with reading(blob) as source:
+                for feature, info in manifest.arrays.items():
+                    dataset = checked_dataset(source, f"{group}/{feature}", info, blob)
+                    into.copy(dataset, feature, without_attrs=True)

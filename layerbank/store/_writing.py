@@ -1,0 +1,245 @@
+"""Opening a store to change it, and adding its records."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import filelock
+import pandas as pd
+
+from layerbank.errors import LayerbankError
+from layerbank.store import _format
+from layerbank.store._catalog import Catalog, read_backend
+from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Folder, Remote, sync_folder
+from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, as_record, encode
+from layerbank.store._location import Location
+from layerbank.store._single import pack
+
+_RESERVE = 64 * 2**20  # for records and file system overhead
+
+
+def spell_bytes(size: float) -> str:
+    power = min(max(len(str(int(size))) - 1, 0) // 3, 4)
+    return f"{size / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+class _Staged(Files):
+    """A single file with changes on top, which gather in a folder until the file is packed again."""
+
+    def __init__(self, location: str, old: Files | None, new: Folder) -> None:
+        self.location, self.old, self.new = location, old, new
+        self.deleted: set[str] = set()
+
+    def _is_deleted(self, path: str) -> bool:
+        return path in self.deleted or "/".join(path.split("/")[:2]) in self.deleted
+
+    def list(self, folder: str = "") -> dict[str, Entry]:
+        old = self.old.list(folder) if self.old else {}
+        return {path: entry for path, entry in old.items() if not self._is_deleted(path)} | self.new.list(
+            folder
+        )
+
+    def _holder(self, path: str) -> Files:
+        is_new = os.path.exists(self.new.name(path)) or self._is_deleted(path)
+        return self.new if is_new or self.old is None else self.old
+
+    def blob(self, path: str) -> Blob:
+        return self._holder(path).blob(path)
+
+    def hdf5(self, path: str) -> tuple[Blob, str]:
+        return self._holder(path).hdf5(path)
+
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        return self.new.create(path)
+
+    def delete(self, path: str) -> None:
+        self.deleted.add(path)
+        self.new.delete(path)
+
+
+class Destination:
+    """A store that may not exist yet. Nothing is written until `begin`."""
+
+    def __init__(self, location: Location, backend: str | None, stack: ExitStack) -> None:
+        if backend is not None and backend not in _format.BACKENDS:
+            raise LayerbankError(f"There is no back end {backend!r}. Choose zarr or hdf5.")
+        self.location, self._stack, self._begun = location, stack, False
+        self._look()
+        found = read_backend(self.files)
+        if found is None and not self._is_vacant():
+            # Another process may have made it a store in between.
+            found = read_backend(self.files)
+            if found is None:
+                raise LayerbankError(
+                    f"{location.path} exists and is not a store (it has no {_format.MARKER}), so nothing is "
+                    "written there. Name a new path or an empty folder."
+                )
+        fixed = location.packed_backend or found
+        if backend and fixed and backend != fixed:
+            raise LayerbankError(
+                f"{location.path} uses the {fixed} back end. Leave out --backend, or convert the store "
+                "with `layerbank store copy`."
+            )
+        self.backend = fixed or backend or "zarr"
+
+    def _look(self) -> None:
+        self.files: Files
+        if self.location.packed_backend:
+            self.files = _Staged(self.location.path, self.location.packed(), Folder(self.location.staging))
+        else:
+            self.files = self.location.folder()
+
+    def _is_vacant(self) -> bool:
+        if isinstance(self.files, _Staged):
+            return self.files.old is None and self.files.new.is_empty()
+        return self.files.is_empty()
+
+    @property
+    def segment_folder(self) -> Location:
+        """Where workers put their segments."""
+        return Location(str(self.location.staging)) if self.location.packed_backend else self.location
+
+    def catalog(self, *, tolerant: bool = False) -> Catalog:
+        return Catalog(self.files, self.backend, tolerant=tolerant)
+
+    def check_room(self, size: int) -> None:
+        """Refuse to add `size` bytes to a local disk that cannot hold them."""
+        if self.segment_folder.remote or not size:
+            return
+        if self.location.packed_backend:
+            # The staged segments, and then a new file with everything, stand beside the old file.
+            size = 2 * size + sum(manifest.size for manifest in self.catalog().manifests)
+        folder = Path(self.segment_folder.path)
+        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        if size + _RESERVE > free:
+            raise LayerbankError(
+                f"This needs {spell_bytes(size + _RESERVE)} of disk for {self.location.path}, and "
+                f"{spell_bytes(free)} is free. Make room, or keep less with --no-attention, --no-tokens or "
+                "--layers."
+            )
+
+    def begin(self) -> None:
+        """Become the writer of a single file, and create the store if it is new."""
+        if self._begun:
+            return
+        if self.location.over_http:
+            raise LayerbankError(f"{self.location.path} is read-only. Copy it with `layerbank store copy`.")
+        if self.location.packed_backend:
+            self._lock()
+        folder = self.segment_folder.folder()
+        if read_backend(folder) is None:
+            if self.location.packed_backend and not folder.is_empty():
+                raise LayerbankError(f"{folder.location} is in the way, and is not a store. Move it.")
+            folder.write(_format.MARKER, encode({"format": _format.FORMAT, "backend": self.backend}))
+        self._begun = True
+
+    def _lock(self) -> None:
+        staging = self.location.staging
+        staging.parent.mkdir(parents=True, exist_ok=True)
+        path = staging.with_suffix(".lock")
+        try:
+            self._stack.enter_context(filelock.FileLock(path, timeout=0))
+        except filelock.Timeout as error:
+            raise LayerbankError(
+                f"Another process is writing {self.location.path}, and a single file has one writer. "
+                "Wait for it, or extract to a folder, which takes many."
+            ) from error
+        if os.name == "posix":  # elsewhere filelock removes it
+            self._stack.callback(path.unlink, missing_ok=True)
+        self._look()  # a writer may have finished since the first look
+
+    def put(self, record: Any) -> None:
+        self.begin()
+        self.files.write(record.path, encode(as_record(record)))
+
+    def delete(self, path: str) -> None:
+        self.begin()
+        self.files.delete(path)
+
+    def add_dataset(
+        self, catalog: Catalog, dataset: DatasetInfo, table: pd.DataFrame, extractions: Iterable[Extraction]
+    ) -> None:
+        """Writes only the records that the store lacks."""
+        path = _format.table_path(dataset.table)
+        if path not in self.files.list("tables"):
+            self.begin()
+            self.files.write(path, encode(table_record(table)))
+        for extraction in extractions:
+            if not any(done.includes(extraction) for done in catalog.extractions):
+                self.put(extraction)
+        if catalog.datasets.get(dataset.name) != dataset:
+            self.put(dataset)
+
+    def add_model(self, catalog: Catalog, info: ModelInfo, vocabulary: list[str]) -> ModelInfo:
+        """Returns the model under the label that it has in this store."""
+        self.begin()
+        self.files.write(info.vocabulary_path, encode(vocabulary))
+        if info.id in catalog.models:
+            return catalog.models[info.id]
+        base, plus, settings = info.label.partition("+")
+        others = [other for other in catalog.models.values() if other.label.partition("+")[0] == base]
+        if any(other.revision != info.revision for other in others):
+            info = replace(info, label=f"{base}@{info.revision[:7]}{plus}{settings}")
+        if any(other.label == info.label for other in catalog.models.values()):
+            info = replace(info, label=f"{info.label}#{info.id[:7]}")
+        self.put(info)
+        return info
+
+    def finish(self) -> None:
+        """Pack a single file, if this run or an interrupted one staged anything."""
+        if not isinstance(self.files, _Staged) or read_backend(self.files.new) is None:
+            return
+        self.begin()
+        if not self.files.deleted and self.files.old and list(self.files.new.list()) == [_format.MARKER]:
+            shutil.rmtree(self.location.staging)
+            return
+        manifests = self.catalog(tolerant=True).manifests
+        if self.location.remote:
+            with Remote(self.location.path).create("") as file:
+                pack(self.files, manifests, self.backend, file)
+        else:
+            # Packed inside the staging folder, so that a kill leaves nothing else behind.
+            for path in self.files.new.list():
+                if path.endswith(TEMPORARY):
+                    self.files.new.delete(path)
+            with self.files.new.create(f"packed{TEMPORARY}") as file:
+                pack(self.files, manifests, self.backend, file)
+            os.replace(self.files.new.name(f"packed{TEMPORARY}"), self.location.path)
+            sync_folder(Path(self.location.path).parent)
+        # Manifests go first and the marker last, so that a kill in between leaves a sound staging folder.
+        for name in sorted(
+            os.listdir(self.location.staging), key=lambda n: (n != "manifests", n == _format.MARKER)
+        ):
+            self.files.new.delete(name)
+        self.location.staging.rmdir()
+
+
+def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
+    return {name: table[name].tolist() for name in table.columns}
+
+
+@contextmanager
+def writing(
+    store: str | os.PathLike[str], backend: str | None = None, *, create: bool = True
+) -> Iterator[Destination]:
+    """Call `finish` on the result to pack a single file. Without it, staged work waits for the next run."""
+    with ExitStack() as stack:
+        location = Location.parse(store)
+        if not create:
+            Catalog(location.files(), tolerant=True)
+        try:
+            yield Destination(location, backend, stack)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise LayerbankError(
+                f"The disk of {location.path} is full ({error.strerror}). What was committed is kept: "
+                "make room, and run the same command again."
+            ) from error
