@@ -146,3 +146,8 @@ reading = together(
         "--seed", type=click.IntRange(min=0), default=0, help="The seed of random draws. Default: 0."
     ),
 )
+backend = click.option(
+    "--backend",
+    type=click.Choice(["zarr", "hdf5"]),
+    help="The segments' format in a new folder. Default: zarr.",
+)

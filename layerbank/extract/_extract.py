@@ -1,0 +1,239 @@
+"""The `extract` job from start to end."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import pandas as pd
+
+from layerbank import cluster
+from layerbank.data._read import Data, read
+from layerbank.data._table import BadRow, Dataset, Where, counted
+from layerbank.errors import LayerbankError
+from layerbank.extract._job import Job, prepare, run
+from layerbank.extract._plan import Request
+from layerbank.extract._source import PRECISIONS, resolve
+from layerbank.store._catalog import Catalog
+from layerbank.store._format import DatasetInfo, Pin, digest
+from layerbank.store._keys import Column, text_columns
+from layerbank.store._location import Location
+from layerbank.store._writing import Destination, spell_bytes, table_record, writing
+
+_BAD_ROWS_SHOWN = 50
+
+log = logging.getLogger(__name__)
+
+
+def extract(
+    data: Data,
+    store: str | os.PathLike[str],
+    models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    *,
+    name: str | None = None,
+    replace: bool = False,
+    attention: bool = True,
+    tokens: bool = True,
+    masked: bool | None = None,
+    pad_states: bool = False,
+    layers: Sequence[int] | None = None,
+    dtype: str = "float16",
+    precision: str = "float32",
+    random_weights: int | None = None,
+    trust_remote_code: bool = False,
+    device: str | None = None,
+    backend: str | None = None,
+    on_bad_row: str = "stop",
+    dry_run: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    format: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    marks: str | None = None,
+    where: Where | None = None,
+    encoding: str | None = None,
+    idiomatic: str | None = None,
+    min_per_label: int | None = None,
+    sample_per_idiom: int | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Run each model over the texts of `data` that `store` lacks. docs/extraction.md explains the options.
+
+    `data`, `name` and the options from `format` on are those of `layerbank.data.read`. `data` can also be
+    "STORE#DATASET", a dataset that a store holds.
+
+    Returns one row a model: `model`, `dataset`, `rows`, `skipped` (rows), and what this run computed and
+    wrote: `texts`, `tokens`, `bytes` and `seconds`. With `dry_run`, what it would.
+    """
+    models = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not models:
+        raise LayerbankError("Name at least one model with -m.")
+    if precision not in PRECISIONS:
+        raise LayerbankError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    if on_bad_row not in ("stop", "skip"):
+        raise LayerbankError(f"--on-bad-row is stop or skip, not {on_bad_row!r}.")
+    request = Request(attention, tokens, masked, pad_states, layers, dtype)
+    devices, workers = _devices(device, workers, scheduler)
+
+    with writing(store, backend) as destination:
+        dataset = read(
+            _stored(data) or data,
+            name=name,
+            format=format,
+            columns=columns,
+            marks=marks,
+            where=where,
+            encoding=encoding,
+            idiomatic=idiomatic,
+            min_per_label=min_per_label,
+            sample_per_idiom=sample_per_idiom,
+            seed=seed,
+        )
+        for note in dataset.notes:
+            log.info("%s", note)
+        bad_rows = tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
+        info = DatasetInfo(dataset.name, digest(table_record(dataset.table)), len(dataset.table), bad_rows)
+        catalog, texts = destination.catalog(), text_columns(dataset.table)
+        _check_name(catalog, info, texts, replace)
+
+        settings = {"precision": precision, "random_weights": random_weights}
+        sources = [resolve(m, catalog.pins, trust_remote_code=trust_remote_code, **settings) for m in models]
+        distinct = {source.id: source for source in reversed(sources)}
+        jobs = [prepare(s, catalog, request, info, texts) for s in sources if distinct.pop(s.id, None)]
+        _check_rows(dataset, jobs, on_bad_row)
+        _announce(jobs, destination)
+        if not dry_run:
+            _run_all(jobs, destination, catalog, dataset, devices, workers, scheduler)
+            for source in sources:
+                if not source.local and source.spelt not in catalog.pins:
+                    destination.put(Pin(source.spelt, source.revision))
+            destination.finish()
+    return pd.DataFrame(
+        [
+            (
+                job.info.label,
+                info.name,
+                info.rows,
+                len(job.skipped),
+                job.texts,
+                job.tokens,
+                job.size,
+                job.seconds,
+            )
+            for job in jobs
+        ],
+        columns=["model", "dataset", "rows", "skipped", "texts", "tokens", "bytes", "seconds"],
+    )
+
+
+def _devices(
+    device: str | None, workers: int | None, scheduler: str | None
+) -> tuple[list[str | None], int | None]:
+    cluster.check_options(workers, scheduler)
+    devices: list[str | None] = [part.strip() for part in device.split(",")] if device else [None]
+    if len(devices) == 1:
+        return devices, workers
+    if scheduler is not None or (workers or len(devices)) < len(devices):
+        raise LayerbankError(
+            f"--device {device} starts one local worker for each device. Leave out --workers and --scheduler; "
+            "on a cluster, give each worker its GPU with CUDA_VISIBLE_DEVICES."
+        )
+    return devices, workers or len(devices)
+
+
+def _stored(data: Data) -> Dataset | None:
+    """The dataset that STORE#DATASET names, if `data` has that form."""
+    if not isinstance(data, str) or os.path.isfile(data):
+        return None
+    for position in (position for position, character in enumerate(data) if character == "#" and position):
+        location = Location.parse(data[:position])
+        if (location.remote or os.path.exists(location.path)) and not os.path.exists(data):
+            catalog = Catalog(location.files())
+            info = catalog.choose_dataset(data[position + 1 :])
+            table = catalog.table(info)
+            bad_rows = tuple(BadRow(row, table["id"].iat[row], reason) for row, reason in info.bad_rows)
+            return Dataset(info.name, table, bad_rows, ())
+    return None
+
+
+def _check_name(catalog: Catalog, dataset: DatasetInfo, texts: dict[str, Column], replace: bool) -> None:
+    if not dataset.name.strip():
+        raise LayerbankError("The dataset's name is empty. Give one with --name.")
+    old = catalog.datasets.get(dataset.name)
+    if old is None or old.table == dataset.table:
+        return
+    if not replace:
+        before = np.concatenate(
+            [own.keys("text", np.flatnonzero(own.has_text)) for own in catalog.columns(old).values()]
+        )
+        if not any(
+            np.isin(own.keys("text", np.flatnonzero(own.has_text)), before).any() for own in texts.values()
+        ):
+            raise LayerbankError(
+                f"The store has a dataset {dataset.name!r} that shares no text with this one. "
+                "Give this one another name with --name, or let it take the name with --replace."
+            )
+    log.info(
+        "This is a new version of dataset %r: %s, where it had %s.",
+        old.name,
+        counted(dataset.rows, "row"),
+        f"{old.rows:,}",
+    )
+
+
+def _check_rows(dataset: Dataset, jobs: Sequence[Job], on_bad_row: str) -> None:
+    faults = sorted({fault for job in jobs for fault in job.skipped.items()})
+    if not faults:
+        return
+    ids = dataset.table["id"]
+    lines = [f"  row {ids.iat[row]}: {reason}" for row, reason in faults[:_BAD_ROWS_SHOWN]]
+    if len(faults) > _BAD_ROWS_SHOWN:
+        lines.append(f"  and {len(faults) - _BAD_ROWS_SHOWN:,} more; `layerbank data check` lists them")
+    rows, listed = counted(len({row for row, _ in faults}), "row"), "\n".join(lines)
+    if any(len(job.skipped) == len(ids) for job in jobs):
+        raise LayerbankError(f"No row of {dataset.name!r} can be used:\n{listed}")
+    if on_bad_row == "stop":
+        raise LayerbankError(
+            f"{rows} of {dataset.name!r} cannot be used:\n{listed}\nMend them, or pass --on-bad-row skip."
+        )
+    log.warning("Skipping %s of %r:\n%s", rows, dataset.name, listed)
+
+
+def _announce(jobs: Sequence[Job], destination: Destination) -> None:
+    for job in jobs:
+        if job.windows:
+            work = f"{counted(job.texts, 'text')} to compute, {job.tokens:,} tokens"
+            log.info("%s: %s, about %s to write.", job.info.label, work, spell_bytes(job.size))
+        else:
+            log.info("%s: everything is in the store already.", job.info.label)
+    destination.check_room(sum(job.size for job in jobs))
+
+
+def _run_all(
+    jobs: Sequence[Job],
+    destination: Destination,
+    catalog: Catalog,
+    dataset: Dataset,
+    devices: Sequence[str | None],
+    workers: int | None,
+    scheduler: str | None,
+) -> None:
+    with ExitStack() as stack:
+        if any(job.windows or job.is_new for job in jobs):
+            for device in devices if scheduler is None else ():
+                cluster.choose_device(device)
+            destination.begin()
+            running = stack.enter_context(cluster.connect(workers, scheduler))
+        for job in jobs:
+            if job.windows or job.is_new:
+                run(job, destination, running, devices)
+                catalog = destination.catalog()
+                if job.info.id not in catalog.models or job.lacking(catalog):
+                    raise LayerbankError(
+                        f"Features of {job.info.label} were removed from the store during this run. Run it again."
+                    )
+            # Last, so that readers meet a dataset, or its new version, only when its features are there.
+            destination.add_dataset(catalog, job.dataset, dataset.table, [job.record])

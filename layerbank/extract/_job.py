@@ -1,0 +1,174 @@
+"""One model's share of an extraction: checked and measured first, then spread over the cluster."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from layerbank._progress import progress
+from layerbank.cluster import Cluster
+from layerbank.errors import LayerbankError
+from layerbank.extract import _worker
+from layerbank.extract._check import Survey
+from layerbank.extract._plan import Item, Pass, Plan, Request, plan
+from layerbank.extract._source import Source
+from layerbank.store._catalog import Catalog
+from layerbank.store._coverage import Need
+from layerbank.store._format import DatasetInfo, Extraction, ModelInfo
+from layerbank.store._keys import Column, distinct_cells
+from layerbank.store._writing import Destination, spell_bytes
+
+# Texts are sorted within windows. That wastes next to no padding, and keeps neighbouring rows in few
+# segments, so an analysis that reads blocks of rows does not read the whole store for each.
+_WINDOW = 8192
+_TASK_TOKENS = 100_000
+_TASKS_PER_WORKER = 4
+_MAX_ATTENTION_BYTES = 4 * 10**9  # of one sentence, as float32
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Job:
+    source: Source
+    info: ModelInfo
+    request: Request
+    dataset: DatasetInfo
+    columns: dict[str, Column]
+    wanted: Need
+    skipped: dict[int, str]
+    pad_length: int = 0
+    is_new: bool = False
+    # Windows of items, longest first, with the tokens that each runs to.
+    windows: list[tuple[Pass, list[Item], np.ndarray]] = field(default_factory=list)
+    texts: int = 0
+    size: int = 0
+    seconds: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return sum(int(lengths.sum()) for _, _, lengths in self.windows)
+
+    @property
+    def kept(self) -> np.ndarray:
+        return ~np.isin(np.arange(self.dataset.rows), list(self.skipped))
+
+    @property
+    def record(self) -> Extraction:
+        dataset, layers = self.dataset, self.request.layers_for(self.info)
+        skipped = tuple(sorted(self.skipped.items()))
+        return Extraction(
+            self.info.id, dataset.name, dataset.table, tuple(self.wanted), layers, self.request.dtype, skipped
+        )
+
+    def lacking(self, catalog: Catalog) -> Plan:
+        coverage = catalog.coverage(self.info.id)
+        return plan(coverage, self.columns, self.kept, self.wanted, self.request.dtype, self.pad_length)
+
+    def measure_padding(self, catalog: Catalog, new_lengths: dict[str, int]) -> None:
+        if "pad_states" in self.wanted:
+            cells, columns = distinct_cells(self.columns, "pad", self.kept), list(self.columns.values())
+            stored = catalog.coverage(self.info.id).token_counts(cells.keys)
+            new = zip(cells.columns[stored < 0], cells.rows[stored < 0], strict=True)
+            lengths = [new_lengths.get(columns[number].texts.iat[row], 0) for number, row in new]
+            self.pad_length = int(max([stored.max(initial=0), *lengths]))
+
+
+def prepare(
+    source: Source, catalog: Catalog, request: Request, dataset: DatasetInfo, columns: dict[str, Column]
+) -> Job:
+    """Loads the tokenizer only if something is missing, and never the weights."""
+
+    def start(info: ModelInfo) -> tuple[Job, Plan]:
+        skipped = catalog.skipped(info.id, dataset.table) | dict(dataset.bad_rows)
+        job = Job(source, info, request, dataset, columns, request.wanted(info, columns), skipped)
+        job.measure_padding(catalog, {})
+        return job, job.lacking(catalog)
+
+    known = catalog.models.get(source.id)
+    is_new = known is None or known.vocabulary_path not in catalog.files.list("vocabularies")
+    if known:
+        job, lacking = start(known)
+        if not lacking and not is_new:
+            return job
+
+    from layerbank.extract._tokenizer import Tokenizer
+
+    survey = Survey(Tokenizer(source))
+    if not known:
+        job, lacking = start(survey.tokenizer.outline())
+    job.is_new = is_new
+    survey.add(item for items in lacking.values() for item in items)
+    skipped = survey.skipped(columns)
+    if skipped or "pad_states" in job.wanted:
+        job.skipped = skipped | job.skipped
+        job.measure_padding(catalog, survey.lengths)
+        lacking = job.lacking(catalog)
+        survey.add(item for items in lacking.values() for item in items if item.text not in survey.lengths)
+    job.texts = len({item.text for items in lacking.values() for item in items})
+    for step, items in lacking.items():
+        lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
+        _check_limits(job.info, step, lengths, survey.tokenizer.window)
+        targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
+        job.size += int(step.size(job.info, lengths, targets).sum())
+        for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
+            order = window[np.argsort(-lengths[window], kind="stable")]
+            job.windows.append((step, [items[i] for i in order], np.maximum(lengths[order], step.length)))
+    return job
+
+
+def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray, window: int | None) -> None:
+    longest = max(int(lengths.max()), step.length)
+    attention = 4 * max(step.need.get("attention", (0,))) * info.heads * longest**2
+    if attention > _MAX_ATTENTION_BYTES:
+        raise LayerbankError(
+            f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in {info.label}, "
+            f"and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use --no-attention or --layers, or split it."
+        )
+    # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
+    if window and step.length - lengths.min() >= window:
+        raise LayerbankError(
+            f"{info.label} attends within {window} tokens, and the texts differ in length by more, so its "
+            "pad states are not defined. Leave out --pad-states."
+        )
+
+
+def _tasks(job: Job, workers: int) -> Iterator[_worker.Work]:
+    most = min(-(-job.tokens // (workers * _TASKS_PER_WORKER)), _TASK_TOKENS)
+    for step, items, lengths in job.windows:
+        cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // most)) + 1
+        for start, stop in zip([0, *cuts], [*cuts, len(items)], strict=True):
+            yield [(step, items[start:stop])]
+
+
+def run(job: Job, destination: Destination, cluster: Cluster, devices: Sequence[str | None]) -> None:
+    """Compute what is missing, and set the job's size and seconds to what they turned out to be."""
+    source, folder = job.source, destination.segment_folder
+    try:
+        ((info, vocabulary, device),) = cluster.map(_worker.describe, [(source, devices)])
+        if job.is_new:
+            job.info = destination.add_model(destination.catalog(), info, vocabulary)
+        if job.info.label != source.label:
+            log.info("In this store, -m %s is called %s.", source.spelt, job.info.label)
+        start, job.size = time.perf_counter(), 0
+        with progress(f"{job.info.label} on {device}", job.tokens, "tokens") as advance:
+            if cluster.client is None:
+                # One task, so that writing overlaps computing from start to end.
+                work = [(step, items) for step, items, _ in job.windows]
+                job.size = cluster.map(_worker.run, [(source, devices, job.info, folder, work, advance)])[0][
+                    1
+                ]
+            else:
+                tasks = ((source, devices, job.info, folder, work) for work in _tasks(job, cluster.size))
+                for _, (tokens, size) in cluster.run(_worker.run, tasks):
+                    advance(tokens)
+                    job.size += size
+        job.seconds = time.perf_counter() - start
+    finally:
+        _worker.release()
+    if cluster.client is not None:
+        cluster.client.run(_worker.release, on_error="ignore")
