@@ -22,8 +22,8 @@ import torch
 from layerbank.classify._features import unit_rows
 from layerbank.classify._folds import make_splits
 from layerbank.classify._linear import fit_linear
-from layerbank.classify._mlp import Run, fit_mlps, resolve_device, stack_size
-from layerbank.cluster import cores
+from layerbank.classify._mlp import Run, fit_mlps, stack_size
+from layerbank.cluster import choose_device, cores
 
 IDIOMS, LAYERS, SEEDS = 28, 13, 5
 
@@ -47,7 +47,7 @@ def median_seconds(job: Callable[[], object], repeats: int) -> float:
 @click.option("--folds", default=28, show_default=True, help="MLP folds to train, of 140.")
 @click.option("--repeats", default=3, show_default=True)
 def main(device: str | None, rows: int, inputs: int, folds: int, repeats: int) -> None:
-    device = resolve_device(device)
+    device = choose_device(device)
     generator = np.random.default_rng(0)
     labels, idioms = generator.integers(2, size=rows), np.arange(rows) % IDIOMS
     vectors = generator.standard_normal((rows, inputs), dtype=np.float32)

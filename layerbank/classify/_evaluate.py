@@ -22,8 +22,8 @@ from layerbank.classify._rows import candidate_layers, encode_labels, usable_row
 from layerbank.classify._search import Outcome, Search
 from layerbank.classify._significance import compare
 from layerbank.classify._tables import Scorer
-from layerbank.classify._tasks import Problem, device_task
-from layerbank.cluster import connect
+from layerbank.classify._tasks import Problem
+from layerbank.cluster import choose_device, connect
 from layerbank.data._table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.store._store import as_store
@@ -116,7 +116,7 @@ def evaluate(
     with connect(workers, scheduler) as cluster:
         search = Search(problem, cluster, Cache(folder / ".folds" if folder else None), layer_search)
         if "mlp" in probes:
-            [search.device] = cluster.map(device_task, [(device,)])
+            [search.device] = cluster.map(choose_device, [(device,)])  # as the workers see it
         outcomes = _run(search, systems)
 
     scorer = Scorer(problem, table, classes, group)

@@ -15,7 +15,6 @@ from torch.optim.adam import adam
 
 from layerbank.classify._fit import Fit, accuracy_and_loss, calibrated, sharpness
 from layerbank.classify._folds import Fold
-from layerbank.errors import LayerbankError
 
 BATCH = 128
 LEARNING_RATE = 1e-3
@@ -33,16 +32,6 @@ class Run:
     fold: Fold
     seed: int
     stream: int  # the fold's number: folds of one seed share their first weights, but no other draw
-
-
-def resolve_device(device: str | None) -> str:
-    """The device as this process sees it, which on a cluster is not what the client sees."""
-    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    kind, _, index = (device or best).partition(":")
-    count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if not (index or "0").isdecimal() or int(index or 0) >= count.get(kind, 0):
-        raise LayerbankError(f"There is no device {device!r} here. Use --device {best}, or leave it out.")
-    return device or best
 
 
 def stack_size(device: str, inputs: int) -> int:

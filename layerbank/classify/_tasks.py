@@ -69,9 +69,3 @@ def mlp_task(
     ]
     fits = fit_mlps(sources, problem.labels, problem.classes, runs, device=device, keep_weights=keep_weights)
     return [replace(fit, layer=cell[0]) for fit, cell in zip(fits, cells, strict=True)]
-
-
-def device_task(device: str | None) -> str:
-    from layerbank.classify._mlp import resolve_device
-
-    return resolve_device(device)

@@ -19,8 +19,8 @@ from layerbank.classify._linear import linear_weights
 from layerbank.classify._options import LAYER_SEARCHES, check_choice
 from layerbank.classify._rows import candidate_layers, encode_labels, usable_rows
 from layerbank.classify._search import Search
-from layerbank.classify._tasks import Problem, device_task
-from layerbank.cluster import connect
+from layerbank.classify._tasks import Problem
+from layerbank.cluster import choose_device, connect
 from layerbank.data._table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.results import where_text
@@ -72,7 +72,7 @@ def train(
             Problem(labels, len(classes), [split]), cluster, Cache(None), layer_search, keep_weights=True
         )
         if probe == "mlp":
-            [search.device] = cluster.map(device_task, [(device,)])
+            [search.device] = cluster.map(choose_device, [(device,)])  # as the workers see it
         run = search.mlp if probe == "mlp" else search.linear
         searches = [[layer] for layer in candidates] if layer_search == "average" else [list(candidates)]
         fits = [run(view, chosen, among).fits[0] for among in searches]

@@ -32,7 +32,7 @@ def section(out: Path) -> Section | None:
     layers, groups, tests, rows = (
         results.load(out, f"classify_{name}") for name in ("layers", "groups", "tests", "rows")
     )
-    shown = ["model", "system", "accuracy", "std", "macro_f1", "shuffled", "n", "seeds"]
+    shown = ["model", "system", "accuracy", "std", "macro_f1", "shuffled", "n"]
     items: list[Plot | Table] = [
         Plot(
             "classify",
@@ -48,7 +48,7 @@ def section(out: Path) -> Section | None:
                 "classify_layers",
                 "Accuracy of a probe trained at each layer. The gap to the dashed line, where the same probe "
                 "learnt shuffled labels, is what the layer tells about the label. These curves are scored on "
-                "test rows, so their peaks flatter: the table's layers were chosen on development rows.",
+                "test rows, so a peak is too hopeful: the table's layers come from development rows.",
                 _named(layers)[["study", "model", "system", "layer", "accuracy", "shuffled"]],
                 _draw_layers,
             )
@@ -57,6 +57,7 @@ def section(out: Path) -> Section | None:
     for study, systems in summary.groupby("study", sort=False):
         group = systems["group"].iloc[0]
         note = f"Each {group} counts the same in accuracy." if group else "Each row counts the same."
+        note += f" Seeds: {' or '.join(systems['seeds'].unique())}."
         items.append(Table(f"Accuracy: {study}", systems[shown].dropna(axis=1, how="all"), note))
         probes = systems[systems["probe"] != "majority"]
         if probes.empty:
@@ -95,7 +96,8 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
     """Add `study` and `system`, in words. Layers and seeds are named where a study has several choices."""
     table = _as_text(table, _KEYS)
     studies = [
-        f"{label} in {dataset}{f' ({where})' if where else ''}, {split}"
+        ("" if label == "label" else f"{label} in ")
+        + f"{dataset}{f' ({where})' if where else ''}, {split}"
         + (f" by {group}" if group and (group, split) != ("idiom", "zero-shot") else "")
         for dataset, label, split, group, where in table[_STUDY].itertuples(index=False)
     ]

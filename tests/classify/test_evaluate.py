@@ -256,7 +256,7 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
         ({"split": "column:length"}, "marked train"),
         ({"layers": [9]}, "cannot be read"),
         ({"seeds": 0}, "--seeds"),
-        ({"device": "cuda:99"}, "no device"),
+        ({"device": "cuda:99"}, "not available"),
         ({"probes": ["lexical-svm"]}, "for Japanese"),
         ({"where": {"label": "literal"}}, "two classes"),
         ({"dataset": "plain", "label": "length", "split": "zero-shot"}, "no column 'idiom'"),

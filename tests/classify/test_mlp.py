@@ -8,7 +8,6 @@ from layerbank.classify._fit import sharpness
 from layerbank.classify._folds import Fold
 from layerbank.classify._mlp import Run, fit_mlps
 from layerbank.classify._search import _gpu_batches
-from layerbank.errors import LayerbankError
 
 WIDTH, CLASSES = 150, 3
 
@@ -88,9 +87,3 @@ def test_gpu_tasks_hold_many_folds_of_few_layers():
     assert [len(batch) for batch in _gpu_batches(cells, workers=1, layers=9)] == [64, 64, 22]
     assert [len(batch) for batch in _gpu_batches(cells, workers=1, layers=0)] == [50, 50, 50]
     assert [cell for batch in _gpu_batches(cells, workers=5, layers=9) for cell in batch] == cells
-
-
-@pytest.mark.parametrize("device", ["cuda:99", "tpu", "cuda:0,cuda:1"])
-def test_a_missing_device_is_refused(device):
-    with pytest.raises(LayerbankError, match="no device"):
-        _mlp.resolve_device(device)
