@@ -11,7 +11,7 @@ import pandas as pd
 from layerbank.analyze import _concat, _pairs
 from layerbank.analyze._job import Analysis, Job, Location, Settings, run
 from layerbank.analyze._tables import Part, compare, identify
-from layerbank.analyze._vectors import blocks, unit
+from layerbank.analyze._vectors import blocks, cosine, unit
 from layerbank.data._table import Where
 
 if TYPE_CHECKING:
@@ -20,17 +20,15 @@ if TYPE_CHECKING:
 
 def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[np.ndarray, np.ndarray]:
     """[row] The cosine with the row's paraphrase, and the mean cosine with its rivals."""
-
-    def directions(block: View) -> np.ndarray:  # [row, width]
-        return unit(block.pooled(layer, pooling).astype(np.float64))
-
     # A sum of cosines is one product with the sum of unit vectors, so no pair of rows is ever formed.
-    everything = sum(directions(block).sum(axis=0) for _, block in blocks(pairs.paraphrases(view)))
+    everything = np.zeros(view.info.width)
+    for _, block in blocks(pairs.paraphrases(view)):
+        everything += unit(block.pooled(layer, pooling)).sum(axis=0, dtype=np.float64)
     pair, total = np.empty((2, len(view)))
     for place, block in blocks(view):
-        sentences = directions(block)
-        pair[place] = np.vecdot(sentences, directions(block.with_column("paraphrase")))
-        total[place] = sentences @ everything
+        sentences = block.pooled(layer, pooling)
+        pair[place] = cosine(sentences, block.with_column("paraphrase").pooled(layer, pooling))
+        total[place] = cosine(sentences, everything.astype(np.float32)) * np.linalg.norm(everything)
     return pair, pairs.baseline(pair, total)
 
 

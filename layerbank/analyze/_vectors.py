@@ -26,8 +26,8 @@ def blocks(view: View, rows: int | None = None) -> Iterator[tuple[slice, View]]:
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale the last axis to length 1. A zero vector has no direction, and becomes NaN."""
-    with np.errstate(invalid="ignore"):
-        return vectors / np.sqrt(np.vecdot(vectors, vectors))[..., None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return vectors * (np.vecdot(vectors, vectors) ** -0.5)[..., None]
 
 
 def cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 
 _MAPS_ACROSS = 3
+_CLAIM = "a word gets {} attention inside an idiom"
 
 
 def section(out: Path) -> Section | None:
@@ -52,9 +53,8 @@ def section(out: Path) -> Section | None:
         intro="The attention that a word receives from the other words of its sentence, averaged over heads.",
         items=[*items, *by_layer(table, ["idiom", "literal", *TEST_COLUMNS, *relative])],
         findings=[
-            f"Attention ({name}): attention to a word in an idiom, against its literal uses, is "
-            f"{tally(lines, 'higher', 'lower')}. Corrected for sentence length, it is "
-            f"{tally(lines, 'higher', 'lower', '_relative')}."
+            f"Attention ({name}): {tally(lines, _CLAIM, 'more', 'less')}. "
+            f"Corrected for sentence length, {tally(lines, 'it gets {}', 'more', 'less', '_relative')}."
             for name, lines in runs(table)
         ],
         sources=["attention", "attention_heads"],
@@ -95,7 +95,8 @@ def _draw_heads(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         edges = (np.append(x, x[-1] + 1) - 0.5 for x in (layers, cells.index.to_numpy()))
         mesh = axes.pcolormesh(*edges, cells.to_numpy(float), cmap=shades, vmin=-reach, vmax=reach)
         marked = lines[lines["p_holm_relative"] < ALPHA]
-        axes.plot(marked["layer"], marked["head"], "o", color="#222222", markersize=1.6, markeredgewidth=0)
+        dots = np.where(marked["effect_relative"].abs() > 0.6 * reach, "white", "#222222")
+        axes.scatter(marked["layer"], marked["head"], s=2.5, c=dots.tolist() or None, linewidths=0)
         axes.set(xticks=layer_ticks(layers, 6), yticks=layer_ticks(cells.index, 6), xlabel="Layer")
         axes.set_title(
             f"{shorten(name, 96 // across)}\n{shorten(str(model), 96 // across)}", fontsize=7.5, pad=4

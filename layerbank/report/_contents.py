@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from importlib import import_module
 from pathlib import Path
 
-from layerbank.report import _attention, _classify, _layers, _ranking, _shift, _similarity, _words
 from layerbank.report._section import Section
 
-SECTIONS: dict[str, Callable[[Path], Section | None]] = {
-    "similarity": _similarity.section,
-    "ranking": _ranking.section,
-    "words": _words.section,
-    "attention": _attention.section,
-    "shift": _shift.section,
-    "layers": _layers.section,
-    "classify": _classify.section,
-}
+# Each has its table OUT/<name>.csv, and its module _<name>.py, which is imported only if the table is there.
+SECTIONS = ("similarity", "ranking", "words", "attention", "shift", "layers", "classify")
 
 
-def sections(out: str | os.PathLike[str], names: Collection[str] | None = None) -> dict[str, Section]:
-    """Those of the sections `names`, or of all, for which OUT has a table."""
-    found = {name: make(Path(out)) for name, make in SECTIONS.items() if names is None or name in names}
-    return {name: section for name, section in found.items() if section is not None}
+def sections(out: str | os.PathLike[str], names: Collection[str] = SECTIONS) -> dict[str, Section]:
+    """Those of the sections `names` for which OUT has a table."""
+    return {
+        name: import_module(f"layerbank.report._{name}").section(Path(out))
+        for name in SECTIONS
+        if name in names and Path(out, f"{name}.csv").exists()
+    }

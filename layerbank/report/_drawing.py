@@ -32,7 +32,7 @@ def panels(
     legend_lines: int = 0,
     left: float = 0.7,
     right: float = 0.15,
-    gap: float = 0.7,
+    gap: float = 0.8,
 ) -> list[list[Axes]]:
     """Size the figure and return its axes by [row][column], with room for titles and a legend below."""
     above, below = 0.35, 0.5
@@ -69,12 +69,13 @@ def curves(axes: Axes, table: pd.DataFrame, columns: Sequence[str], colours: Col
                 axes.fill_between(layers, values - margin, values + margin, color=colour, alpha=0.16, lw=0)
             style, face = _STYLES[position], "white" if position else colour
             axes.plot(layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face)
-    axes.set_xticks(layer_ticks(table["layer"]))
+    axes.set_xticks(layer_ticks(table["layer"], 8))
     axes.set_xlabel("Layer")
+    axes.locator_params(axis="y", nbins=6)
     axes.grid(axis="y")
 
 
-def layer_ticks(layers: Sequence[int] | pd.Series, most: int = 13) -> np.ndarray:
+def layer_ticks(layers: Sequence[int] | pd.Series, most: int) -> np.ndarray:
     low, high = min(layers), max(layers)
     return np.arange(low, high + 1, -(-(high - low + 1) // most))
 
@@ -89,11 +90,11 @@ def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = (
     left = 0.6 / WIDTH
     lines = [Line2D([], [], color=colour, lw=3) for colour in colours.values()]
     top = (max(len(colours), len(styles)) * _LEGEND_LINE + 0.14) / figure.get_figheight()
-    names = [shorten(name, 58 if styles else 100) for name in colours]
+    names = [shorten(name, 46 if styles else 100) for name in colours]
     figure.legend(lines, names, loc="upper left", bbox_to_anchor=(left, top))
     if styles:
         lines = [Line2D([], [], color="#444444", linestyle=style) for style in _STYLES]
-        figure.legend(lines[: len(styles)], styles, loc="upper right", bbox_to_anchor=(1 - 0.05 / WIDTH, top))
+        figure.legend(lines[: len(styles)], styles, loc="upper left", bbox_to_anchor=(4.1 / WIDTH, top))
 
 
 def short_names(models: Sequence[str] | pd.Series) -> dict[str, str]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import hashlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -45,13 +47,31 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def colours(plots: Iterable[Plot]) -> Colours:
+def refresh(out: Path, plots: Sequence[Plot]) -> dict[str, bytes]:
+    """Bring each OUT/<name>.png and .pdf up to date, and return the PNGs by name."""
+    colours = _colours(plots)
+    with _no_garbage_collection():
+        return {plot.name: _png(out, plot, colours) for plot in plots}
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    # Embedding a font makes so many small objects that the collector would take a third of the time.
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _colours(plots: Iterable[Plot]) -> Colours:
     models = {model for plot in plots if "model" in plot.table for model in plot.table["model"]}
     return dict(zip(sorted(models), cycle(_PALETTE)))
 
 
-def png(out: Path, plot: Plot, colours: Colours) -> bytes:
-    """Bring OUT/<name>.png and .pdf up to date, and return the PNG."""
+def _png(out: Path, plot: Plot, colours: Colours) -> bytes:
     used = [colours[model] for model in plot.table["model"].unique()] if "model" in plot.table else []
     content = f"{__version__} {used} {plot.table.to_csv()}"
     # The PNG carries a digest of what it shows, which outlasts copying as a file's date would not.

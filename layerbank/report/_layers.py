@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,17 +89,18 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         for model, short in short_names(models).items():
             places = np.flatnonzero(models == model)
             ticks += places[:: -(-len(order) // 14)].tolist()
-            if len(places) < len(order) and ticks[-1] == places[-1] < len(order) - 1:
+            if len(order) > 20 and len(places) > 1 and ticks[-1] == places[-1] < len(order) - 1:
                 ticks.pop()  # it would touch the next model's first
-            middle, label = (places.mean() + 0.5) / len(order), shorten(short, 90 // models.nunique())
+            middle, room = (places.mean() + 0.5) / len(order), max(round(90 * len(places) / len(order)), 6)
+            label = textwrap.fill(shorten(short, 2 * room), room, max_lines=2, placeholder="…")
             style: dict[str, Any] = {
                 "ha": "center",
                 "va": "center",
                 "transform": axes.transAxes,
                 "fontsize": 7,
             }
-            axes.text(middle, -0.35 / side, label, **style)
-            axes.text(-0.42 / side, 1 - middle, label, rotation=90, **style)
+            axes.text(middle, -0.37 / side, label, **style)
+            axes.text(-0.45 / side, 1 - middle, label, rotation=90, **style)
             if places[0]:
                 axes.axhline(places[0], color="white")
                 axes.axvline(places[0], color="white")

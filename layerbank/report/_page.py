@@ -36,8 +36,7 @@ def report(out: str | os.PathLike[str]) -> Path:
             "it as --out."
         )
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
-    colours = _figures.colours(plots)
-    images = {plot.name: base64.b64encode(_figures.png(out, plot, colours)).decode() for plot in plots}
+    images = {name: base64.b64encode(png).decode() for name, png in _figures.refresh(out, plots).items()}
     parts["provenance"] = _provenance.section(
         out, [part.sources[0] for part in parts.values() if part.sources]
     )

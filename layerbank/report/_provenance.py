@@ -13,7 +13,7 @@ from layerbank.report._section import Section, Table
 
 
 def section(out: Path, names: Iterable[str]) -> Section:
-    runs, models = [], []
+    runs, models, software = [], [], []
     for name in names:
         for run in results.runs(out, name):
             dataset = run.get("dataset", {})
@@ -27,9 +27,9 @@ def section(out: Path, names: Iterable[str]) -> Section:
                         {k: v for k, v in settings.items() if not k.startswith(("model", "dataset"))}
                     ),
                     "rows left out": ", ".join(f"{n:,} {why}" for why, n in run.get("left_out", {}).items()),
-                    "software": _listed(run.get("versions", {})),
                 }
             )
+            software.append({"analysed with": _listed(run.get("versions", {}))})
             models += [
                 {
                     "model": model["label"],
@@ -40,7 +40,7 @@ def section(out: Path, names: Iterable[str]) -> Section:
                 }
                 for model in run.get("models", [])
             ]
-    tables = {"Models": models, "Runs": runs}
+    tables = {"Models": models, "Runs": runs, "Software": software}
     return Section(
         title="Provenance",
         intro="What the tables were computed from. The JSON file beside each table has the full record.",

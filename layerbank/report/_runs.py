@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from layerbank.data._table import counted
 from layerbank.report._drawing import curves, legend, panels, short_names, shorten
 from layerbank.report._section import Colours, Table
 
@@ -63,16 +64,19 @@ def brief(lines: pd.DataFrame) -> pd.DataFrame:
     return lines.assign(model=lines["model"].map(short_names(lines["model"])))
 
 
-def tally(lines: pd.DataFrame, above: str, below: str, suffix: str = "") -> str:
-    """How many layers differ significantly each way, as in "higher in 9 and lower in 1 of 12 layers"."""
-    t = lines.loc[lines[f"p_holm{suffix}"] < ALPHA, f"t{suffix}"]
-    counts = sorted([(int((t > 0).sum()), above), (int((t < 0).sum()), below)], reverse=True)
-    if not len(t):
-        tested = lines[f"p_holm{suffix}"].notna().any()
-        return "not significantly different in any layer" if tested else "not testable in any layer"
-    ways = " and ".join(f"{word} in {count}" for count, word in counts if count)
+def tally(lines: pd.DataFrame, claim: str, above: str, below: str, suffix: str = "") -> str:
+    """`claim`, with the word for the commoner significant direction at its {}, and how often each holds."""
+    p = lines[f"p_holm{suffix}"]
+    t = lines.loc[p < ALPHA, f"t{suffix}"]
+    if t.empty:
+        return "no layer shows a significant difference" if p.notna().any() else "no layer can be tested"
+    (most, word), (rest, other) = sorted([((t > 0).sum(), above), ((t < 0).sum(), below)], reverse=True)
     models = lines["model"].nunique()
-    return f"{ways} of {len(lines)} layers" + (f" of {models} models" if models > 1 else "")
+    return (
+        f"in {most} of {counted(len(lines), 'layer')}{f' of {models} models' if models > 1 else ''}, "
+        + claim.format(word)
+        + (f" (in {rest}, {other})" if rest else "")
+    )
 
 
 def widest(lines: pd.DataFrame, first: str, second: str) -> str:
@@ -82,12 +86,12 @@ def widest(lines: pd.DataFrame, first: str, second: str) -> str:
         return ""
     line = significant.loc[(significant[first] - significant[second]).abs().idxmax()]
     return (
-        f" The gap is widest at layer {line['layer']} of {line['model']}: "
-        f"{line[first]:.3f} against {line[second]:.3f}."
+        f" The gap is widest at layer {line['layer']} of {line['model']}, "
+        f"with cosines of {line[first]:.3f} and {line[second]:.3f}."
     )
 
 
 def _size(lines: pd.DataFrame) -> str:
     low, high = lines["n"].min(), lines["n"].max()
     unit = lines["unit"].iloc[0] if "unit" in lines else "row"
-    return (f"{low:,}" if low == high else f"{low:,} to {high:,}") + f" {unit}{'s' * int(high != 1)}"
+    return ("" if low == high else f"{low:,} to ") + counted(high, unit)

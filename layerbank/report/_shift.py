@@ -42,8 +42,14 @@ def section(out: Path) -> Section | None:
         "and its hidden state when all targets are masked.",
         items=[Plot("shift", caption, table, _draw), *by_layer(table, columns)],
         findings=[
-            f"Shift ({name}): a literal use's cosine with its {kind} vector, against an idiomatic use's, is "
-            f"{tally(part, 'higher', 'lower')}.{widest(part, 'literal', 'idiomatic')}"
+            f"Shift ({name}, {kind}): "
+            + tally(
+                part,
+                f"literal uses are {{}} like their {kind} vectors than idiomatic ones are",
+                "more",
+                "less",
+            )
+            + f".{widest(part, 'literal', 'idiomatic')}"
             for name, lines in runs(table)
             for kind, part in lines.groupby("against", sort=False)
         ],

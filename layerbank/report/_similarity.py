@@ -23,6 +23,8 @@ from layerbank.report._section import Colours, Plot, Section
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CLAIM = "a sentence is {} like its own paraphrase than like the others"
+
 
 def section(out: Path) -> Section | None:
     table = results.load(out, "similarity")
@@ -41,8 +43,7 @@ def section(out: Path) -> Section | None:
             *by_layer(table, ["pair", "baseline", *TEST_COLUMNS]),
         ],
         findings=[
-            f"Similarity ({name}): a sentence's cosine with its paraphrase, against that with other "
-            f"paraphrases, is {tally(lines, 'higher', 'lower')}.{widest(lines, 'pair', 'baseline')}"
+            f"Similarity ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, 'pair', 'baseline')}"
             for name, lines in runs(table)
         ],
         sources=["similarity"],

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 _COLUMNS = ("idiom_literal", "literal_literal")
+_CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 
 def section(out: Path) -> Section | None:
@@ -41,8 +42,7 @@ def section(out: Path) -> Section | None:
         "the cosine between two literal uses.",
         items=[Plot("words", caption, table, _draw), *by_layer(table, [*_COLUMNS, *TEST_COLUMNS])],
         findings=[
-            f"Words ({name}): the cosine between an idiomatic and a literal use, against that between two "
-            f"literal uses, is {tally(lines, 'higher', 'lower')}.{widest(lines, *_COLUMNS)}"
+            f"Words ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, *_COLUMNS)}"
             for name, lines in runs(table)
         ],
         sources=["words"],

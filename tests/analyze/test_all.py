@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ from layerbank import analyze, results
 from layerbank.analyze import _concat
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
+from tests.analyze import direct
 
 
 def test_all_runs_what_each_model_allows_and_says_what_not(bank, tiny_bert, tiny_bert_b, caplog, monkeypatch):
@@ -38,6 +40,22 @@ def test_a_light_store_serves_what_it_can_and_names_the_command_for_the_rest(
     with pytest.raises(MissingFeatureError, match="--pad-states"):
         analyze.ranking(tmp_path / "store", pooling="concat", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("family", ["roberta", "t5", "llama"])
+def test_other_families_equal_a_direct_computation(pairs, request, tmp_path, family):
+    model, causal = request.getfixturevalue(f"tiny_{family}"), family == "llama"
+    pooling = "last" if causal else "concat"
+    layerbank.extract.extract(pairs.head(4), tmp_path / "s", [model], dtype="float32", pad_states=not causal)
+    tables = analyze.all(tmp_path / "s", pooling=pooling)
+    last = {name: table.iloc[-1] for name, table in tables.items()}
+    table = layerbank.open(tmp_path / "s").view().table
+    pair, baseline, rank = direct.pair_scores(model, table, 3, pooling).mean(axis=1)
+    direct.assert_line(last["similarity"], {"pair": pair, "baseline": baseline})
+    direct.assert_line(last["ranking"], {"mean_rank": rank})
+    received = [direct.attention(model, row.sentence, row.spans, 3, causal) for row in table.itertuples()]
+    raw, relative = np.mean([values[:2] for values in received], axis=(0, 2))
+    direct.assert_line(last["attention"], {"idiom": raw, "idiom_relative": relative})
 
 
 def test_all_fails_if_nothing_can_run(tiny_bert, tmp_path):

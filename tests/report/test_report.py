@@ -69,7 +69,7 @@ def test_the_page_is_one_file_with_every_figure_and_working_links(study):
 def test_the_page_has_the_findings_the_numbers_and_the_provenance(study):
     texts = Page(study / "report.html").texts
     assert len(findings(study)) == 5
-    assert set(findings(study)) <= set(texts)
+    assert all(sentence in "".join(texts) for sentence in findings(study))
     assert {f"{value:.3f}" for value in results.load(study, "words")["idiom_literal"]} <= set(texts)
     record = results.runs(study, "words")[0]
     assert {record["dataset"]["hash"][:12], record["models"][1]["id"][:12]} <= set(texts)
@@ -110,10 +110,11 @@ def test_a_figure_shows_its_tables_values(tmp_path):
     [
         (
             [0.01, 0.01, 0.01, 0.2],
-            "lower in 2 and higher in 1 of 4 layers. The gap is widest at layer 2 of m: 0.200 against 0.500.",
+            "in 2 of 4 layers, two uses of a word are less alike if one is inside an idiom (in 1, more). "
+            "The gap is widest at layer 2 of m, with cosines of 0.200 and 0.500.",
         ),
-        (0.2, "not significantly different in any layer."),
-        (np.nan, "not testable in any layer."),
+        (0.2, "no layer shows a significant difference."),
+        (np.nan, "no layer can be tested."),
     ],
 )
 def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
