@@ -138,8 +138,8 @@ def _devices(
         return devices, workers
     if scheduler is not None or (workers or len(devices)) < len(devices):
         raise LayerbankError(
-            f"--device {device} starts one local worker for each device. Leave out --workers and --scheduler; "
-            "on a cluster, give each worker its GPU with CUDA_VISIBLE_DEVICES."
+            f"--device {device} starts one local worker for each device. Leave out --workers and "
+            "--scheduler; on a cluster, give each worker its GPU with CUDA_VISIBLE_DEVICES."
         )
     return devices, workers or len(devices)
 
@@ -233,7 +233,7 @@ def _run_all(
                 catalog = destination.catalog()
                 if job.info.id not in catalog.models or job.lacking(catalog):
                     raise LayerbankError(
-                        f"Features of {job.info.label} were removed from the store during this run. Run it again."
+                        f"Features of {job.info.label} left the store during this run. Run it again."
                     )
             # Last, so that readers meet a dataset, or its new version, only when its features are there.
             destination.add_dataset(catalog, job.dataset, dataset.table, [job.record])

@@ -1,4 +1,4 @@
-"""One batch through the model. Padding is dropped, vectors reduced and values cast before they leave the device."""
+"""One batch through the model. Padding is dropped and values are reduced and cast on the device."""
 
 from __future__ import annotations
 

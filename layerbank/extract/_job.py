@@ -126,8 +126,9 @@ def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray, window: int 
     attention = 4 * max(step.need.get("attention", (0,))) * info.heads * longest**2
     if attention > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
-            f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in {info.label}, "
-            f"and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use --no-attention or --layers, or split it."
+            f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in "
+            f"{info.label}, and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use --no-attention or "
+            "--layers, or split the text."
         )
     # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
     if window and step.length - lengths.min() >= window:

@@ -83,7 +83,7 @@ class Model:
         return (weight for name, weight in self.inner.named_parameters() if not name.startswith("pooler."))
 
     def _examine(self) -> None:
-        """Compare each short cut with one plain call. Refuse the model, or drop the short cut, if they differ."""
+        """Compare each short cut with a plain call. If they differ, refuse the model or drop the cut."""
         info, config = self.info, self.tokenizer.config
         inputs = self.tokenizer.inner(_TRIAL, return_tensors="pt").to(self.device)
         ids, count = inputs["input_ids"], inputs["input_ids"].shape[1]

@@ -1,4 +1,4 @@
-"""From a model's name to its identity, without loading it, and without a network if the store knows the name."""
+"""From a model's name to its identity, with no loading, and no network if the store knows the name."""
 
 from __future__ import annotations
 
@@ -148,7 +148,7 @@ def _explain(spelt: str, error: BaseException) -> str:
             "check its spelling, or run `hf auth login` if it is private."
         )
     if caused_by(errors.LocalEntryNotFoundError):
-        return f"{spelt} is not in the Hugging Face cache and the hub cannot be reached; connect once to fetch it."
+        return f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
     if "trust_remote_code" in str(error):
         return f"{spelt} needs to run its own Python code; read that code, then pass --trust-remote-code."
     return f"{spelt} cannot be loaded: {' '.join(str(error).split())[:400]}"

@@ -1,9 +1,8 @@
-"""What runs on a worker, or in this process: the model is loaded once, and segments go straight to the store."""
+"""What runs on a worker, or in this process: load the model once, and write straight to the store."""
 
 from __future__ import annotations
 
 import gc
-import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -87,14 +86,6 @@ def describe(source: Source, devices: Sequence[str | None]) -> tuple[ModelInfo, 
         return model.info, model.tokenizer.vocabulary(), str(model.device)
 
 
-def check_same_weights(stored: ModelInfo, loaded: ModelInfo) -> None:
-    if not math.isclose(stored.fingerprint, loaded.fingerprint, rel_tol=1e-5):
-        raise LayerbankError(
-            f"The weights of {stored.label} here differ from those that its stored features came from "
-            f"(made with {dict(stored.versions)}). Use those versions and files, or a new store."
-        )
-
-
 def _ahead(values: Iterator[T]) -> Iterator[T]:
     """Compute each value on another thread while the one before it is in use."""
     with ThreadPoolExecutor(1, thread_name_prefix="layerbank-tokenizer") as pool:
@@ -168,7 +159,7 @@ def run(
         )
     tokens = 0
     with _using(source, devices) as model:
-        check_same_weights(info, model.info)
+        info.check_same_weights(model.info)
         running = _Run(model, work)
         with SegmentWriter(
             files, backend, info.id, 1 if model.device.type == "cpu" else _GPU_WRITERS

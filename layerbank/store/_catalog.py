@@ -18,7 +18,7 @@ from layerbank.store._chunks import ChunkedArray
 from layerbank.store._coverage import Coverage
 from layerbank.store._files import Files, damaged
 from layerbank.store._format import DatasetInfo, Extraction, Manifest, ModelInfo, Pin, check, decode
-from layerbank.store._keys import Column, distinct_cells, text_columns
+from layerbank.store._keys import KEY, Column, distinct_cells, text_columns
 from layerbank.store._segment import open_array
 
 T = TypeVar("T")
@@ -139,6 +139,15 @@ class Catalog:
             return ~np.isin(np.arange(len(self.table(dataset))), list(self.skipped(model, dataset.table)))
 
         return self._cached(("kept", model, dataset.table), mark)
+
+    def keys(self, datasets: Sequence[DatasetInfo]) -> dict[str, np.ndarray]:
+        """The sorted keys of each kind in these datasets."""
+        keys = dict.fromkeys(_format.KINDS.values(), np.empty(0, KEY))
+        for dataset in datasets:
+            for kind in keys:
+                cells = distinct_cells(self.columns(dataset), kind, np.ones(dataset.rows, bool))
+                keys[kind] = np.union1d(keys[kind], cells.keys)
+        return keys
 
     def pad_length(self, model: str, dataset: DatasetInfo) -> int:
         """The tokens of the dataset's longest stored sentence or paraphrase."""

@@ -18,7 +18,7 @@ _MAX_GAP = 8 * 2**10  # HDF5 puts pages of its index between chunks
 class ChunkedArray:
     info: ArrayInfo
     blob: Blob
-    offsets: Sequence[int]  # of each chunk in the blob, plane by plane
+    offsets: range | np.ndarray  # of each chunk in the blob, plane by plane
     is_intact: Callable[[np.ndarray], bool]  # takes a chunk's bytes, checksum included
 
     def _chunks(self, numbers: list[int]) -> Iterator[np.ndarray]:

@@ -71,8 +71,7 @@ class Coverage:
         self.manifests = sorted(manifests, key=lambda manifest: manifest.id)
         indexes: dict[object, _Index] = {}
         for number, manifest in enumerate(self.manifests):
-            layout = frozenset((name, array.layers, array.dtype) for name, array in manifest.arrays.items())
-            index = indexes.setdefault((layout, manifest.length), _Index([], []))
+            index = indexes.setdefault(manifest.layout, _Index([], []))
             index.manifests.append(manifest)
             index.numbers.append(number)
         self._indexes = list(indexes.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from layerbank.errors import LayerbankError
 from layerbank.store._files import damaged
 from layerbank.store._keys import KEY
 
@@ -96,9 +98,9 @@ def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
     return tuple((row, str(reason)) for row, reason in pairs)
 
 
-def _known(kind: Any, record: Mapping[str, Any]) -> dict[str, Any]:
+def _known(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
     """Fields that a later release adds, without a new format version, are ignored."""
-    return {field.name: record[field.name] for field in fields(kind)}
+    return {field.name: record[field.name] for field in fields(kind)} | typed
 
 
 def layers_of(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
@@ -153,6 +155,14 @@ class ModelInfo:
             _check_range(size, 1, _MAX_WIDTH, "a width")
         return info
 
+    def check_same_weights(self, other: ModelInfo) -> None:
+        """A seed can give other random weights under another version of torch or transformers."""
+        if not math.isclose(self.fingerprint, other.fingerprint, rel_tol=1e-5):
+            raise LayerbankError(
+                f"These weights of {self.label} differ from those that its stored features came from, with "
+                f"{dict(self.versions)}. Use those versions and files, or a new store."
+            )
+
     def width_of(self, feature: str) -> int:
         return {"tokens": 4, "attention": self.heads, "static": self.static_width}.get(feature, self.width)
 
@@ -192,7 +202,7 @@ class DatasetInfo:
         _check_ids(record["table"])
         check(isinstance(record["name"], str), "the name is not text")
         _check_range(record["rows"], 1, 2**40, "the number of rows")
-        return cls(**(_known(cls, record) | {"bad_rows": _reasons(record["bad_rows"], record["rows"])}))
+        return cls(**_known(cls, record, bad_rows=_reasons(record["bad_rows"], record["rows"])))
 
 
 def table_path(table: str) -> str:
@@ -225,7 +235,7 @@ class Extraction:
             "layers": _layers(record["layers"]),
             "skipped": _reasons(record["skipped"], 2**40),
         }
-        return cls(**(_known(cls, record) | typed))
+        return cls(**_known(cls, record, **typed))
 
     def includes(self, other: Extraction) -> bool:
         return (
@@ -312,6 +322,13 @@ class Manifest:
     def size(self) -> int:
         return sum(file["size"] for file in self.files.values())
 
+    @property
+    def layout(self) -> object:
+        """Equal for segments that hold the same features, layers and types."""
+        return self.length, frozenset(
+            (name, array.layers, array.dtype) for name, array in self.arrays.items()
+        )
+
     @cached_property
     def _offsets(self) -> dict[str, np.ndarray]:
         return {}
@@ -354,4 +371,4 @@ class Manifest:
             check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
             arrays[feature] = array
         check(arrays and (record["kind"] != "text" or "tokens" in arrays), "an array is missing")
-        return cls(**(_known(cls, record) | {"keys": keys, "counts": counts, "arrays": arrays}))
+        return cls(**_known(cls, record, keys=keys, counts=counts, arrays=arrays))

@@ -21,7 +21,7 @@ from layerbank.store._files import Blob, Files, damaged
 from layerbank.store._format import ArrayInfo, Manifest
 from layerbank.store._seekable import Seekable
 
-# From 1.10 on, all of a file's own structures carry checksums. Naming it keeps new files readable by old tools.
+# From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older tools.
 _VERSION = ("v110", "v110")
 _FLETCHER = Fletcher32()
 

@@ -28,6 +28,10 @@ def target_keys(cells: Iterable[tuple[str, str]]) -> np.ndarray:
     return text_keys(f"{spans}\n{text}" for text, spans in cells)
 
 
+def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return np.searchsorted(sorted_keys, keys, "right") > np.searchsorted(sorted_keys, keys, "left")
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """One text column of a table."""

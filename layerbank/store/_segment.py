@@ -62,7 +62,7 @@ def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece
             piece.wait()
     arrays = {feature: _describe(feature, pieces) for feature in pieces[0].arrays}
     manifest = Manifest(
-        # Readers prefer the lowest id, so starting with the time keeps a later duplicate from changing a value.
+        # Readers prefer the lowest id. With the time first, a later duplicate changes no value.
         id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
         model=model,
         kind=KINDS[next(iter(arrays))],

@@ -302,7 +302,8 @@ class View:
 
     def _read_row(self, feature: str, i: int, layers: Sequence[int] | None) -> np.ndarray:
         self._check_row(i)
-        chosen, planes = self._layers(feature, layers), {}
+        chosen = self._layers(feature, layers)
+        planes: dict[int, np.ndarray] = {}
         for alike, places in self._locate(feature, sorted(set(chosen)), np.array([i])):
             (block,) = read_blocks(self._catalog, self.info.id, feature, alike, places)
             planes.update(zip(alike, widen(block.values), strict=True))

@@ -54,7 +54,7 @@ class SegmentWriter:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._pool:
-            # Finished work is worth keeping after Ctrl-C or a bad value too, but not if writing is what failed.
+            # Finished work is kept after Ctrl-C or a bad value too, unless writing is what failed.
             if not isinstance(error, OSError):
                 self._close_segments()
                 while self._writing:

@@ -90,9 +90,9 @@ def write(
         with files.create(path) as file:
             for plane in np.ndindex(info.shape[:-2]):
                 for chunk in _chunks(info, (block[plane] for block in blocks)):
-                    data = chunk.reshape(-1).view(np.uint8)
-                    file.write(data.data)
-                    file.write(_crc(data))
+                    raw = chunk.reshape(-1).view(np.uint8)
+                    file.write(raw.data)
+                    file.write(_crc(raw))
             file.write(_index(info))
             listed[path] = {"size": file.tell()}
     return listed

@@ -1,0 +1,160 @@
+"""`layerbank store`"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from layerbank.cli import _options
+
+
+@click.group("store")
+def command() -> None:
+    """Inspect, check, copy, export and trim stores."""
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    # Names come from the store, and must not reach the terminal as control codes.
+    lines = [
+        [cell if cell.isprintable() else ascii(cell) for cell in map(str, row)] for row in [header, *rows]
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    click.echo()
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+@command.command()
+@_options.store
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every detail.")
+def info(store: str, as_json: bool) -> None:
+    """Show the models, datasets and features in STORE."""
+    import layerbank.store
+    from layerbank.store._view import spell_layers
+    from layerbank.store._writing import spell_bytes
+
+    found = layerbank.store.info(store)
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+        return
+    size = f"{found['segments']:,} segments, {spell_bytes(found['bytes'])}"
+    click.echo(f"{found['location']}: format {found['format']}, {found['backend']}, {size}")
+    _table(
+        ["Model", "Revision", "Layers", "Width", "Heads", "Size"],
+        (
+            [
+                m["label"],
+                m["revision"][:12],
+                f"0-{m['depth']}",
+                m["width"],
+                m["heads"],
+                spell_bytes(m["bytes"]),
+            ]
+            for m in found["models"]
+        ),
+    )
+    _table(
+        ["Dataset", "Rows", "Hash", "Columns"],
+        ([d["name"], f"{d['rows']:,}", d["hash"][:12], ", ".join(d["columns"])] for d in found["datasets"]),
+    )
+    _table(
+        ["Dataset", "Model", "Feature", "Layers", "Type", "Present", "Rows skipped"],
+        (
+            [
+                *(f[name] for name in ("dataset", "model", "feature")),
+                spell_layers(f["layers"]),
+                f["dtype"],
+                f"{f['present']:,} of {f['wanted']:,}",
+                f"{f['skipped']:,}",
+            ]
+            for f in found["features"]
+        ),
+    )
+
+
+@command.command()
+@_options.store
+@click.option(
+    "--repair", is_flag=True, help="Drop what is damaged, so that the next extract computes only that."
+)
+def verify(store: str, repair: bool) -> None:
+    """Check every checksum in STORE, and that no feature is missing."""
+    import layerbank.store
+
+    problems = layerbank.store.verify(store, repair=repair)
+    for problem in problems.itertuples():
+        click.echo(f"{problem.status}: {problem.problem}")
+    if problems.empty:
+        click.echo("The store is sound and complete.")
+    elif repair:
+        click.echo("What is left is sound. Run `layerbank extract` again to compute what is missing.")
+    elif (problems["status"] == "damaged").any():
+        raise click.ClickException("The store is damaged. Pass --repair, then run `layerbank extract` again.")
+    else:
+        raise click.ClickException("The store is incomplete. Run `layerbank extract` again.")
+
+
+@command.command()
+@click.argument("source")
+@click.argument("destination")
+@_options.models
+@_options.datasets
+@_options.layers
+@_options.features_kept
+@_options.backend
+@click.option(
+    "--replace", is_flag=True, help="Let a dataset take its name from a different one in DESTINATION."
+)
+def copy(**options: Any) -> None:
+    """Add to DESTINATION what it lacks of SOURCE.
+
+    Each is a folder, a .h5 or .zip file, or a URL. A copy onto itself compacts small segments.
+    """
+    import layerbank.store
+    from layerbank.store._writing import spell_bytes
+
+    for row in layerbank.store.copy(**options).itertuples():
+        click.echo(f"{row.model}: wrote {spell_bytes(row.bytes)}.")
+
+
+@command.command()
+@_options.store
+@click.option(
+    "-o", "--out", required=True, metavar="FILE", help="A .h5 (NeuroX's layout), .npy or .parquet file."
+)
+@_options.model
+@_options.dataset
+@click.option("--column", default="sentence", metavar="NAME", help="The text column. Default: sentence.")
+@_options.where
+@click.option(
+    "--feature",
+    type=click.Choice(["words", "pooled", "contextual", "static", "masked"]),
+    help="Default: words for .h5, else pooled.",
+)
+@click.option(
+    "--pooling", type=click.Choice(["mean", "first", "last"]), default="mean", help="Default: mean."
+)
+@_options.layers
+def export(**options: Any) -> None:
+    """Write one feature of STORE as a file that other tools read."""
+    import layerbank.store
+
+    click.echo(layerbank.store.export(**options))
+
+
+@command.command()
+@_options.store
+@click.option(
+    "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model to delete; repeatable."
+)
+@_options.datasets
+@click.option("--abandoned", is_flag=True, help="Delete uncommitted files that are over an hour old.")
+def remove(**options: Any) -> None:
+    """Delete models, datasets or abandoned files from STORE."""
+    import layerbank.store
+    from layerbank.store._writing import spell_bytes
+
+    click.echo(f"Freed {spell_bytes(layerbank.store.remove(**options))}.")
