@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 from layerbank._version import __version__
 
 if TYPE_CHECKING:
-    from layerbank import analyze, classify, data, errors, extract, report, store
+    import layerbank.analyze as analyze
+    import layerbank.classify as classify
+    import layerbank.data as data
+    import layerbank.errors as errors
+    import layerbank.extract as extract
+    import layerbank.report as report
+    import layerbank.store as store
     from layerbank.store import open
 
 __all__ = ["__version__", "analyze", "classify", "data", "errors", "extract", "open", "report", "store"]

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from layerbank.extract._tokenizer import Tokenizer
 
 
+# The longest sentences are few and far apart, and padding shorter ones to match them would waste the most.
+_LEAST_FILL = 0.8
+
+
 @dataclass(frozen=True)
 class Budget:
     """The most that one batch may hold, padding included."""
@@ -49,8 +53,7 @@ def cut(lengths: np.ndarray, budget: Budget) -> Iterator[slice]:
     while start < len(lengths):
         longest = int(lengths[start])
         stop = start + max(min(budget.tokens // longest, budget.cells // longest**2), 1)
-        # The longest sentences are few and far apart. Padding the shorter to match would waste the most.
-        stop = start + int(np.count_nonzero(lengths[start:stop] >= 0.8 * longest))
+        stop = start + int(np.count_nonzero(lengths[start:stop] >= _LEAST_FILL * longest))
         yield slice(start, stop)
         start = stop
 

@@ -62,12 +62,20 @@ class TokenReport:
     bad_rows: tuple[BadRow, ...]
 
 
-def check_tokens(dataset: Dataset, model: str, *, trust_remote_code: bool = False) -> TokenReport:
+def _tokenizer_of(model: str, trust_remote_code: bool = False) -> Tokenizer:
     source = resolve(model, {}, trust_remote_code=trust_remote_code)
 
     from layerbank.extract._tokenizer import Tokenizer
 
-    survey, columns = Survey(Tokenizer(source)), text_columns(dataset.table)
+    return Tokenizer(source)
+
+
+def has_padding_token(model: str) -> bool:
+    return _tokenizer_of(model).pad_id is not None
+
+
+def check_tokens(dataset: Dataset, model: str, *, trust_remote_code: bool = False) -> TokenReport:
+    survey, columns = Survey(_tokenizer_of(model, trust_remote_code)), text_columns(dataset.table)
     kept = ~np.isin(np.arange(len(dataset.table)), [bad.row for bad in dataset.bad_rows])
     for column in columns.values():
         rows = kept & column.has_text

@@ -18,7 +18,7 @@ from layerbank.extract._plan import Item, Pass, Plan, Request, plan
 from layerbank.extract._source import Source
 from layerbank.store._catalog import Catalog
 from layerbank.store._coverage import Need
-from layerbank.store._format import DatasetInfo, Extraction, ModelInfo
+from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, vocabulary_path
 from layerbank.store._keys import Column, distinct_cells
 from layerbank.store._writing import Destination, spell_bytes
 
@@ -84,13 +84,13 @@ def prepare(
     """Loads the tokenizer only if something is missing, and never the weights."""
 
     def start(info: ModelInfo) -> tuple[Job, Plan]:
-        skipped = catalog.skipped(info.id, dataset.table) | dict(dataset.bad_rows)
+        skipped = catalog.skipped(info.id, dataset)
         job = Job(source, info, request, dataset, columns, request.wanted(info, columns), skipped)
         job.measure_padding(catalog, {})
         return job, job.lacking(catalog)
 
     known = catalog.models.get(source.id)
-    is_new = known is None or known.vocabulary_path not in catalog.files.list("vocabularies")
+    is_new = known is None or vocabulary_path(known.id) not in catalog.files.list("vocabularies")
     if known:
         job, lacking = start(known)
         if not lacking and not is_new:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +56,8 @@ class Source:
 
     @property
     def loading_options(self) -> dict[str, Any]:
-        return {"trust_remote_code": self.trust_remote_code} | (
-            {} if self.local else {"revision": self.revision}
-        )
+        hub = {} if self.local else {"revision": self.revision, "local_files_only": _is_offline(self.path)}
+        return {"trust_remote_code": self.trust_remote_code, **hub}
 
 
 def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], **settings: Any) -> Source:
@@ -75,7 +76,28 @@ def _hub_commit(spelt: str, name: str, revision: str | None) -> str:
     from huggingface_hub import hf_hub_download
 
     with loading(spelt):
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        config = hf_hub_download(name, "config.json", revision=revision, local_files_only=_is_offline(name))
+    return Path(config).parent.name
+
+
+def _is_offline(name: str) -> bool:
+    """Asked once a minute. Left to itself, the hub's client retries for minutes on each optional file."""
+    return _hub_is_silent(name, int(time.monotonic() // 60))
+
+
+@lru_cache(maxsize=8)
+def _hub_is_silent(name: str, minute: int) -> bool:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"))
+    except Exception as error:  # the HTTP library's errors, which differ between the hub's versions
+        return _status(error) is None
+    return False
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
 
 
 def _hash_folder(folder: Path) -> str:
@@ -133,7 +155,6 @@ def _explain(spelt: str, error: BaseException) -> str:
     causes: list[BaseException] = [error]
     while causes[-1].__cause__:
         causes.append(causes[-1].__cause__)
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
 
     def caused_by(kind: type[BaseException]) -> bool:
         return any(isinstance(cause, kind) for cause in causes)
@@ -142,7 +163,7 @@ def _explain(spelt: str, error: BaseException) -> str:
         return f"{spelt} is gated: accept its terms on huggingface.co, then sign in with `hf auth login`."
     if caused_by(errors.RevisionNotFoundError):
         return f"The hub has no such revision as {spelt}; after the @, give a branch, a tag or a commit."
-    if statuses & {401, 403, 404}:
+    if set(map(_status, causes)) & {401, 403, 404}:
         return (
             f"{spelt} is neither a local folder nor a transformers model that the hub gives you; "
             "check its spelling, or run `hf auth login` if it is private."

@@ -18,7 +18,7 @@ from layerbank.extract._batches import Batch, Budget, assemble, cut, tokenize
 from layerbank.extract._plan import Item, Pass
 from layerbank.extract._source import Source
 from layerbank.store._catalog import read_backend
-from layerbank.store._format import ModelInfo
+from layerbank.store._format import ModelInfo, check_same_weights
 from layerbank.store._location import Location
 from layerbank.store._segment import Piece
 from layerbank.store._writer import SegmentWriter
@@ -64,10 +64,11 @@ def _using(source: Source, devices: Sequence[str | None]) -> Iterator[Model]:
 
 
 def _drop() -> None:
-    if _loaded:
+    on_gpu = any(device.startswith("cuda") for _, device in _loaded)
+    _loaded.clear()
+    if on_gpu:
         import torch
 
-        _loaded.clear()
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -159,7 +160,7 @@ def run(
         )
     tokens = 0
     with _using(source, devices) as model:
-        info.check_same_weights(model.info)
+        check_same_weights(info, model.info)
         running = _Run(model, work)
         with SegmentWriter(
             files, backend, info.id, 1 if model.device.type == "cpu" else _GPU_WRITERS

@@ -17,7 +17,19 @@ from layerbank.store import _format
 from layerbank.store._chunks import ChunkedArray
 from layerbank.store._coverage import Coverage
 from layerbank.store._files import Files, damaged
-from layerbank.store._format import DatasetInfo, Extraction, Manifest, ModelInfo, Pin, check, decode
+from layerbank.store._format import (
+    DatasetInfo,
+    Extraction,
+    Manifest,
+    ModelInfo,
+    Pin,
+    check,
+    decode,
+    model_path,
+    parse_model,
+    path_of,
+    vocabulary_path,
+)
 from layerbank.store._keys import KEY, Column, distinct_cells, text_columns
 from layerbank.store._segment import open_array
 
@@ -63,7 +75,7 @@ class Catalog:
         self.extractions = self._records("extractions", Extraction.parse)
         self.manifests = self._records("manifests", Manifest.parse)
         self.pins = {pin.name: pin for pin in self._records("pins", Pin.parse)}
-        models = self._records("models", ModelInfo.parse)
+        models = self._records("models", parse_model)
         if self.unreadable and not tolerant:
             raise next(iter(self.unreadable.values()))
         # Two writers can give the same label to different models at the same moment.
@@ -80,7 +92,7 @@ class Catalog:
         for path, data in self.files.read(paths).items():
             try:
                 record: Any = decode(self.files.name(path), data, parse)
-                if record.path != path:
+                if path_of(record) != path:
                     raise damaged(self.files.name(path), "belongs under another name")
                 records.append(record)
             except DamagedStoreError as error:
@@ -113,7 +125,7 @@ class Catalog:
         return self.columns(dataset)["sentence"].table
 
     def vocabulary(self, model: ModelInfo) -> list[str]:
-        path = model.vocabulary_path
+        path = vocabulary_path(model.id)
         return self._cached((path,), lambda: self._load(path, lambda record: list(map(str, record))))
 
     def coverage(self, model: str) -> Coverage:
@@ -129,16 +141,17 @@ class Catalog:
     def asked(self, model: str, table: str) -> list[Extraction]:
         return [done for done in self.extractions if (done.model, done.table) == (model, table)]
 
-    def skipped(self, model: str, table: str) -> dict[int, str]:
-        return {row: reason for done in self.asked(model, table) for row, reason in done.skipped}
+    def skipped(self, model: str, dataset: DatasetInfo) -> dict[int, str]:
+        own = {row: reason for done in self.asked(model, dataset.table) for row, reason in done.skipped}
+        return own | dict(dataset.bad_rows)
 
     def kept(self, model: str, dataset: DatasetInfo) -> np.ndarray:
         """[row]: False where the row was skipped for the model."""
 
         def mark() -> np.ndarray:
-            return ~np.isin(np.arange(len(self.table(dataset))), list(self.skipped(model, dataset.table)))
+            return ~np.isin(np.arange(len(self.table(dataset))), list(self.skipped(model, dataset)))
 
-        return self._cached(("kept", model, dataset.table), mark)
+        return self._cached(("kept", model, dataset.name, dataset.table), mark)
 
     def keys(self, datasets: Sequence[DatasetInfo]) -> dict[str, np.ndarray]:
         """The sorted keys of each kind in these datasets."""
@@ -179,7 +192,7 @@ class Catalog:
         for done in self.extractions:
             # Without this, a name or a default could pass to another model.
             if done.model not in self.models:
-                raise damaged(self.files.name(f"models/{done.model}.json"), "is missing")
+                raise damaged(self.files.name(model_path(done.model)), "is missing")
         if names:
             names = [names] if isinstance(names, str | os.PathLike) else names
             return list(dict.fromkeys(self._choose_model(os.fspath(name)) for name in names))

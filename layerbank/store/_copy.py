@@ -23,7 +23,9 @@ from layerbank.store._format import (
     Extraction,
     Manifest,
     ModelInfo,
+    check_same_weights,
     leading_shape,
+    vocabulary_path,
 )
 from layerbank.store._keys import contains
 from layerbank.store._location import Location
@@ -82,7 +84,7 @@ def copy(
         for info, own in parts.items():
             present = new.catalog()
             known = present.models.get(info.id)
-            if known is None or known.vocabulary_path not in present.files.list("vocabularies"):
+            if known is None or vocabulary_path(known.id) not in present.files.list("vocabularies"):
                 known = new.add_model(present, info, old.vocabulary(info))
             rows.append((known.label, _rewrite(old, new, known, own)))
         for pin in old.pins.values():
@@ -127,7 +129,7 @@ def _check_conflicts(
 ) -> None:
     for info in models:
         if info.id in present.models:
-            present.models[info.id].check_same_weights(info)
+            check_same_weights(present.models[info.id], info)
     for dataset in datasets:
         if not replace and present.datasets.get(dataset.name, dataset).table != dataset.table:
             raise LayerbankError(

@@ -136,35 +136,42 @@ class ModelInfo:
     def __hash__(self) -> int:
         return hash(self.id)
 
-    @property
-    def path(self) -> str:
-        return f"models/{self.id}.json"
-
-    @property
-    def vocabulary_path(self) -> str:
-        return f"vocabularies/{self.id}.json"
-
-    @classmethod
-    def parse(cls, record: Any) -> ModelInfo:
-        info = cls(**_known(cls, record))
-        _check_ids(info.id)
-        texts = (info.label, info.name, info.revision, info.precision, info.architecture)
-        check(all(isinstance(text, str) for text in texts), "a name is not text")
-        _check_range(info.depth, 1, _MAX_DEPTH, "the depth")
-        for size in (info.width, info.static_width, info.heads):
-            _check_range(size, 1, _MAX_WIDTH, "a width")
-        return info
-
-    def check_same_weights(self, other: ModelInfo) -> None:
-        """A seed can give other random weights under another version of torch or transformers."""
-        if not math.isclose(self.fingerprint, other.fingerprint, rel_tol=1e-5):
-            raise LayerbankError(
-                f"These weights of {self.label} differ from those that its stored features came from, with "
-                f"{dict(self.versions)}. Use those versions and files, or a new store."
-            )
-
     def width_of(self, feature: str) -> int:
+        """The length of the last axis of a feature's arrays."""
         return {"tokens": 4, "attention": self.heads, "static": self.static_width}.get(feature, self.width)
+
+
+def parse_model(record: Any) -> ModelInfo:
+    info = ModelInfo(**_known(ModelInfo, record))
+    _check_ids(info.id)
+    texts = (info.label, info.name, info.revision, info.precision, info.architecture)
+    check(all(isinstance(text, str) for text in texts), "a name is not text")
+    _check_range(info.depth, 1, _MAX_DEPTH, "the depth")
+    for size in (info.width, info.static_width, info.heads):
+        _check_range(size, 1, _MAX_WIDTH, "a width")
+    return info
+
+
+def check_same_weights(stored: ModelInfo, other: ModelInfo) -> None:
+    """A seed can give other random weights under another version of torch or transformers."""
+    if not math.isclose(stored.fingerprint, other.fingerprint, rel_tol=1e-5):
+        raise LayerbankError(
+            f"These weights of {stored.label} differ from those that its stored features came from, with "
+            f"{dict(stored.versions)}. Use those versions and files, or a new store."
+        )
+
+
+def path_of(record: Any) -> str:
+    # ModelInfo is public, and so keeps the store's layout out of its attributes.
+    return model_path(record.id) if isinstance(record, ModelInfo) else record.path
+
+
+def model_path(model: str) -> str:
+    return f"models/{model}.json"
+
+
+def vocabulary_path(model: str) -> str:
+    return f"vocabularies/{model}.json"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from layerbank.errors import LayerbankError
 from layerbank.store._catalog import Catalog
 from layerbank.store._files import TEMPORARY
-from layerbank.store._format import ID, DatasetInfo, Manifest, table_path
+from layerbank.store._format import ID, DatasetInfo, Manifest, model_path, table_path, vocabulary_path
 from layerbank.store._keys import contains
 from layerbank.store._writing import writing
 
@@ -54,7 +54,7 @@ def _of_models(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], list[
     leaving = {info.revision for info in models} - staying
     paths = [done.path for done in catalog.extractions if done.model in ids]
     paths += [pin.path for pin in catalog.pins.values() if pin.revision in leaving]
-    paths += [path for info in models for path in (info.path, info.vocabulary_path)]
+    paths += [path for info in models for path in (model_path(info.id), vocabulary_path(info.id))]
     return paths, [manifest for manifest in catalog.manifests if manifest.model in ids]
 
 

@@ -71,6 +71,10 @@ class Store:
             raise self._catalog.no_choice("model", "-m", None, [view.model for view in views])
         return views[0]
 
+    def __fspath__(self) -> str:
+        """So that an open store can be given wherever its location can."""
+        return self._location
+
     def __repr__(self) -> str:
         return f"<layerbank store {self.location!r}: models {self.models}, datasets {self.datasets}>"
 

@@ -13,7 +13,7 @@ from layerbank._progress import progress
 from layerbank.errors import DamagedStoreError
 from layerbank.store._catalog import Catalog
 from layerbank.store._files import Files
-from layerbank.store._format import BACKENDS, table_path
+from layerbank.store._format import BACKENDS, model_path, table_path, vocabulary_path
 from layerbank.store._info import coverage_of
 from layerbank.store._location import Location
 from layerbank.store._segment import verify_segment
@@ -74,7 +74,7 @@ def _damage(catalog: Catalog) -> Iterator[_Problem]:
     for done in catalog.extractions:
         if done.model not in catalog.models:
             message = f"The record of a model that was extracted for {done.dataset!r} is lost."
-            yield _Problem(f"models/{done.model}.json", message, (done.path,))
+            yield _Problem(model_path(done.model), message, (done.path,))
         elif done.dataset not in catalog.datasets:
             message = f"The record of dataset {done.dataset!r} is lost."
             yield _Problem(done.path, message, (done.path,))
@@ -83,8 +83,8 @@ def _damage(catalog: Catalog) -> Iterator[_Problem]:
         yield from _attempt(partial(catalog.table, dataset), table_path(dataset.table), *asked, dataset.path)
     vocabularies = files.list("vocabularies")
     for info in catalog.models.values():
-        if info.vocabulary_path in vocabularies:
-            yield from _attempt(partial(catalog.vocabulary, info), info.vocabulary_path)
+        if vocabulary_path(info.id) in vocabularies:
+            yield from _attempt(partial(catalog.vocabulary, info), vocabulary_path(info.id))
     with progress("Checking", sum(manifest.size for manifest in catalog.manifests) / 1e6, "MB") as advance:
         for manifest in catalog.manifests:
             yield from _attempt(
@@ -96,8 +96,8 @@ def _damage(catalog: Catalog) -> Iterator[_Problem]:
 def _gaps(catalog: Catalog) -> Iterator[tuple[str, str, str]]:
     vocabularies = catalog.files.list("vocabularies")
     for info in catalog.models.values():
-        if info.vocabulary_path not in vocabularies:
-            yield info.vocabulary_path, f"The vocabulary of {info.label} is missing.", "incomplete"
+        if vocabulary_path(info.id) not in vocabularies:
+            yield vocabulary_path(info.id), f"The vocabulary of {info.label} is missing.", "incomplete"
     for dataset in catalog.datasets.values():
         if not any(done.dataset == dataset.name for done in catalog.extractions):
             yield dataset.path, f"No model is recorded as extracted for {dataset.name!r}.", "incomplete"

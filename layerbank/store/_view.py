@@ -102,7 +102,7 @@ class View:
     @property
     def skipped(self) -> dict[int, str]:
         """The reason for each row that was skipped for this model."""
-        reasons = self._catalog.skipped(self.info.id, self.dataset_hash)
+        reasons = self._catalog.skipped(self.info.id, self._dataset)
         return {int(i): reasons[self._rows[i]] for i in np.flatnonzero(np.isin(self._rows, list(reasons)))}
 
     @cached_property
@@ -343,7 +343,7 @@ class View:
         command += ["--no-tokens"] * (feature not in ("hidden", "pad_states"))
         wanted = self.layers if feature in ("tokens", "static") else {*layers, *self.layers}
         command += ["--layers", spell_layers(wanted)] * (0 < len(wanted) <= info.depth)
-        command += ["--on-bad-row", "skip"] * bool(self._catalog.skipped(info.id, self.dataset_hash))
+        command += ["--on-bad-row", "skip"] * bool(self._catalog.skipped(info.id, self._dataset))
         where = "" if feature in ("tokens", "static") else f" at layers {spell_layers(layers)}"
         return MissingFeatureError(
             f"The store lacks the {feature} feature{where} for rows of {self.dataset!r} with {self.model}. "

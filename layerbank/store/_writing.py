@@ -18,7 +18,15 @@ from layerbank.errors import LayerbankError
 from layerbank.store import _format
 from layerbank.store._catalog import Catalog, read_backend
 from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Folder, Remote, sync_folder
-from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, as_record, encode
+from layerbank.store._format import (
+    DatasetInfo,
+    Extraction,
+    ModelInfo,
+    as_record,
+    encode,
+    path_of,
+    vocabulary_path,
+)
 from layerbank.store._location import Location
 from layerbank.store._single import pack
 
@@ -157,7 +165,7 @@ class Destination:
 
     def put(self, record: Any) -> None:
         self.begin()
-        self.files.write(record.path, encode(as_record(record)))
+        self.files.write(path_of(record), encode(as_record(record)))
 
     def delete(self, path: str) -> None:
         self.begin()
@@ -180,7 +188,7 @@ class Destination:
     def add_model(self, catalog: Catalog, info: ModelInfo, vocabulary: list[str]) -> ModelInfo:
         """Returns the model under the label that it has in this store."""
         self.begin()
-        self.files.write(info.vocabulary_path, encode(vocabulary))
+        self.files.write(vocabulary_path(info.id), encode(vocabulary))
         if info.id in catalog.models:
             return catalog.models[info.id]
         base, plus, settings = info.label.partition("+")
