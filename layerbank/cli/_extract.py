@@ -73,13 +73,14 @@ def command(**options: Any) -> None:
     """
     from layerbank.extract import extract
 
-    show(extract(**options), dry_run=options["dry_run"])
+    click.echo("\n".join(describe(extract(**options), dry_run=options["dry_run"])))
 
 
-def show(results: Any, *, dry_run: bool = False) -> None:
+def describe(results: Any, *, dry_run: bool = False) -> list[str]:
     from layerbank.data._table import counted
     from layerbank.store._writing import spell_bytes
 
+    lines = []
     for job in results.itertuples():
         rows = counted(job.rows, "row") + (f" ({job.skipped:,} skipped)" if job.skipped else "")
         work = f"{counted(job.texts, 'text')} ({job.tokens:,} tokens)"
@@ -90,4 +91,5 @@ def show(results: Any, *, dry_run: bool = False) -> None:
             outcome = f"computed {work} in {speed}, and wrote {spell_bytes(job.bytes)}"
         else:
             outcome = "computed nothing"
-        click.echo(f"{job.model} on {job.dataset}, {rows}: {outcome}.")
+        lines.append(f"{job.model} on {job.dataset}, {rows}: {outcome}.")
+    return lines

@@ -1,0 +1,65 @@
+"""`layerbank demo`"""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+
+import click
+
+_MODEL = "distilbert/distilbert-base-uncased"
+
+log = logging.getLogger(__name__)
+
+
+@click.command("demo")
+@click.option(
+    "-o",
+    "--out",
+    default="layerbank-demo",
+    metavar="OUT",
+    help="For the store and results. Default: layerbank-demo.",
+)
+@click.option(
+    "-m",
+    "--model",
+    "models",
+    multiple=True,
+    default=[_MODEL],
+    metavar="MODEL",
+    help="Repeatable. Default: DistilBERT.",
+)
+def command(out: str, models: tuple[str, ...]) -> None:
+    """Extract, analyse and classify the two bundled, model-written sets."""
+    from layerbank import analyze, classify, results
+    from layerbank.cli._extract import describe
+    from layerbank.extract import extract
+    from layerbank.extract._check import has_padding_token
+    from layerbank.report import report
+    from layerbank.report._findings import findings
+
+    results.folder(out)
+    store = Path(out, "features.zarr")
+    padded = all(map(has_padding_token, models))
+    if not padded:
+        log.info("A model has no padding token, so sentences are pooled by their mean and not concatenated.")
+    pairs = extract("idioms", store, models, pad_states=padded)
+    uses = extract("verb-nouns", store, models, tokens=False, attention=False)
+    for line in describe(pairs) + describe(uses):
+        log.info("%s", line)
+    labels = list(pairs["model"])
+    log.info("Analysing and classifying from the store.")
+    pooling = "concat" if padded else "mean"
+    for analysis in (analyze.similarity, analyze.ranking, analyze.layers):
+        analysis(store, out=out, models=labels, dataset="idioms", pooling=pooling)
+    for by_word in (analyze.words, analyze.attention):
+        by_word(store, out=out, models=labels, dataset="idioms")
+    analyze.shift(store, out=out, models=labels, dataset="verb-nouns")
+    classify.evaluate(
+        store, out=out, models=labels, dataset="verb-nouns", probes=["linear"], features=["contextual"]
+    )
+    page = report(out)
+    click.echo("Findings on the bundled sets, which are model-written and model-labelled:")
+    for sentence in findings(out):
+        click.echo(f"- {sentence}")
+    click.echo(f"Report: {page}")

@@ -1,0 +1,51 @@
+import pandas as pd
+import pytest
+
+import layerbank
+from tests import stores
+
+LIGHT = """
+import sys
+from layerbank.cli import main
+for command in ("", "extract", "analyze all", "classify evaluate", "store copy", "data check"):
+    main([*command.split(), "--help"], standalone_mode=False)
+assert not {"numpy", "pandas", "torch", "dask", "rich"} & set(sys.modules)
+"""
+
+
+def test_help_imports_nothing_heavy():
+    result = stores.python(LIGHT)
+    assert result.returncode == 0, result.stderr
+
+
+def test_version():
+    assert stores.cli("--version").stdout == f"layerbank {layerbank.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (["--layers", "3-1"], "0,8-12"),
+        (["--where", "EN"], "COLUMN=A,B"),
+        (["-m", "./nowhere"], "config.json"),
+    ],
+)
+def test_a_mistake_is_a_sentence_on_stderr(tmp_path, pairs_csv, tiny_bert, option, message):
+    result = stores.cli("extract", pairs_csv, tmp_path / "store", "-m", tiny_bert, *option)
+    assert result.exit_code and message in result.stderr and not result.stdout
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("family", "pooling"), [("bert_b", "concat"), ("gpt2", "mean")])
+def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, family, pooling):
+    result = stores.cli("demo", "-o", tmp_path, "-m", request.getfixturevalue(f"tiny_{family}"))
+    lines = result.stdout.splitlines()
+    assert (
+        lines[-1] == f"Report: {tmp_path / 'report.html'}" and "model-written" in lines[0] and len(lines) > 5
+    )
+    ranking = pd.read_csv(tmp_path / "ranking.csv")
+    assert set(zip(ranking["n"], ranking["pooling"], strict=True)) == {(838, pooling)}
+    assert set(pd.read_csv(tmp_path / "classify.csv")["probe"]) == {"majority", "linear"}
+    assert all(
+        (tmp_path / f"{name}.pdf").exists() for name in ("similarity", "ranking", "words", "attention")
+    )
