@@ -1,0 +1,91 @@
+"""What the benchmarks share: fresh processes, the corpus options and Markdown tables."""
+
+import argparse
+import multiprocessing
+import platform
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+
+def fresh(function, *arguments, **options):
+    """Call in a new process, so that no measurement inherits another's caches or peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **options).result()
+
+
+def peak_megabytes():
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, getrusage would count the parent's memory too
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
+        1e6 if sys.platform == "darwin" else 1e6 / 1024
+    )
+
+
+def _gpus():
+    import torch
+
+    return [torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count())]
+
+
+def hardware():
+    from layerbank.cluster import cores
+
+    processor, details = platform.processor(), Path("/proc/cpuinfo")
+    if details.exists() and "model name" in details.read_text():
+        processor = details.read_text().partition("model name")[2].splitlines()[0].strip("\t: ")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "numpy", "zarr"))
+    return f"{cores()} cores of {processor}; {', '.join(fresh(_gpus)) or 'no GPU'}; {libraries}"
+
+
+def parser(description):
+    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    made.add_argument(
+        "--folder", type=Path, help="write here, on the disk to measure (default: the temporary one)"
+    )
+    made.add_argument("--runs", type=int, default=3, help="take medians of this many runs")
+    return made
+
+
+def add_model_options(made, sentences):
+    made.add_argument("-m", "--model", default="google-bert/bert-base-uncased")
+    made.add_argument("--device", help="default: the best there is")
+    made.add_argument("--random-weights", action="store_true", help="needs only the config and the tokenizer")
+    made.add_argument(
+        "--semeval", type=Path, help="SemEval-2022's train_zero_shot.csv (default: bundled sentences)"
+    )
+    made.add_argument("--sentences", type=int, default=sentences, help="the first so many distinct ones")
+
+
+def read_sentences(options):
+    from layerbank import data
+
+    if options.semeval:
+        texts = data.read(options.semeval, columns={"sentence": "Target"}, where={"Language": "EN"}).table[
+            "sentence"
+        ]
+    else:
+        texts = [*data.read("verb-nouns").table["sentence"], *data.read("idioms").table["sentence"]]
+    return list(dict.fromkeys(" ".join(text.split()) for text in texts))[: options.sentences]
+
+
+def print_table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def wide_model(folder, words):
+    """An untrained one-layer model as wide as BERT, for measuring everything but the forward pass."""
+    import torch
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(folder)
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16)
+    transformers.BertModel(config).save_pretrained(folder)
+    return str(folder)
