@@ -3,12 +3,14 @@
     python -m benchmarks.analyses [--only ratios|scaling] [--folder DIR]
 
 Every measurement runs in a fresh process. `ratios` downloads the three models of the idioms paper.
-`scaling` uses generated sentences and an untrained one-layer model as wide as BERT, and needs 5 GB of disk.
+`scaling` uses generated sentences and an untrained one-layer model as wide as BERT.
+It needs 5 GB of disk, and Linux.
 """
 
 import argparse
+import logging
 import multiprocessing
-import resource
+import re
 import statistics
 import subprocess
 import sys
@@ -22,6 +24,7 @@ MODELS = (
     "google-bert/bert-base-multilingual-uncased",
     "distilbert/distilbert-base-uncased",
 )
+OPENING = "opening the store, which each of them does"
 LINEAR = ("similarity", "words", "attention", "shift", "layers")
 WORDS = [f"w{number}" for number in range(2000)]
 
@@ -44,14 +47,20 @@ def fresh(function, *arguments, **options):
 
 def analysis(name, store, **options):
     """Seconds after imports, and peak megabytes, of one analysis that writes its tables."""
+    import layerbank
     from layerbank import analyze
 
+    logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        getattr(analyze, name)(store, out=out, **options)
+        if name == OPENING:
+            layerbank.open(store).view().take([0]).pooled(0)
+        else:
+            getattr(analyze, name)(store, out=out, **options)
         seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    # Not getrusage, whose peak starts at that of the parent process.
+    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    return seconds, int(kilobytes) * 1024 / 1e6
 
 
 def median_of(runs, name, store, **options):
@@ -121,12 +130,12 @@ def scaling(folder, runs, rows):
     (small, _), (large, text) = (fresh(generate, folder, size) for size in (rows // 10, rows))
     print(f"\n| Analysis | {rows // 10:,} rows | {rows:,} rows ({text:.0f} MB of text) | Time | Memory |")
     print("|---|---|---|---|---|")
-    for name in (*LINEAR, "ranking"):
+    for name in (*LINEAR, "ranking", OPENING):
         (a, a_peak), (b, b_peak) = (
-            median_of(runs if name in LINEAR else 1, name, store) for store in (small, large)
+            median_of(1 if name == "ranking" else runs, name, store) for store in (small, large)
         )
         print(
-            f"| {name}{'' if name in LINEAR else ' (all pairs)'} | {a:.2f} s, {a_peak:.0f} MB | "
+            f"| {name}{' (all pairs)' * (name == 'ranking')} | {a:.2f} s, {a_peak:.0f} MB | "
             f"{b:.2f} s, {b_peak:.0f} MB | {b / a:.1f} times | {b_peak - a_peak:+.0f} MB |",
             flush=True,
         )

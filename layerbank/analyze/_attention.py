@@ -13,6 +13,7 @@ from layerbank import stats
 from layerbank.analyze import _uses
 from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
 from layerbank.analyze._tables import Part, compare, identify
+from layerbank.analyze._vectors import blocks
 from layerbank.data._table import Where
 
 if TYPE_CHECKING:
@@ -54,9 +55,11 @@ def measure(view: View, layer: int, columns: Sequence[Roles]) -> np.ndarray:
     """[column, row, head] Attention summed over the target's tokens and averaged over the queries."""
     received = np.full((len(columns), len(view), view.info.heads), np.nan, np.float32)
     for values, roles in zip(received, columns, strict=True):
-        for row, weights in view.with_column(roles.column).iter_attention(layer):  # [head, query, key]
-            tokens = slice(roles.offsets[row], roles.offsets[row + 1])
-            values[row] = weights[:, :, roles.target[tokens]].sum(axis=2) @ roles.query[tokens]
+        for place, block in blocks(view.with_column(roles.column)):
+            offsets, found = roles.offsets[place.start : place.stop + 1].tolist(), values[place]
+            for row, weights in block.iter_attention(layer):  # [head, query, key]
+                tokens = slice(offsets[row], offsets[row + 1])
+                found[row] = weights[:, :, roles.target[tokens]].sum(axis=2) @ roles.query[tokens]
         values /= roles.queries[:, None]
     return received
 

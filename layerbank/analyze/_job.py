@@ -15,7 +15,7 @@ from layerbank import results
 from layerbank._progress import progress
 from layerbank.analyze._tables import Part, collect, keys
 from layerbank.cluster import Cluster, connect
-from layerbank.data._table import Where, spans_column, usage_labels
+from layerbank.data._table import Where, counted, spans_column, usage_labels
 from layerbank.errors import LayerbankError
 from layerbank.store._store import as_store
 
@@ -103,6 +103,9 @@ class Job:
 
     def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
         """Yield the tasks' results in order, so that files do not depend on which worker was quicker."""
+        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it hands
+        # each layer's arrays back to the system, and page faults take a tenth of the time.
+        np.empty(30 * 2**20, np.uint8)
         early: dict[int, T] = {}
         due = 0
         with progress(self.name, len(tasks), "tasks") as advance:
@@ -133,7 +136,12 @@ class Job:
         """Compute the parts, save them if there is an `out`, and return the analysis's own table."""
         tables = collect(parts, out)
         if self.left_out:
-            log.warning("`%s` used %d rows, and left out %s.", self.name, len(self.views[0]), self._reasons())
+            log.warning(
+                "`%s` used %s, and left out %s.",
+                self.name,
+                counted(len(self.views[0]), "row"),
+                self._reasons(),
+            )
         if out is not None:
             record = results.provenance(self.views, idiomatic=self.settings.idiomatic)
             record |= {"rows": len(self.views[0]), "left_out": self.left_out}
