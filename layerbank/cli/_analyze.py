@@ -38,7 +38,7 @@ def _add(name: str, summary: str, *options: _options.Decorator) -> None:
         click.echo(f"Report: {page}")
 
 
-_add("similarity", "Cosine of each sentence with its paraphrase, and with the others.", _pooling)
+_add("similarity", "Cosine of a sentence with its paraphrase and with others.", _pooling)
 _add("ranking", "Rank of each sentence's paraphrase among all paraphrases.", _pooling)
 _add("words", "Cosine of a word in an idiom with its literal uses.", _options.idiomatic)
 _add("attention", "Attention to a word in an idiom and in literal uses.", _options.idiomatic)
