@@ -123,9 +123,8 @@ def _fit_folds(
     fits = []
     for slot, (fold, truth) in enumerate(zip(folds, dev_labels, strict=True)):
         scores = all_scores[np.searchsorted(dev, fold.dev), slot]  # [row, penalty, true or shuffled, class]
-        losses = np.square(scores - np.eye(classes)[truth.T][:, None]).sum(axis=3).mean(axis=0)
-        # Squared error is what ridge minimises, and it is steadier than accuracy on a few rows.
-        best, best_shuffled = losses.argmin(axis=0)
+        errors = np.square(scores - np.eye(classes)[truth.T][:, None]).sum(axis=3)
+        best, best_shuffled = _choose_penalty(errors[:, :, 0]), _choose_penalty(errors[:, :, 1])
         test = basis[fold.test]
         factor = sharpness(scores[:, best, 0], truth[0])
         factor_shuffled = sharpness(scores[:, best_shuffled, 1], truth[1])
@@ -133,12 +132,22 @@ def _fit_folds(
             Fit(
                 calibrated(test @ weights[slot, best, :classes].T, factor),
                 dev_accuracy=float(np.mean(scores[:, best, 0].argmax(axis=1) == truth[0])),
-                dev_loss=float(losses[best, 0]),
+                dev_loss=float(errors[:, best, 0].mean()),
                 penalty=float(PENALTIES[best]),
                 shuffled=calibrated(test @ weights[slot, best_shuffled, classes:].T, factor_shuffled),
             )
         )
     return fits
+
+
+def _choose_penalty(errors: np.ndarray) -> int:
+    """The strongest within one standard error of the best. `errors` is [development row, penalty].
+
+    Development rows share their idioms with the training rows, so the least error rewards remembering them.
+    """
+    means = errors.mean(axis=0)
+    margin = errors[:, means.argmin()].std() / np.sqrt(len(errors))
+    return int(np.flatnonzero(means <= means.min() + margin)[-1])
 
 
 def _solve_without(dropped: np.ndarray, diagonals: np.ndarray, moments: np.ndarray) -> np.ndarray:

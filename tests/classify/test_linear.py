@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import softmax
+from scipy.stats import sem
 from sklearn.linear_model import Ridge, RidgeClassifier
 
 from layerbank.classify import _linear
@@ -45,10 +46,14 @@ def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monk
     inputs, wanted = inputs.astype(float), np.eye(classes)[labels]
     for fit, fold in zip(fits, folds, strict=True):
         ridges = [Ridge(alpha=penalty).fit(inputs[fold.train], wanted[fold.train]) for penalty in PENALTIES]
-        losses = [np.square(r.predict(inputs[fold.dev]) - wanted[fold.dev]).sum(1).mean() for r in ridges]
-        ridge = ridges[np.argmin(losses)]
+        errors = [np.square(ridge.predict(inputs[fold.dev]) - wanted[fold.dev]).sum(1) for ridge in ridges]
+        least = min(errors, key=np.mean)
+        good = [
+            index for index, error in enumerate(errors) if error.mean() <= least.mean() + sem(least, ddof=0)
+        ]
+        ridge = ridges[max(good)]
         assert fit.penalty == ridge.alpha
-        assert fit.dev_loss == pytest.approx(min(losses), rel=1e-6)
+        assert fit.dev_loss == pytest.approx(errors[max(good)].mean(), rel=1e-6)
         factor = sharpness(ridge.predict(inputs[fold.dev]), labels[fold.dev])
         expected = softmax(factor * ridge.predict(inputs[fold.test]), axis=1)
         np.testing.assert_allclose(fit.probabilities, expected, atol=1e-4)
