@@ -62,7 +62,7 @@ def test_a_scheduler_gives_one_processes_results_though_a_worker_is_killed(
     scheduler, alone, tiny_bert, tmp_path, monkeypatch
 ):
     (address, victim), store, at_kill = scheduler, tmp_path / "store", []
-    monkeypatch.setattr(_job, "_TASK_TOKENS", 60)
+    monkeypatch.setattr(_job, "_TASKS_PER_WORKER", 12)
 
     def kill_in_mid_run():
         deadline = time.monotonic() + 200
@@ -87,7 +87,7 @@ def test_a_list_of_devices_starts_a_worker_for_each_and_leaves_the_environment(a
     before = dict(os.environ)
     extract(ROWS, tmp_path / "store.zip", tiny_bert, device="cpu,cpu")
     assert dict(os.environ) == before
-    assert layerbank.store.info(tmp_path / "store.zip")["segments"] >= 8
+    assert layerbank.store.info(tmp_path / "store.zip")["segments"] >= 7
     stores.assert_same(stores.everything(tmp_path / "store.zip"), stores.everything(alone), rounding=True)
 
 

@@ -7,11 +7,15 @@ from functools import partial
 from typing import Any
 
 import torch
+from transformers.activations import GELUActivation
 from transformers.pytorch_utils import Conv1D
 
+_INTERMEDIATE = ("BertIntermediate", "RobertaIntermediate", "XLMRobertaIntermediate")
 
-def _product(weight: Any, bias: Any, inputs: Any) -> Any:
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+def _product(weight: Any, bias: Any, inputs: Any, *, gelu: bool = False) -> Any:
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], approximation)
 
 
 def use_onednn(model: Any) -> None:
@@ -26,3 +30,7 @@ def use_onednn(model: Any) -> None:
             weight = module.weight.detach()
             packed = torch.ops.mkldnn._reorder_linear_weight(weight.T if type(module) is Conv1D else weight)
             module.forward = partial(_product, packed, module.bias)
+    for module in model.modules():
+        # In the BERT family this module is a linear layer and its activation, which oneDNN does in one pass.
+        if type(module).__name__ in _INTERMEDIATE and type(module.intermediate_act_fn) is GELUActivation:
+            module.forward = partial(module.dense.forward, gelu=True)

@@ -33,70 +33,90 @@ def budget(model: Model, step: Pass) -> Budget:
     return Budget(tokens, memory // (12 * maps))
 
 
-def _target_means(vectors: Any, index: dict[str, Any]) -> Any:
-    """[..., piece, width] to [..., target, width]"""
-    sums = vectors.new_zeros(*vectors.shape[:-2], len(index["sizes"]), vectors.shape[-1])
-    return sums.index_add_(-2, index["owners"], vectors) / index["sizes"][:, None]
+class _Outputs:
+    """What the model gave for one batch, still on its device."""
 
-
-def _compute(model: Model, batch: Batch) -> dict[str, Any]:
-    """Each feature as float32 [*planes, row, width], on the device."""
-    need, on_gpu = batch.step.need, model.device.type == "cuda"
-    index = {
-        name: (torch.from_numpy(array).pin_memory() if on_gpu else torch.from_numpy(array)).to(
-            model.device, non_blocking=on_gpu
-        )
-        for name, array in batch.indexes.items()
-    }
-    depth = max(max(layers) for layers in need.values())
-    hidden, attention = model(index["ids"], index["mask"], depth, attention="attention" in need)
-
-    def gather(sources: list[Any], rows: Any) -> Any:
-        gathered = rows.new_empty((len(sources), len(rows), sources[0].shape[-1]), dtype=torch.float32)
-        for source, into in zip(sources, gathered, strict=True):
-            torch.index_select(source.flatten(0, -2).float(), 0, rows, out=into)
-        return gathered
-
-    def pooled(layer: Any) -> Any:
-        flat = layer.flatten(0, 1).float()
-        sums = flat.index_fill(0, index["pads"], 0).view(layer.shape).sum(1)
-        return torch.stack([sums / index["lengths"][:, None], flat[index["first"]], flat[index["last"]]])
-
-    features = {}
-    for feature, layers in need.items():
-        states = [hidden[layer] for layer in layers]
-        if feature == "hidden":
-            features[feature] = gather(states, index["real"])
-        elif feature == "pad_states":
-            features[feature] = gather(states, index["pads"])
-        elif feature == "attention":
-            maps = [attention[layer - 1].permute(0, 2, 3, 1) for layer in layers]  # [batch, query, key, head]
-            features[feature] = gather(maps, index["cells"])
-        elif feature == "pooled":
-            features[feature] = torch.stack([pooled(layer) for layer in states])
-        elif feature == "static":
-            features[feature] = _target_means(
-                model.embeddings[index["ids"].flatten()[index["pieces"]]].float(), index
+    def __init__(self, model: Model, batch: Batch) -> None:
+        self.model, self.need, on_gpu = model, batch.step.need, model.device.type == "cuda"
+        self.index = {}
+        for name, array in batch.indexes.items():
+            tensor = torch.from_numpy(array)
+            self.index[name] = (tensor.pin_memory() if on_gpu else tensor).to(
+                model.device, non_blocking=on_gpu
             )
-        else:
-            features[feature] = _target_means(gather(states, index["pieces"]), index)
-    return {feature: values for feature, values in features.items() if values.numel()}
+        depth = max(max(layers) for layers in self.need.values())
+        self.hidden, self.attention = model(
+            self.index["ids"], self.index["mask"], depth, attention="attention" in self.need
+        )
+
+    def _target_means(self, vectors: Any) -> Any:
+        """[piece, width] to [target, width]"""
+        sums = vectors.new_zeros(len(self.index["sizes"]), vectors.shape[1], dtype=torch.float32)
+        return sums.index_add_(0, self.index["owners"], vectors.float()) / self.index["sizes"][:, None]
+
+    def _layer(self, feature: str, layer: int) -> Any:
+        index = self.index
+        if feature == "attention":
+            cells = self.attention[layer - 1].permute(0, 2, 3, 1).flatten(0, 2)  # [batch * query * key, head]
+            return cells.index_select(0, index["cells"])
+        states = self.hidden[layer].flatten(0, 1)  # [batch * token, width]
+        if feature == "pooled":
+            sums = (
+                states.index_fill(0, index["pads"], 0)
+                .view(*index["ids"].shape, -1)
+                .sum(1, dtype=torch.float32)
+            )
+            return torch.stack(
+                [sums / index["lengths"][:, None], states[index["first"]], states[index["last"]]]
+            )
+        if feature in ("contextual", "masked"):
+            return self._target_means(states.index_select(0, index["pieces"]))
+        return states.index_select(0, index["real" if feature == "hidden" else "pads"])
+
+    def feature(self, feature: str, dtype: str) -> Any:
+        """[*planes, row, width]. Made a layer at a time, so that no whole float32 copy exists."""
+        if feature == "static":
+            ids = self.index["ids"].flatten()[self.index["pieces"]]
+            return self._target_means(self.model.embeddings[ids]).to(getattr(torch, dtype))
+        layers, values = self.need[feature], None
+        for number, layer in enumerate(layers):
+            own = self._layer(feature, layer)
+            if values is None:
+                values = _empty((len(layers), *own.shape), dtype, own.device)
+            values[number] = own
+        return values
 
 
-def _cast(model: Model, features: dict[str, Any], dtype: str) -> dict[str, Any]:
+def _empty(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
+    if device.type == "cpu":  # NumPy asks for huge pages, which saves most of the page faults
+        return torch.from_numpy(np.empty(shape, dtype))
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+
+def _peaks(features: dict[str, Any]) -> np.ndarray:
+    """[feature, 2]: the largest and the smallest of its planes' largest magnitudes. Waits for the device."""
     peaks = []
     for values in features.values():
         planes = values.flatten(-2)
-        peak = torch.maximum(planes.amax(-1), -planes.amin(-1))
-        peaks += [peak.max(), peak.masked_fill(peak == 0, 1).min()]
-    ranges = torch.stack(peaks).cpu().numpy().reshape(-1, 2)  # the batch's one wait for the device
-    if not np.isfinite(ranges).all():
+        peaks += torch.maximum(planes.amax(-1), -planes.amin(-1)).float().aminmax()[::-1]
+    return torch.stack(peaks).cpu().numpy().reshape(-1, 2)
+
+
+def _compute(model: Model, batch: Batch) -> dict[str, Any]:
+    """Each feature in the type that was asked for, or as float32 where float16 cannot hold it."""
+    outputs = _Outputs(model, batch)
+    features = {feature: outputs.feature(feature, batch.step.dtype) for feature in batch.step.need}
+    features = {feature: values for feature, values in features.items() if values.numel()}
+    peaks = _peaks(features)
+    unfit = [
+        feature
+        for feature, (largest, smallest) in zip(features, peaks, strict=True)
+        if not np.isfinite(largest) or smallest < _SMALLEST_PEAK
+    ]
+    wide = {feature: outputs.feature(feature, "float32") for feature in unfit}
+    if wide and not np.isfinite(_peaks(wide)).all():
         raise not_finite(model.source)
-    fits = (ranges[:, 0] <= torch.finfo(torch.float16).max) & (ranges[:, 1] >= _SMALLEST_PEAK)
-    return {
-        feature: values.half() if fit and dtype == "float16" else values
-        for (feature, values), fit in zip(features.items(), fits, strict=True)
-    }
+    return features | wide
 
 
 @cache
@@ -122,10 +142,7 @@ def _to_host(
 
 def forward(model: Model, batch: Batch) -> list[Piece]:
     with torch.inference_mode():
-        features = _compute(model, batch)
-        if not features:
-            return []
-        arrays, wait = _to_host(model.device, _cast(model, features, batch.step.dtype))
+        arrays, wait = _to_host(model.device, _compute(model, batch))
     pads = batch.step.length - batch.lengths
     keys = {
         "text": (batch.text_keys, batch.lengths),

@@ -25,7 +25,9 @@ from layerbank.store._writing import Destination, spell_bytes
 # Texts are sorted within windows. That wastes next to no padding, and keeps neighbouring rows in few
 # segments, so an analysis that reads blocks of rows does not read the whole store for each.
 _WINDOW = 8192
-_TASK_TOKENS = 100_000
+# The task of a worker that dies is run again from its start, so this is the most that its death wastes.
+_TASK_SECONDS = 45
+_FIRST_TASK_TOKENS = 4096
 _TASKS_PER_WORKER = 4
 _MAX_ATTENTION_BYTES = 4 * 10**9  # of one sentence, as float32
 
@@ -112,7 +114,7 @@ def prepare(
     job.texts = len({item.text for items in lacking.values() for item in items})
     for step, items in lacking.items():
         lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
-        _check_limits(job.info, step, lengths, survey.tokenizer.window)
+        _check_limits(job.info, step, lengths)
         targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
         job.size += int(step.size(job.info, lengths, targets).sum())
         for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
@@ -121,7 +123,7 @@ def prepare(
     return job
 
 
-def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray, window: int | None) -> None:
+def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray) -> None:
     longest = max(int(lengths.max()), step.length)
     attention = 4 * max(step.need.get("attention", (0,))) * info.heads * longest**2
     if attention > _MAX_ATTENTION_BYTES:
@@ -131,19 +133,38 @@ def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray, window: int 
             "--layers, or split the text."
         )
     # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
-    if window and step.length - lengths.min() >= window:
+    window = min((reach for reach in info.reach if reach is not None), default=step.length)
+    if step.length - lengths.min() > window:
         raise LayerbankError(
             f"{info.label} attends within {window} tokens, and the texts differ in length by more, so its "
             "pad states are not defined. Leave out --pad-states."
         )
 
 
-def _tasks(job: Job, workers: int) -> Iterator[_worker.Work]:
-    most = min(-(-job.tokens // (workers * _TASKS_PER_WORKER)), _TASK_TOKENS)
-    for step, items, lengths in job.windows:
-        cuts = np.flatnonzero(np.diff((np.cumsum(lengths) - lengths) // most)) + 1
-        for start, stop in zip([0, *cuts], [*cuts, len(items)], strict=True):
-            yield [(step, items[start:stop])]
+class _Tasks:
+    """Cuts the work into tasks as they are needed, sized by the speed of the last one to finish."""
+
+    def __init__(self, job: Job, workers: int) -> None:
+        self._windows = job.windows
+        self._most = -(-job.tokens // (workers * _TASKS_PER_WORKER))
+        self._tokens = min(_FIRST_TASK_TOKENS, self._most)
+
+    def learn(self, done: _worker.Done) -> None:
+        self._tokens = min(int(_TASK_SECONDS * done.tokens / done.seconds) + 1, self._most)
+
+    def __iter__(self) -> Iterator[_worker.Work]:
+        work, held = [], 0
+        for step, items, lengths in self._windows:
+            start = 0
+            while start < len(items):
+                stop = start + int(np.searchsorted(np.cumsum(lengths[start:]), self._tokens - held)) + 1
+                work.append((step, items[start:stop]))
+                start, held = stop, held + int(lengths[start:stop].sum())
+                if held >= self._tokens:
+                    yield work
+                    work, held = [], 0
+        if work:
+            yield work
 
 
 def run(job: Job, destination: Destination, cluster: Cluster, devices: Sequence[str | None]) -> None:
@@ -160,14 +181,16 @@ def run(job: Job, destination: Destination, cluster: Cluster, devices: Sequence[
             if cluster.client is None:
                 # One task, so that writing overlaps computing from start to end.
                 work = [(step, items) for step, items, _ in job.windows]
-                job.size = cluster.map(_worker.run, [(source, devices, job.info, folder, work, advance)])[0][
-                    1
-                ]
+                (done,) = cluster.map(_worker.run, [(source, devices, job.info, folder, work, advance)])
+                job.size = done.size
             else:
-                tasks = ((source, devices, job.info, folder, work) for work in _tasks(job, cluster.size))
-                for _, (tokens, size) in cluster.run(_worker.run, tasks):
-                    advance(tokens)
-                    job.size += size
+                tasks = _Tasks(job, cluster.size)
+                for _, done in cluster.run(
+                    _worker.run, ((source, devices, job.info, folder, work) for work in tasks)
+                ):
+                    tasks.learn(done)
+                    advance(done.tokens)
+                    job.size += done.size
         job.seconds = time.perf_counter() - start
     finally:
         _worker.release()

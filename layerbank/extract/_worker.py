@@ -5,10 +5,11 @@ from __future__ import annotations
 import gc
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,6 +35,12 @@ _GPU_WRITERS = 4
 
 _lock = threading.Lock()  # a worker with several threads still runs one batch at a time
 _loaded: dict[tuple[Source, str], Model] = {}
+
+
+class Done(NamedTuple):
+    tokens: int
+    size: int  # bytes written
+    seconds: float
 
 
 def _dask_worker() -> Any:
@@ -150,8 +157,8 @@ def run(
     folder: Location,
     work: Work,
     advance: Callable[[float], None] | None = None,
-) -> tuple[int, int]:
-    """Returns the tokens computed and the bytes written, once all of them are durable."""
+) -> Done:
+    """Returns once all that it computed is durable."""
     files = folder.folder()
     backend = read_backend(files)
     if backend is None:
@@ -161,7 +168,7 @@ def run(
     tokens = 0
     with _using(source, devices) as model:
         check_same_weights(info, model.info)
-        running = _Run(model, work)
+        running, start = _Run(model, work), time.perf_counter()
         with SegmentWriter(
             files, backend, info.id, 1 if model.device.type == "cpu" else _GPU_WRITERS
         ) as writer:
@@ -172,4 +179,4 @@ def run(
                     tokens += batch.tokens
                     if advance:
                         advance(batch.tokens)
-    return tokens, writer.size
+    return Done(tokens, writer.size, time.perf_counter() - start)

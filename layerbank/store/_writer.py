@@ -28,6 +28,8 @@ class SegmentWriter:
         self._opened = time.monotonic()
 
     def add(self, *pieces: Piece) -> None:
+        if self._held and self._held_bytes + sum(piece.size for piece in pieces) > SEGMENT_BYTES:
+            self._close_segments()
         for piece in pieces:
             self._held.setdefault(piece.layout, []).append(piece)
             self._held_bytes += piece.size
