@@ -25,7 +25,7 @@ from layerbank.errors import LayerbankError
 if TYPE_CHECKING:
     from layerbank.store import View
 
-__all__ = ["load"]
+__all__: list[str] = []
 
 # What a spreadsheet would evaluate; a signed number is harmless. Text that already has apostrophes
 # in front gets one more, so that `load` can always undo the escape.

@@ -77,6 +77,8 @@ def _family(family, depth):
         return tokenizer, tf.GPT2Config(
             n_embd=32, n_head=4, n_layer=depth, n_positions=512, initializer_range=0.2, **ids
         )
+    if family == "mistral":
+        return tokenizer, tf.MistralConfig(**size, **ids, num_key_value_heads=2, sliding_window=8)
     assert family == "llama"
     return tokenizer, tf.LlamaConfig(**size, **ids, num_key_value_heads=2, max_position_embeddings=512)
 

@@ -29,13 +29,16 @@ class Roles:
     target: np.ndarray  # [all tokens] bool
     query: np.ndarray  # [all tokens] bool
     queries: np.ndarray  # [row] their number
-    uniform: np.ndarray  # [row] what the target would get if each query attended evenly to all it can see
+    # For each reach of the model's layers, [row]: what the target would get if each query attended evenly
+    # to all that it can see.
+    uniform: dict[int | None, np.ndarray]
 
     @classmethod
     def of(cls, view: View) -> Roles:
         offsets = view.offsets
         target, query = np.zeros((2, offsets[-1]), bool)
-        queries, uniform = np.zeros(len(view), int), np.full(len(view), np.nan)
+        queries = np.zeros(len(view), int)
+        uniform = {reach: np.full(len(view), np.nan) for reach in view.info.reach or [None]}
         for row in range(len(view)):
             tokens = slice(offsets[row], offsets[row + 1])
             is_target, is_query = target[tokens], query[tokens]
@@ -45,10 +48,22 @@ class Roles:
             if view.info.causal:
                 is_query[: positions.max()] = False
             queries[row] = np.count_nonzero(is_query)
-            if queries[row]:
-                share = np.mean(1 / (np.flatnonzero(is_query) + 1)) if view.info.causal else 1 / len(is_query)
-                uniform[row] = np.count_nonzero(is_target) * share
+            for reach, shares in uniform.items() if queries[row] else ():
+                shares[row] = uniform_share(is_target, is_query, view.info.causal, reach)
         return cls(view.column, offsets, target, query, queries, uniform)
+
+
+def uniform_share(target: np.ndarray, query: np.ndarray, causal: bool, reach: int | None) -> float:
+    """The target's share of the tokens that a query can see, averaged over the queries."""
+    if reach is None and not causal:
+        return np.count_nonzero(target) / len(target)
+    queries, reach = np.flatnonzero(query), len(target) if reach is None else reach
+    first, stop = (
+        np.maximum(queries - reach, 0),
+        np.minimum(queries + 1 + (0 if causal else reach), len(target)),
+    )
+    before = np.append(0, np.cumsum(target))  # target tokens before each position
+    return float(np.mean((before[stop] - before[first]) / (stop - first)))
 
 
 def measure(view: View, layer: int, columns: Sequence[Roles]) -> np.ndarray:
@@ -111,7 +126,10 @@ def compute(job: Job) -> Iterator[Part]:
         return Part(name, job.labels(view, layer), summary, identity, values)
 
     for view, layer, received in job.each_layer(measure, lambda view: (roles[view.model],), lowest=1):
-        uniform = np.array([column.uniform for column in roles[view.model]], np.float32)  # [column, row]
+        reach = view.info.reach[layer - 1] if view.info.reach else None
+        uniform = np.array(
+            [column.uniform[reach] for column in roles[view.model]], np.float32
+        )  # [column, row]
         yield part("attention", view, layer, received.mean(axis=2), uniform)
         yield part("attention_heads", view, layer, received, uniform[:, :, None])
 

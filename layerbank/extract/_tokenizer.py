@@ -52,11 +52,18 @@ class Tokenizer:
             positions -= self.config.pad_token_id + 1
         return int(min(positions, self.inner.model_max_length, MAX_TOKENS))
 
-    @property
-    def window(self) -> int | None:
-        """How far a token sees to one side, in a model with local attention."""
-        width = getattr(self.config, "local_attention", None)
-        return width // 2 if isinstance(width, int) else getattr(self.config, "sliding_window", None)
+    def _reach(self) -> tuple[int | None, ...]:
+        config = self.config
+        if isinstance(getattr(config, "local_attention", None), int):  # ModernBERT: both sides together
+            reach = config.local_attention // 2
+        elif isinstance(
+            getattr(config, "sliding_window", None), int
+        ):  # Mistral, Gemma: with the query itself
+            reach = config.sliding_window - 1
+        else:
+            return ()
+        kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+        return tuple(reach if kind == "sliding_attention" else None for kind in kinds)
 
     def outline(self) -> ModelInfo:
         """The model's record, less what only its weights can tell."""
@@ -79,6 +86,7 @@ class Tokenizer:
             has_mask=self.mask_id is not None,
             has_pad=self.pad_id is not None,
             fingerprint=0.0,
+            reach=self._reach(),
             versions={"layerbank": __version__}
             | {n: version(n) for n in ("torch", "transformers", "tokenizers")},
         )

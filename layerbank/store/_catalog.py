@@ -104,22 +104,22 @@ class Catalog:
             self._cache[key] = make()
         return self._cache[key]
 
-    def _load(self, path: str, parse: Callable[[Any], T]) -> T:
+    def _load(self, path: str, parse: Callable[[Any], T], digest: str = "") -> T:
         data = self.files.read([path]).get(path)
         if data is None:
             raise damaged(self.files.name(path), "is missing")
-        return decode(self.files.name(path), data, parse)
+        return decode(self.files.name(path), data, parse, digest)
 
     def columns(self, dataset: DatasetInfo) -> dict[str, Column]:
         def parse(record: Any) -> pd.DataFrame:
-            check(_format.digest(record) == dataset.table, "it is another table")
             check({"id", "sentence"} <= set(record), "a column is missing")
             for cells in record.values():
                 check(len(cells) == dataset.rows and set(map(type, cells)) == {str}, "a column is not text")
-            return pd.DataFrame(record)
+            # Column by column, so that each one's Python strings are freed as it is converted.
+            return pd.DataFrame({name: pd.Series(record.pop(name)) for name in list(record)}, copy=False)
 
         path = _format.table_path(dataset.table)
-        return self._cached((path,), lambda: text_columns(self._load(path, parse)))
+        return self._cached((path,), lambda: text_columns(self._load(path, parse, dataset.table)))
 
     def table(self, dataset: DatasetInfo) -> pd.DataFrame:
         return self.columns(dataset)["sentence"].table

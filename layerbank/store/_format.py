@@ -53,20 +53,22 @@ def digest(record: Any) -> str:
     return hashlib.sha256(_body(record)).hexdigest()[:32]
 
 
-def _wrap(body: bytes) -> bytes:
-    return b"".join([_OPENING, hashlib.sha256(body).hexdigest().encode(), _MIDDLE, body, b"}"])
+def _header(body: bytes | memoryview) -> bytes:
+    return _OPENING + hashlib.sha256(body).hexdigest().encode() + _MIDDLE
 
 
 def encode(record: Any) -> bytes:
-    return _wrap(_body(record))
+    body = _body(record)
+    return b"".join([_header(body), body, b"}"])
 
 
-def decode(name: str, data: bytes, parse: Callable[[Any], T]) -> T:
-    body = data[_BODY_START:-1]
-    if data != _wrap(body):
+def decode(name: str, data: bytes, parse: Callable[[Any], T], digest: str = "") -> T:
+    """`digest` is the id of a record that is named by its content."""
+    intact = data.startswith(_header(memoryview(data)[_BODY_START:-1])) and data.endswith(b"}")
+    if not intact or not data.startswith(_OPENING + digest.encode()):
         raise damaged(name, "fails its checksum")
     try:
-        return parse(json.loads(body))
+        return parse(json.loads(data)["record"])
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(name, f"is not a valid record ({error})") from error
 
@@ -99,8 +101,8 @@ def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
 
 
 def _known(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
-    """Fields that a later release adds, without a new format version, are ignored."""
-    return {field.name: record[field.name] for field in fields(kind)} | typed
+    """Fields that a later release adds are ignored, and one with a default may be absent."""
+    return {field.name: record[field.name] for field in fields(kind) if field.name in record} | typed
 
 
 def layers_of(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
@@ -132,6 +134,8 @@ class ModelInfo:
     has_pad: bool
     fingerprint: float  # a sum over a sample of the weights
     versions: Mapping[str, str]
+    # With sliding windows: for each layer from 1, the tokens that a query sees to a side, or None for all.
+    reach: tuple[int | None, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -142,11 +146,14 @@ class ModelInfo:
 
 
 def parse_model(record: Any) -> ModelInfo:
-    info = ModelInfo(**_known(ModelInfo, record))
+    info = ModelInfo(**_known(ModelInfo, record, reach=tuple(record.get("reach", ()))))
     _check_ids(info.id)
     texts = (info.label, info.name, info.revision, info.precision, info.architecture)
     check(all(isinstance(text, str) for text in texts), "a name is not text")
     _check_range(info.depth, 1, _MAX_DEPTH, "the depth")
+    check(len(info.reach) in (0, info.depth), "the reach is not given for each layer")
+    for reach in set(info.reach) - {None}:
+        _check_range(reach, 0, 2**40, "a reach")
     for size in (info.width, info.static_width, info.heads):
         _check_range(size, 1, _MAX_WIDTH, "a width")
     return info

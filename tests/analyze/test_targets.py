@@ -7,6 +7,7 @@ import pytest
 import layerbank
 from layerbank import analyze, results
 from layerbank.errors import LayerbankError, MissingFeatureError
+from tests import tiny
 from tests.analyze import direct
 
 COLUMNS = [("sentence", "spans"), ("literal_1", "literal_1_spans"), ("literal_2", "literal_2_spans")]
@@ -169,3 +170,21 @@ def test_one_kind_of_label_cannot_be_compared(bank):
         analyze.shift(bank, dataset="uses", where={"label": "literal"})
     with pytest.raises(LayerbankError, match="No row is left"):
         analyze.words(bank, dataset="uses", where={"label": "literal"})
+
+
+@pytest.mark.parametrize("family", ["modernbert", "mistral"])
+def test_a_model_that_attends_evenly_within_its_windows_has_relative_attention_of_one(tmp_path, family):
+    def attend_evenly(model):
+        for name, weight in model.named_parameters():
+            if "Wqkv" in name or "q_proj" in name:
+                weight.zero_()
+
+    model = tiny.build(family, tmp_path / "model", edit=attend_evenly)
+    texts = {
+        "sentence": "a " * 20 + "cat on a",
+        "literal_1": "the cat" + " a" * 25,
+        "literal_2": "a cat on a",
+    }
+    layerbank.extract.extract([texts | {"target": "cat"}], tmp_path / "store", model, dtype="float32")
+    table = layerbank.analyze.attention(tmp_path / "store")
+    np.testing.assert_allclose(table[["idiom_relative", "literal_relative"]], 1, rtol=1e-5)
