@@ -1,23 +1,18 @@
 """The cost of the analyses: against extraction, at ten times the corpus, and for ranking 50,000 pairs.
 
-    python -m benchmarks.analyses [--only ratios|scaling] [--folder DIR]
-
 Every measurement runs in a fresh process. `ratios` downloads the three models of the idioms paper.
 `scaling` uses generated sentences and an untrained one-layer model as wide as BERT.
 It needs 5 GB of disk, and Linux.
 """
 
-import argparse
 import logging
-import multiprocessing
-import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import WORDS, command, fresh, peak_megabytes, wide_model
 
 MODELS = (
     "google-bert/bert-base-uncased",
@@ -26,23 +21,6 @@ MODELS = (
 )
 OPENING = "opening the store, which each of them does"
 LINEAR = ("similarity", "words", "attention", "shift", "layers")
-WORDS = [f"w{number}" for number in range(2000)]
-
-
-def command(*arguments):
-    """The seconds that a whole `layerbank` command takes."""
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", "layerbank", *map(str, arguments)], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return time.perf_counter() - start
-
-
-def fresh(function, *arguments, **options):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments, **options).result()
 
 
 def analysis(name, store, **options):
@@ -58,9 +36,7 @@ def analysis(name, store, **options):
         else:
             getattr(analyze, name)(store, out=out, **options)
         seconds = time.perf_counter() - start
-    # Not getrusage, whose peak starts at that of the parent process.
-    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-    return seconds, int(kilobytes) * 1024 / 1e6
+    return seconds, peak_megabytes()
 
 
 def median_of(runs, name, store, **options):
@@ -90,24 +66,10 @@ def generate(folder, rows):
     """Extract a generated corpus of `rows` rows. Returns the store, and the text's size in megabytes."""
     import numpy as np
     import pandas as pd
-    import torch
-    import transformers
 
     from layerbank.extract import extract
 
-    model = folder / "wide"
-    if not model.exists():
-        transformers.logging.disable_progress_bar()
-        vocabulary = {
-            word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
-        }
-        transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(model)
-        torch.manual_seed(0)
-        config = transformers.BertConfig(
-            vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16
-        )
-        transformers.BertModel(config).save_pretrained(model)
-
+    model = wide_model(folder / "wide")
     rng = np.random.default_rng(0)
     targets = [WORDS[i] for i in rng.integers(100, size=rows)]
 
@@ -122,7 +84,7 @@ def generate(folder, rows):
     labels = np.where(np.arange(rows) % 10, "idiomatic", "literal")
     table = pd.DataFrame({"target": targets, "label": labels, **texts})
     store = folder / f"generated-{rows}.zarr"
-    extract(table, store, [str(model)], name="generated", tokens=False)
+    extract(table, store, model, name="generated", tokens=False)
     return store, len(table.to_csv()) / 1e6
 
 
@@ -142,20 +104,12 @@ def scaling(folder, runs, rows):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.parser(__doc__)
     parser.add_argument("--only", choices=["ratios", "scaling"])
-    parser.add_argument("--folder", type=Path, help="keep the stores here (default: a temporary folder)")
-    parser.add_argument("--runs", type=int, default=3, help="take medians of this many runs")
     parser.add_argument("--rows", type=int, default=50_000, help="the larger generated corpus")
     options = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = options.folder or Path(temporary)
-        folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         if options.only != "scaling":
-            ratios(folder, options.runs)
+            ratios(Path(folder), options.runs)
         if options.only != "ratios":
-            scaling(folder, options.runs, options.rows)
-
-
-if __name__ == "__main__":
-    main()
+            scaling(Path(folder), options.runs, options.rows)

@@ -1,29 +1,25 @@
 """The MLP's folds trained together against one at a time, and the linear probe's time.
 
-    python -m benchmarks.folds --device cuda
-
 The vectors are seeded random numbers in the shape of VNC-Tokens with BERT-base, so no model or corpus is
 needed. Early stopping depends on the data: real runs differ in their number of epochs.
 """
 
 from __future__ import annotations
 
-import platform
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
 
-import click
 import numpy as np
 import pandas as pd
-import torch
 
+from benchmarks import harness
 from layerbank.classify._features import unit_rows
 from layerbank.classify._folds import make_splits
 from layerbank.classify._linear import fit_linear
 from layerbank.classify._mlp import Run, fit_mlps, stack_size
-from layerbank.cluster import choose_device, cores
+from layerbank.cluster import choose_device
 
 IDIOMS, LAYERS, SEEDS = 28, 13, 5
 
@@ -38,16 +34,17 @@ def median_seconds(job: Callable[[], object], repeats: int) -> float:
     return statistics.median(seconds)
 
 
-@click.command()
-@click.option("--device", help="cpu, mps, cuda or cuda:N. Default: the best there is.")
-@click.option("--rows", default=1207, show_default=True)
-@click.option(
-    "--inputs", default=1536, show_default=True, help="1536 is contextual; 4608 is all three kinds."
-)
-@click.option("--folds", default=28, show_default=True, help="MLP folds to train, of 140.")
-@click.option("--repeats", default=3, show_default=True)
-def main(device: str | None, rows: int, inputs: int, folds: int, repeats: int) -> None:
-    device = choose_device(device)
+def main(arguments: list[str] | None = None) -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--device", help="default: the best there is")
+    parser.add_argument("--rows", type=int, default=1207)
+    parser.add_argument(
+        "--inputs", type=int, default=1536, help="1536 is contextual; 4608 is all three kinds"
+    )
+    parser.add_argument("--folds", type=int, default=28, help="MLP folds to train, of 140")
+    options = parser.parse_args(arguments)
+    rows, inputs, folds, repeats = options.rows, options.inputs, options.folds, options.runs
+    device = choose_device(options.device)
     generator = np.random.default_rng(0)
     labels, idioms = generator.integers(2, size=rows), np.arange(rows) % IDIOMS
     vectors = generator.standard_normal((rows, inputs), dtype=np.float32)
@@ -57,23 +54,16 @@ def main(device: str | None, rows: int, inputs: int, folds: int, repeats: int) -
     runs = [Run(0, split[fold], split.seed, fold) for split in splits for fold in range(IDIOMS)][:folds]
 
     on_gpu = device.startswith("cuda")
-    click.echo(
-        f"{torch.cuda.get_device_name(device) if on_gpu else device}; {cores()} {platform.machine()} cores"
-    )
-    click.echo(f"{rows:,} rows of {inputs:,} inputs; medians of {repeats}")
+    print(f"{rows:,} rows of {inputs:,} inputs; medians of {repeats}")
     train = partial(fit_mlps, vectors[None], labels, 2, device=device)
     train(runs[:1])  # the first call loads kernels
     together = min(stack_size(device, inputs) if on_gpu else 7, len(runs))
     loop, stacked = (median_seconds(partial(train, runs, together=n), repeats) for n in (1, together))
-    click.echo(f"mlp, {len(runs)} folds one at a time: {loop:.1f} s")
-    click.echo(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
+    print(f"mlp, {len(runs)} folds one at a time: {loop:.1f} s")
+    print(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
 
     linear = median_seconds(lambda: fit_linear(unit_rows([vectors]), labels, 2, splits), repeats)
-    click.echo(
+    print(
         f"linear, {IDIOMS} folds and {SEEDS} seeds: {linear:.2f} s a layer, "
         f"so {linear * LAYERS:.0f} s for {LAYERS} layers (always on the CPU)"
     )
-
-
-if __name__ == "__main__":
-    main()

@@ -4,16 +4,27 @@ import argparse
 import multiprocessing
 import platform
 import resource
+import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
+
+WORDS = [f"w{number}" for number in range(2000)]  # of generated sentences
 
 
 def fresh(function, *arguments, **options):
     """Call in a new process, so that no measurement inherits another's caches or peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments, **options).result()
+
+
+def command(*arguments):
+    """The seconds that a whole `layerbank` command takes."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "layerbank", *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def peak_megabytes():
@@ -77,13 +88,13 @@ def print_table(header, rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
-def wide_model(folder, words):
+def wide_model(folder):
     """An untrained one-layer model as wide as BERT, for measuring everything but the forward pass."""
     import torch
     import transformers
 
     transformers.logging.disable_progress_bar()
-    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(folder)
     torch.manual_seed(0)
     config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16)

@@ -5,8 +5,6 @@ behind the forward pass. Segments are cut at 16 MB, to have many. It needs 5 GB 
 """
 
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,8 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import harness
-
-WORDS = [f"w{number}" for number in range(2000)]
+from benchmarks.harness import WORDS, command
 
 
 def extraction(text, store, model):
@@ -39,19 +36,13 @@ def first_row(store):
     return time.perf_counter() - start
 
 
-def command(*arguments):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "layerbank", *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
 def main(arguments=None):
     parser = harness.parser(__doc__)
     parser.add_argument("--sentences", type=int, default=100_000, help="the larger corpus")
     options = parser.parse_args(arguments)
     draw, rows = np.random.default_rng(0), []
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        model = harness.fresh(harness.wide_model, Path(folder, "model"), WORDS)
+        model = harness.fresh(harness.wide_model, Path(folder, "model"))
         for count in (options.sentences // 10, options.sentences):
             text, store = Path(folder, f"{count}.txt"), Path(folder, f"{count}.zarr")
             lines = (
