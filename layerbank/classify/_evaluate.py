@@ -26,8 +26,8 @@ from layerbank.classify._tasks import Problem
 from layerbank.cluster import choose_device, connect
 from layerbank.data._table import find_column
 from layerbank.errors import LayerbankError
+from layerbank.store._spelling import spell_layers
 from layerbank.store._store import as_store
-from layerbank.store._view import spell_layers
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -24,8 +24,8 @@ from layerbank.cluster import choose_device, connect
 from layerbank.data._table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.results import where_text
+from layerbank.store._spelling import spell_layers
 from layerbank.store._store import as_store
-from layerbank.store._view import spell_layers
 
 if TYPE_CHECKING:
     from layerbank.store import Store

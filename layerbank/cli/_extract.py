@@ -78,7 +78,7 @@ def command(**options: Any) -> None:
 
 def describe(results: Any, *, dry_run: bool = False) -> list[str]:
     from layerbank.data._table import counted
-    from layerbank.store._writing import spell_bytes
+    from layerbank.store._spelling import spell_bytes
 
     lines = []
     for job in results.itertuples():

@@ -33,8 +33,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def info(store: str, as_json: bool) -> None:
     """Show the models, datasets and features in STORE."""
     import layerbank.store
-    from layerbank.store._view import spell_layers
-    from layerbank.store._writing import spell_bytes
+    from layerbank.store._spelling import spell_bytes, spell_layers
 
     found = layerbank.store.info(store)
     if as_json:
@@ -114,7 +113,7 @@ def copy(**options: Any) -> None:
     Each is a folder, a .h5 or .zip file, or a URL. A copy onto itself compacts small segments.
     """
     import layerbank.store
-    from layerbank.store._writing import spell_bytes
+    from layerbank.store._spelling import spell_bytes
 
     for row in layerbank.store.copy(**options).itertuples():
         click.echo(f"{row.model}: wrote {spell_bytes(row.bytes)}.")
@@ -155,6 +154,6 @@ def export(**options: Any) -> None:
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""
     import layerbank.store
-    from layerbank.store._writing import spell_bytes
+    from layerbank.store._spelling import spell_bytes
 
     click.echo(f"Freed {spell_bytes(layerbank.store.remove(**options))}.")

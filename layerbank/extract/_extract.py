@@ -19,9 +19,10 @@ from layerbank.extract._plan import Request
 from layerbank.extract._source import PRECISIONS, resolve
 from layerbank.store._catalog import Catalog
 from layerbank.store._format import DatasetInfo, Pin, digest
-from layerbank.store._keys import Column, text_columns
+from layerbank.store._keys import Column, contains, distinct_cells, text_columns
 from layerbank.store._location import Location
-from layerbank.store._writing import Destination, spell_bytes, table_record, writing
+from layerbank.store._spelling import spell_bytes
+from layerbank.store._writing import Destination, table_record, writing
 
 _BAD_ROWS_SHOWN = 50
 
@@ -79,8 +80,9 @@ def extract(
     devices, workers = _devices(device, workers, scheduler)
 
     with writing(store, backend) as destination:
+        stored = _stored(data)
         dataset = read(
-            _stored(data) or data,
+            stored or data,
             name=name,
             format=format,
             columns=columns,
@@ -97,7 +99,7 @@ def extract(
         bad_rows = tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
         info = DatasetInfo(dataset.name, digest(table_record(dataset.table)), len(dataset.table), bad_rows)
         catalog, texts = destination.catalog(), text_columns(dataset.table)
-        _check_name(catalog, info, texts, replace)
+        _check_name(catalog, info, texts, replace, from_store=stored is not None)
 
         settings = {"precision": precision, "random_weights": random_weights}
         sources = [resolve(m, catalog.pins, trust_remote_code=trust_remote_code, **settings) for m in models]
@@ -106,27 +108,16 @@ def extract(
         _check_rows(dataset, jobs, on_bad_row)
         _announce(jobs, destination)
         if not dry_run:
-            _run_all(jobs, destination, catalog, dataset, devices, workers, scheduler)
+            if scheduler is None and any(job.has_work for job in jobs):
+                for own in devices:
+                    cluster.choose_device(own)
+            # First, so that an interrupted run resumes with the same commits.
             for source in sources:
                 if not source.local and source.spelt not in catalog.pins:
                     destination.put(Pin(source.spelt, source.revision))
+            _run_all(jobs, destination, catalog, dataset, devices, workers, scheduler)
             destination.finish()
-    return pd.DataFrame(
-        [
-            (
-                job.info.label,
-                info.name,
-                info.rows,
-                len(job.skipped),
-                job.texts,
-                job.tokens,
-                job.size,
-                job.seconds,
-            )
-            for job in jobs
-        ],
-        columns=["model", "dataset", "rows", "skipped", "texts", "tokens", "bytes", "seconds"],
-    )
+    return pd.DataFrame([job.summary for job in jobs])
 
 
 def _devices(
@@ -159,29 +150,24 @@ def _stored(data: Data) -> Dataset | None:
     return None
 
 
-def _check_name(catalog: Catalog, dataset: DatasetInfo, texts: dict[str, Column], replace: bool) -> None:
+def _check_name(
+    catalog: Catalog, dataset: DatasetInfo, texts: dict[str, Column], replace: bool, *, from_store: bool
+) -> None:
     if not dataset.name.strip():
         raise LayerbankError("The dataset's name is empty. Give one with --name.")
     old = catalog.datasets.get(dataset.name)
     if old is None or old.table == dataset.table:
         return
-    if not replace:
-        before = np.concatenate(
-            [own.keys("text", np.flatnonzero(own.has_text)) for own in catalog.columns(old).values()]
+    own = distinct_cells(texts, "text", np.ones(dataset.rows, bool)).keys
+    # A table that came from a store may have no file to be restored from.
+    if not replace and (from_store or not contains(catalog.keys([old])["text"], own).any()):
+        relation = "differs from" if from_store else "shares no text with"
+        raise LayerbankError(
+            f"The store has a dataset {dataset.name!r} that {relation} this one. "
+            "Give this one another name with --name, or let it take the name with --replace."
         )
-        if not any(
-            np.isin(own.keys("text", np.flatnonzero(own.has_text)), before).any() for own in texts.values()
-        ):
-            raise LayerbankError(
-                f"The store has a dataset {dataset.name!r} that shares no text with this one. "
-                "Give this one another name with --name, or let it take the name with --replace."
-            )
-    log.info(
-        "This is a new version of dataset %r: %s, where it had %s.",
-        old.name,
-        counted(dataset.rows, "row"),
-        f"{old.rows:,}",
-    )
+    rows = f"{counted(dataset.rows, 'row')}, where it had {old.rows:,}"
+    log.info("This is a new version of dataset %r: %s.", old.name, rows)
 
 
 def _check_rows(dataset: Dataset, jobs: Sequence[Job], on_bad_row: str) -> None:
@@ -222,13 +208,11 @@ def _run_all(
     scheduler: str | None,
 ) -> None:
     with ExitStack() as stack:
-        if any(job.windows or job.is_new for job in jobs):
-            for device in devices if scheduler is None else ():
-                cluster.choose_device(device)
+        if any(job.has_work for job in jobs):
             destination.begin()
             running = stack.enter_context(cluster.connect(workers, scheduler))
         for job in jobs:
-            if job.windows or job.is_new:
+            if job.has_work:
                 run(job, destination, running, devices)
                 catalog = destination.catalog()
                 if job.info.id not in catalog.models or job.lacking(catalog):

@@ -20,7 +20,8 @@ from layerbank.store._catalog import Catalog
 from layerbank.store._coverage import Need
 from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, vocabulary_path
 from layerbank.store._keys import Column, distinct_cells
-from layerbank.store._writing import Destination, spell_bytes
+from layerbank.store._spelling import spell_bytes
+from layerbank.store._writing import Destination
 
 # Texts are sorted within windows. That wastes next to no padding, and keeps neighbouring rows in few
 # segments, so an analysis that reads blocks of rows does not read the whole store for each.
@@ -52,6 +53,10 @@ class Job:
     seconds: float = 0.0
 
     @property
+    def has_work(self) -> bool:
+        return bool(self.windows) or self.is_new
+
+    @property
     def tokens(self) -> int:
         return sum(int(lengths.sum()) for _, _, lengths in self.windows)
 
@@ -66,6 +71,19 @@ class Job:
         return Extraction(
             self.info.id, dataset.name, dataset.table, tuple(self.wanted), layers, self.request.dtype, skipped
         )
+
+    @property
+    def summary(self) -> dict[str, object]:
+        return {
+            "model": self.info.label,
+            "dataset": self.dataset.name,
+            "rows": self.dataset.rows,
+            "skipped": len(self.skipped),
+            "texts": self.texts,
+            "tokens": self.tokens,
+            "bytes": self.size,
+            "seconds": self.seconds,
+        }
 
     def lacking(self, catalog: Catalog) -> Plan:
         coverage = catalog.coverage(self.info.id)

@@ -20,7 +20,6 @@ from layerbank.store._files import Files, damaged
 from layerbank.store._format import (
     DatasetInfo,
     Extraction,
-    Manifest,
     ModelInfo,
     Pin,
     check,
@@ -31,6 +30,7 @@ from layerbank.store._format import (
     vocabulary_path,
 )
 from layerbank.store._keys import KEY, Column, distinct_cells, text_columns
+from layerbank.store._manifest import Manifest
 from layerbank.store._segment import open_array
 
 T = TypeVar("T")

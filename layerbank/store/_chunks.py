@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerbank.store._files import Blob, damaged
-from layerbank.store._format import ArrayInfo
+from layerbank.store._manifest import ArrayInfo
 
 _MAX_REQUEST = 64 * 2**20
 _MAX_GAP = 8 * 2**10  # HDF5 puts pages of its index between chunks

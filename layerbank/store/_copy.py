@@ -21,17 +21,17 @@ from layerbank.store._format import (
     UNLAYERED,
     DatasetInfo,
     Extraction,
-    Manifest,
     ModelInfo,
     check_same_weights,
-    leading_shape,
     vocabulary_path,
 )
 from layerbank.store._keys import contains
 from layerbank.store._location import Location
+from layerbank.store._manifest import Manifest, leading_shape
 from layerbank.store._segment import Piece, delete_segment
+from layerbank.store._spelling import spell_bytes
 from layerbank.store._writer import SEGMENT_BYTES, SegmentWriter
-from layerbank.store._writing import Destination, spell_bytes, writing
+from layerbank.store._writing import Destination, writing
 
 # Part of a segment: some of its entries, and some layers of some of its features.
 Part = tuple[Manifest, np.ndarray, Need]

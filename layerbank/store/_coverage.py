@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from layerbank.store._format import DTYPES, KINDS, Manifest
+from layerbank.store._format import DTYPES, KINDS
+from layerbank.store._manifest import Manifest
 
 # Features, each with layers.
 Need = Mapping[str, tuple[int, ...]]

@@ -9,7 +9,8 @@ import numpy as np
 
 from layerbank.store._catalog import Catalog
 from layerbank.store._coverage import Places
-from layerbank.store._format import POOLINGS, Manifest
+from layerbank.store._format import POOLINGS
+from layerbank.store._manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,21 @@
-"""Files under one root, on a local disk or behind an fsspec URL: list, read byte ranges, write atomically."""
+"""Files under one root, and their form on a local disk: list, read byte ranges, write atomically."""
 
 from __future__ import annotations
 
 import os
 import secrets
 import shutil
-import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO
 
-from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.errors import DamagedStoreError
 
-T = TypeVar("T")
 Ranges = Sequence[tuple[int, int]]
 
 TEMPORARY = ".partial"
-_PAUSES = (0.2, 1.0)  # seconds before the second and third attempt at a request
 
 
 @dataclass(frozen=True)
@@ -183,104 +178,3 @@ def sync_folder(folder: Path) -> None:
             os.fsync(handle)
         finally:
             os.close(handle)
-
-
-class Remote(Files):
-    def __init__(self, url: str) -> None:
-        import fsspec
-
-        self.location = url.rstrip("/")
-        try:
-            # Other machines write here too, so listings are never cached.
-            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False)
-        except ImportError as error:
-            remedy = "Install it with: pip install s3fs" if url.startswith("s3") else str(error)
-            raise LayerbankError(f"The package that opens {url} is missing. {remedy}") from error
-        except ValueError as error:
-            raise LayerbankError(f"{url} is not a URL that fsspec knows: {error}.") from error
-
-    def _path(self, path: str) -> str:
-        return f"{self._root}/{path}".rstrip("/")
-
-    def _ask(self, request: Callable[[], T]) -> T:
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                return request()
-            except Exception as error:  # each file system has its own kinds of passing failure
-                # The HTTP file system reports every failure as a missing file, with the real one as cause.
-                status = getattr(error.__cause__, "status", 404)
-                if isinstance(error, FileNotFoundError) and status == 404:
-                    raise
-                pause = next(pauses, None)
-                if pause is None or isinstance(error, PermissionError):
-                    raise LayerbankError(f"A request to {self.location} failed: {error!r}") from error
-                time.sleep(pause)
-
-    def list(self, folder: str = "") -> dict[str, Entry]:
-        try:
-            found = self._ask(partial(self._fs.find, self._path(folder), detail=True))
-        except FileNotFoundError:
-            return {}
-        entries = {}
-        for name, details in found.items():
-            stamp = details.get("LastModified")
-            # Without a time from the server, a file counts as new, and so never as abandoned.
-            modified = stamp.timestamp() if stamp else time.time()
-            if details["type"] == "file" and not name.endswith("/"):
-                entries[name.removeprefix(self._root).lstrip("/")] = Entry(details["size"], modified)
-        return entries
-
-    def version(self, path: str) -> tuple[Any, ...]:
-        """The file's size, then whatever else the server changes when the file is replaced."""
-        details = self._ask(partial(self._fs.info, self._path(path)))
-        if details["type"] != "file":
-            raise FileNotFoundError(self.name(path))
-        return tuple(details.get(field) for field in ("size", "ETag", "Last-Modified"))
-
-    def blob(self, path: str) -> Blob:
-        full, name = self._path(path), self.name(path).rstrip("/")
-
-        def request(ranges: Ranges) -> list[bytes]:
-            starts, stops = ([span[side] for span in ranges] for side in (0, 1))
-            parts = self._fs.cat_ranges([full] * len(ranges), starts, stops, on_error="return")
-            for part in parts:
-                if isinstance(part, BaseException):
-                    raise part
-            return parts
-
-        def fetch(ranges: Ranges) -> list[bytes]:
-            parts = self._ask(partial(request, ranges))
-            if any(len(part) > stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
-                raise LayerbankError(f"The server of {name} does not serve byte ranges. Download the file.")
-            return parts
-
-        return Blob(name, self.version(path)[0] or 0, fetch, remote=True)
-
-    def read(self, paths: Sequence[str]) -> dict[str, bytes]:
-        def request() -> dict[str, bytes]:
-            nothing = [None] * len(paths)
-            parts = self._fs.cat_ranges([self._path(p) for p in paths], nothing, nothing, on_error="return")
-            for part in parts:
-                if isinstance(part, BaseException) and not isinstance(part, FileNotFoundError):
-                    raise part
-            return {path: part for path, part in zip(paths, parts, strict=True) if isinstance(part, bytes)}
-
-        return self._ask(request) if paths else {}
-
-    @contextmanager
-    def create(self, path: str) -> Iterator[IO[bytes]]:
-        # Written locally first: HDF5 needs to seek, and a failed upload can then be tried again.
-        with tempfile.TemporaryDirectory(prefix="layerbank-") as folder:
-            local = Path(folder, "upload")
-            with local.open("w+b") as file:
-                yield file
-            try:
-                self._ask(partial(self._fs.put_file, str(local), self._path(path)))
-            except FileNotFoundError as error:
-                raise LayerbankError(f"Cannot write to {self.location}. Create its bucket first.") from error
-
-    def delete(self, path: str) -> None:
-        for name in self.list(path):
-            with suppress(FileNotFoundError):
-                self._ask(partial(self._fs.rm_file, self._path(name)))

@@ -8,14 +8,10 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, TypeVar
-
-import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.store._files import damaged
-from layerbank.store._keys import KEY
 
 T = TypeVar("T")
 
@@ -37,7 +33,8 @@ KINDS = {
 }
 UNLAYERED = ("tokens", "static")
 MAX_TOKENS = 2**17
-_MAX_DEPTH, _MAX_WIDTH = 4096, 2**17
+MAX_WIDTH = 2**17
+_MAX_DEPTH = 4096
 
 _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
 _BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
@@ -78,29 +75,29 @@ def check(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _check_ids(*values: str) -> None:
+def check_ids(*values: str) -> None:
     for value in values:
         check(ID.fullmatch(value), f"{value[:60]!r} is not an id")
 
 
-def _check_range(value: Any, low: int, high: int, what: str) -> None:
+def check_range(value: Any, low: int, high: int, what: str) -> None:
     check(type(value) is int and low <= value <= high, f"{what} is not between {low} and {high}")
 
 
-def _layers(values: Any) -> tuple[int, ...]:
+def parse_layers(values: Any) -> tuple[int, ...]:
     for value in values:
-        _check_range(value, 0, _MAX_DEPTH, "a layer")
+        check_range(value, 0, _MAX_DEPTH, "a layer")
     check(list(values) == sorted(set(values)), "layers are out of order")
     return tuple(values)
 
 
 def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
     for row, _ in pairs:
-        _check_range(row, 0, rows - 1, "a skipped row")
+        check_range(row, 0, rows - 1, "a skipped row")
     return tuple((row, str(reason)) for row, reason in pairs)
 
 
-def _known(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
+def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
     """Fields that a later release adds are ignored, and one with a default may be absent."""
     return {field.name: record[field.name] for field in fields(kind) if field.name in record} | typed
 
@@ -146,16 +143,16 @@ class ModelInfo:
 
 
 def parse_model(record: Any) -> ModelInfo:
-    info = ModelInfo(**_known(ModelInfo, record, reach=tuple(record.get("reach", ()))))
-    _check_ids(info.id)
+    info = ModelInfo(**known_fields(ModelInfo, record, reach=tuple(record.get("reach", ()))))
+    check_ids(info.id)
     texts = (info.label, info.name, info.revision, info.precision, info.architecture)
     check(all(isinstance(text, str) for text in texts), "a name is not text")
-    _check_range(info.depth, 1, _MAX_DEPTH, "the depth")
+    check_range(info.depth, 1, _MAX_DEPTH, "the depth")
     check(len(info.reach) in (0, info.depth), "the reach is not given for each layer")
     for reach in set(info.reach) - {None}:
-        _check_range(reach, 0, 2**40, "a reach")
+        check_range(reach, 0, 2**40, "a reach")
     for size in (info.width, info.static_width, info.heads):
-        _check_range(size, 1, _MAX_WIDTH, "a width")
+        check_range(size, 1, MAX_WIDTH, "a width")
     return info
 
 
@@ -195,7 +192,7 @@ class Pin:
     @classmethod
     def parse(cls, record: Any) -> Pin:
         check(re.fullmatch(r"[0-9a-f]{40}", record["revision"]), "the revision is not a commit")
-        return cls(**_known(cls, record))
+        return cls(**known_fields(cls, record))
 
 
 @dataclass(frozen=True)
@@ -213,10 +210,10 @@ class DatasetInfo:
 
     @classmethod
     def parse(cls, record: Any) -> DatasetInfo:
-        _check_ids(record["table"])
+        check_ids(record["table"])
         check(isinstance(record["name"], str), "the name is not text")
-        _check_range(record["rows"], 1, 2**40, "the number of rows")
-        return cls(**_known(cls, record, bad_rows=_reasons(record["bad_rows"], record["rows"])))
+        check_range(record["rows"], 1, 2**40, "the number of rows")
+        return cls(**known_fields(cls, record, bad_rows=_reasons(record["bad_rows"], record["rows"])))
 
 
 def table_path(table: str) -> str:
@@ -241,15 +238,15 @@ class Extraction:
 
     @classmethod
     def parse(cls, record: Any) -> Extraction:
-        _check_ids(record["model"], record["table"])
+        check_ids(record["model"], record["table"])
         check(set(record["features"]) <= set(KINDS) and record["dtype"] in DTYPES, "unknown feature or type")
         check(isinstance(record["dataset"], str), "the dataset's name is not text")
         typed = {
             "features": tuple(record["features"]),
-            "layers": _layers(record["layers"]),
+            "layers": parse_layers(record["layers"]),
             "skipped": _reasons(record["skipped"], 2**40),
         }
-        return cls(**_known(cls, record, **typed))
+        return cls(**known_fields(cls, record, **typed))
 
     def includes(self, other: Extraction) -> bool:
         return (
@@ -263,126 +260,3 @@ class Extraction:
 
 def as_record(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in fields(value)}
-
-
-def row_counts(feature: str, counts: np.ndarray) -> np.ndarray:
-    """The rows that each key takes in a feature's array, from its count of tokens, targets or pads."""
-    return {"attention": counts * counts, "pooled": np.ones_like(counts)}.get(feature, counts)
-
-
-def leading_shape(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes before [row, width]. Each index into them is called a plane."""
-    if feature in UNLAYERED:
-        return ()
-    return (len(layers), len(POOLINGS)) if feature == "pooled" else (len(layers),)
-
-
-@dataclass(frozen=True)
-class ArrayInfo:
-    layers: tuple[int, ...]
-    dtype: str
-    shape: tuple[int, ...]  # [*planes, row, width]
-    chunk_rows: int
-
-    @property
-    def chunk_shape(self) -> tuple[int, ...]:
-        return (*[1] * (len(self.shape) - 2), self.chunk_rows, self.shape[-1])
-
-    @property
-    def planes(self) -> int:
-        return int(np.prod(self.shape[:-2], dtype=np.int64))
-
-    @property
-    def chunks_per_plane(self) -> int:
-        return -(-self.shape[-2] // self.chunk_rows)
-
-    @property
-    def chunks(self) -> int:
-        return self.planes * self.chunks_per_plane
-
-    @property
-    def stored_dtype(self) -> np.dtype:
-        return np.dtype(self.dtype).newbyteorder("<")
-
-    @property
-    def chunk_bytes(self) -> int:
-        """With the four bytes of checksum that end a chunk in either back end."""
-        return self.chunk_rows * self.shape[-1] * self.stored_dtype.itemsize + 4
-
-
-@dataclass(frozen=True, eq=False)
-class Manifest:
-    """One committed segment."""
-
-    id: str
-    model: str
-    kind: str
-    backend: str
-    length: int  # the padded length of a pad segment, else 0
-    keys: np.ndarray
-    counts: np.ndarray  # tokens, targets or pad positions of each key
-    arrays: Mapping[str, ArrayInfo]
-    files: Mapping[str, Mapping[str, Any]]  # size, and sha256 for metadata
-
-    @property
-    def path(self) -> str:
-        return f"manifests/{self.id}.json"
-
-    @property
-    def segment_path(self) -> str:
-        return f"segments/{self.id}{BACKENDS[self.backend]}"
-
-    @property
-    def size(self) -> int:
-        return sum(file["size"] for file in self.files.values())
-
-    @property
-    def layout(self) -> object:
-        """Equal for segments that hold the same features, layers and types."""
-        return self.length, frozenset(
-            (name, array.layers, array.dtype) for name, array in self.arrays.items()
-        )
-
-    @cached_property
-    def _offsets(self) -> dict[str, np.ndarray]:
-        return {}
-
-    def offsets(self, feature: str) -> np.ndarray:
-        """[key + 1]: where each key's rows begin in the feature's array."""
-        if feature not in self._offsets:
-            self._offsets[feature] = np.concatenate([[0], np.cumsum(row_counts(feature, self.counts))])
-        return self._offsets[feature]
-
-    def record(self) -> dict[str, Any]:
-        arrays = {feature: as_record(array) for feature, array in self.arrays.items()}
-        plain = {"keys": self.keys.tobytes().hex(), "counts": self.counts.tolist(), "arrays": arrays}
-        return as_record(self) | plain
-
-    @classmethod
-    def parse(cls, record: Any) -> Manifest:
-        _check_ids(record["id"], record["model"])
-        check(record["backend"] in BACKENDS, "unknown back end")
-        _check_range(record["length"], 0, MAX_TOKENS, "the padded length")
-        keys, counts = np.frombuffer(bytes.fromhex(record["keys"]), KEY), np.array(record["counts"], np.int64)
-        check(keys.shape == counts.shape and len(keys), "keys and counts differ in number")
-        check(counts.min() >= 1 and counts.max() <= MAX_TOKENS, "a count is out of range")
-        for path, file in record["files"].items():
-            check(path.startswith(f"segments/{record['id']}.") and ".." not in path, "a file lies elsewhere")
-            _check_range(file["size"], 0, 2**50, "a file's size")
-        size = sum(file["size"] for file in record["files"].values())
-        arrays = {}
-        for feature, given in record["arrays"].items():
-            check(KINDS.get(feature) == record["kind"], f"unknown array {feature[:60]!r}")
-            array = ArrayInfo(
-                _layers(given["layers"]), given["dtype"], tuple(given["shape"]), given["chunk_rows"]
-            )
-            check(array.dtype in (("int32",) if feature == "tokens" else DTYPES), "unknown type")
-            check(array.layers and array.layers == layers_of(feature, array.layers), "impossible layers")
-            rows = int(row_counts(feature, counts).sum())
-            check(array.shape[:-1] == (*leading_shape(feature, array.layers), rows), "a shape is wrong")
-            _check_range(array.shape[-1], 1, _MAX_WIDTH, "a width")
-            _check_range(array.chunk_rows, 1, rows, "a chunk's height")
-            check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
-            arrays[feature] = array
-        check(arrays and (record["kind"] != "text" or "tokens" in arrays), "an array is missing")
-        return cls(**_known(cls, record, keys=keys, counts=counts, arrays=arrays))

@@ -18,7 +18,7 @@ from numcodecs.fletcher32 import Fletcher32
 from layerbank.errors import LayerbankError
 from layerbank.store._chunks import ChunkedArray
 from layerbank.store._files import Blob, Files, damaged
-from layerbank.store._format import ArrayInfo, Manifest
+from layerbank.store._manifest import ArrayInfo, Manifest
 from layerbank.store._seekable import Seekable
 
 # From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older tools.

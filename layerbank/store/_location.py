@@ -8,8 +8,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from layerbank.errors import LayerbankError
-from layerbank.store._files import Files, Folder, Remote
+from layerbank.store._files import Files, Folder
 from layerbank.store._format import digest
+from layerbank.store._remote import Remote
 from layerbank.store._single import BACKEND_OF_SUFFIX, Hdf5Files, ZipFiles, open_local, open_remote
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from layerbank.errors import LayerbankError
 from layerbank.store._catalog import Catalog
 from layerbank.store._files import TEMPORARY
-from layerbank.store._format import ID, DatasetInfo, Manifest, model_path, table_path, vocabulary_path
+from layerbank.store._format import ID, DatasetInfo, model_path, table_path, vocabulary_path
 from layerbank.store._keys import contains
+from layerbank.store._manifest import Manifest
 from layerbank.store._writing import writing
 
 ABANDONED_SECONDS = 3600

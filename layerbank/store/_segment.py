@@ -15,7 +15,8 @@ import numpy as np
 from layerbank.errors import LayerbankError
 from layerbank.store._chunks import ChunkedArray
 from layerbank.store._files import Files, damaged
-from layerbank.store._format import KINDS, ArrayInfo, Manifest, encode
+from layerbank.store._format import KINDS, encode
+from layerbank.store._manifest import ArrayInfo, Manifest
 
 # A sentence's read touches one or two chunks a layer, and a layer's chunks lie together.
 _CHUNK_ROWS = {"tokens": 4096, "attention": 4096}

@@ -14,8 +14,9 @@ from typing import IO
 import numpy as np
 
 from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Ranges, Remote, read_ranges
-from layerbank.store._format import Manifest
+from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Ranges, read_ranges
+from layerbank.store._manifest import Manifest
+from layerbank.store._remote import Remote
 from layerbank.store._seekable import Seekable
 
 BACKEND_OF_SUFFIX = {".zip": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
@@ -56,13 +57,21 @@ class _Members(Files):
         prefix = f"{folder}/" if folder else ""
         return {path: Entry(size) for path, size in self._sizes.items() if path.startswith(prefix)}
 
-    def _offset(self, path: str) -> int:
+    def _offsets(self, paths: Sequence[str]) -> Sequence[int]:
         raise NotImplementedError
 
     def blob(self, path: str) -> Blob:
         if path not in self._sizes:
             raise FileNotFoundError(self.name(path))
-        return self._whole.member(path, self._offset(path), self._sizes[path])
+        return self._whole.member(path, self._offsets([path])[0], self._sizes[path])
+
+    def read(self, paths: Sequence[str]) -> dict[str, bytes]:
+        """All at once, which over a network is far quicker than one by one."""
+        paths = [path for path in paths if path in self._sizes]
+        if not paths:
+            return {}
+        ranges = [(at, at + self._sizes[path]) for path, at in zip(paths, self._offsets(paths), strict=True)]
+        return dict(zip(paths, self._whole.read(ranges), strict=True))
 
 
 class ZipFiles(_Members):
@@ -84,13 +93,15 @@ class ZipFiles(_Members):
         super().__init__(whole, {member.filename: member.file_size for member in members})
         self._headers = {member.filename: member.header_offset for member in members}
 
-    def _offset(self, path: str) -> int:
-        start, name = self._headers[path], path.encode()
-        header = self._whole.read([(start, start + _ZIP_HEADER.size + len(name))])[0]
-        name_length, extra_length = _ZIP_HEADER.unpack_from(header)
-        if header[_ZIP_HEADER.size :] != name or name_length != len(name):
-            raise DamagedStoreError(f"{self.name(path)} has a damaged zip header. Copy the file again.")
-        return start + len(header) + extra_length
+    def _offsets(self, paths: Sequence[str]) -> Sequence[int]:
+        ranges = [(at := self._headers[path], at + _ZIP_HEADER.size + len(path.encode())) for path in paths]
+        offsets = []
+        for path, (_, stop), header in zip(paths, ranges, self._whole.read(ranges), strict=True):
+            name_length, extra_length = _ZIP_HEADER.unpack_from(header)
+            if header[_ZIP_HEADER.size :] != path.encode() or name_length != len(path.encode()):
+                raise DamagedStoreError(f"{self.name(path)} has a damaged zip header. Copy the file again.")
+            offsets.append(stop + extra_length)
+        return offsets
 
 
 class Hdf5Files(_Members):
@@ -101,7 +112,7 @@ class Hdf5Files(_Members):
 
         from layerbank.store._hdf5 import child, reading
 
-        sizes, self._offsets = {}, {}
+        sizes, self._starts = {}, {}
         with reading(whole) as root:
             folders = [name for name in root if name != "segments"]
             paths = [name for name in folders if not isinstance(child(root, name, whole), h5py.Group)]
@@ -110,11 +121,11 @@ class Hdf5Files(_Members):
                 record = child(root, path, whole)
                 # Data that is chunked, virtual or in another file has no offset, and reads as damaged.
                 offset = record.id.get_offset() if isinstance(record, h5py.Dataset) else None
-                self._offsets[path], sizes[path] = (offset, record.nbytes) if offset else (0, 0)
+                self._starts[path], sizes[path] = (offset, record.nbytes) if offset else (0, 0)
         super().__init__(whole, sizes)
 
-    def _offset(self, path: str) -> int:
-        return self._offsets[path]
+    def _offsets(self, paths: Sequence[str]) -> Sequence[int]:
+        return [self._starts[path] for path in paths]
 
     def hdf5(self, path: str) -> tuple[Blob, str]:
         return self._whole, path.removesuffix(".h5")
@@ -135,8 +146,10 @@ def pack(files: Files, manifests: Sequence[Manifest], backend: str, file: IO[byt
     from layerbank.store._hdf5 import checked_dataset, creating, reading
 
     with creating(file) as root:
-        for path in records:
-            root[path] = np.frombuffer(files.read([path])[path], np.uint8)
+        # All are declared before any is filled, so that a remote reader finds their headers side by side.
+        datasets = {path: root.create_dataset(path, (files.blob(path).size,), np.uint8) for path in records}
+        for path, dataset in datasets.items():
+            dataset[:] = np.frombuffer(files.read([path])[path], np.uint8)
         for manifest in manifests:
             blob, group = files.hdf5(manifest.segment_path)
             into = root.create_group(f"segments/{manifest.id}")

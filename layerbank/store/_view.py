@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +17,8 @@ from layerbank.store._coverage import Places
 from layerbank.store._features import Block, read_blocks, runs, widen
 from layerbank.store._format import KINDS, POOLINGS, DatasetInfo, ModelInfo, layers_of
 from layerbank.store._keys import PADDED_COLUMNS, overlapping
+from layerbank.store._missing import missing_feature
+from layerbank.store._spelling import spell_layers
 
 if TYPE_CHECKING:
     from layerbank.store._store import Store
@@ -284,7 +285,8 @@ class View:
         located = self._coverage.locate(keys, feature, layers, length=length)
         lacking = [layer for alike, places in located if not places.found.all() for layer in alike]
         if lacking:
-            raise self._missing(feature, lacking)
+            skipped = bool(self._catalog.skipped(self.info.id, self._dataset))
+            raise missing_feature(self, feature, lacking, skipped=skipped)
         return located
 
     def _blocks(
@@ -327,35 +329,6 @@ class View:
         manifest = self._coverage.manifests[places.segments[position]]
         start = manifest.offsets("tokens")[places.entries[position]]
         return self._catalog.tokens(manifest)[start : start + places.counts[position]]
-
-    def _missing(self, feature: str, layers: Sequence[int]) -> MissingFeatureError:
-        info = self.info
-        if (feature == "masked" and not info.has_mask) or (feature == "pad_states" and not info.has_pad):
-            token = "mask" if feature == "masked" else "padding"
-            return MissingFeatureError(f"{self.model} has no {token} token, so it has no {feature} feature.")
-        model = f"{info.name}@{info.revision}" if "@" in info.label and not info.local else info.name
-        command = ["layerbank", "extract", f"{self.store.location}#{self.dataset}", self.store.location]
-        command += ["-m", f"PATH/TO/{model}" if info.local else model]
-        command += {"masked": ["--masked"], "pad_states": ["--pad-states"]}.get(feature, [])
-        command += ["--precision", info.precision] * (info.precision != "float32")
-        command += ["--random-weights", str(info.random_weights)] * (info.random_weights is not None)
-        command += ["--no-attention"] * (feature != "attention")
-        command += ["--no-tokens"] * (feature not in ("hidden", "pad_states"))
-        wanted = self.layers if feature in ("tokens", "static") else {*layers, *self.layers}
-        command += ["--layers", spell_layers(wanted)] * (0 < len(wanted) <= info.depth)
-        command += ["--on-bad-row", "skip"] * bool(self._catalog.skipped(info.id, self._dataset))
-        where = "" if feature in ("tokens", "static") else f" at layers {spell_layers(layers)}"
-        return MissingFeatureError(
-            f"The store lacks the {feature} feature{where} for rows of {self.dataset!r} with {self.model}. "
-            f"Add it with: {shlex.join(command)}"
-        )
-
-
-def spell_layers(layers: Sequence[int] | set[int]) -> str:
-    """As `--layers` takes them: 0,8-12."""
-    ordered = np.array(sorted(layers), np.int64)
-    parts = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
-    return ",".join(f"{part[0]}-{part[-1]}" if len(part) > 1 else str(part[0]) for part in parts if len(part))
 
 
 def _square(cells: np.ndarray) -> np.ndarray:

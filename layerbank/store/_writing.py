@@ -6,10 +6,10 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import filelock
 import pandas as pd
@@ -17,7 +17,7 @@ import pandas as pd
 from layerbank.errors import LayerbankError
 from layerbank.store import _format
 from layerbank.store._catalog import Catalog, read_backend
-from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Folder, Remote, sync_folder
+from layerbank.store._files import TEMPORARY, Files, Folder, sync_folder
 from layerbank.store._format import (
     DatasetInfo,
     Extraction,
@@ -28,48 +28,12 @@ from layerbank.store._format import (
     vocabulary_path,
 )
 from layerbank.store._location import Location
+from layerbank.store._remote import Remote
 from layerbank.store._single import pack
+from layerbank.store._spelling import spell_bytes
+from layerbank.store._staged import Staged
 
 _RESERVE = 64 * 2**20  # for records and file system overhead
-
-
-def spell_bytes(size: float) -> str:
-    power = min(max(len(str(int(size))) - 1, 0) // 3, 4)
-    return f"{size / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
-
-
-class _Staged(Files):
-    """A single file with changes on top, which gather in a folder until the file is packed again."""
-
-    def __init__(self, location: str, old: Files | None, new: Folder) -> None:
-        self.location, self.old, self.new = location, old, new
-        self.deleted: set[str] = set()
-
-    def _is_deleted(self, path: str) -> bool:
-        return path in self.deleted or "/".join(path.split("/")[:2]) in self.deleted
-
-    def list(self, folder: str = "") -> dict[str, Entry]:
-        old = self.old.list(folder) if self.old else {}
-        return {path: entry for path, entry in old.items() if not self._is_deleted(path)} | self.new.list(
-            folder
-        )
-
-    def _holder(self, path: str) -> Files:
-        is_new = os.path.exists(self.new.name(path)) or self._is_deleted(path)
-        return self.new if is_new or self.old is None else self.old
-
-    def blob(self, path: str) -> Blob:
-        return self._holder(path).blob(path)
-
-    def hdf5(self, path: str) -> tuple[Blob, str]:
-        return self._holder(path).hdf5(path)
-
-    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        return self.new.create(path)
-
-    def delete(self, path: str) -> None:
-        self.deleted.add(path)
-        self.new.delete(path)
 
 
 class Destination:
@@ -100,12 +64,12 @@ class Destination:
     def _look(self) -> None:
         self.files: Files
         if self.location.packed_backend:
-            self.files = _Staged(self.location.path, self.location.packed(), Folder(self.location.staging))
+            self.files = Staged(self.location.path, self.location.packed(), Folder(self.location.staging))
         else:
             self.files = self.location.folder()
 
     def _is_vacant(self) -> bool:
-        if isinstance(self.files, _Staged):
+        if isinstance(self.files, Staged):
             return self.files.old is None and self.files.new.is_empty()
         return self.files.is_empty()
 
@@ -202,7 +166,7 @@ class Destination:
 
     def finish(self) -> None:
         """Pack a single file, if this run or an interrupted one staged anything."""
-        if not isinstance(self.files, _Staged) or read_backend(self.files.new) is None:
+        if not isinstance(self.files, Staged) or read_backend(self.files.new) is None:
             return
         self.begin()
         if not self.files.deleted and self.files.old and list(self.files.new.list()) == [_format.MARKER]:

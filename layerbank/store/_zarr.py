@@ -15,7 +15,7 @@ import numpy as np
 
 from layerbank.store._chunks import ChunkedArray
 from layerbank.store._files import Files, damaged
-from layerbank.store._format import ArrayInfo, Manifest
+from layerbank.store._manifest import ArrayInfo, Manifest
 
 _GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
 
