@@ -18,7 +18,7 @@ _pooling = click.option(
 
 @click.group("analyze")
 def command() -> None:
-    """Measure every layer from a store, into tables, figures and a report."""
+    """Measure every layer, into tables, figures and a report."""
 
 
 def _add(name: str, summary: str, *options: _options.Decorator) -> None:

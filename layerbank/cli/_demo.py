@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
     help="Repeatable. Default: DistilBERT.",
 )
 def command(out: str, models: tuple[str, ...]) -> None:
-    """Extract, analyse and classify the two bundled, model-written sets."""
+    """Run everything on the two bundled, model-written sets."""
     from layerbank import analyze, classify, results
     from layerbank.cli._extract import describe
     from layerbank.extract import extract

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import statistics
 from collections.abc import Iterator
 from itertools import islice
 
@@ -25,7 +26,7 @@ def read_delimited(source: str, text: str, wanted: str, usual: str) -> Raw:
     heads = {separator: _head(text, separator) for separator in dict.fromkeys(usual + _SEPARATORS)}
     found = {separator: at for separator, head in heads.items() if (at := find_header(head, wanted))}
     if not found:
-        raise no_header(source, wanted, max(heads.values(), key=lambda h: max(map(len, h[:1]), default=0)))
+        raise no_header(source, wanted, max(heads.values(), key=_usual_width))
     separator = max(found, key=lambda separator: found[separator][0])
     skipped = found[separator][1]
     header = heads[separator][skipped]
@@ -64,6 +65,11 @@ def _head(text: str, separator: str) -> list[list[str]]:
     return [
         next(csv.reader([line[:limit]], delimiter=separator, skipinitialspace=True), []) for line in lines
     ]
+
+
+def _usual_width(rows: list[list[str]]) -> float:
+    """Unmoved by a title, or by a sentence with many commas."""
+    return statistics.median([len(row) for row in rows if row] or [0])
 
 
 def _is_regular(lines: list[str], separator: str, width: int) -> bool:

@@ -125,7 +125,15 @@ class Destination:
             ) from error
         if os.name == "posix":  # elsewhere filelock removes it
             self._stack.callback(path.unlink, missing_ok=True)
+        self._stack.callback(self._drop_empty_staging)
         self._look()  # a writer may have finished since the first look
+
+    def _drop_empty_staging(self) -> None:
+        if self._staged_nothing():
+            shutil.rmtree(self.location.staging)
+
+    def _staged_nothing(self) -> bool:
+        return list(Folder(self.location.staging).list()) == [_format.MARKER]
 
     def put(self, record: Any) -> None:
         self.begin()
@@ -169,8 +177,7 @@ class Destination:
         if not isinstance(self.files, Staged) or read_backend(self.files.new) is None:
             return
         self.begin()
-        if not self.files.deleted and self.files.old and list(self.files.new.list()) == [_format.MARKER]:
-            shutil.rmtree(self.location.staging)
+        if not self.files.deleted and self.files.old and self._staged_nothing():
             return
         manifests = self.catalog(tolerant=True).manifests
         if self.location.remote:

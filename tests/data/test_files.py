@@ -241,3 +241,10 @@ def test_a_missing_file_or_a_folder_is_explained(tmp_path):
         read(tmp_path / "idiom")
     with pytest.raises(LayerbankError, match="is a folder"):
         read(tmp_path)
+
+
+def test_a_missing_sentence_column_shows_the_real_header_under_a_title(tmp_path):
+    path = tmp_path / "study.csv"
+    path.write_text("My study\n\nText;Kind\nWell, yes, no, maybe;a\nA cat;b\nA roof;c\n")
+    with pytest.raises(LayerbankError, match="header seems to be 'Text', 'Kind'"):
+        read(path)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import layerbank
-from layerbank.errors import MissingFeatureError
+from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
 from layerbank.store import copy, info, remove, verify
 from tests import stores, tiny
@@ -71,6 +71,8 @@ def test_a_single_file_leaves_nothing_beside_it_and_is_not_rewritten_for_nothing
     extract(["one cat"], tmp_path / name, tiny_bert)
     before = stores.snapshot(tmp_path)
     extract(["one cat"], tmp_path / name, tiny_bert)
+    with pytest.raises(LayerbankError, match="no model 'mistyped'"):
+        remove(tmp_path / name, models=["mistyped"])
     assert [path.name for path in tmp_path.iterdir()] == [name]
     assert stores.snapshot(tmp_path) == before
 

@@ -9,6 +9,7 @@ import signal
 import time
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -170,3 +171,11 @@ def test_a_second_writer_of_a_single_file_is_refused(tmp_path, tiny_bert):
         first.begin()
         with pytest.raises(LayerbankError, match="one writer"):
             extract(["a cat"], tmp_path / "store.h5", tiny_bert)
+
+
+def test_a_slow_model_commits_by_the_clock_long_before_a_segment_is_full(tmp_path, tiny_bert, monkeypatch):
+    clock = count(step=10)  # each look at it takes ten seconds
+    monkeypatch.setattr(_writer, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setitem(_forward._BATCH_TOKENS, "cpu", 1)  # one sentence a batch
+    extract(TEXTS[:12], tmp_path, tiny_bert, device="cpu")
+    assert [len(manifest.keys) for manifest in layerbank.open(tmp_path)._catalog.manifests] == [3, 3, 3, 3]
