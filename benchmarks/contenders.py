@@ -124,13 +124,17 @@ def minicons(setting):
     return setting.time(work)
 
 
-def forward_pass(setting, *, budget, onednn=False):
-    """Sorted by length and tokenized beforehand, with all outputs asked for and none kept."""
+def forward_pass(setting, *, budget, tuned=False):
+    """Sorted by length and tokenized beforehand, with all outputs asked for and none kept.
+
+    `tuned` gives the processor layerbank's own gains: oneDNN, and a batch for each core.
+    """
     from layerbank.extract._batches import Budget, cut
     from layerbank.extract._cpu import use_onednn
+    from layerbank.extract._pipeline import side_by_side
 
     tokenizer, model = setting.load(attn_implementation="eager")
-    if onednn:
+    if tuned:
         use_onednn(model)
     ids = sorted(tokenizer(setting.sentences)["input_ids"], key=len, reverse=True)
     parts = cut(np.array([len(own) for own in ids]), Budget(budget, 2**40))
@@ -138,13 +142,12 @@ def forward_pass(setting, *, budget, onednn=False):
         tokenizer.pad({"input_ids": ids[part]}, return_tensors="pt").to(setting.device) for part in parts
     ]
 
-    def work(some):
-        for batch in some:
-            model(**batch, output_hidden_states=True, output_attentions=True)
+    @torch.inference_mode()
+    def call(batch):
+        model(**batch, output_hidden_states=True, output_attentions=True)
 
-    with torch.inference_mode():
-        work(batches[:1])
-        return setting.time(lambda: work(batches))
+    call(batches[0])
+    return setting.time(lambda: list(side_by_side(call, batches, torch.get_num_threads() if tuned else 1)))
 
 
 def matrix_rate(setting, *, tokens):

@@ -40,7 +40,7 @@ def measure(name, model, device, sentences, folder, options):
 
 def main(arguments=None):
     parser = harness.parser(__doc__)
-    harness.add_model_options(parser, sentences=600)
+    harness.add_model_options(parser, sentences=500)
     parser.add_argument("--only", nargs="+", help="the rows whose names contain one of these")
     options = parser.parse_args(arguments)
     sentences = harness.read_sentences(options)
@@ -48,7 +48,6 @@ def main(arguments=None):
         model, device, tokens = harness.fresh(prepare, options, folder)
         rows = {
             "layerbank": ("layerbank", {}),
-            "layerbank `--backend hdf5`": ("layerbank", {"backend": "hdf5"}),
             "layerbank `--no-tokens --no-attention`": ("layerbank", {"tokens": False, "attention": False}),
             "Plain script": ("plain_script", {}),
         }
@@ -60,10 +59,10 @@ def main(arguments=None):
                 rows[name] = (module, {})
         if device == "cpu":
             rows["Forward pass alone, stock torch"] = ("forward_pass", {"budget": 1024})
-        for budget in (512, 1024, 2048) if device == "cpu" else (4096, 16384, 65536):
+        for budget in (512, 1024) if device == "cpu" else (4096, 16384, 65536):
             rows[f"Forward pass alone, {budget:,} tokens a batch"] = (
                 "forward_pass",
-                {"budget": budget, "onednn": device == "cpu"},
+                {"budget": budget, "tuned": device == "cpu"},
             )
         rows["Matrix ceiling"] = ("matrix_rate", {"tokens": tokens})
         rows["Raw writes with fsync"] = ("raw_writes", {})

@@ -16,7 +16,7 @@ from layerbank.store._format import KINDS
 from layerbank.store._segment import Piece
 
 # Past these, a processor's caches overflow, and a GPU gains nothing more.
-_BATCH_TOKENS = {"cpu": 1024, "mps": 4096, "cuda": 16384}
+_BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 _HOST_BATCH_BYTES = 2**30
 # Below this, float16 has too few digits left for a layer's values.
 _SMALLEST_PEAK = 1e-3
@@ -44,10 +44,7 @@ class _Outputs:
             self.index[name] = (tensor.pin_memory() if on_gpu else tensor).to(
                 model.device, non_blocking=on_gpu
             )
-        depth = max(max(layers) for layers in self.need.values())
-        self.hidden, self.attention = model(
-            self.index["ids"], self.index["mask"], depth, attention="attention" in self.need
-        )
+        self.hidden, self.attention = model(self.index["ids"], self.index["mask"])
 
     def _target_means(self, vectors: Any) -> Any:
         """[piece, width] to [target, width]"""

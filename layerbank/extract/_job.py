@@ -14,7 +14,7 @@ from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
 from layerbank.extract._check import Survey
-from layerbank.extract._plan import Item, Pass, Plan, Request, plan
+from layerbank.extract._plan import Item, Pass, Plan, Request, Work, plan
 from layerbank.extract._source import Source
 from layerbank.store._catalog import Catalog
 from layerbank.store._coverage import Need
@@ -170,7 +170,7 @@ class _Tasks:
     def learn(self, done: _worker.Done) -> None:
         self._tokens = min(int(_TASK_SECONDS * done.tokens / done.seconds) + 1, self._most)
 
-    def __iter__(self) -> Iterator[_worker.Work]:
+    def __iter__(self) -> Iterator[Work]:
         work, held = [], 0
         for step, items, lengths in self._windows:
             start = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -74,6 +75,7 @@ class Model:
                 f"{source.spelt} does not fit in the memory of {device}. Try --precision bfloat16."
             ) from error
         self._blocks: Any = None
+        self._cut = threading.local()
         self._can_fuse = False
         with loading(source.spelt), torch.inference_mode(), self._precision():
             self._examine()
@@ -103,27 +105,29 @@ class Model:
             raise not_finite(self.source)
         tolerance = 1e-3 if self.source.precision == "float32" else 0.1
 
-        def agrees(hidden: Any, tokens: int = count) -> bool:
-            states = torch.stack([layer[0, :tokens] for layer in hidden]).float()
-            expected = plain[: len(states), :tokens]
+        padded = torch.nn.functional.pad(ids, (0, 3), value=self.tokenizer.pad_id or 0)
+        mask = (torch.arange(count + 3, device=self.device) < count).long()[None]
+
+        def agrees(depth: int, *, attention: bool) -> bool:
+            with self.set_for(depth, attention=attention):
+                states = torch.stack([layer[0, :count] for layer in self(padded, mask)[0]]).float()
+            expected = plain[: len(states)]
             errors = (states - expected).flatten(1).norm(dim=1)
             return bool((errors <= tolerance * expected.flatten(1).norm(dim=1)).all())
 
         if self.device.type == "cpu" and self.source.precision == "float32":
             use_onednn(self.inner)
-        padded = torch.nn.functional.pad(ids, (0, 3), value=self.tokenizer.pad_id or 0)
-        mask = (torch.arange(count + 3, device=self.device) < count).long()[None]
-        if not agrees(self(padded, mask, info.depth, attention=True)[0]):
+        if not agrees(info.depth, attention=True):
             raise cannot_align(self.source, config, "its states in a padded batch differ from a plain call's")
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False)
-        self._can_fuse = self._can_fuse and agrees(self(padded, mask, info.depth, attention=False)[0])
+        self._can_fuse = self._can_fuse and agrees(info.depth, attention=False)
         # Soft capping, which fused attention leaves out, shows only on some sentences.
         self._can_fuse = self._can_fuse and not getattr(config, "attn_logit_softcapping", None)
         stacks = [
             m for m in self.inner.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == info.depth
         ]
         self._blocks = stacks[0] if stacks else None
-        if not agrees(self(padded, mask, 1, attention=True)[0]):
+        if not agrees(1, attention=True):
             self._blocks = None
         self.info = replace(
             info,
@@ -150,12 +154,14 @@ class Model:
                 backend.fp32_precision = value
 
     @contextmanager
-    def _first_blocks(self, count: int, last: list[Any]) -> Iterator[None]:
-        """Run only `count` blocks, and put the output of the last in `last`."""
+    def _first_blocks(self, count: int) -> Iterator[None]:
+        """Run only `count` blocks, and keep the last one's output for the thread that ran it."""
+
+        def keep(module: Any, inputs: Any, output: Any) -> None:
+            self._cut.state = output[0] if isinstance(output, tuple) else output
+
         blocks = list(self._blocks)
-        hook = blocks[count - 1].register_forward_hook(
-            lambda module, inputs, output: last.append(output[0] if isinstance(output, tuple) else output)
-        )
+        hook = blocks[count - 1].register_forward_hook(keep)
         del self._blocks[count:]
         try:
             yield
@@ -163,27 +169,27 @@ class Model:
             self._blocks.extend(blocks[count:])
             hook.remove()
 
-    def __call__(self, ids: Any, mask: Any, depth: int, *, attention: bool) -> tuple[list[Any], list[Any]]:
-        """Hidden states [batch, token, width] of layers 0 to `depth` at least, and attention from layer 1."""
+    @contextmanager
+    def set_for(self, depth: int, *, attention: bool) -> Iterator[None]:
+        """Inside, calls give layers up to `depth` at least, and several threads may make them at once."""
         implementation = "sdpa" if self._can_fuse and not attention else "eager"
         if self.inner.config._attn_implementation != implementation:
             self.inner.set_attn_implementation(implementation)
-        no_cache = {"use_cache": False} if getattr(self.inner.config, "use_cache", False) else {}
-        last: list[Any] = []
+        self._options = {"output_hidden_states": True, "output_attentions": attention}
+        self._options |= {"use_cache": False} if getattr(self.inner.config, "use_cache", False) else {}
         with ExitStack() as stack:
             stack.enter_context(self._precision())
             if self._blocks is not None and depth < self.info.depth:
-                stack.enter_context(self._first_blocks(max(depth, 1), last))
-            output = self.inner(
-                input_ids=ids,
-                attention_mask=mask,
-                output_hidden_states=True,
-                output_attentions=attention,
-                **no_cache,
-            )
+                stack.enter_context(self._first_blocks(max(depth, 1)))
+            yield
+
+    def __call__(self, ids: Any, mask: Any) -> tuple[list[Any], list[Any]]:
+        """Hidden states [batch, token, width] from layer 0, and attention from layer 1. See `set_for`."""
+        output = self.inner(input_ids=ids, attention_mask=mask, **self._options)
         hidden = list(output.hidden_states)
         # Some families put the last state through a final norm, which a middle layer must not get.
-        return hidden[:-1] + last if last else hidden, list(output.attentions or ())
+        hidden[-1] = vars(self._cut).pop("state", hidden[-1])
+        return hidden, list(output.attentions or ())
 
 
 def not_finite(source: Source) -> LayerbankError:

@@ -85,6 +85,10 @@ class Pass:
     def need(self) -> Need:
         return dict(self.features)
 
+    @property
+    def depth(self) -> int:
+        return max(max(layers) for _, layers in self.features)
+
     def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """The bytes that are stored for each item, from its counts of tokens and targets."""
         counts = {"text": tokens, "target": targets, "pad": np.maximum(self.length - tokens, 0)}
@@ -100,6 +104,7 @@ class Pass:
 
 
 Plan = dict[Pass, list[Item]]
+Work = Sequence[tuple[Pass, Sequence[Item]]]  # each list of items is sorted longest first
 
 
 def plan(

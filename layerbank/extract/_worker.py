@@ -7,33 +7,25 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
-
-import numpy as np
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerbank.cluster import choose_device
 from layerbank.errors import LayerbankError
-from layerbank.extract._batches import Batch, Budget, assemble, cut, tokenize
-from layerbank.extract._plan import Item, Pass
+from layerbank.extract._plan import Work
 from layerbank.extract._source import Source
 from layerbank.store._catalog import read_backend
 from layerbank.store._format import ModelInfo, check_same_weights
 from layerbank.store._location import Location
-from layerbank.store._segment import Piece
 from layerbank.store._writer import SegmentWriter
 
 if TYPE_CHECKING:
     from layerbank.extract._model import Model
 
-T = TypeVar("T")
-Work = Sequence[tuple[Pass, Sequence[Item]]]  # each list of items is sorted longest first
 
-_ITEMS_AT_ONCE = 2048
 _GPU_WRITERS = 4
 
-_lock = threading.Lock()  # a worker with several threads still runs one batch at a time
+_lock = threading.Lock()  # a worker with several threads still runs one task at a time
 _loaded: dict[tuple[Source, str], Model] = {}
 
 
@@ -94,62 +86,6 @@ def describe(source: Source, devices: Sequence[str | None]) -> tuple[ModelInfo, 
         return model.info, model.tokenizer.vocabulary(), str(model.device)
 
 
-def _ahead(values: Iterator[T]) -> Iterator[T]:
-    """Compute each value on another thread while the one before it is in use."""
-    with ThreadPoolExecutor(1, thread_name_prefix="layerbank-tokenizer") as pool:
-        coming = pool.submit(next, values, None)
-        while (value := coming.result()) is not None:
-            coming = pool.submit(next, values, None)
-            yield value
-
-
-class _Run:
-    """Keeps a batch budget for each pass, and halves it for good whenever memory runs out."""
-
-    def __init__(self, model: Model, work: Work) -> None:
-        from layerbank.extract._forward import budget
-
-        self.model, self.work = model, work
-        self.budgets = {step: budget(model, step) for step, _ in work}
-
-    def _cut(self, step: Pass, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:
-        lengths = np.maximum([len(table) for table in tables], step.length)
-        parts = cut(lengths, self.budgets[step])
-        return [assemble(self.model.tokenizer, step, items[part], tables[part]) for part in parts]
-
-    def batches(self) -> Iterator[list[Batch]]:
-        for step, items in self.work:
-            start, count = 0, _ITEMS_AT_ONCE // 8  # few at first, so that the model starts at once
-            while some := items[start : start + count]:
-                yield self._cut(step, some, tokenize(self.model.tokenizer, some))
-                start, count = start + count, _ITEMS_AT_ONCE
-
-    def pieces(self, batch: Batch) -> Iterator[list[Piece]]:
-        import torch
-
-        from layerbank.extract._forward import forward
-
-        rows, width = batch.indexes["ids"].shape
-        if rows == 1 or rows * width <= self.budgets[batch.step].tokens:
-            try:
-                result = forward(self.model, batch)
-            except RuntimeError as error:  # CUDA has a class for it, the other devices only words
-                if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
-                    raise
-            else:
-                yield result
-                return
-            if rows == 1:
-                raise LayerbankError(
-                    f"One sentence of {width:,} tokens does not fit in the memory of {self.model.device}. "
-                    "Try --no-attention, --layers or --precision bfloat16."
-                )
-            torch.cuda.empty_cache()
-            self.budgets[batch.step] = Budget(rows * width // 2, self.budgets[batch.step].cells // 2)
-        for smaller in self._cut(batch.step, batch.items, batch.tables):
-            yield from self.pieces(smaller)
-
-
 def run(
     source: Source,
     devices: Sequence[str | None],
@@ -165,18 +101,22 @@ def run(
         raise LayerbankError(
             f"A worker cannot see {folder.path}. Use a shared file system, or an s3:// store."
         )
+    from layerbank.extract._pipeline import computed
+
     tokens = 0
+    left = characters = sum(len(item.text) for _, items in work for item in items)
     with _using(source, devices) as model:
         check_same_weights(info, model.info)
-        running, start = _Run(model, work), time.perf_counter()
-        with SegmentWriter(
-            files, backend, info.id, 1 if model.device.type == "cpu" else _GPU_WRITERS
-        ) as writer:
-            for batches in _ahead(running.batches()):
-                for batch in batches:
-                    for pieces in running.pieces(batch):
-                        writer.add(*pieces)
-                    tokens += batch.tokens
-                    if advance:
-                        advance(batch.tokens)
+        start, writers = time.perf_counter(), 1 if model.device.type == "cpu" else _GPU_WRITERS
+        with (
+            SegmentWriter(files, backend, info.id, writers) as writer,
+            closing(computed(model, work)) as results,
+        ):
+            for batch, pieces in results:
+                writer.add(*pieces)
+                tokens += batch.tokens
+                left -= sum(len(item.text) for item in batch.items)
+                writer.expect(left / characters)
+                if advance:
+                    advance(batch.tokens)
     return Done(tokens, writer.size, time.perf_counter() - start)

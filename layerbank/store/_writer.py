@@ -24,7 +24,7 @@ class SegmentWriter:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="layerbank-writer")
         self._writing: deque[Future[int]] = deque()
         self._held: dict[tuple[Any, ...], list[Piece]] = {}
-        self._held_bytes = 0
+        self._held_bytes = self._added_bytes = 0
         self._opened = time.monotonic()
 
     def add(self, *pieces: Piece) -> None:
@@ -33,9 +33,16 @@ class SegmentWriter:
         for piece in pieces:
             self._held.setdefault(piece.layout, []).append(piece)
             self._held_bytes += piece.size
+            self._added_bytes += piece.size
         while self._writing and self._writing[0].done():  # so that a failed write stops the work at once
             self._collect()
         if self._held_bytes >= SEGMENT_BYTES or time.monotonic() - self._opened >= SEGMENT_SECONDS:
+            self._close_segments()
+
+    def expect(self, share_left: float) -> None:
+        """Near the end, start writing early: the last segment has no computing to hide behind."""
+        coming = self._added_bytes * share_left / (1 - share_left)
+        if self._held_bytes >= max(4 * coming, SEGMENT_BYTES // 8) and not self._writing:
             self._close_segments()
 
     def _collect(self) -> None:

@@ -1,5 +1,7 @@
 """Stored values against a plain one-sentence transformers call."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -161,3 +163,22 @@ def test_a_gpu_gives_the_cpus_values_over_many_batches(
     extract(texts, tmp_path, model, device="cuda", precision=precision)
     assert worst_error(tmp_path, tiny.plain(model), texts) < bound
     assert extract(texts, tmp_path, model, device="cpu", precision=precision)["texts"].item() == 0
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypatch, family):
+    model, texts, used = request.getfixturevalue(f"tiny_{family}"), stores.sentences(40), set()
+    compute, before = _forward._compute, torch.get_num_threads()
+    monkeypatch.setitem(_forward._BATCH_TOKENS, "cpu", 40)
+    monkeypatch.setattr(
+        _forward, "_compute", lambda *given: (used.add(threading.get_ident()), compute(*given))[1]
+    )
+    torch.set_num_threads(4)
+    try:
+        for layers in ([2], None):  # first with the model cut short
+            extract(texts, tmp_path, model, layers=layers, device="cpu", dtype="float32")
+        assert torch.get_num_threads() == 4
+    finally:
+        torch.set_num_threads(before)
+    assert len(used) >= 4
+    assert worst_error(tmp_path, tiny.plain(model), texts) < 1e-4
