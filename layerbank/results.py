@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from layerbank.data._catalog import BUNDLED, is_bundled
 from layerbank.data._table import Where, as_values
 from layerbank.errors import LayerbankError
 
@@ -129,9 +130,12 @@ def provenance(views: Sequence[View], **settings: Any) -> dict[str, Any]:
     for package in ("layerbank", "numpy", "scipy", "pandas"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
+    dataset = {"name": views[0].dataset, "hash": views[0].dataset_hash}
+    if is_bundled(views[0].dataset, views[0].table["sentence"]):
+        dataset["bundled"] = BUNDLED[views[0].dataset]
     return {
         "models": [asdict(view.info) for view in views],
-        "dataset": {"name": views[0].dataset, "hash": views[0].dataset_hash},
+        "dataset": dataset,
         "settings": settings,
         "versions": versions,
     }

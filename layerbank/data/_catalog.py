@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import csv
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,14 @@ BUNDLED = {
 
 def bundled_path(name: str) -> Path:
     return Path(__file__).parent / "bundled" / f"{name}.csv"
+
+
+def is_bundled(name: str, sentences: Iterable[str]) -> bool:
+    """Whether a stored dataset is a bundled set or part of one, and not a user's of the same name."""
+    if name not in BUNDLED:
+        return False
+    with bundled_path(name).open(encoding="utf-8", newline="") as file:
+        return {row["sentence"] for row in csv.DictReader(file)}.issuperset(sentences)
 
 
 @dataclass(frozen=True)

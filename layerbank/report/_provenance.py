@@ -13,10 +13,12 @@ from layerbank.report._section import Section, Table
 
 
 def section(out: Path, names: Iterable[str]) -> Section:
-    runs, models, software = [], [], []
+    runs, models, software, bundled = [], [], [], {}
     for name in names:
         for run in results.runs(out, name):
             dataset = run.get("dataset", {})
+            if "bundled" in dataset:
+                bundled[dataset["name"]] = dataset["bundled"]
             settings = {**run["key"], **run.get("settings", {})}
             runs.append(
                 {
@@ -43,6 +45,7 @@ def section(out: Path, names: Iterable[str]) -> Section:
     tables = {"Models": models, "Runs": runs, "Software": software}
     return Section(
         title="Provenance",
+        findings=[f"About {name}: {about}." for name, about in bundled.items()],
         intro="What the tables were computed from. The JSON file beside each table has the full record.",
         items=[Table(title, pd.DataFrame(rows).drop_duplicates()) for title, rows in tables.items() if rows],
     )

@@ -43,9 +43,16 @@ def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, famil
     assert (
         lines[-1] == f"Report: {tmp_path / 'report.html'}" and "model-written" in lines[0] and len(lines) > 5
     )
+    assert (tmp_path / "report.html").read_text(encoding="utf-8").count("model-written") == 2
     ranking = pd.read_csv(tmp_path / "ranking.csv")
     assert set(zip(ranking["n"], ranking["pooling"], strict=True)) == {(838, pooling)}
     assert set(pd.read_csv(tmp_path / "classify.csv")["probe"]) == {"majority", "linear"}
     assert all(
         (tmp_path / f"{name}.pdf").exists() for name in ("similarity", "ranking", "words", "attention")
     )
+
+
+def test_a_users_dataset_with_a_bundled_name_is_not_called_model_written(tmp_path, pairs_csv, tiny_bert):
+    stores.cli("extract", pairs_csv, tmp_path / "store", "-m", tiny_bert, "--name", "idioms")
+    assert stores.cli("analyze", "words", tmp_path / "store", "-o", tmp_path).exit_code == 0
+    assert "model-written" not in (tmp_path / "report.html").read_text(encoding="utf-8")
