@@ -174,13 +174,15 @@ def matrix_rate(setting, *, tokens):
 
 
 def raw_writes(setting, *, size):
-    """`size` bytes to plain files, synced."""
+    """`size` bytes to a plain file, synced. It frees written pages as layerbank does, which is faster."""
     block = os.urandom(2**24)
 
     def work():
         with (setting.folder / "raw").open("wb") as file:
             for start in range(0, size, len(block)):
                 file.write(memoryview(block)[: size - start])
+                if hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             file.flush()
             os.fsync(file.fileno())
 

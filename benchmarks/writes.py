@@ -50,10 +50,12 @@ def measure(write, choice, folder, runs):
         with tempfile.TemporaryDirectory(dir=folder) as own:
             start = time.perf_counter()
             read = write(own, hidden, choice)
-            written = time.perf_counter()
-            for layer in range(SHAPE[0]):
-                read(layer)
-            times.append((written - start, (time.perf_counter() - written) / SHAPE[0]))
+            writing = time.perf_counter() - start
+            for _ in range(2):  # the first round brings every contender's files into the page cache
+                start = time.perf_counter()
+                for layer in range(SHAPE[0]):
+                    read(layer)
+            times.append((writing, (time.perf_counter() - start) / SHAPE[0]))
     writing, reading = map(statistics.median, zip(*times[1:], strict=True))
     return f"{hidden.nbytes / writing / 1e9:.2f} GB/s", f"{reading * 1000:.0f} ms"
 

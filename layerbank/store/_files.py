@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import secrets
 import shutil
@@ -9,13 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from layerbank.errors import DamagedStoreError
 
 Ranges = Sequence[tuple[int, int]]
 
 TEMPORARY = ".partial"
+_RELEASE_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,24 @@ def read_ranges(file: IO[bytes], ranges: Ranges) -> list[bytes]:
     return parts
 
 
+class _Streamed(io.FileIO):
+    """Sends a large file to disk while it is being written, and frees the pages that have arrived.
+
+    The same few pages then serve the whole store. Fresh ones are slow to get on a virtual machine, and
+    would push everything else out of the cache.
+    """
+
+    _unreleased = 0
+
+    def write(self, data: Any, /) -> int:
+        count = super().write(data)
+        self._unreleased += count
+        if self._unreleased >= _RELEASE_BYTES and hasattr(os, "posix_fadvise"):
+            self._unreleased = 0
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return count
+
+
 class Folder(Files):
     def __init__(self, root: str | Path) -> None:
         self.location = os.path.realpath(root)
@@ -155,7 +175,7 @@ class Folder(Files):
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f"{target.name}.{secrets.token_hex(4)}{TEMPORARY}")
         try:
-            with temporary.open("x+b") as file:
+            with io.BufferedRandom(_Streamed(temporary, "x+")) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

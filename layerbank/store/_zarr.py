@@ -1,6 +1,6 @@
 """The Zarr back end: a segment is a Zarr v3 group, with one shard for each array.
 
-zarr writes the metadata. Shards are written and read here, as the specification lays them out: that is
+zarr writes the metadata. Shards are written and read here, as the specification lays them out: that writes
 several times faster (benchmarks/writes.py), makes a layer one request, and never reads a lost shard as zeros.
 """
 

@@ -54,6 +54,14 @@ def test_a_copy_there_and_back_changes_no_value(place, reference, expected, tmp_
     stores.assert_same(stores.everything(tmp_path / "back"), expected)
 
 
+@pytest.mark.parametrize("place", ["zarr", "hdf5", "zip", "h5"], indirect=True)
+def test_freeing_written_pages_changes_no_value(place, reference, expected, monkeypatch):
+    store, backend = place
+    monkeypatch.setattr("layerbank.store._files._RELEASE_BYTES", 4096)
+    copy(reference, store, backend=backend)
+    stores.assert_same(stores.everything(store), expected)
+
+
 def test_removing_a_model_leaves_the_other(place, tiny_bert, tiny_bert_b):
     store, backend = place
     extract(stores.sentences(5), store, [tiny_bert, tiny_bert_b], backend=backend, attention=False)
