@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import platform
 import re
+import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -17,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from filelock import FileLock
+from filelock import FileLock, SoftFileLock, Timeout
 
 from layerbank.data._catalog import BUNDLED, is_bundled
 from layerbank.data._table import Where, as_values
@@ -31,73 +34,99 @@ __all__: list[str] = []
 # What a spreadsheet would evaluate; a signed number is harmless. Text that already has apostrophes
 # in front gets one more, so that `load` can always undo the escape.
 _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*([\t\r]|\s*[=+\-@])")
+_LOCK, _PENDING = ".lock", ".pending"
+_PATIENCE = 120  # seconds to wait for a lock that, unlike flock, outlives a killed job
+
+log = logging.getLogger(__name__)
 
 
-def save(
-    out: str | os.PathLike[str],
-    name: str,
-    table: pd.DataFrame,
-    *,
-    keys: Sequence[str],
-    provenance: Mapping[str, Any] | None = None,
-    parquet: bool = False,
-) -> None:
-    """Merge `table` into OUT/<name>.csv (or .parquet), replacing the rows that have the same `keys`."""
-    keys = list(keys)
-    path = folder(out) / f"{name}.{'parquet' if parquet else 'csv'}"
-    with _lock(path):
-        merged = _merge(_read(path), table, keys, path) if path.exists() else table
-        if provenance is not None or not parquet:
-            record = _record(path)
-            if not parquet:
-                record["text_columns"] = _text_columns(merged)
-            if provenance is not None:
-                fresh = json.loads(table[keys].drop_duplicates().to_json(orient="records"))
-                kept = [run for run in record["runs"] if run["key"] not in fresh]
-                record["runs"] = kept + [{"key": key, **provenance} for key in fresh]
-            with replacing(path.with_suffix(".json")) as partial:
-                partial.write_text(json.dumps(record, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-        if parquet:
-            with replacing(path) as partial:
-                merged.to_parquet(partial, index=False)
-        else:
-            write_csv(merged, path)
+class Run:
+    """The tables of one run, which `together` puts into OUT."""
+
+    def __init__(self, out: Path, staged: Path, closing: ExitStack) -> None:
+        self._out, self._staged, self._closing = out, staged, closing
+        self._tables: dict[str, tuple[pd.DataFrame, list[str], Mapping[str, Any] | None]] = {}
+        self._streams: dict[str, tuple[pq.ParquetWriter, list[str], set[tuple[Any, ...]]]] = {}
+
+    def save(
+        self,
+        name: str,
+        table: pd.DataFrame,
+        *,
+        keys: Sequence[str],
+        provenance: Mapping[str, Any] | None = None,
+        parquet: bool = False,
+    ) -> None:
+        """Merge `table` into OUT/<name>.csv (or .parquet), replacing the rows that have the same `keys`."""
+        self._tables[f"{name}.{'parquet' if parquet else 'csv'}"] = table, list(keys), provenance
+
+    def append(self, name: str, piece: pa.Table, *, keys: Sequence[str]) -> None:
+        """`save` for a Parquet table too large to hold. All rows of one piece have the same keys."""
+        file = f"{name}.parquet"
+        with _writing(self._out / file):
+            if file not in self._streams:
+                # Trying a dictionary on measured values costs more than all the rest of the writing.
+                repeated = [field.name for field in piece.schema if not pa.types.is_floating(field.type)]
+                writer = pq.ParquetWriter(self._staged / file, piece.schema, use_dictionary=repeated)
+                self._closing.callback(_abandon, writer)
+                self._streams[file] = writer, list(keys), set()
+            writer, _, fresh = self._streams[file]
+            fresh.add(tuple(piece[key][0].as_py() for key in keys))
+            writer.write_table(piece)
+
+    def _stage(self) -> None:
+        """Write every file as it is to be, with the lines of other runs that it keeps."""
+        _check_sources(self._out, [record for _, _, record in self._tables.values() if record])
+        for file, (table, keys, record) in self._tables.items():
+            with _writing(self._out / file):
+                _stage_table(self._out / file, self._staged / file, table, keys, record)
+        for file, (writer, keys, fresh) in self._streams.items():
+            with _writing(self._out / file):
+                _copy_other_runs(self._out / file, writer, keys, fresh)
+                writer.close()
 
 
 @contextmanager
-def stream(
-    out: str | os.PathLike[str], name: str, *, keys: Sequence[str]
-) -> Iterator[Callable[[pa.Table], None]]:
-    """`save` for a Parquet table too large to hold: call the yielded function with each piece.
+def together(out: str | os.PathLike[str]) -> Iterator[Run]:
+    """Yield a run whose tables all enter OUT if the block ends without an error, and otherwise none.
 
-    All rows of one piece have the same keys. The file changes only if the block ends without an error.
+    They are written into a hidden folder, and renaming that to `.pending` is the one step that counts.
+    If the moves from there are cut short, the next job or report finishes them.
     """
-    path = folder(out) / f"{name}.parquet"
-    fresh: set[tuple[Any, ...]] = set()
-    writer: pq.ParquetWriter | None = None
+    out = folder(out)
+    staged = out / f".{uuid.uuid4().hex}.partial"
+    with ExitStack() as closing:
+        with _writing(out):
+            staged.mkdir()
+        closing.callback(shutil.rmtree, staged, ignore_errors=True)
+        run = Run(out, staged, closing)
+        yield run
+        with _locked(out):
+            run._stage()
+            with _writing(out):
+                staged.rename(out / _PENDING)
+            _move_pending(out)
 
-    def write(piece: pa.Table) -> None:
-        nonlocal writer
-        if writer is None:
-            # Trying a dictionary on measured values costs more than all the rest of the writing.
-            repeated = [field.name for field in piece.schema if not pa.types.is_floating(field.type)]
-            writer = closing.enter_context(pq.ParquetWriter(partial, piece.schema, use_dictionary=repeated))
-        fresh.add(tuple(piece[key][0].as_py() for key in keys))
-        writer.write_table(piece)
 
-    with ExitStack() as locked, replacing(path) as partial, ExitStack() as closing:
-        yield write
-        if writer is None:
-            raise ValueError(f"Nothing was written to {path}.")
-        locked.enter_context(_lock(path))
-        if path.exists():
-            with _readable(path), pq.ParquetFile(path) as old:
-                if not old.schema_arrow.equals(writer.schema):
-                    raise _foreign(path)
-                for batch in old.iter_batches():
-                    replaced = pd.MultiIndex.from_frame(batch.select(keys).to_pandas()).isin(fresh)
-                    if not replaced.all():
-                        writer.write_batch(batch.filter(~replaced))
+def save(out: str | os.PathLike[str], name: str, table: pd.DataFrame, **options: Any) -> None:
+    """`Run.save`, for a run of one table."""
+    with together(out) as run:
+        run.save(name, table, **options)
+
+
+@contextmanager
+def settled(out: str | os.PathLike[str]) -> Iterator[None]:
+    """Within the block, OUT holds whole runs only, and no job changes it."""
+    written = any(Path(out, name).exists() for name in (_LOCK, _PENDING))
+    with _locked(Path(out)) if written else nullcontext():
+        yield
+
+
+def mixtures(out: str | os.PathLike[str]) -> list[str]:
+    """The names that stand for two things in OUT, which releases without the check allowed."""
+    return [
+        f"the {kind} {name!r}" for (kind, name), ids in _sources(_saved_runs(out)).items() if len(ids) > 1
+    ]
 
 
 def load(out: str | os.PathLike[str], name: str) -> pd.DataFrame | None:
@@ -116,12 +145,8 @@ def runs(out: str | os.PathLike[str], name: str) -> list[dict[str, Any]]:
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a CSV file in one step, with an apostrophe before any text that looks like a formula."""
-    safe = table.copy()
-    for column in _text_columns(table):
-        safe[column] = table[column].map(_escape)
     with replacing(Path(path)) as partial:
-        # With CRLF as the line end, the csv module quotes a lone CR in a cell, which could start a new row.
-        safe.rename(columns=_escape).to_csv(partial, index=False, encoding="utf-8", lineterminator="\r\n")
+        _write_csv(table, partial)
 
 
 def provenance(views: Sequence[View], **settings: Any) -> dict[str, Any]:
@@ -130,15 +155,10 @@ def provenance(views: Sequence[View], **settings: Any) -> dict[str, Any]:
     for package in ("layerbank", "numpy", "scipy", "pandas"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-    dataset = {"name": views[0].dataset, "hash": views[0].dataset_hash}
+    record = _origin(views)
     if is_bundled(views[0].dataset, views[0].table["sentence"]):
-        dataset["bundled"] = BUNDLED[views[0].dataset]
-    return {
-        "models": [asdict(view.info) for view in views],
-        "dataset": dataset,
-        "settings": settings,
-        "versions": versions,
-    }
+        record["dataset"]["bundled"] = BUNDLED[views[0].dataset]
+    return {**record, "settings": settings, "versions": versions}
 
 
 def where_text(where: Where | None) -> str:
@@ -148,8 +168,8 @@ def where_text(where: Where | None) -> str:
     )
 
 
-def folder(out: str | os.PathLike[str]) -> Path:
-    """Make the OUT folder. Jobs call this first, so that a bad path costs no computation."""
+def folder(out: str | os.PathLike[str], views: Sequence[View] = ()) -> Path:
+    """Make an OUT that can take results of `views`. Jobs call this first, so a refusal costs no work."""
     if "://" in str(out):
         raise LayerbankError(f"Results go to a local folder, not to {out}. Give another --out.")
     try:
@@ -158,6 +178,9 @@ def folder(out: str | os.PathLike[str]) -> Path:
         raise LayerbankError(
             f"Cannot make the folder {out} ({error.strerror}). Give another --out."
         ) from None
+    if views:
+        with settled(out):
+            _check_sources(Path(out), [_origin(views)])
     return Path(out)
 
 
@@ -166,21 +189,150 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block ends without an error."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        yield partial
-        partial.replace(path)
+        with _writing(path):
+            yield partial
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def _lock(path: Path) -> FileLock:
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+
+
+@contextmanager
+def _locked(out: Path) -> Iterator[None]:
     # Jobs of one study may finish together, and each reads a table before it writes it back.
-    return FileLock(path.with_name(".lock"))
+    with ExitStack() as held:
+        try:
+            held.enter_context(FileLock(out / _LOCK))
+        except (OSError, NotImplementedError):  # some cluster file systems have no flock
+            marker = out / f"{_LOCK}.held"
+            try:
+                held.enter_context(SoftFileLock(marker, timeout=_PATIENCE))
+            except Timeout:
+                log.warning("Going on without the lock %s. Delete it if no other job is running.", marker)
+        if (out / _PENDING).exists():
+            log.warning("A run was cut short while its tables moved into %s. Moving the rest now.", out)
+            _move_pending(out)
+        yield
+
+
+def _move_pending(out: Path) -> None:
+    pending = out / _PENDING
+    if pending.is_symlink():
+        raise _foreign(pending)
+    for file in sorted(pending.iterdir()):
+        with _writing(out / file.name):
+            file.replace(out / file.name)
+    pending.rmdir()
+
+
+def _stage_table(
+    path: Path, staged: Path, table: pd.DataFrame, keys: list[str], provenance: Mapping[str, Any] | None
+) -> None:
+    parquet = path.suffix == ".parquet"
+    merged = _merge(_read(path), table, keys, path) if path.exists() else table
+    if provenance is not None or not parquet:
+        record = _record(path)
+        if not path.exists():
+            record["runs"] = []  # they describe a table that was deleted
+        if not parquet:
+            record["text_columns"] = _text_columns(merged)
+        if provenance is not None:
+            fresh = json.loads(table[keys].drop_duplicates().to_json(orient="records"))
+            kept = [run for run in record["runs"] if run["key"] not in fresh]
+            record["runs"] = kept + [{"key": key, **provenance} for key in fresh]
+        text = json.dumps(record, indent=1, ensure_ascii=False) + "\n"
+        staged.with_suffix(".json").write_text(text, encoding="utf-8")
+    if parquet:
+        merged.to_parquet(staged, index=False)
+    else:
+        _write_csv(merged, staged)
+
+
+def _copy_other_runs(
+    path: Path, writer: pq.ParquetWriter, keys: list[str], fresh: set[tuple[Any, ...]]
+) -> None:
+    if path.exists():
+        with _readable(path), pq.ParquetFile(path) as old:
+            if not old.schema_arrow.equals(writer.schema):
+                raise _foreign(path)
+            for batch in old.iter_batches():
+                replaced = pd.MultiIndex.from_frame(batch.select(keys).to_pandas()).isin(fresh)
+                if not replaced.all():
+                    writer.write_batch(batch.filter(~replaced))
+
+
+def _abandon(writer: pq.ParquetWriter) -> None:
+    with suppress(OSError):  # on a full disk this fails too, and would hide the error that names the path
+        writer.close()
+    writer.is_open = False
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    safe = table.copy()
+    for column in _text_columns(table):
+        safe[column] = table[column].map(_escape)
+    # With CRLF as the line end, the csv module quotes a lone CR in a cell, which could start a new row.
+    safe.rename(columns=_escape).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
+
+
+def _origin(views: Sequence[View]) -> dict[str, Any]:
+    return {
+        "models": [asdict(view.info) for view in views],
+        "dataset": {"name": views[0].dataset, "hash": views[0].dataset_hash},
+    }
+
+
+def _saved_runs(out: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    files = [path.name for path in Path(out).iterdir()]
+    tables = [name for name in files if name.endswith((".csv", ".parquet"))]
+    for name in (name.removesuffix(".json") for name in files if name.endswith(".json")):
+        if any(table.startswith((f"{name}.", f"{name}_")) for table in tables):
+            with suppress(LayerbankError):  # the user's own file
+                yield from runs(out, name)
+
+
+def _sources(records: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], set[str]]:
+    """The hashes or ids that each name of a dataset or model stands for in these runs."""
+    sources = defaultdict(set)
+    for record in records:
+        if dataset := record.get("dataset"):
+            sources["dataset", dataset["name"]].add(dataset["hash"])
+        key = record.get("key", {})
+        for model in record.get("models", ()):
+            if "model" not in key or model["label"] in (key["model"], key.get("model_b")):
+                sources["model", model["label"]].add(model["id"])
+    return sources
+
+
+def _check_sources(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
+    """Lines name their model and dataset, so within one OUT each name must mean one thing."""
+    saved = _sources(_saved_runs(out)) if records else {}
+    for (kind, name), ids in _sources(records).items():
+        if saved.get((kind, name), ids) != ids:
+            other = {
+                "dataset": f"another version of the dataset {name!r}, which has been edited since",
+                "model": f"another model labelled {name!r}, with other weights or settings",
+            }
+            raise LayerbankError(
+                f"{out} holds results of {other[kind]}. Their lines could not be told from this run's. "
+                "Give another --out, or move the earlier results away."
+            )
 
 
 def _merge(old: pd.DataFrame, new: pd.DataFrame, keys: list[str], path: Path) -> pd.DataFrame:
     if not set(keys) <= set(old.columns):
         raise _foreign(path)
-    both = pd.concat([old, new], ignore_index=True)
+    both = pd.concat([old, new], ignore_index=True)[list(dict.fromkeys([*new.columns, *old.columns]))]
     text = _text_columns(both)
     both[text] = both[text].fillna("")
     # Runs are numbered by first appearance, so a repeated run keeps its place in the table.

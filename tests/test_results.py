@@ -1,4 +1,7 @@
 import csv
+import errno
+import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -70,9 +73,9 @@ def test_somebody_elses_file_is_not_overwritten(tmp_path, file, content):
 
 def test_a_stream_merges_like_save_and_a_failed_one_changes_nothing(tmp_path):
     def send(*pieces, fail=False):
-        with results.stream(tmp_path, "x", keys=KEYS) as write:
+        with results.together(tmp_path) as run:
             for piece in pieces:
-                write(pa.Table.from_pandas(piece))
+                run.append("x", pa.Table.from_pandas(piece), keys=KEYS)
             if fail:
                 raise KeyboardInterrupt
 
@@ -83,6 +86,82 @@ def test_a_stream_merges_like_save_and_a_failed_one_changes_nothing(tmp_path):
     found = results.load(tmp_path, "x").dropna()
     assert sorted(zip(found["model"], found["value"], strict=True)) == [("a", 3), ("a", 4), ("b", 2)]
     assert not list(tmp_path.glob("*.partial"))
+
+
+def save_run(out, value):
+    with results.together(out) as run:
+        run.append("x_rows", pa.Table.from_pandas(table("m", value)), keys=KEYS)
+        run.save("x", table("m", value), keys=KEYS, provenance={"value": value})
+        run.save("y", table("m", value), keys=KEYS, parquet=True)
+
+
+def saved_values(out):
+    with results.settled(out):
+        values = {results.load(out, name)["value"][0] for name in ("x", "y", "x_rows")}
+        return values | {results.runs(out, "x")[0]["value"]}
+
+
+def test_a_run_is_saved_whole_or_not_at_all_wherever_the_disk_fills(tmp_path, monkeypatch, caplog):
+    steps = [(os, "replace"), (os, "rename"), (pd.DataFrame, "to_csv"), (type(tmp_path), "write_text")]
+    steps += [(results.pq.ParquetWriter, "write_table")]
+
+    def failing(function, countdown):
+        def call(*arguments, **options):
+            if next(countdown) == 0:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return function(*arguments, **options)
+
+        return call
+
+    outcomes = []
+    for step in itertools.count():
+        out, countdown = tmp_path / str(step), itertools.count(-step)
+        save_run(out, 1.0)
+        with monkeypatch.context() as patch:
+            for owner, name in steps:
+                patch.setattr(owner, name, failing(getattr(owner, name), countdown))
+            try:
+                save_run(out, 2.0)
+                break
+            except OSError as error:
+                message = str(error)
+        assert str(out) in message
+        assert ".partial" not in message
+        outcomes.append(saved_values(out))
+        assert not [*out.glob("*.partial"), *out.glob(".pending")]
+    assert outcomes == [{1.0}] * 5 + [{2.0}] * 4
+    assert caplog.text.count("cut short") == 4
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, 524])
+def test_runs_are_all_kept_where_flock_fails(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, "No locks available")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    test_runs_that_finish_together_are_all_kept(tmp_path)
+    monkeypatch.setattr(results, "_PATIENCE", 0)
+    (tmp_path / ".lock.held").touch()  # left by a killed job
+    save_run(tmp_path, 1.0)
+    assert results.load(tmp_path, "x")["model"].nunique() == 9
+
+
+@pytest.mark.parametrize(("model", "dataset", "cause"), [("b", "a", "labelled 'm'"), ("a", "b", "edited")])
+def test_a_name_means_one_thing_in_an_out(tmp_path, model, dataset, cause):
+    def save(name, model, dataset, value):
+        record = {"models": [{"label": "m", "id": model}], "dataset": {"name": "d", "hash": dataset}}
+        results.save(tmp_path, name, table("m", value), keys=KEYS, provenance=record)
+
+    (tmp_path / "mine.json").write_text("[]")
+    (tmp_path / "mine.csv").touch()
+    save("x", "a", "a", 1.0)
+    for name in "xy":
+        with pytest.raises(LayerbankError, match=cause):
+            save(name, model, dataset, 2.0)
+    assert results.load(tmp_path, "x")["value"][0] == 1
+    (tmp_path / "x.csv").unlink()
+    save("x", model, dataset, 2.0)
+    assert results.mixtures(tmp_path) == []
 
 
 def test_an_out_that_cannot_be_a_folder_is_refused(tmp_path):

@@ -47,7 +47,7 @@ def all(
     settings = Settings(pooling, where, idiomatic)
     views = as_store(bank).views(models, dataset, where=where)
     if out is not None:
-        results.folder(out)
+        results.folder(out, views)
     tables: dict[str, pd.DataFrame] = {}
     shared: dict[Any, Any] = {}
     with connect(workers, scheduler) as cluster:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -134,7 +135,13 @@ class Job:
 
     def finish(self, parts: Iterable[Part], out: Location | None) -> pd.DataFrame:
         """Compute the parts, save them if there is an `out`, and return the analysis's own table."""
-        tables = collect(parts, out)
+        with nullcontext() if out is None else results.together(out) as saved:
+            tables = collect(parts, saved)
+            if saved is not None:
+                record = results.provenance(self.views, idiomatic=self.settings.idiomatic)
+                record |= {"rows": len(self.views[0]), "left_out": self.left_out}
+                for name, table in tables.items():
+                    saved.save(name, table, keys=keys(table.columns), provenance=record)
         if self.left_out:
             log.warning(
                 "`%s` used %s, and left out %s.",
@@ -142,11 +149,6 @@ class Job:
                 counted(len(self.views[0]), "row"),
                 self._reasons(),
             )
-        if out is not None:
-            record = results.provenance(self.views, idiomatic=self.settings.idiomatic)
-            record |= {"rows": len(self.views[0]), "left_out": self.left_out}
-            for name, table in tables.items():
-                results.save(out, name, table, keys=keys(table.columns), provenance=record)
         return tables[self.name]
 
     def _reasons(self) -> str:
@@ -168,7 +170,7 @@ def run(
     for view in views:
         analysis.check(view, settings)
     if out is not None:
-        results.folder(out)
+        results.folder(out, views)
     with connect(workers, scheduler) as cluster:
         job = Job(analysis.name, views, settings, cluster)
         return job.finish(analysis.compute(job), out)

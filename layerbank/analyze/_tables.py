@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -54,23 +52,18 @@ def compare(conditions: Mapping[str, np.ndarray], *, paired: bool = True, suffix
     }
 
 
-def collect(parts: Iterable[Part], out: str | os.PathLike[str] | None) -> dict[str, pd.DataFrame]:
-    """The tables by name. Rows' values go to OUT/<name>_rows.parquet as they come."""
+def collect(parts: Iterable[Part], run: results.Run | None) -> dict[str, pd.DataFrame]:
+    """The tables by name. Rows' values go to the run's <name>_rows.parquet as they come."""
     lines: dict[str, list[dict[str, np.ndarray]]] = {}
     labels: dict[str, list[str]] = {}
-    writers = {}
-    with ExitStack() as stack:
-        for part in parts:
-            labels[part.name] = list(part.labels)
-            line = {**part.labels, **part.summary}
-            columns = np.broadcast_arrays(*map(np.atleast_1d, line.values()))
-            lines.setdefault(part.name, []).append(dict(zip(line, columns, strict=True)))
-            if out is not None and part.identity is not None:
-                if part.name not in writers:
-                    stream = results.stream(out, f"{part.name}_rows", keys=keys(part.labels))
-                    writers[part.name] = stack.enter_context(stream)
-                for piece in _pieces(part, part.identity):
-                    writers[part.name](piece)
+    for part in parts:
+        labels[part.name] = list(part.labels)
+        line = {**part.labels, **part.summary}
+        columns = np.broadcast_arrays(*map(np.atleast_1d, line.values()))
+        lines.setdefault(part.name, []).append(dict(zip(line, columns, strict=True)))
+        if run is not None and part.identity is not None:
+            for piece in _pieces(part, part.identity):
+                run.append(f"{part.name}_rows", piece, keys=keys(part.labels))
     return {name: _table(lines[name], labels[name]) for name in lines}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from importlib import import_module
 from pathlib import Path
 
+from layerbank import results
 from layerbank.report._section import Section
 
 # Each has its table OUT/<name>.csv, and its module _<name>.py, which is imported only if the table is there.
@@ -15,8 +16,9 @@ SECTIONS = ("similarity", "ranking", "words", "attention", "shift", "layers", "c
 
 def sections(out: str | os.PathLike[str], names: Collection[str] = SECTIONS) -> dict[str, Section]:
     """Those of the sections `names` for which OUT has a table."""
-    return {
-        name: import_module(f"layerbank.report._{name}").section(Path(out))
-        for name in SECTIONS
-        if name in names and Path(out, f"{name}.csv").exists()
-    }
+    with results.settled(out):
+        return {
+            name: import_module(f"layerbank.report._{name}").section(Path(out))
+            for name in SECTIONS
+            if name in names and Path(out, f"{name}.csv").exists()
+        }
