@@ -51,3 +51,60 @@ def test_holm_on_a_worked_example():
 )
 def test_no_statistic_is_made_up_without_variance(test, a, b):
     assert np.isnan(test(a, b)).all()
+
+
+def sandwich(design, y, clusters):
+    """Least squares with the textbook cluster-robust covariance, before any small-sample correction."""
+    bread = np.linalg.inv(design.T @ design)
+    beta = bread @ design.T @ y
+    scores = [design[clusters == g].T @ (y - design @ beta)[clusters == g] for g in set(clusters)]
+    return beta, bread @ sum(np.outer(score, score) for score in scores) @ bread
+
+
+def test_clustered_p_on_a_worked_example():
+    # The mean is 4, and the clusters' residuals sum to -5, -1 and 6: the variance is 3/2 * 62/36.
+    test = stats.paired([1, 2, 3, 4, 6, 8, np.nan], np.zeros(7), np.array([0, 0, 1, 2, 2, 2, 3]))
+    t = 4 / np.sqrt(3 / 2 * 62 / 36)
+    assert test.p_clustered == pytest.approx(1 - t / np.sqrt(2 + t**2))  # Student's t with 2 degrees
+
+
+def test_repeating_rows_does_not_lower_the_clustered_p():
+    a, b = np.random.default_rng(0).normal(size=(2, 5, 3))
+    rows = np.repeat(np.arange(5), 20)
+    np.testing.assert_allclose(
+        stats.paired(a[rows], b[rows], rows).p_clustered, scipy.stats.ttest_rel(a, b)[1]
+    )
+    ours = stats.welch(a[rows], b[rows[:60]], (rows, 5 + rows[:60]))
+    np.testing.assert_allclose(ours.p_clustered, scipy.stats.ttest_ind(a, b[:3], equal_var=False)[1])
+
+
+def test_two_samples_from_the_same_clusters_equal_a_regression_with_robust_errors():
+    rng = np.random.default_rng(2)
+    clusters, first = rng.integers(8, size=200), rng.random(200) < 0.4
+    y = rng.normal(size=200) + rng.normal(size=(8, 2))[clusters, first.astype(int)]
+    beta, covariance = sandwich(np.column_stack([np.ones(200), first]), y, clusters)
+    expected = 2 * scipy.stats.t.sf(abs(beta[1]) / np.sqrt(covariance[1, 1] * 8 / 7), 7)
+    ours = stats.welch(y[first], y[~first], (clusters[first], clusters[~first]))
+    assert ours.p_clustered == pytest.approx(expected)
+
+
+def test_one_cluster_cannot_be_tested():
+    a, b, one = [1, 2, 4], [0, 5, 1], np.zeros(3, int)
+    assert np.isnan(stats.paired(a, b, one).p_clustered)
+    assert np.isnan(stats.welch(a, b, (one, np.arange(3))).p_clustered)
+    assert np.isnan(stats.adjusted(a, b, np.zeros((3, 1)), one)[1].p_clustered)
+
+
+def test_adjusted_is_the_intercept_of_a_regression():
+    rng = np.random.default_rng(3)
+    (a, b), x, clusters = rng.normal(size=(2, 60, 3)), rng.normal(1, 1, (60, 2)), np.arange(60) % 9
+    intercept, test = stats.adjusted(a, b, x, clusters)
+    for head in range(3):
+        beta, covariance = sandwich(np.column_stack([np.ones(60), x]), (a - b)[:, head], clusters)
+        t = beta[0] / np.sqrt(covariance[0, 0] * 9 / 8 * 59 / 57)
+        assert intercept[head] == pytest.approx(beta[0])
+        assert test.p_clustered[head] == pytest.approx(2 * scipy.stats.t.sf(abs(t), 8))
+    line = scipy.stats.linregress(x[:, 0], (a - b)[:, 0])
+    _, test = stats.adjusted(a[:, 0], b[:, 0], x * [1, 0], clusters)  # a covariate of zeros drops out
+    assert test.p == pytest.approx(2 * scipy.stats.t.sf(abs(line.intercept / line.intercept_stderr), 58))
+    assert np.isnan(stats.adjusted(a, b, x * [1, 0] + [0, 2], clusters)[0]).all()

@@ -12,7 +12,7 @@ import pandas as pd
 from layerbank import stats
 from layerbank.analyze import _uses
 from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
-from layerbank.analyze._tables import Part, compare, identify
+from layerbank.analyze._tables import Part, columns_of, identify
 from layerbank.analyze._vectors import blocks
 from layerbank.data._table import Where
 
@@ -29,6 +29,7 @@ class Roles:
     target: np.ndarray  # [all tokens] bool
     query: np.ndarray  # [all tokens] bool
     queries: np.ndarray  # [row] their number
+    position: np.ndarray  # [row] the mean place of the target's tokens, from 0 (first token) to 1 (last)
     # For each reach of the model's layers, [row]: what the target would get if each query attended evenly
     # to all that it can see.
     uniform: dict[int | None, np.ndarray]
@@ -37,20 +38,21 @@ class Roles:
     def of(cls, view: View) -> Roles:
         offsets = view.offsets
         target, query = np.zeros((2, offsets[-1]), bool)
-        queries = np.zeros(len(view), int)
+        queries, position = np.zeros(len(view), int), np.zeros(len(view))
         uniform = {reach: np.full(len(view), np.nan) for reach in view.info.reach or [None]}
         for row in range(len(view)):
             tokens = slice(offsets[row], offsets[row + 1])
             is_target, is_query = target[tokens], query[tokens]
             positions = np.concatenate(view.target_tokens(row))
             is_target[positions] = True
+            position[row] = np.flatnonzero(is_target).mean() / max(len(is_target) - 1, 1)
             is_query[:] = ~(is_target | view.special(row))
             if view.info.causal:
                 is_query[: positions.max()] = False
             queries[row] = np.count_nonzero(is_query)
             for reach, shares in uniform.items() if queries[row] else ():
                 shares[row] = uniform_share(is_target, is_query, view.info.causal, reach)
-        return cls(view.column, offsets, target, query, queries, uniform)
+        return cls(view.column, offsets, target, query, queries, position, uniform)
 
 
 def uniform_share(target: np.ndarray, query: np.ndarray, causal: bool, reach: int | None) -> float:
@@ -110,17 +112,27 @@ def compute(job: Job) -> Iterator[Part]:
     def split(values: np.ndarray) -> dict[str, np.ndarray]:
         return dict(zip(("idiom", "literal"), uses.conditions(values), strict=True))
 
+    def gap(values: np.ndarray) -> np.ndarray:
+        idiom, literal = uses.units(split(values)).values()
+        return np.round(idiom - literal, 9)  # or a regression would fit the rounding errors of equal values
+
+    tokens = {model: np.diff([column.offsets for column in columns]) for model, columns in roles.items()}
+    covariates = {
+        model: np.column_stack([gap(tokens[model]), gap(np.array([column.position for column in columns]))])
+        for model, columns in roles.items()
+    }
+
     def part(name: str, view: View, layer: int, received: np.ndarray, uniform: np.ndarray) -> Part:
         raw, relative = split(received), split(received / uniform)
-        summary = (
-            uses.size(view) | compare(uses.units(raw)) | compare(uses.units(relative), suffix="_relative")
-        )
+        idiom, literal = uses.units(raw).values()
+        intercept, test = stats.adjusted(idiom, literal, covariates[view.model], uses.clusters)
+        summary = uses.size | uses.compare(raw, 1) | uses.compare(relative, np.inf, "_relative")
+        summary |= {"adjusted": intercept, **columns_of(test, 1, "_adjusted")}
         values = raw | {f"{condition}_relative": rows for condition, rows in relative.items()}
         if received.ndim == 3:
             summary = {"head": np.arange(1, view.info.heads + 1), **summary}
         else:
-            lengths = split(np.diff([column.offsets for column in roles[view.model]]))
-            lengths = {f"{condition}_tokens": rows for condition, rows in lengths.items()}
+            lengths = {f"{condition}_tokens": rows for condition, rows in split(tokens[view.model]).items()}
             summary |= {column: stats.mean(rows) for column, rows in uses.units(lengths).items()}
             values |= lengths
         return Part(name, job.labels(view, layer), summary, identity, values)

@@ -152,7 +152,7 @@ class Job:
         return tables[self.name]
 
     def _reasons(self) -> str:
-        return ", ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+        return ", ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
 
 
 def run(

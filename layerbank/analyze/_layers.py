@@ -90,7 +90,7 @@ def cka(job: Job, layers: Sequence[Layer]) -> np.ndarray:
         tasks = list(combinations_with_replacement(layers, 2))  # in the order of a and b
         hsic[a, b] = hsic[b, a] = list(job.run(hsic_of_pair, tasks))
     with np.errstate(invalid="ignore"):
-        return hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal()))
+        return np.clip(hsic / np.sqrt(np.outer(hsic.diagonal(), hsic.diagonal())), 0, 1)
 
 
 def _pooling(settings: Settings) -> str:

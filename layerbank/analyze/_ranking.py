@@ -12,7 +12,7 @@ from layerbank import stats
 from layerbank.analyze import _concat, _pairs
 from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
 from layerbank.analyze._tables import Part, identify
-from layerbank.analyze._vectors import blocks, unit
+from layerbank.analyze._vectors import blocks, bounded, unit
 from layerbank.data._table import Where
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def compute(job: Job) -> Iterator[Part]:
     for view, layer, (pair, *_, rank) in measured:
         labels = job.labels(view, layer, pooling=pooling)
         yield Part("ranking", labels, summarize(rank, pairs.rivals), identity, {"rank": rank})
-        yield Part("ranking_examples", labels, extremes(table, pair, rank))
+        yield Part("ranking_examples", labels, extremes(table, bounded(pair), rank))
 
 
 ANALYSIS = Analysis("ranking", _pairs.check, compute)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from layerbank import stats
 from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, has_columns, run
-from layerbank.analyze._tables import Part, compare, identify
-from layerbank.analyze._vectors import blocks, cosine
+from layerbank.analyze._tables import Part, clusters, compare, identify
+from layerbank.analyze._vectors import WIDEST_GAP, blocks, cosine
 from layerbank.data._table import Where
 from layerbank.errors import MissingFeatureError
 
@@ -61,8 +62,9 @@ def compute(job: Job) -> Iterator[Part]:
         raise NotApplicableError(
             "`shift` compares idiomatic with literal rows, and these are all of one kind."
         )
-    identity = identify(job.views[0])
+    identity, cluster = identify(job.views[0]), clusters(job.table)
     sizes = {"n": len(literal), "n_literal": literal.sum(), "n_idiomatic": (~literal).sum()}
+    sizes["clusters"] = cluster.max() + 1
 
     def kinds(view: View) -> tuple[list[str]]:
         obstacles = _obstacles(view)
@@ -75,9 +77,9 @@ def compute(job: Job) -> Iterator[Part]:
 
     for view, layer, cosines in job.each_layer(measure, kinds):
         for kind, values in cosines.items():
-            summary = sizes | compare(
-                {"literal": values[literal], "idiomatic": values[~literal]}, paired=False
-            )
+            conditions = {"literal": values[literal], "idiomatic": values[~literal]}
+            test = stats.welch(values[literal], values[~literal], (cluster[literal], cluster[~literal]))
+            summary = sizes | compare(conditions, test, WIDEST_GAP)
             yield Part("shift", job.labels(view, layer, against=kind), summary, identity, {"cosine": values})
 
 

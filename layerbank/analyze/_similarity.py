@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from layerbank import stats
 from layerbank.analyze import _concat, _pairs
 from layerbank.analyze._job import Analysis, Job, Location, Settings, run
-from layerbank.analyze._tables import Part, compare, identify
-from layerbank.analyze._vectors import blocks, cosine, unit
+from layerbank.analyze._tables import Part, clusters, compare, identify
+from layerbank.analyze._vectors import WIDEST_GAP, blocks, bounded, cosine, unit
 from layerbank.data._table import Where
 
 if TYPE_CHECKING:
@@ -34,15 +35,16 @@ def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[
 
 def compute(job: Job) -> Iterator[Part]:
     pairs, pooling = _pairs.choose(job), job.settings.pooling
-    identity = identify(job.views[0])
+    identity, cluster = identify(job.views[0]), clusters(job.table)
     measured = (
         _concat.scores(job, pairs)
         if pooling == "concat"
         else job.each_layer(measure, lambda view: (pairs, pooling))
     )
     for view, layer, (pair, baseline, *_) in measured:
-        values = {"pair": pair, "baseline": baseline}
-        summary = {"n": len(view), **compare(values)}
+        values = {"pair": bounded(pair), "baseline": bounded(baseline)}
+        test = stats.paired(values["pair"], values["baseline"], cluster)
+        summary = {"n": len(view), "clusters": cluster.max() + 1, **compare(values, test, WIDEST_GAP)}
         yield Part("similarity", job.labels(view, layer, pooling=pooling), summary, identity, values)
 
 

@@ -40,16 +40,41 @@ def identify(view: View) -> pa.Table:
     return pa.table(columns)
 
 
-def compare(conditions: Mapping[str, np.ndarray], *, paired: bool = True, suffix: str = "") -> dict[str, Any]:
-    """Two conditions' means and margins, and the test of the first minus the second."""
-    t, p, effect, ci_low, ci_high = (stats.paired if paired else stats.welch)(*conditions.values())
-    # p_holm needs all layers: `collect` fills it in.
-    test = {"t": t, "p": p, "p_holm": p, "effect": effect, "ci_low": ci_low, "ci_high": ci_high}
+def clusters(table: pd.DataFrame) -> np.ndarray:
+    """[row] One number for rows that share an idiom or, lacking one, a sentence in any case or spacing."""
+    idioms = table["idiom"].tolist() if "idiom" in table else [""] * len(table)
+    numbers: dict[tuple[bool, str], int] = {}
+    names = (
+        (bool(idiom), "".join((idiom or sentence).casefold().split()))
+        for idiom, sentence in zip(idioms, table["sentence"].tolist(), strict=True)
+    )
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+
+def compare(
+    conditions: Mapping[str, np.ndarray], test: stats.Comparison, widest: float, suffix: str = ""
+) -> dict[str, Any]:
+    """Two conditions' means and margins, and the `test` of the first minus the second."""
     return {
         **{f"{name}{suffix}": stats.mean(values) for name, values in conditions.items()},
-        **{f"{name}{suffix}": value for name, value in test.items()},
+        **columns_of(test, widest, suffix),
         **{f"{name}{suffix}_margin": stats.margin(values) for name, values in conditions.items()},
     }
+
+
+def columns_of(test: stats.Comparison, widest: float, suffix: str) -> dict[str, Any]:
+    """A test as columns. Its interval ends at `widest`, the largest difference that the measure allows."""
+    columns = {
+        "t": test.t,
+        "p": test.p,
+        "p_holm": test.p,  # Holm's correction needs all layers: `collect` applies it
+        "p_clustered": test.p_clustered,
+        "p_clustered_holm": test.p_clustered,
+        "effect": test.effect,
+        "ci_low": np.clip(test.ci_low, -widest, widest),
+        "ci_high": np.clip(test.ci_high, -widest, widest),
+    }
+    return {f"{name}{suffix}": value for name, value in columns.items()}
 
 
 def collect(parts: Iterable[Part], run: results.Run | None) -> dict[str, pd.DataFrame]:
@@ -74,7 +99,7 @@ def keys(columns: Iterable[str]) -> list[str]:
 def _table(lines: list[dict[str, np.ndarray]], labels: list[str]) -> pd.DataFrame:
     table = pd.DataFrame({column: np.concatenate([line[column] for line in lines]) for column in lines[0]})
     for column in table.columns:
-        if column.startswith("p_holm"):
+        if column.startswith(("p_holm", "p_clustered_holm")):
             family = [label for label in labels if label != "layer"]
             table[column] = table.groupby(family)[column].transform(stats.holm)
     return table

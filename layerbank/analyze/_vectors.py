@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from layerbank.store import View
 
 BLOCK_ROWS = 2048
+WIDEST_GAP = 2  # between two cosines
 
 
 def blocks(view: View, rows: int | None = None) -> Iterator[tuple[slice, View]]:
@@ -32,4 +33,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
-        return np.vecdot(a, b) / (np.sqrt(np.vecdot(a, a)) * np.sqrt(np.vecdot(b, b)))
+        return bounded(np.vecdot(a, b) / (np.sqrt(np.vecdot(a, a)) * np.sqrt(np.vecdot(b, b))))
+
+
+def bounded(cosines: np.ndarray) -> np.ndarray:
+    """Rounding can carry the cosine of two equal vectors past 1."""
+    return np.clip(cosines, -1, 1)

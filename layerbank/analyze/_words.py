@@ -11,8 +11,8 @@ import pandas as pd
 
 from layerbank.analyze import _uses
 from layerbank.analyze._job import Analysis, Job, Location, Settings, run
-from layerbank.analyze._tables import Part, compare, identify
-from layerbank.analyze._vectors import blocks, unit
+from layerbank.analyze._tables import Part, identify
+from layerbank.analyze._vectors import WIDEST_GAP, blocks, bounded, unit
 from layerbank.data._table import Where, spans_column
 
 if TYPE_CHECKING:
@@ -97,8 +97,8 @@ def compute(job: Job) -> Iterator[Part]:
             with_controls, lambda view: ([Targets.of(view.with_column(column)) for column in uses.columns],)
         )
     for view, layer, (idiom_literal, literal_literal) in measured:
-        values = {"idiom_literal": idiom_literal, "literal_literal": literal_literal}
-        summary = {**uses.size(view), **compare(uses.units(values))}
+        values = {"idiom_literal": bounded(idiom_literal), "literal_literal": bounded(literal_literal)}
+        summary = uses.size | uses.compare(values, WIDEST_GAP)
         yield Part("words", job.labels(view, layer), summary, identity, values)
 
 

@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank import results
 from layerbank.report._drawing import WIDTH, curves, layer_ticks, panels, shorten
 from layerbank.report._runs import (
     ALPHA,
     TEST_COLUMNS,
+    TEST_NOTE,
     brief,
     by_layer,
+    caveat,
+    deciding_p,
+    load_tests,
     run_panels,
     runs,
     tally,
@@ -27,10 +30,11 @@ if TYPE_CHECKING:
 
 _MAPS_ACROSS = 3
 _CLAIM = "a word gets {} attention inside an idiom"
+_NOTE = f"{TEST_NOTE} adjusted is the difference to expect at equal sentence length and target position."
 
 
 def section(out: Path) -> Section | None:
-    table, heads = results.load(out, "attention"), results.load(out, "attention_heads")
+    table, heads = load_tests(out, "attention"), load_tests(out, "attention_heads")
     if table is None:
         return None
     caption = (
@@ -43,22 +47,31 @@ def section(out: Path) -> Section | None:
         caption = (
             "Each cell is one head. Red heads attend more to the word inside an idiom, and blue heads less, "
             "corrected for length. A dot marks a difference that is significant at 0.05 after Holm's "
-            "correction over all of the model's heads."
+            "correction over all of the model's heads, with cluster-robust errors."
         )
-        shown = ["model", "dataset", "where", "layer", "head", "effect_relative", "p_holm_relative"]
-        items.append(Plot("attention_heads", caption, heads[shown], _draw_heads))
-    relative = ["idiom_relative", "literal_relative", "t_relative", "p_holm_relative"]
+        shown = heads[["model", "dataset", "where", "layer", "head", "effect_relative"]]
+        items.append(
+            Plot("attention_heads", caption, shown.assign(p=deciding_p(heads, "_relative")), _draw_heads)
+        )
+    relative = ["idiom_relative", "literal_relative", "t_relative", "p_clustered_holm_relative"]
+    adjusted = ["adjusted", "t_adjusted", "p_clustered_holm_adjusted"]
     return Section(
         title="Attention",
         intro="The attention that a word receives from the other words of its sentence, averaged over heads.",
-        items=[*items, *by_layer(table, ["idiom", "literal", *TEST_COLUMNS, *relative])],
-        findings=[
-            f"Attention ({name}): {tally(lines, _CLAIM, 'more', 'less')}. "
-            f"Corrected for sentence length, {tally(lines, 'it gets {}', 'more', 'less', '_relative')}."
-            for name, lines in runs(table)
-        ],
+        items=[*items, *by_layer(table, ["idiom", "literal", *TEST_COLUMNS, *relative, *adjusted], _NOTE)],
+        findings=[_finding(name, lines) for name, lines in runs(table)],
         sources=["attention", "attention_heads"],
     )
+
+
+def _finding(name: str, lines: pd.DataFrame) -> str:
+    text = (
+        f"Attention ({name}): {tally(lines, _CLAIM, 'more', 'less')}. "
+        f"Corrected for sentence length, {tally(lines, 'it gets {}', 'more', 'less', '_relative')}."
+    )
+    if len(tested := lines[lines["clusters"].notna()]):
+        text += f" At equal length and position, {tally(tested, 'it gets {}', 'more', 'less', '_adjusted')}."
+    return text + caveat(lines)
 
 
 def _lengths(table: pd.DataFrame) -> Table:
@@ -72,7 +85,7 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in run_panels(figure, table, colours, ["in an idiom", "used literally"]):
         curves(left, lines, ["idiom", "literal"], colours)
         left.set_ylabel("Attention to the word")
-        curves(right, lines, ["idiom_relative", "literal_relative"], colours)
+        curves(right, lines, ["idiom_relative", "literal_relative"], colours, within=(0, np.inf))
         right.set_ylabel("Relative to uniform attention")
 
 
@@ -94,7 +107,7 @@ def _draw_heads(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         cells = lines.pivot(index="head", columns="layer", values="effect_relative").reindex(columns=layers)
         edges = (np.append(x, x[-1] + 1) - 0.5 for x in (layers, cells.index.to_numpy()))
         mesh = axes.pcolormesh(*edges, cells.to_numpy(float), cmap=shades, vmin=-reach, vmax=reach)
-        marked = lines[lines["p_holm_relative"] < ALPHA]
+        marked = lines[lines["p"] < ALPHA]
         dots = np.where(marked["effect_relative"].abs() > 0.6 * reach, "white", "#222222")
         axes.scatter(marked["layer"], marked["head"], s=2.5, c=dots.tolist() or None, linewidths=0)
         axes.set(xticks=layer_ticks(layers, 6), yticks=layer_ticks(cells.index, 6), xlabel="Layer")

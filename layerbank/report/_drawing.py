@@ -55,10 +55,17 @@ def panels(
     ]
 
 
-def curves(axes: Axes, table: pd.DataFrame, columns: Sequence[str], colours: Colours) -> None:
+def curves(
+    axes: Axes,
+    table: pd.DataFrame,
+    columns: Sequence[str],
+    colours: Colours,
+    within: tuple[float, float] = (0, 1),
+) -> None:
     """One colour a model across `layer`: the first column solid, the second dashed.
 
-    A column with a `<column>_margin` beside it gets a band of that half-width.
+    A column with a `<column>_margin` beside it gets a band of that half-width, cut off at the ends
+    of the measure's range, `within`.
     """
     for model, rows in table.sort_values("layer", kind="stable").groupby("model", sort=False):
         layers, colour = rows["layer"].to_numpy(), colours[str(model)]
@@ -66,7 +73,8 @@ def curves(axes: Axes, table: pd.DataFrame, columns: Sequence[str], colours: Col
             values = rows[column].to_numpy(float)
             if f"{column}_margin" in rows:
                 margin = rows[f"{column}_margin"].to_numpy(float)
-                axes.fill_between(layers, values - margin, values + margin, color=colour, alpha=0.16, lw=0)
+                low, high = np.clip([values - margin, values + margin], *within)
+                axes.fill_between(layers, low, high, color=colour, alpha=0.16, lw=0)
             style, face = _STYLES[position], "white" if position else colour
             axes.plot(layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face)
     axes.set_xticks(layer_ticks(table["layer"], 8))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.report._section import Section, Table
+
+log = logging.getLogger(__name__)
 
 
 def section(out: Path, names: Iterable[str]) -> Section:
@@ -43,9 +46,16 @@ def section(out: Path, names: Iterable[str]) -> Section:
                 for model in run.get("models", [])
             ]
     tables = {"Models": models, "Runs": runs, "Software": software}
+    mixed = [
+        f"Mixed results: this folder has runs on different versions of {what}, so its lines cannot be "
+        "compared. Run the jobs again with another --out."
+        for what in results.mixtures(out)
+    ]
+    for sentence in mixed:
+        log.warning("%s", sentence)
     return Section(
         title="Provenance",
-        findings=[f"About {name}: {about}." for name, about in bundled.items()],
+        findings=mixed + [f"About {name}: {about}." for name, about in bundled.items()],
         intro="What the tables were computed from. The JSON file beside each table has the full record.",
         items=[Table(title, pd.DataFrame(rows).drop_duplicates()) for title, rows in tables.items() if rows],
     )

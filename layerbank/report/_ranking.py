@@ -76,7 +76,7 @@ def _examples(out: Path, table: pd.DataFrame) -> list[Table]:
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in run_panels(figure, table, colours):
-        curves(left, lines, ["mean_rank"], colours)
+        curves(left, lines, ["mean_rank"], colours, within=(0, lines["rivals"].max()))
         left.set_ylim(left.get_ylim()[1], 0)
         left.set_ylabel("Mean rank (0 is best)")
         curves(right, lines, ["mrr"], colours)

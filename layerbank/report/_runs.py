@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from layerbank import results
 from layerbank.data._table import counted
 from layerbank.report._drawing import curves, legend, panels, short_names, shorten
 from layerbank.report._section import Colours, Table
@@ -16,11 +19,36 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ALPHA = 0.05
-TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_holm")
+COSINES = (-1, 1)
+TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_holm", "p_clustered_holm")
 TEST_NOTE = (
-    "The interval (95%), Cohen's d (effect) and t are of the first value minus the second. "
-    "p_holm is corrected for the number of the model's layers."
+    "The interval (95%), Cohen's d (effect) and t are of the first value minus the second. They and p_holm "
+    "take rows to be independent, while p_clustered_holm allows for rows that share an idiom or a sentence. "
+    "Both p-values are corrected for the number of the model's layers."
 )
+# What the tables of release 1.0 lack.
+_ADDED = (
+    *("clusters", "p_clustered_holm", "p_clustered_holm_relative"),
+    *("adjusted", "t_adjusted", "p_holm_adjusted", "p_clustered_holm_adjusted"),
+)
+
+
+def load_tests(out: Path, name: str) -> pd.DataFrame | None:
+    """A table of comparisons, with empty cells for what the release that wrote it did not compute."""
+    table = results.load(out, name)
+    return None if table is None else table.assign(**{new: np.nan for new in _ADDED if new not in table})
+
+
+def deciding_p(lines: pd.DataFrame, suffix: str = "") -> pd.Series:
+    """The p-value that findings rest on: the clustered one, for every line that was computed with it."""
+    return lines[f"p_clustered_holm{suffix}"].where(lines["clusters"].notna(), lines[f"p_holm{suffix}"])
+
+
+def caveat(lines: pd.DataFrame) -> str:
+    """A sentence for lines without clustered tests, or nothing."""
+    if lines["clusters"].notna().all():
+        return ""
+    return " This rests on an earlier release's tests, which take rows to be independent: run it again."
 
 
 def runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -47,9 +75,11 @@ def run_panels(
 
 def difference(axes: Axes, lines: pd.DataFrame, first: str, second: str, colours: Colours) -> None:
     """The first column minus the second, with the interval of the test as its band."""
-    gap = lines.assign(gap=lines[first] - lines[second], gap_margin=(lines["ci_high"] - lines["ci_low"]) / 2)
+    gap = lines[first] - lines[second]
+    # One end of the interval may have been cut off at the widest gap that two cosines can have.
+    margin = np.maximum(lines["ci_high"] - gap, gap - lines["ci_low"])
     axes.axhline(0, color="#555555", linewidth=0.7)
-    curves(axes, gap, ["gap"], colours)
+    curves(axes, lines.assign(gap=gap, gap_margin=margin), ["gap"], colours, within=(-2, 2))
 
 
 def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE) -> list[Table]:
@@ -66,7 +96,7 @@ def brief(lines: pd.DataFrame) -> pd.DataFrame:
 
 def tally(lines: pd.DataFrame, claim: str, above: str, below: str, suffix: str = "") -> str:
     """`claim`, with the word for the commoner significant direction at its {}, and how often each holds."""
-    p = lines[f"p_holm{suffix}"]
+    p = deciding_p(lines, suffix)
     t = lines.loc[p < ALPHA, f"t{suffix}"]
     if t.empty:
         return "no layer shows a significant difference" if p.notna().any() else "no layer can be tested"
@@ -81,7 +111,7 @@ def tally(lines: pd.DataFrame, claim: str, above: str, below: str, suffix: str =
 
 def widest(lines: pd.DataFrame, first: str, second: str) -> str:
     """A sentence on where two columns are furthest apart, or nothing if they never differ significantly."""
-    significant = brief(lines)[lines["p_holm"] < ALPHA]
+    significant = brief(lines)[deciding_p(lines) < ALPHA]
     if significant.empty:
         return ""
     line = significant.loc[(significant[first] - significant[second]).abs().idxmax()]

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from layerbank import results
 from layerbank.report._drawing import curves
 from layerbank.report._runs import (
+    COSINES,
     TEST_COLUMNS,
     by_layer,
+    caveat,
+    load_tests,
     run_panels,
     runs,
     tally,
@@ -27,7 +29,7 @@ _KINDS = ("static", "masked")
 
 
 def section(out: Path) -> Section | None:
-    table = results.load(out, "shift")
+    table = load_tests(out, "shift")
     if table is None:
         return None
     caption = (
@@ -49,7 +51,7 @@ def section(out: Path) -> Section | None:
                 "more",
                 "less",
             )
-            + f".{widest(part, 'literal', 'idiomatic')}"
+            + f".{widest(part, 'literal', 'idiomatic')}{caveat(part)}"
             for name, lines in runs(table)
             for kind, part in lines.groupby("against", sort=False)
         ],
@@ -65,5 +67,5 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
                 axes.set_axis_off()
                 axes.text(0.5, 0.5, f"No {kind} vectors", ha="center", color="#555555")
             else:
-                curves(axes, part, ["idiomatic", "literal"], colours)
+                curves(axes, part, ["idiomatic", "literal"], colours, COSINES)
                 axes.set_ylabel(f"Cosine with the {kind} vector")

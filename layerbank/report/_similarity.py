@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from layerbank import results
 from layerbank.report._drawing import curves
 from layerbank.report._runs import (
+    COSINES,
     TEST_COLUMNS,
     by_layer,
+    caveat,
     difference,
+    load_tests,
     run_panels,
     runs,
     tally,
@@ -27,7 +29,7 @@ _CLAIM = "a sentence is {} like its own paraphrase than like the others"
 
 
 def section(out: Path) -> Section | None:
-    table = results.load(out, "similarity")
+    table = load_tests(out, "similarity")
     if table is None:
         return None
     caption = (
@@ -44,6 +46,7 @@ def section(out: Path) -> Section | None:
         ],
         findings=[
             f"Similarity ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, 'pair', 'baseline')}"
+            + caveat(lines)
             for name, lines in runs(table)
         ],
         sources=["similarity"],
@@ -52,7 +55,7 @@ def section(out: Path) -> Section | None:
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in run_panels(figure, table, colours, ["own paraphrase", "other paraphrases"]):
-        curves(left, lines, ["pair", "baseline"], colours)
+        curves(left, lines, ["pair", "baseline"], colours, COSINES)
         left.set_ylabel("Cosine with the sentence")
         difference(right, lines, "pair", "baseline", colours)
         right.set_ylabel("Own minus others")

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from layerbank import results
 from layerbank.report._drawing import curves
 from layerbank.report._runs import (
+    COSINES,
     TEST_COLUMNS,
     by_layer,
+    caveat,
     difference,
+    load_tests,
     run_panels,
     runs,
     tally,
@@ -29,7 +31,7 @@ _CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 
 def section(out: Path) -> Section | None:
-    table = results.load(out, "words")
+    table = load_tests(out, "words")
     if table is None:
         return None
     caption = (
@@ -43,6 +45,7 @@ def section(out: Path) -> Section | None:
         items=[Plot("words", caption, table, _draw), *by_layer(table, [*_COLUMNS, *TEST_COLUMNS])],
         findings=[
             f"Words ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, *_COLUMNS)}"
+            + caveat(lines)
             for name, lines in runs(table)
         ],
         sources=["words"],
@@ -53,7 +56,7 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in run_panels(
         figure, table, colours, ["idiom with literal", "literal with literal"]
     ):
-        curves(left, lines, _COLUMNS, colours)
+        curves(left, lines, _COLUMNS, colours, COSINES)
         left.set_ylabel("Cosine between two uses of a word")
         difference(right, lines, *_COLUMNS, colours)
         right.set_ylabel("Gap (solid minus dashed)")

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -79,6 +80,24 @@ def test_one_folder_collects_runs_and_a_repeat_replaces_its_own(bank, tiny_bert,
     record = results.runs(tmp_path, "similarity")[-1]
     view = bank.view(tiny_bert, "pairs")
     assert (record["dataset"]["hash"], record["models"][0]["id"]) == (view.dataset_hash, view.info.id)
+
+
+def test_an_edited_dataset_or_a_namesake_model_needs_another_out(pairs, tiny_bert, tiny_bert_b, tmp_path):
+    model, out = shutil.copytree(tiny_bert, tmp_path / "model"), tmp_path / "out"
+
+    def stored(name, table):
+        layerbank.extract.extract(table, tmp_path / name, [model], name="pairs", masked=False)
+        return tmp_path / name
+
+    analyze.similarity(stored("first", pairs.head(4)), out=out)
+    analyze.ranking(stored("same", pairs.head(4)), out=out)
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    with pytest.raises(LayerbankError, match="another version of the dataset 'pairs'"):
+        analyze.words(stored("edited", pairs.head(3)), out=out)
+    shutil.copytree(tiny_bert_b, model, dirs_exist_ok=True)
+    with pytest.raises(LayerbankError, match="another model labelled"):
+        analyze.all(stored("retrained", pairs.head(4)), out=out)
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == before
 
 
 def test_workers_on_an_hdf5_store_give_the_numbers_of_one_process(bank, pairs, uses, tiny_bert, tmp_path):

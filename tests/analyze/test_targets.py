@@ -1,3 +1,4 @@
+import re
 from itertools import combinations, product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import layerbank
 from layerbank import analyze, results
 from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.report._findings import findings
 from tests import tiny
 from tests.analyze import direct
 
@@ -104,8 +106,62 @@ def test_attention_equals_a_direct_computation(bank, model, dataset, blocks, tmp
             for head in range(4):
                 expected = direct.comparison("idiom", "literal", *values[:, :, head], suffix=suffix)
                 direct.assert_line(heads.loc[layer, head + 1], expected)
-    for lines, suffix in product((table, heads), ("", "_relative")):
-        np.testing.assert_allclose(lines[f"p_holm{suffix}"], direct.holm(lines[f"p{suffix}"].tolist()))
+    for lines, p, suffix in product((table, heads), ("p", "p_clustered"), ("", "_relative")):
+        np.testing.assert_allclose(lines[f"{p}_holm{suffix}"], direct.holm(lines[f"{p}{suffix}"].tolist()))
+
+
+def test_adjusted_attention_is_the_difference_at_equal_length_and_position(bank, tiny_bert, tmp_path):
+    line = analyze.attention(bank, models=[tiny_bert], dataset="pairs", out=tmp_path).iloc[1]
+    view = bank.view(tiny_bert, "pairs", where={"id": [f"p{i}" for i in range(11)]})
+
+    def describe(row, text, spans):
+        column, cells = view.with_column(text), view.table.iloc[row]
+        length = len(column.tokens(row))
+        received = direct.attention(tiny_bert, cells[text], cells[spans], 2, causal=False)[0].mean()
+        return received, length, np.concatenate(column.target_tokens(row)).mean() / (length - 1)
+
+    uses = np.array([[describe(row, *column) for column in COLUMNS] for row in range(11)])
+    y, *covariates = (uses[:, 0] - uses[:, 1:].mean(axis=1)).T
+    design = np.column_stack([np.ones(11), *covariates])
+    beta, (squares,), *_ = np.linalg.lstsq(design, y)
+    error = np.sqrt(squares / 8 * np.linalg.inv(design.T @ design)[0, 0])
+    direct.assert_line(line, {"adjusted": beta[0], "t_adjusted": beta[0] / error})
+    heads = results.load(tmp_path, "attention_heads").query("layer == 2")
+    assert heads["adjusted"].mean() == pytest.approx(beta[0], abs=1e-6)
+
+
+@pytest.mark.parametrize("columns", [[], ["idiom"]])
+def test_two_rows_repeated_are_no_finding(pairs, tiny_bert, tmp_path, columns):
+    two = pairs.head(2).drop(columns=["id", *columns])
+    layerbank.extract.extract(two, tmp_path / "store", [tiny_bert], name="two", masked=False)
+    many = pd.concat([two] * 20, ignore_index=True)
+    layerbank.extract.extract(many, tmp_path / "store", [tiny_bert], name="many", masked=False)
+    for analysis in (analyze.similarity, analyze.words, analyze.attention):
+        once = analysis(tmp_path / "store", dataset="two")
+        table = analysis(tmp_path / "store", dataset="many", out=tmp_path)
+        assert set(table["clusters"]) == {2}
+        assert table["p_holm"].min() < 0.05 < table["p_clustered_holm"].max()
+        np.testing.assert_allclose(
+            table[["p_clustered", "p_clustered_holm"]], once[["p", "p_holm"]], rtol=1e-3
+        )
+        assert once[["ci_low", "ci_high"]].abs().max(axis=None) <= (1 if analysis is analyze.attention else 2)
+        significant = (once["p_holm"] < 0.05).sum()
+        expected = f": in {significant} of" if significant else ": no layer shows"
+        assert expected in findings(tmp_path, [analysis.__name__])[0]
+
+
+def test_every_one_of_three_targets_counts(uses, tiny_bert, tmp_path):
+    table = uses[uses["idiom"].isin(["blow whistle", "pull plug"])].drop(columns="target")
+    words = [[word.span() for word in re.finditer(r"\w+", sentence)] for sentence in table["sentence"]]
+    table["spans"] = [" ".join(f"{start}:{stop}" for start, stop in spans[0:5:2]) for spans in words]
+    layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], dtype="float32")
+    tables = analyze.all(tmp_path / "store", out=tmp_path)
+    direct.assert_line(tables["words"].iloc[2], expected_words(tiny_bert, list(by_idiom(table)), 2))
+    use = table.iloc[0][["sentence", "spans"]]
+    received = results.load(tmp_path, "attention_rows").query("row == 0 and layer == 2")["idiom"].item()
+    assert received == pytest.approx(direct.attention(tiny_bert, *use, 2, causal=False)[0].mean(), abs=1e-5)
+    for line in results.load(tmp_path, "shift_rows").query("row == 0 and layer == 2").itertuples():
+        assert line.cosine == pytest.approx(direct.shift(tiny_bert, *use, 2, line.against), abs=1e-5)
 
 
 def test_each_head_of_each_row_is_saved_under_its_id(bank, tiny_bert, blocks, tmp_path):
@@ -123,8 +179,8 @@ def test_each_head_of_each_row_is_saved_under_its_id(bank, tiny_bert, blocks, tm
 
 def test_idioms_without_enough_rows_are_counted(bank, tmp_path, caplog):
     analyze.words(bank, dataset="uses", out=tmp_path)
-    assert "2 of the 1 idiom without one idiomatic and two literal rows" in caplog.text
-    assert "1 labelled neither idiomatic nor literal" in caplog.text
+    assert "2 rows whose idiom lacks one idiomatic and two literal rows (1 idiom)" in caplog.text
+    assert "1 row labelled neither idiomatic nor literal" in caplog.text
     assert results.runs(tmp_path, "words")[0]["rows"] == 11
 
 
@@ -133,6 +189,20 @@ def test_a_literal_row_with_controls_is_not_taken_for_an_idiom(pairs, tiny_bert,
     layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], masked=False)
     analyze.words(tmp_path / "store", out=tmp_path)
     assert set(results.load(tmp_path, "words_rows")["id"]) == {"p0", "p2", "p3"}
+
+
+def test_with_controls_two_unknown_labels_need_to_be_explained(pairs, tiny_bert, tmp_path, caplog):
+    store = tmp_path / "store"
+    layerbank.extract.extract(
+        pairs.head(4).assign(label=["1", "0", "", "1"]), store, [tiny_bert], masked=False
+    )
+    for analysis in (analyze.words, analyze.attention):
+        with pytest.raises(LayerbankError, match="--idiomatic"):
+            analysis(store)
+    analyze.words(store, idiomatic="1", out=tmp_path)
+    assert set(results.load(tmp_path, "words_rows")["id"]) == {"p0", "p2", "p3"}
+    assert set(analyze.words(store, where={"label": "1"})["n"]) == {2}
+    assert "cannot tell what the labels" in caplog.text
 
 
 def test_shift_equals_a_direct_computation(bank, model, blocks, caplog):
@@ -149,7 +219,7 @@ def test_shift_equals_a_direct_computation(bank, model, blocks, caplog):
             for label in ("literal", "idiomatic")
         )
         expected = direct.comparison("literal", "idiomatic", literal, idiomatic, paired=False)
-        direct.assert_line(line, {"n": 13, "n_literal": 8, "n_idiomatic": 5, **expected})
+        direct.assert_line(line, {"n": 13, "n_literal": 8, "n_idiomatic": 5, "clusters": 4, **expected})
     for _, lines in table.groupby("against"):
         np.testing.assert_allclose(lines["p_holm"], direct.holm(lines["p"].tolist()))
 

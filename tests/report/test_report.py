@@ -52,7 +52,16 @@ def words_table(gaps, p_holm, model="owner/m"):
     gaps = np.array(gaps)
     table = {"model": model, "dataset": "d", "where": "", "layer": range(len(gaps)), "n": 9, "unit": "row"}
     table |= {"idiom_literal": 0.5 + gaps, "literal_literal": 0.5, "t": 10 * gaps, "effect": gaps}
-    return pd.DataFrame(table | {"p_holm": p_holm, "ci_low": gaps - 0.01, "ci_high": gaps + 0.01})
+    return pd.DataFrame(
+        table
+        | {
+            "clusters": 3,
+            "p_holm": 1e-9,
+            "p_clustered_holm": p_holm,
+            "ci_low": gaps - 0.01,
+            "ci_high": gaps + 0.01,
+        }
+    )
 
 
 def test_the_page_is_one_file_with_every_figure_and_working_links(study):
@@ -121,6 +130,44 @@ def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
     results.save(tmp_path, "words", words_table([0.1, -0.1, -0.3, -0.4], p_holm), keys=["model"])
     (sentence,) = findings(tmp_path)
     assert sentence.endswith(ending)
+
+
+def test_no_band_leaves_its_measures_range(tmp_path):
+    line = {
+        "model": "m",
+        "dataset": "d",
+        "where": "",
+        "pooling": "mean",
+        "n": 3,
+        "layer": [0, 1],
+        "rivals": 2,
+    }
+    line |= {"mean_rank": 0.3, "mean_rank_margin": 2.0, "median_rank": 0, "top1": 0.7}
+    results.save(tmp_path, "ranking", pd.DataFrame(line | {"mrr": 0.8, "mrr_margin": 0.9}), keys=["model"])
+    results.save(tmp_path, "words", words_table([0.4, 0.4], 1).assign(idiom_literal_margin=3), keys=["model"])
+    bands = []
+    for section in sections(tmp_path).values():
+        plot, figure = section.items[0], Figure()
+        plot.draw(figure, plot.table, {"m": "red", "owner/m": "red"})
+        heights = [axes.collections[0].get_paths()[0].vertices[:, 1] for axes in figure.axes]
+        bands += [(band.min(), band.max()) for band in heights]
+    assert bands[:3] == [(0, 2), (0, 1), (-1, 1)]
+
+
+def test_tables_without_clustered_tests_are_read_with_a_caveat(study, tmp_path, monkeypatch):
+    out = shutil.copytree(study, tmp_path / "copy", copy_function=shutil.copyfile)
+    for name in ("similarity", "words", "attention", "attention_heads"):
+        table = results.load(out, name)
+        results.write_csv(
+            table.drop(columns=table.filter(regex="cluster|adjusted").columns), out / f"{name}.csv"
+        )
+    record = results.runs(out, "words")[0]["dataset"]
+    edited = (out / "words.json").read_text(encoding="utf-8").replace(record["hash"], "edited")
+    (out / "words.json").write_text(edited, encoding="utf-8")
+    monkeypatch.setattr(_figures, "_draw", lambda *_: None)
+    text = "".join(Page(report(out)).texts)
+    assert text.count("rests on an earlier release's tests") == 3
+    assert "different versions of the dataset 'pairs'" in text
 
 
 def test_the_best_layer_and_the_closest_models_are_named(tmp_path):
