@@ -15,8 +15,8 @@ SVM_PENALTIES = (10.0, 1.0, 0.1)
 
 
 def fit_majority(labels: np.ndarray, classes: int, fold: Fold) -> Fit:
-    """Each test row gets the classes' shares among the fold's training and development rows."""
-    counts = np.bincount(labels[np.concatenate([fold.train, fold.dev])], minlength=classes)
+    """The classes' shares among the training rows: those that the probes and `shuffled` are fitted on."""
+    counts = np.bincount(labels[fold.train], minlength=classes)
     return Fit(np.tile(counts / counts.sum(), (len(fold.test), 1)))
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from layerbank.store import View
 
 FORMAT = "layerbank-classifier"
-VERSION = 1
+VERSION = 2  # the newest that can be read
 PROBES = ("mlp", "linear")
 _DESCRIPTION, _WEIGHTS = "classifier.json", "weights.safetensors"
 _BLOCK_ROWS = 8192
@@ -37,7 +37,7 @@ class Classifier:
     layers: tuple[int, ...]
     label: str  # the column that it was trained on
     classes: tuple[str, ...]
-    training: dict[str, Any]  # a record for people; nothing is computed from it
+    training: dict[str, Any]  # a record; no prediction depends on it
     weights: dict[str, np.ndarray]  # the first axis follows `layers`
 
     @property
@@ -83,7 +83,8 @@ def save(classifier: Classifier, out: str | os.PathLike[str]) -> None:
     weights = safetensors.numpy.save(arrays)
     description = {
         "format": FORMAT,
-        "version": VERSION,
+        # Release 1 knows no :mean, and can still apply every other classifier.
+        "version": 2 if ":mean" in classifier.features.name else 1,
         "probe": classifier.probe,
         "model": classifier.model,
         "features": classifier.features.name,

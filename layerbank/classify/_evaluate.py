@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._cache import Cache
-from layerbank.classify._features import POOLED, FeatureSet, default_sets
+from layerbank.classify._features import POOLED, FeatureSet, default_sets, warn_of_middle_targets
 from layerbank.classify._folds import choose_split, make_splits
 from layerbank.classify._lexical import check_japanese
 from layerbank.classify._options import LAYER_SEARCHES, as_list, check_choice
@@ -102,12 +101,13 @@ def evaluate(
     for system in systems:
         if system.features:
             system.features.require(system.view, system.layers)
+    warn_of_middle_targets(systems[0].view, [system.features for system in systems if system.features])
     table = systems[0].view.table.reset_index(drop=True)
     if "lexical-svm" in probes:
         check_japanese(table["sentence"])
     classes, labels = encode_labels(table[label])
     problem = Problem(labels, len(classes), make_splits(table, labels, split, group, seeds))
-    folder = None if out is None else results.folder(out)
+    folder = None if out is None else results.folder(out, views)
     log.info(
         "%s: %s rows in %d classes; --split %s gives %d folds for each seed.",
         *(views[0].dataset, f"{len(table):,}", len(classes), split, len(problem.splits[0])),
@@ -125,10 +125,11 @@ def evaluate(
     summary = _stack(keys, [scorer.summary(outcome) for outcome in outcomes])
     summary = summary[[*SYSTEM[:-1], "accuracy", "std", "macro_f1", "shuffled", "n", SYSTEM[-1], *SETTINGS]]
     if folder:
-        _save_details(folder, scorer, search, systems, keys, outcomes)
         device_used = search.device if "mlp" in probes else "cpu"
         provenance = results.provenance(views, classes=classes, device=device_used, split=split, **settings)
-        results.save(folder, "classify", summary, keys=SYSTEM + SETTINGS, provenance=provenance)
+        with results.together(folder) as run:
+            run.save("classify", summary, keys=SYSTEM + SETTINGS, provenance=provenance)
+            _save_details(run, scorer, search, systems, keys, outcomes)
     return summary
 
 
@@ -182,7 +183,7 @@ def _stack(keys: list[dict[str, Any]], tables: list[pd.DataFrame]) -> pd.DataFra
 
 
 def _save_details(
-    folder: Path,
+    run: results.Run,
     scorer: Scorer,
     search: Search,
     systems: list[_System],
@@ -203,14 +204,15 @@ def _save_details(
     }
     for name, table in tables.items():
         if len(table):
-            results.save(folder, name, table, keys=SYSTEM + SETTINGS, parquet=name == "classify_rows")
+            run.save(name, table, keys=SYSTEM + SETTINGS, parquet=name == "classify_rows")
 
     # A baseline that reads nothing of the model is listed for every model, but is one system.
     distinct = [i for i, system in enumerate(systems) if system.features or system.view is systems[0].view]
-    tests = compare(np.stack([scorer.correct(outcomes[i]).mean(axis=0) for i in distinct]), scorer.weights)
+    correct = np.stack([scorer.correct(outcomes[i]).mean(axis=0) for i in distinct])
+    tests = compare(correct, scorer.weights, scorer.clusters)
     named = pd.DataFrame([keys[index] for index in distinct])
     first = named.iloc[tests.pop("a")].reset_index(drop=True)
     second = named.iloc[tests.pop("b")].drop(columns=["dataset", "split", *SETTINGS]).reset_index(drop=True)
     pairs = first.join(second.add_suffix("_b"))
     tests = pairs.join(tests).assign(pairs=len(pairs), n=len(scorer.rows))
-    results.save(folder, "classify_tests", tests, keys=list(pairs.columns))
+    run.save("classify_tests", tests, keys=list(pairs.columns))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
 
 TARGET_KINDS = ("contextual", "static", "masked")
 _KINDS = (*TARGET_KINDS, "pooled")
-_TARGETS = ("first", "last")
+_ENDS = ("first", "last")  # what a kind stands for alone
+_TARGETS = (*_ENDS, "mean")
 _TABLE_2 = ("contextual", "contextual+static", "contextual+masked", "contextual+static+masked")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,11 @@ class FeatureSet:
         chosen: set[tuple[str, str]] = set()
         for part in text.split("+"):
             kind, _, target = part.strip().partition(":")
-            matches = {vector for vector in known if vector[0] == kind and target in ("", vector[1])}
+            matches = {(kind, own) for own in ([target] if target else ["", *_ENDS])} & set(known)
             if not matches:
                 raise LayerbankError(
                     f"--features {text!r} is not a feature set. Join any of {', '.join(_KINDS)} with +; "
-                    "the first three may end in :first or :last, as in contextual:first."
+                    "the first three may end in :first, :last or :mean, as in contextual:first."
                 )
             chosen |= matches
         return cls(tuple(vector for vector in known if vector in chosen))
@@ -47,8 +51,10 @@ class FeatureSet:
 
     @property
     def name(self) -> str:
-        targets = {kind: [target for other, target in self.vectors if other == kind] for kind in self.kinds}
-        return "+".join(f"{kind}:{t[0]}" if len(t) == 1 and t[0] else kind for kind, t in targets.items())
+        name = "+".join(f"{kind}:{target}" if target else kind for kind, target in self.vectors)
+        for kind in TARGET_KINDS:
+            name = name.replace(f"{kind}:first+{kind}:last", kind)
+        return name
 
     @property
     def needs_targets(self) -> bool:
@@ -67,24 +73,45 @@ class FeatureSet:
         Static vectors are narrower than the others in some models, such as ALBERT.
         """
         stored = {kind: _read(view, kind, layer) for kind in self.kinds}
-        return [stored[kind][-1 if target == "last" else 0] for kind, target in self.vectors]
+        return [
+            _of_targets(stored[kind], target) if target else stored[kind] for kind, target in self.vectors
+        ]
 
 
 POOLED = FeatureSet.parse("pooled")
 
 
-def _read(view: View, kind: str, layer: int) -> list[np.ndarray]:
-    """The first and the last target's vectors, or just the pooled ones: [vector][row, width]."""
-    if kind == "pooled":
-        return [view.pooled(layer)]
-    targets = view.targets(layer, kind)  # [row, target, width]; NaN where a row has fewer
-    last = np.isfinite(targets[:, :, 0]).sum(axis=1) - 1
-    return [targets[:, 0].copy(), targets[np.arange(len(targets)), last]]
+def _read(view: View, kind: str, layer: int) -> np.ndarray:
+    return view.pooled(layer) if kind == "pooled" else view.targets(layer, kind)
+
+
+def _of_targets(vectors: np.ndarray, target: str) -> np.ndarray:
+    """[row, target, width], with NaN where a row has fewer, to [row, width]."""
+    present = np.isfinite(vectors[:, :, :1])
+    if target == "mean":
+        return vectors.mean(axis=1, where=present)
+    return vectors[np.arange(len(vectors)), present.sum(axis=(1, 2)) - 1 if target == "last" else 0]
 
 
 def digest(view: View, kind: str, layer: int) -> str:
     """A hash of the values themselves, which change if a store is extracted again in another dtype."""
-    return "".join(hashlib.sha256(vector.data).hexdigest() for vector in _read(view, kind, layer))
+    return hashlib.sha256(np.ascontiguousarray(_read(view, kind, layer)).data).hexdigest()
+
+
+def warn_of_middle_targets(view: View, sets: Iterable[FeatureSet]) -> None:
+    """A kind named alone sounds like all of a row's targets, and is only the two ends."""
+    kinds = [
+        kind
+        for features in sets
+        for kind in features.kinds
+        if tuple(target for own, target in features.vectors if own == kind) == _ENDS
+    ]
+    if kinds and (rows := sum(len(spans.split()) > 2 for spans in view.table["spans"])):
+        log.warning(
+            "%s of %s rows have three or more targets, and %r reads only the first and the last. "
+            "The feature set %s:mean reads them all.",
+            *(f"{rows:,}", f"{len(view):,}", kinds[0], kinds[0]),
+        )
 
 
 def has_targets(view: View) -> np.ndarray:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from layerbank.classify._sentences import sentence_codes
 from layerbank.data._table import find_column
 from layerbank.errors import LayerbankError
 
@@ -86,16 +88,20 @@ def choose_split(table: pd.DataFrame, split: str | None, group: str | None) -> t
 
 
 def make_splits(table: pd.DataFrame, labels: np.ndarray, split: str, group: str, seeds: int) -> list[Split]:
-    """One Split for each seed. Only `random` looks at the labels, to stratify its folds."""
-    sentences = pd.factorize(table["sentence"])[0]
+    """One Split for each seed. Only `random` looks at the labels, to stratify its folds.
+
+    No sentence, however retyped, has two roles in a fold, unless the corpus's own split gives it two.
+    """
+    sentences = sentence_codes(table["sentence"])
     if split == "random":
         splits = [_random(sentences, labels, seed) for seed in range(seeds)]
     elif split.startswith("column:"):
-        splits = _by_column(table[split.removeprefix("column:")], sentences, seeds)
+        splits = _by_column(table[split.removeprefix("column:")], sentences, range(seeds))
     else:
         groups, names = pd.factorize(table[group], sort=True)
         tests = tuple(np.flatnonzero(groups == index) for index in range(len(names)))
         dropped = _sharing_lemmas(table, groups, tests) if split == "zero-shot" else tests
+        dropped = _sharing_sentences(sentences, tests, dropped)
         splits = [
             Split(seed, _hold_out_fifth(sentences, groups, seed), tuple(names), tests, dropped)
             for seed in range(seeds)
@@ -106,19 +112,37 @@ def make_splits(table: pd.DataFrame, labels: np.ndarray, split: str, group: str,
             if not (len(fold.train) and len(fold.dev)):
                 raise LayerbankError(
                     f"With --split {split}, fold {name!r} has {len(fold.train)} training and {len(fold.dev)} "
-                    "development rows. Add rows or groups, or use another --split."
+                    f"development rows, after {len(each.dropped[index]) - len(fold.test):,} were left out "
+                    "for sharing a sentence or lemma with its test rows. Add rows or groups, or use another "
+                    "--split."
                 )
     return splits
 
 
-def final_split(table: pd.DataFrame, seed: int) -> Split:
-    """One fold with no test rows, for a classifier that is to be saved."""
-    sentences = pd.factorize(table["sentence"])[0]
-    if sentences.max() + 1 < _DEVELOPMENT_EVERY:
+def final_split(table: pd.DataFrame, seed: int, column: str | None = None) -> Split:
+    """The one fold of a classifier that is to be saved: the corpus's own, or else one with no test rows."""
+    sentences = sentence_codes(table["sentence"])
+    if column:
+        [split] = _by_column(table[column], sentences, [seed])
+    else:
+        strata = pd.factorize(table["idiom"], sort=True)[0] if "idiom" in table else np.zeros(len(table), int)
+        none = np.empty(0, int)
+        split = Split(seed, _hold_out_fifth(sentences, strata, seed), ("",), (none,), (none,))
+    if not len(split[0].dev):
         raise LayerbankError(f"Training needs at least {_DEVELOPMENT_EVERY} different sentences. Add rows.")
-    strata = pd.factorize(table["idiom"], sort=True)[0] if "idiom" in table else np.zeros(len(table), int)
-    none = np.empty(0, int)
-    return Split(seed, _hold_out_fifth(sentences, strata, seed), ("",), (none,), (none,))
+    return split
+
+
+def warn_of_test_rows(table: pd.DataFrame) -> None:
+    """For rows that all go into training. Any column that is mostly train, dev and test is a split."""
+    for column in table.columns.difference(["sentence", "target", "idiom", "lemmas"]):
+        parts = _parts(table[column][table[column] != ""])
+        if (parts == "test").any() and (column == "split" or np.mean(parts != "") > 0.5):
+            log.warning(
+                "%s rows marked test in column %r go into training. To hold them out, use --split "
+                "column:%s, or choose the other rows with --where.",
+                *(f"{(parts == 'test').sum():,}", column, column),
+            )
 
 
 def _hold_out_fifth(sentences: np.ndarray, strata: np.ndarray, seed: int) -> np.ndarray:
@@ -155,6 +179,21 @@ def _sharing_lemmas(
     return tuple(np.flatnonzero(row[groups]) for row in related)
 
 
+def _sharing_sentences(
+    sentences: np.ndarray, tests: tuple[np.ndarray, ...], dropped: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, ...]:
+    """`dropped`, and for each fold the rows of other groups that repeat one of its test sentences."""
+    wider = tuple(
+        np.union1d(rows, np.flatnonzero(np.isin(sentences, sentences[test])))
+        for test, rows in zip(tests, dropped, strict=True)
+    )
+    more = [len(new) - len(old) for new, old in zip(wider, dropped, strict=True)]
+    if any(more):
+        message = "%d of %d folds also leave out rows that repeat a test sentence, %d at most."
+        log.info(message, np.count_nonzero(more), len(more), max(more))
+    return wider
+
+
 def _random(sentences: np.ndarray, labels: np.ndarray, seed: int) -> Split:
     from sklearn.model_selection import StratifiedGroupKFold
 
@@ -173,8 +212,13 @@ def _random(sentences: np.ndarray, labels: np.ndarray, seed: int) -> Split:
     return Split(seed, _hold_out_fifth(sentences, strata, seed), names, tests, tests)
 
 
-def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: int) -> list[Split]:
-    parts = np.array([_ROLES.get(cell.strip().casefold(), "") for cell in cells])
+def _parts(cells: pd.Series) -> np.ndarray:
+    """[row]: train, dev or test, and empty for any other value."""
+    return np.array([_ROLES.get(str(cell).strip().casefold(), "") for cell in cells], dtype=object)
+
+
+def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) -> list[Split]:
+    parts = _parts(cells)
     train, dev, test = (np.flatnonzero(parts == part) for part in ("train", "dev", "test"))
     if not len(train) or not len(dev) + len(test):
         raise LayerbankError(
@@ -188,10 +232,15 @@ def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: int) -> list[Spli
         dev, test = test, dev
     if not len(dev):
         log.info("A fifth of the train rows serves as development rows.")
-    if seen := int(np.isin(sentences[test], sentences[np.concatenate([train, dev])]).sum()):
-        log.warning("%d scored rows have a sentence that is also among the training rows.", seen)
+    for rows, name, others in ((test, "scored", np.concatenate([train, dev])), (dev, "development", train)):
+        if seen := int(np.isin(sentences[rows], sentences[others]).sum()):
+            log.warning(
+                "%d %s rows have a sentence that is also among the training rows, which inflates their "
+                "accuracy. The split in column %r is kept as it is.",
+                *(seen, name, cells.name),
+            )
     splits = []
-    for seed in range(seeds):
+    for seed in seeds:
         roles = np.full(len(cells), _UNUSED, np.int8)
         roles[dev] = _DEV
         roles[train] = _TRAIN if len(dev) else _hold_out_fifth(sentences[train], np.zeros(len(train)), seed)

@@ -6,7 +6,10 @@ one. Gradients are written out by hand, so that the large one is made and used a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +18,7 @@ from torch.optim.adam import adam
 
 from layerbank.classify._fit import Fit, accuracy_and_loss, calibrated, sharpness
 from layerbank.classify._folds import Fold
+from layerbank.errors import LayerbankError
 
 BATCH = 128
 LEARNING_RATE = 1e-3
@@ -22,6 +26,10 @@ MAX_EPOCHS = 20
 PATIENCE = 3  # epochs without a better development score before training stops
 _CPU_BLOCK_VALUES = 2**21
 _SCORED_ROWS = 1024
+# A stack takes at most these bytes and this share of what is free: other workers and users share the GPU.
+_STACK_BYTES, _STACK_SHARE = 2**32, 0.25
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,8 @@ def stack_size(device: str, inputs: int) -> int:
         return 1
     # Weights, gradients, Adam's two moments, and a copy of three of them when some networks stop.
     each = 7 * 4 * inputs * (inputs // 2 + 1)
-    return int(np.clip(torch.cuda.mem_get_info(device)[0] // 2 // each, 1, 64))
+    room = min(torch.cuda.mem_get_info(device)[0] * _STACK_SHARE, _STACK_BYTES)
+    return int(np.clip(room // each, 1, 64))
 
 
 def steps_per_epoch(fold: Fold) -> int:
@@ -84,23 +93,71 @@ def fit_mlps(
     together: int | None = None,
     keep_weights: bool = False,
 ) -> list[Fit]:
-    """A Fit for each run, in order. `sources` is [source, row, input]."""
-    together = together or stack_size(device, sources.shape[2])
+    """A Fit for each run, in order. `sources` is [source, row, input].
+
+    When memory runs out, the unfinished runs start again in smaller stacks, with the same random draws.
+    """
+    together = min(together or stack_size(device, sources.shape[2]), len(runs))
+    fits: dict[int, Fit] = {}
+    with _own_arithmetic(device):
+        while True:
+            todo = {index: run for index, run in enumerate(runs) if index not in fits}
+            try:
+                for index, fit in _fit_stacks(sources, labels, classes, todo, device, together, keep_weights):
+                    fits[index] = fit
+            except RuntimeError as error:  # CUDA has a class for it, the other devices only words
+                if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+                    raise
+            torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the tensors
+            if len(fits) == len(runs):
+                return [fits[index] for index in range(len(runs))]
+            if together == 1:
+                raise LayerbankError(
+                    f"One MLP on {sources.shape[1]:,} rows of {sources.shape[2]:,} inputs does not fit in "
+                    f"the memory of {device}. Use fewer --workers, smaller --features or another --device."
+                )
+            together //= 2
+            log.info("%s ran out of memory, so folds now train %d at a time.", device, together)
+
+
+@contextmanager
+def _own_arithmetic(device: str) -> Iterator[None]:
+    """Plain float32 whatever the caller has set, which is restored afterwards."""
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+    precisions = [backend.fp32_precision for backend in backends]
+    flushing = sys.float_info.min / 2 == 0  # torch can set this mode, but not tell it
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        torch.set_flush_denormal(True)  # the moments of dead units decay into denormals, which are slow
+        with torch.autocast(torch.device(device).type, enabled=False):
+            yield
+    finally:
+        torch.set_flush_denormal(flushing)
+        for backend, precision in zip(backends, precisions, strict=True):
+            backend.fp32_precision = precision
+
+
+def _fit_stacks(
+    sources: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    runs: dict[int, Run],
+    device: str,
+    together: int,
+    keep_weights: bool,
+) -> Iterator[tuple[int, Fit]]:
     squares = np.einsum("sri,sri->sr", sources, sources, dtype=np.float64) / sources.shape[2]
     on_device = torch.from_numpy(sources).to(device)
-    fits: dict[int, Fit] = {}
-    torch.set_flush_denormal(True)  # the moments of dead units decay into denormals, which are slow
-    try:
-        # A stack shares its optimizer steps, so its folds need epochs of the same length.
-        for steps in sorted({steps_per_epoch(run.fold) for run in runs}):
-            alike = [index for index, run in enumerate(runs) if steps_per_epoch(run.fold) == steps]
-            for start in range(0, len(alike), together):
-                chosen = alike[start : start + together]
-                stack = _Stack(on_device, squares, labels, classes, [runs[index] for index in chosen])
-                fits.update(zip(chosen, _train(stack, keep_weights), strict=True))
-    finally:
-        torch.set_flush_denormal(False)
-    return [fits[index] for index in range(len(runs))]
+    # A stack shares its optimizer steps, so its folds need epochs of the same length.
+    for steps in sorted({steps_per_epoch(run.fold) for run in runs.values()}):
+        alike = [index for index, run in runs.items() if steps_per_epoch(run.fold) == steps]
+        for start in range(0, len(alike), together):
+            chosen = alike[start : start + together]
+            own = [runs[index] for index in chosen]
+            # The stack has no name here, so it is freed before the next is made.
+            fits = _train(_Stack(on_device, squares, labels, classes, own), keep_weights)
+            yield from zip(chosen, fits, strict=True)
 
 
 def _train(stack: _Stack, keep_weights: bool) -> list[Fit]:
@@ -150,7 +207,7 @@ class _Stack:
         self.weights = [torch.stack(part) for part in zip(*parts, strict=True)]
         self.means = [torch.zeros_like(weight) for weight in self.weights]
         self.variances = [torch.zeros_like(weight) for weight in self.weights]
-        self.steps = [torch.zeros((), device=sources.device) for _ in self.weights]
+        self.steps = [sources.new_zeros(()) for _ in self.weights]
         # [byte, bit]: 0 for a dropped unit and 2 for a kept one.
         self.bits = self._put(2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)).float()
 

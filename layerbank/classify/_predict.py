@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,9 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._classifier import Classifier, load
+from layerbank.classify._features import warn_of_middle_targets
 from layerbank.classify._rows import usable_rows
+from layerbank.classify._sentences import sentence_hashes
 from layerbank.classify._tables import macro_f1
 from layerbank.errors import LayerbankError
 from layerbank.store._store import as_store
@@ -42,9 +45,12 @@ def predict(
         if "://" in str(out) or Path(out).is_dir():
             raise LayerbankError(f"--out must be a local file, such as predictions.csv, not {out}.")
         results.folder(Path(out).parent)
-    view = _own_view(saved, as_store(bank).views([model] if model else None, dataset, where=where))
-    rows = usable_rows([view], columns=[], needs_targets=saved.features.needs_targets)
+    bank = as_store(bank)
+    view = _own_view(saved, bank.views([model] if model else None, dataset, where=where))
+    advice = "Extract them with their targets marked, or train a classifier on pooled vectors."
+    rows = usable_rows([view], columns=[], needs_targets=saved.features.needs_targets, without_targets=advice)
     saved.features.require(view.take(rows), saved.layers)
+    warn_of_middle_targets(view, [saved.features])
     width = saved.features.width(view)
     if width != saved.inputs:
         raise LayerbankError(
@@ -63,11 +69,13 @@ def predict(
     table = table.join(pd.DataFrame(probabilities, columns=[f"p_{name}" for name in saved.classes]))
     if "actual" in table and (score := _score(saved, table.iloc[rows])):
         table.attrs["score"] = score
-        trained = saved.training
-        if view.dataset_hash == trained.get("dataset_hash"):
+        scored = table.iloc[rows].loc[lambda own: own["actual"].isin(saved.classes), "sentence"]
+        trained = _trained_on(saved, bank, view)
+        if seen := sum(each in trained for each in sentence_hashes(scored)):
             log.warning(
-                "The classifier was trained on rows of this dataset (%s), which inflate the score.",
-                trained.get("where") or "all of them",
+                "%s of the %s scored rows have a sentence that the classifier was trained on, which inflates "
+                "the score. Choose held-out rows with --where or --dataset.",
+                *(f"{seen:,}", f"{len(scored):,}"),
             )
     if out is not None:
         results.write_csv(table, out)
@@ -85,6 +93,21 @@ def _own_view(saved: Classifier, views: Sequence[View]) -> View:
         f"not those of {others}. "
         f"Extract {views[0].dataset} with {name}, with the same weights and settings as for training."
     )
+
+
+def _trained_on(saved: Classifier, bank: Store, view: View) -> set[str]:
+    """Hashes of the training and development sentences, as far as they can be known."""
+    if "sentence_hashes" in saved.training:
+        return set(str(saved.training["sentence_hashes"]).split())
+    # Release 1 recorded only the dataset and the --where that it trained on.
+    if view.dataset_hash == saved.training.get("dataset_hash"):
+        conditions = [
+            part.partition("=") for part in str(saved.training.get("where", "")).split("; ") if part
+        ]
+        where = {column: values.split(",") for column, _, values in conditions}
+        with suppress(LayerbankError):  # the text is ambiguous if a value has a comma
+            return set(sentence_hashes(bank.view(view.model, view.dataset, where=where).table["sentence"]))
+    return set()
 
 
 def _score(saved: Classifier, table: pd.DataFrame) -> dict[str, float] | None:

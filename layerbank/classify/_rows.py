@@ -20,8 +20,17 @@ MAX_CLASSES = 1000
 log = logging.getLogger(__name__)
 
 
-def usable_rows(views: Sequence[View], *, columns: Sequence[str], needs_targets: bool) -> np.ndarray:
-    """Positions of the rows that are valid for every model and have a value in each of `columns`."""
+def usable_rows(
+    views: Sequence[View],
+    *,
+    columns: Sequence[str],
+    needs_targets: bool,
+    without_targets: str = "Use --features pooled.",
+) -> np.ndarray:
+    """Positions of the rows that are valid for every model and have a value in each of `columns`.
+
+    `without_targets` is the advice for rows that all lack a target.
+    """
     table = views[0].table
     conditions = {"were skipped at extraction": np.all([view.valid for view in views], axis=0)}
     conditions |= {f"have no {column}": (table[column] != "").to_numpy() for column in columns}
@@ -30,7 +39,7 @@ def usable_rows(views: Sequence[View], *, columns: Sequence[str], needs_targets:
     usable = np.ones(len(table), bool)
     for reason, met in conditions.items():
         if not (usable & met).any():
-            remedy = "Use --features pooled." if reason == "have no target" else "Choose other rows."
+            remedy = without_targets if reason == "have no target" else "Choose other rows."
             raise LayerbankError(f"All the remaining rows of {views[0].dataset} {reason}. {remedy}")
         if lost := int((usable & ~met).sum()):
             log.info("%s of %s rows %s, and are left out.", f"{lost:,}", f"{len(table):,}", reason)

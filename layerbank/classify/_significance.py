@@ -7,19 +7,34 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from layerbank import stats
+
 ITERATIONS = 99_999
 ALPHA = 0.05
 _BLOCK_VALUES = 2**22
 
 
-def compare(correct: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
-    """A two-sided test for each pair of systems `a` and `b`, which are positions in `correct`.
+def compare(correct: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> pd.DataFrame:
+    """Two-sided tests for each pair of systems `a` and `b`, which are positions in `correct`.
 
     `correct` is [system, row], averaged over seeds, and a system's score is its product with `weights`.
+    `p` swaps single rows, and `p_clustered` all the rows that have the same number in `clusters`.
     """
     a, b = np.array(list(combinations(range(len(correct)), 2))).T
     shares = (correct * weights).T  # [row, system]
-    difference = shares.sum(axis=0)[a] - shares.sum(axis=0)[b]
+    difference = np.clip(shares.sum(axis=0)[a] - shares.sum(axis=0)[b], -1, 1)  # rounding can pass the ends
+    merged = pd.DataFrame(shares).groupby(clusters).sum().to_numpy()  # [cluster, system]
+    p = _randomize(shares, a, b, difference)
+    clustered = _randomize(merged, a, b, difference) if len(merged) < len(shares) else p
+    corrected, holm = np.minimum(p * len(a), 1), stats.holm(clustered)
+    return pd.DataFrame(
+        {"a": a, "b": b, "difference": difference, "p": p, "p_bonferroni": corrected}
+        | {"p_clustered": clustered, "p_clustered_holm": holm}
+        | {"significant": np.maximum(corrected, holm) < ALPHA}
+    )
+
+
+def _randomize(shares: np.ndarray, a: np.ndarray, b: np.ndarray, difference: np.ndarray) -> np.ndarray:
     generator = np.random.default_rng(0)
     as_large = np.zeros(len(a), int)
     step = max(_BLOCK_VALUES // max(len(shares), len(a)), 1)
@@ -29,7 +44,4 @@ def compare(correct: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
         # Swapping a row between two systems turns its part of the difference round.
         shuffled = difference - 2 * (swapped[:, a] - swapped[:, b])
         as_large += (np.abs(shuffled) >= np.abs(difference) - 1e-12).sum(axis=0)
-    p = (as_large + 1) / (ITERATIONS + 1)
-    corrected = np.minimum(p * len(a), 1)
-    columns = {"difference": difference, "p": p, "p_bonferroni": corrected, "significant": corrected < ALPHA}
-    return pd.DataFrame({"a": a, "b": b} | columns)
+    return (as_large + 1) / (ITERATIONS + 1)

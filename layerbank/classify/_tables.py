@@ -9,7 +9,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from layerbank import stats
 from layerbank.classify._search import Outcome
+from layerbank.classify._sentences import sentence_codes
 from layerbank.classify._tasks import Problem
 
 
@@ -21,9 +23,10 @@ def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:
     return float(np.mean(2 * hits[both > 0] / both[both > 0]))
 
 
-def _std(values: np.ndarray) -> np.ndarray:
-    """Over the first axis, the seeds. One seed has no spread to show."""
-    return values.std(axis=0, ddof=1) if len(values) > 1 else np.full(values.shape[1:], np.nan)
+def _std(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Over the first axis, the seeds. Seeds that all predict the same are one result, with no spread."""
+    alike = (predicted == predicted[0]).all()
+    return np.full(values.shape[1:], np.nan) if alike else values.std(axis=0, ddof=1)
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,21 @@ class Scorer:
     @cached_property
     def weights(self) -> np.ndarray:
         """[row]: each group counts the same, and they sum to 1."""
-        codes = pd.factorize(self.groups)[0]
-        sizes = np.bincount(codes)
-        return 1 / (sizes[codes] * len(sizes))
+        sizes = np.bincount(self._group_codes)
+        return 1 / (sizes[self._group_codes] * len(sizes))
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """[row]: one number for the rows of an idiom or, without idioms to compare, of a sentence."""
+        scored = self.table.iloc[self.rows]
+        codes = sentence_codes(scored["sentence"])
+        if "idiom" in scored and scored["idiom"].nunique() > 1:
+            codes = np.where(scored["idiom"] != "", -1 - pd.factorize(scored["idiom"])[0], codes)
+        return pd.factorize(codes)[0]
+
+    @cached_property
+    def _group_codes(self) -> np.ndarray:
+        return pd.factorize(self.groups)[0]
 
     def correct(self, outcome: Outcome) -> np.ndarray:
         """bool [seed, row]"""
@@ -60,10 +75,10 @@ class Scorer:
 
     def summary(self, outcome: Outcome) -> pd.DataFrame:
         predicted = self._predicted(outcome)
-        accuracies = (predicted == self.labels) @ self.weights
+        accuracies = self._accuracies(predicted)
         row = {
             "accuracy": accuracies.mean(),
-            "std": float(_std(accuracies)),
+            "std": float(_std(accuracies, predicted)),
             "macro_f1": np.mean([macro_f1(self.labels, each) for each in predicted]),
             "shuffled": self._shuffled([fit.shuffled.argmax(axis=1) for fit in outcome.fits]),
             "n": len(self.rows),
@@ -71,14 +86,15 @@ class Scorer:
         return pd.DataFrame([row])
 
     def by_group(self, outcome: Outcome) -> pd.DataFrame:
-        grouped = pd.DataFrame(self.correct(outcome).T).groupby(self.groups)
+        predicted = self._predicted(outcome)
+        grouped = pd.DataFrame((predicted == self.labels).T).groupby(self.groups)
         means, sizes = grouped.mean(), grouped.size().to_numpy()  # [group, seed], [group]
         accuracies = means.to_numpy().T
         return pd.DataFrame(
             {
                 "group_value": means.index,
                 "accuracy": accuracies.mean(axis=0),
-                "std": _std(accuracies),
+                "std": _std(accuracies, predicted),
                 "n": sizes,
             }
         )
@@ -86,12 +102,16 @@ class Scorer:
     def by_layer(self, outcome: Outcome) -> pd.DataFrame:
         rows = []
         for layer, point in outcome.curve.items():
-            accuracies = (self._gather(point.predicted) == self.labels) @ self.weights
+            predicted = self._gather(point.predicted)
+            accuracies = self._accuracies(predicted)
+            margin = self._margin(predicted)
             rows.append(
                 {
                     "layer": layer,
                     "accuracy": accuracies.mean(),
-                    "std": float(_std(accuracies)),
+                    "std": float(_std(accuracies, predicted)),
+                    "ci_low": np.clip(accuracies.mean() - margin, 0, 1),
+                    "ci_high": np.clip(accuracies.mean() + margin, 0, 1),
                     "shuffled": self._shuffled(point.shuffled),
                     "dev_accuracy": point.dev_accuracy,
                     "n": len(self.rows),
@@ -121,6 +141,7 @@ class Scorer:
             {
                 "id": self.table["id"].to_numpy()[self.rows],
                 "sentence": self.table["sentence"].to_numpy()[self.rows],
+                "spans": self.table["spans"].to_numpy()[self.rows] if "spans" in self.table else "",
                 "group_value": self.groups,
                 "actual": names[self.labels],
                 "predicted": names[probabilities.argmax(axis=1)],
@@ -132,10 +153,21 @@ class Scorer:
     def _predicted(self, outcome: Outcome) -> np.ndarray:
         return self._gather([fit.probabilities.argmax(axis=1) for fit in outcome.fits])
 
+    def _accuracies(self, predicted: np.ndarray) -> np.ndarray:
+        """[seed, row] to [seed]. A product with `weights` is the same, but its rounding can pass 1."""
+        hits = np.stack([np.bincount(self._group_codes, own == self.labels) for own in predicted])
+        return (hits / np.bincount(self._group_codes)).mean(axis=1)
+
+    def _margin(self, predicted: np.ndarray) -> float:
+        """Half the accuracy's 95% interval, from cluster-robust errors."""
+        correct = (predicted == self.labels).mean(axis=0)
+        residuals = np.bincount(self.clusters, (correct - correct @ self.weights) * self.weights)
+        return float(stats.margin(residuals * len(residuals)))
+
     def _shuffled(self, predicted: Sequence[np.ndarray]) -> float:
         if not len(predicted[0]):  # only the linear probe has this control
             return np.nan
-        return float(np.mean((self._gather(predicted) == self.labels) @ self.weights))
+        return float(self._accuracies(self._gather(predicted)).mean())
 
     def _gather(self, by_fold: Sequence[np.ndarray]) -> np.ndarray:
         """[fold][test row, ...] to [seed, row, ...]."""

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_SETS = "Vectors joined with +, from contextual, static, masked (each may end in :first or :last) and pooled"
+_SETS = (
+    "Vectors joined with +, from contextual, static, masked (each may end in :first, :last or :mean) "
+    "and pooled"
+)
 _training = _options.together(
     _options.layers,
     click.option(
@@ -82,6 +85,12 @@ def evaluate(store: str, out: str, **options: Any) -> None:
 @_options.where
 @click.option("--probe", type=click.Choice(["mlp", "linear"]), default="mlp", help="Default: mlp.")
 @click.option("--features", metavar="SET", help=f"{_SETS}. Default: every kind of target vector stored.")
+@click.option(
+    "--split",
+    metavar="column:NAME",
+    help="Follow the corpus's own split, and so save the classifier that evaluate scored. "
+    "Default: use every row.",
+)
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of random draws. Default: 0.")
 @_training
 def train(store: str, out: str, **options: Any) -> None:

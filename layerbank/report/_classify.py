@@ -10,6 +10,7 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._evaluate import SETTINGS, SYSTEM
+from layerbank.data._table import parse_spans
 from layerbank.report._drawing import curves, legend, panels, short_names, shorten
 from layerbank.report._section import Colours, Plot, Section, Table
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _KEYS = SYSTEM + SETTINGS
 _STUDY = ["dataset", "label", "split", "group", "where"]  # systems that share these can be compared
+_CURVE = ["study", "model", "system", "layer", "accuracy", "ci_low", "ci_high", "shuffled", "majority"]
 _MOST_PANELS = 12
 _MOST_BARS = 60
 _MOST_GROUPS = 200
@@ -43,13 +45,18 @@ def section(out: Path) -> Section | None:
         )
     ]
     if layers is not None:
+        run = [*_STUDY, "model", "seeds"]
+        majority = summary.loc[summary["probe"] == "majority", [*run, "accuracy"]]
+        curve = _named(layers).merge(majority.rename(columns={"accuracy": "majority"}), "left", run)
         items.append(
             Plot(
                 "classify_layers",
-                "Accuracy of a probe trained at each layer. The gap to the dashed line, where the same probe "
-                "learnt shuffled labels, is what the layer tells about the label. These curves are scored on "
-                "test rows, so a peak is too hopeful: the table's layers come from development rows.",
-                _named(layers)[["study", "model", "system", "layer", "accuracy", "shuffled"]],
+                "Accuracy of a probe trained at each layer, with its 95% interval over idioms (or else "
+                "sentences). A layer tells something about the label where it is above both "
+                "baselines: the majority class (dotted) and the same probe trained on shuffled labels "
+                "(dashed). These curves are scored on test rows, so a peak is too hopeful: the table's "
+                "layers come from development rows.",
+                curve.reindex(columns=_CURVE),  # release 1 wrote no interval
                 _draw_layers,
             )
         )
@@ -128,9 +135,13 @@ def _tests(tests: pd.DataFrame) -> Table:
             (f"{models[model]}: " if len(models) > 1 else "") + _system(*rest)
             for model, *rest in _as_text(tests, columns)[columns].itertuples(index=False)
         ]
-    table = pd.DataFrame(sides).join(tests[["difference", "p", "p_bonferroni", "pairs"]])
+    shown = tests.filter(["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs"])
+    table = pd.DataFrame(sides).join(shown)
     table["significant"] = np.where(tests["significant"], "yes", "no")
-    note = "Approximate randomization, with Bonferroni's correction for the pairs of the same run."
+    note = (
+        "Approximate randomization, swapping single rows for p and whole idioms (or else sentences) for "
+        "p_clustered. A difference is significant if both are under 0.05 after correction for the pairs."
+    )
     return Table("Which differences are significant", table, note, folded=True)
 
 
@@ -152,6 +163,8 @@ def _groups(groups: pd.DataFrame, group: str) -> Table:
 
 def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     wrong = rows[rows["actual"] != rows["predicted"]].nlargest(_ERRORS, "confidence")
+    spans = wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)  # release 1 wrote none
+    wrong = wrong.assign(sentence=list(map(_marked, wrong["sentence"], spans)))
     columns = [
         "id",
         *(["group_value"] if best["group"] else []),
@@ -161,7 +174,16 @@ def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
         "confidence",
     ]
     note = f"Of {best['model']}, {best['system']}. Some may be wrong labels rather than wrong predictions."
+    note += " Targets are in [brackets]." if any(spans) else ""
     return Table("The most confident errors", wrong[columns].rename(columns={"group_value": "group"}), note)
+
+
+def _marked(sentence: str, spans: str) -> str:
+    # From the end, so that the offsets still to come stay true. Where targets touch, ] ends up before [.
+    marks = [mark for start, end in parse_spans(spans) for mark in ((start, 1, "["), (end, 0, "]"))]
+    for offset, _, mark in sorted(marks, reverse=True):
+        sentence = sentence[:offset] + mark + sentence[offset:]
+    return sentence
 
 
 def _draw_accuracy(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
@@ -172,9 +194,9 @@ def _draw_accuracy(figure: Figure, table: pd.DataFrame, colours: Colours) -> Non
     for [axes], (study, rows) in zip(grid, studies, strict=True):
         majority, rows = rows[rows["probe"] == "majority"], rows[rows["probe"] != "majority"]
         for position, (model, accuracy, std) in enumerate(rows[["model", "accuracy", "std"]].to_numpy()):
-            axes.errorbar(
-                accuracy, position, xerr=np.nan_to_num(std), fmt="o", color=colours[model], capsize=3
-            )
+            reach = np.minimum(np.nan_to_num(std), [[accuracy], [1 - accuracy]]).clip(0)  # within 0 to 1
+            capsize = 0 if np.isnan(std) else 3
+            axes.errorbar(accuracy, position, xerr=reach, fmt="o", color=colours[model], capsize=capsize)
         for accuracy in majority["accuracy"].unique():
             axes.axvline(accuracy, color="#444444", linestyle=":")
         axes.set_yticks(range(len(rows)), [shorten(name, 44) for name in rows["system"]])
@@ -191,12 +213,20 @@ def _draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     models = list(dict.fromkeys(table["model"]))
     grid = panels(figure, -(-len(parts) // columns), columns, height=2.0, legend_lines=max(len(models), 2))
     cells = [axes for row in grid for axes in row]
-    values = table[["accuracy", "shuffled"]]
+    values = table[["accuracy", "ci_low", "ci_high", "shuffled", "majority"]]
+    low, high = values.min().min(), values.max().max()
     for axes, ((study, system), rows) in zip(cells, parts, strict=False):
+        for model, own in rows.sort_values("layer").groupby("model", sort=False):
+            band = (own[column].to_numpy(float) for column in ("layer", "ci_low", "ci_high"))
+            axes.fill_between(*band, color=colours[str(model)], alpha=0.16, lw=0)
         curves(axes, rows, ["accuracy", "shuffled"], colours)
-        above = f"{shorten(str(study), 50)}\n" if table["study"].nunique() > 1 else ""
-        axes.set_title(above + shorten(str(system), 46), fontsize=8 if above else None, pad=3)
-        axes.set_ylim(values.min().min() - 0.03, values.max().max() + 0.03)
+        for accuracy in rows["majority"].dropna().unique():
+            axes.axhline(accuracy, color="#222222", linestyle=":", zorder=3)
+        if pd.notna(lowest := rows["majority"].min()):
+            end = ("axes fraction", "data")
+            axes.annotate("majority class", (1, lowest), (0, -3), end, "offset points", ha="right", va="top")
+        axes.set_title(f"{shorten(str(study), 50)}\n{shorten(str(system), 46)}", fontsize=8, pad=3)
+        axes.set_ylim(low - max(0.1 * (high - low), 0.03), min(high + 0.03, 1.01))  # room for that label
         axes.set_ylabel("Accuracy")
     for axes in cells[len(parts) :]:
         axes.remove()

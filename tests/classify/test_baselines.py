@@ -13,9 +13,9 @@ from layerbank.errors import LayerbankError
 FOLD = Fold(np.arange(200), np.arange(200, 250), np.arange(250, 400))
 
 
-def test_the_majority_is_the_training_rows_not_the_test_rows():
-    labels = np.array([0] * 100 + [1] * 150 + [0] * 150)
-    np.testing.assert_allclose(fit_majority(labels, 2, FOLD).probabilities, [[0.4, 0.6]] * 150)
+def test_the_majority_is_that_of_the_rows_that_probes_are_fitted_on():
+    labels = np.array([0] * 110 + [1] * 290)
+    np.testing.assert_allclose(fit_majority(labels, 2, FOLD).probabilities, [[0.55, 0.45]] * 150)
 
 
 @pytest.mark.parametrize("present", [[0, 2], [0, 1, 3]])

@@ -93,6 +93,61 @@ def test_a_saved_classifier_predicts_what_evaluate_scored(labelled, tiny_bert, t
     )
 
 
+@pytest.mark.parametrize("probe", ["linear", "mlp"])
+@pytest.mark.parametrize("dev", ["dev", "train"])
+def test_with_a_corpus_split_it_is_the_classifier_that_was_scored(
+    labelled, tiny_bert, tmp_path, caplog, probe, dev
+):
+    bank = tmp_path / "s.zarr"
+    extract(labelled.replace({"part": {"dev": dev}}), bank, [tiny_bert], **LIGHT)
+    options = {"features": "contextual+static:mean", "split": "column:Part"}
+    evaluate(bank, out=tmp_path / "out", probes=probe, seeds=1, **options)
+    scored = results.load(tmp_path / "out", "classify_rows").query("probe != 'majority'")
+    train(bank, out=tmp_path / "saved", probe=probe, **options)
+    table = predict(tmp_path / "saved", bank, where={"part": "test"})
+    assert list(table["predicted"]) == list(scored["predicted"])
+    np.testing.assert_allclose(table.filter(like="p_").max(axis=1), scored["confidence"], atol=1e-4)
+    assert describe(tmp_path / "saved")["version"] == 2
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_training_on_test_rows_draws_a_warning(store, tmp_path, caplog):
+    options = {"dataset": "uses", "probe": "linear", "layers": [1], "out": tmp_path}
+    train(store, where={"part": ["train", "dev"]}, **options)
+    assert "marked test" not in caplog.text
+    train(store, **options)
+    assert "18 rows marked test in column 'part'" in caplog.text and "--split column:part" in caplog.text
+    assert describe(tmp_path)["version"] == 1
+    with pytest.raises(LayerbankError, match="only --split column:NAME"):
+        train(store, split="random", **options)
+
+
+@pytest.mark.parametrize("release_1", [False, True])
+def test_predict_warns_only_of_sentences_that_were_trained_on(store, tmp_path, caplog, release_1):
+    train(store, out=tmp_path, dataset="uses", probe="linear", layers=[1], where={"part": ["train", "dev"]})
+    if release_1:
+        training = describe(tmp_path)["training"]
+        rewrite(tmp_path, training={key: training[key] for key in ("where", "dataset_hash")})
+    predict(tmp_path, store, dataset="uses", where={"part": "test"})
+    assert "trained on" not in caplog.text
+    predict(tmp_path, store, dataset="uses", where={"part": ["dev", "test"]})
+    assert "18 of the 36 scored rows" in caplog.text
+
+
+def test_predict_knows_a_retyped_sentence_in_another_store(saved, labelled, tiny_bert, tmp_path, caplog):
+    new = labelled[["sentence", "spans", "label"]].head(3)
+    new = new.assign(sentence=new["sentence"].str.upper().str.cat(["!", " ", " Then we left."]))
+    extract(new, tmp_path / "s.zarr", [tiny_bert], **LIGHT)
+    predict(saved["linear"], tmp_path / "s.zarr")
+    assert "2 of the 3 scored rows" in caplog.text
+
+
+def test_predict_advises_no_option_that_it_lacks(store, saved):
+    with pytest.raises(LayerbankError, match="targets marked") as error:
+        predict(saved["linear"], store, dataset="plain")
+    assert "--features" not in str(error.value)
+
+
 def test_commands_train_on_one_store_and_label_another(store, labelled, tiny_bert, tiny_bert_b, tmp_path):
     new = labelled[["id", "sentence", "spans", "label"]].head(6).copy()
     new.loc[0, "spans"], new.loc[1, "label"], new.loc[2, "label"], new.loc[3, "id"] = "", "", "unsure", "=1+1"
@@ -118,7 +173,7 @@ def test_three_classes_from_pooled_vectors(store, tmp_path, caplog):
     table = predict(tmp_path, store, dataset="plain")
     np.testing.assert_allclose(table[["p_long", "p_medium", "p_short"]].sum(axis=1), 1)
     assert table.attrs["score"]["accuracy"] > 0.6
-    assert "trained on rows of this dataset" in caplog.text
+    assert "72 of the 72 scored rows have a sentence" in caplog.text
 
 
 def test_another_models_features_are_refused(saved, labelled, tiny_bert, tmp_path):
@@ -156,7 +211,7 @@ def test_a_damaged_file_is_refused_or_harmless(store, copy, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "Upgrade layerbank"),
+        ({"version": 3}, "Upgrade layerbank"),
         ({"classes": ["one"]}, "damaged"),
         ({"probe": "mlp"}, "damaged"),
         ({"layers": []}, "damaged"),

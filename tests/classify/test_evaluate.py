@@ -1,4 +1,6 @@
+import errno
 import logging
+import re
 import subprocess
 import sys
 
@@ -6,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from scipy import stats
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import f1_score
 
@@ -14,9 +17,11 @@ from layerbank import results
 from layerbank.classify import _tasks, evaluate
 from layerbank.classify._features import FeatureSet
 from layerbank.classify._folds import make_splits
+from layerbank.classify._tables import Scorer
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
+from layerbank.report import _classify, report
 
 LIGHT = {"tokens": False, "attention": False}
 EVERY = {"dataset": "uses", "probes": ["mlp", "linear", "svm"], "features": "contextual+static", "seeds": 2}
@@ -148,14 +153,16 @@ def test_the_default_is_the_papers_table_2(store):
     ]
 
 
-def test_first_and_last_targets_where_rows_have_one_two_or_three(tiny_bert, tmp_path):
+def test_first_last_and_mean_where_rows_have_one_two_or_three_targets(tiny_bert, tmp_path):
     rows = [{"sentence": "we hit the cold roof", "target": t} for t in ("roof", "hit roof", "hit cold we")]
     extract(rows, tmp_path / "s.zarr", [tiny_bert], dtype="float32")
     view = layerbank.open(tmp_path / "s.zarr").view()
-    first, last = FeatureSet.parse("contextual").read(view, 2)
+    first, last, mean = FeatureSet.parse("contextual:mean+contextual").read(view, 2)
     words = view.words(0, [2])[0]
     np.testing.assert_allclose(first, words[[4, 1, 1]], atol=1e-5)
     np.testing.assert_allclose(last, words[[4, 4, 0]], atol=1e-5)
+    np.testing.assert_allclose(mean, [words[own].mean(axis=0) for own in ([4], [1, 4], [0, 1, 3])], atol=1e-5)
+    assert FeatureSet.parse("static:mean+static").name == "static+static:mean"
     assert FeatureSet.parse("masked + contextual:last+contextual:first").name == "contextual+masked"
 
 
@@ -219,7 +226,87 @@ def test_finished_folds_are_not_reused_for_other_vectors_or_labels(labelled, tin
     for table, dtype in ((labelled, "float16"), (labelled, "float32"), (relabelled, "float32")):
         extract(table, tmp_path / "s.zarr", [tiny_bert], name="uses", dtype=dtype, **LIGHT)
         evaluate(tmp_path / "s.zarr", out=tmp_path / "out", probes="linear", features="pooled", layers=[1])
+        for path in (tmp_path / "out").glob("classify*"):
+            path.unlink()
     assert len(list((tmp_path / "out" / ".folds").iterdir())) == 3
+
+
+def test_an_edited_dataset_is_refused_before_any_training(labelled, tiny_bert, tmp_path):
+    options = {"out": tmp_path / "out", "probes": "linear", "features": "pooled", "layers": [1], "seeds": 1}
+    extract(labelled, tmp_path / "s.zarr", [tiny_bert], name="uses", **LIGHT)
+    evaluate(tmp_path / "s.zarr", **options)
+    extract(labelled[1:], tmp_path / "s.zarr", [tiny_bert], name="uses", **LIGHT)
+    with pytest.raises(LayerbankError, match="another --out"):
+        evaluate(tmp_path / "s.zarr", **options)
+    assert len(list((tmp_path / "out" / ".folds").iterdir())) == 1
+
+
+def test_a_full_disk_leaves_every_table_of_the_earlier_run(store, tmp_path, monkeypatch):
+    def full(*arguments, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    options = {"dataset": "uses", "out": tmp_path, "probes": "linear", "features": "pooled"}
+    evaluate(store, seeds=1, **options)
+    before = {path: path.read_bytes() for path in tmp_path.glob("classify*")}
+    monkeypatch.setattr(pd.DataFrame, "to_parquet", full)
+    with pytest.raises(OSError, match="classify_rows"):
+        evaluate(store, seeds=2, **options)
+    assert {path: path.read_bytes() for path in tmp_path.glob("classify*")} == before
+
+
+def test_middle_targets_are_not_ignored_in_silence(labelled, tiny_bert, tmp_path, caplog):
+    table = labelled[["sentence", "spans", "label"]].copy()
+    table.loc[0, ["sentence", "spans"]] = "we hit the cold roof", "3:6 11:15 16:20"
+    extract(table, tmp_path / "s.zarr", [tiny_bert], **LIGHT)
+    for features, warned in (("contextual:mean", False), ("pooled", False), ("contextual", True)):
+        evaluate(tmp_path / "s.zarr", probes="linear", features=features, layers=[1], seeds=1)
+        assert ("1 of 72 rows have three or more targets" in caplog.text) == warned
+
+
+def test_identical_fits_have_no_std(store, tmp_path):
+    options = {"split": "column:part", "group": "idiom", "probes": "linear", "features": "contextual"}
+    evaluate(store, out=tmp_path, dataset="uses", **options)
+    for name in ("classify", "classify_groups", "classify_layers"):
+        assert results.load(tmp_path, name)["std"].isna().all()
+
+
+def test_a_perfect_accuracy_is_exactly_one():
+    for size in range(20, 120):
+        table = pd.DataFrame({"sentence": np.arange(size), "idiom": np.arange(size) % 7})
+        labels = np.arange(size) % 2
+        problem = _tasks.Problem(labels, 2, make_splits(table, labels, "by-group", "idiom", 1))
+        for group in ("", "idiom"):
+            assert Scorer(problem, table, ["a", "b"], group)._accuracies(labels[None]) == 1
+
+
+def test_the_layer_figure_has_the_majority_and_a_t_interval_over_idioms(store, tmp_path):
+    evaluate(store, out=tmp_path, dataset="uses", probes="linear", features="contextual", layers=[2], seeds=2)
+    idioms = table_of(tmp_path, "classify_groups", probe="linear")["accuracy"]
+    expected = stats.ttest_1samp(idioms, 0).confidence_interval()
+    [plot] = [
+        item for item in _classify.section(tmp_path).items if getattr(item, "name", "") == "classify_layers"
+    ]
+    [point] = plot.table.itertuples()
+    np.testing.assert_allclose([point.ci_low, point.ci_high], np.clip(expected, 0, 1))
+    assert point.majority == table_of(tmp_path, "classify", probe="majority")["accuracy"].item()
+
+
+def test_confident_errors_mark_their_targets(out, labelled):
+    errors = _classify.section(out).items[-1].table.merge(labelled, on="id", suffixes=("", "_plain"))
+    assert len(errors)
+    for error in errors.itertuples():
+        assert re.sub(r"[][]", "", error.sentence) == error.sentence_plain
+        spans = sorted(tuple(map(int, span.split(":"))) for span in error.spans.split())
+        assert re.findall(r"\[(.*?)]", error.sentence) == [error.sentence_plain[a:b] for a, b in spans]
+    assert _classify._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
+
+
+def test_the_tables_of_release_1_still_make_a_report(out, tmp_path):
+    new = ["spans", "ci_low", "ci_high", "p_clustered", "p_clustered_holm"]
+    for name in ("classify", "classify_layers", "classify_rows", "classify_tests"):
+        table = results.load(out, name).drop(columns=new, errors="ignore")
+        results.save(tmp_path, name, table, keys=["model"], parquet=name == "classify_rows")
+    assert "The most confident errors" in report(tmp_path).read_text(encoding="utf-8")
 
 
 def test_workers_give_the_results_of_one_process(store, out, tmp_path):

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from layerbank.classify._folds import choose_split, make_splits
+from layerbank.classify._folds import choose_split, final_split, make_splits
 from layerbank.classify._rows import encode_labels
+from layerbank.classify._sentences import sentence_codes, sentence_hashes
 from layerbank.data import read
 from layerbank.errors import LayerbankError
 
@@ -91,6 +92,66 @@ def test_a_corpus_own_split(parts, sizes):
     assert (len(fold.train), len(fold.dev), len(fold.test)) == sizes
     assert set(table["part"][fold.train].str.lower()) == {"train"}
     assert not set(fold.test) & {*fold.train, *fold.dev}
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ['She said, "don\'t".', "she said \u201cdon\u2019t\u201d", "SHE  SAID , `` do n\u02bct ''!"],
+        ["Café Straße", "Cafe\u0301\u00a0STRASSE", "cafe stras\u00adse\u200b…"],
+        ["ガスが出た。", "ｶﾞｽ が 出た", "「カ\u3099スか\u3099出た」"],
+        ["ILIK İÇ", "ılık iç"],
+    ],
+)
+def test_a_retyped_sentence_is_the_same(spellings):
+    assert set(sentence_codes(spellings)) == {0}
+
+
+def test_other_words_make_another_sentence():
+    different = ["ガス", "カス", "कल", "काल", "C", "C++", "good 🙂", "good 🙁", "row 1", "row 2"]
+    assert list(sentence_codes(different)) == list(range(10))
+
+
+def test_the_hashes_in_saved_classifiers_never_change():
+    assert sentence_hashes(["A, b c."]) == ["ba7816bf8f01cfea"]  # SHA-256's published value for "abc"
+
+
+@pytest.fixture(scope="module")
+def retyped():
+    """150 sentences, each under three of 30 idioms and in three spellings."""
+    rows = [
+        {
+            "sentence": spelling.format(number),
+            "number": number,
+            "idiom": f"idiom{(number + 7 * copy) % 30}",
+            "label": "ab"[number % 2],
+            "part": "train" if number < 120 else "test",
+        }
+        for copy, spelling in enumerate(["It's row {}.", "IT\u2019S  ROW {}", "'it s row {} !'"])
+        for number in range(150)
+    ]
+    return pd.DataFrame(rows).assign(lemmas=lambda table: table["idiom"])
+
+
+@pytest.mark.parametrize("split", ["zero-shot", "by-group", "random", "column:part", "saved"])
+def test_no_sentence_has_two_roles_and_no_other_row_is_lost(retyped, split):
+    for each in [final_split(retyped, 0)] if split == "saved" else splits_of(retyped, split):
+        for index in range(len(each)):
+            fold = each[index]
+            train, dev, test = (set(retyped["number"][rows]) for rows in (fold.train, fold.dev, fold.test))
+            assert len(train) + len(dev) + len(test) == len(train | dev | test) == 150
+            assert len(fold.train) == 3 * len(train)
+
+
+def test_a_corpus_own_leaks_are_kept_with_a_warning(retyped, caplog):
+    fold = splits_of(retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), "column:part")[0][0]
+    assert (len(fold.train), len(fold.dev), len(fold.test)) == (150, 150, 150)
+    assert "150 scored rows have a sentence" in caplog.text and "150 development rows" in caplog.text
+
+
+def test_groups_that_only_repeat_each_other_are_refused(retyped):
+    with pytest.raises(LayerbankError, match="300 were left out for sharing a sentence"):
+        splits_of(retyped.assign(idiom=np.repeat(list("xyz"), 150)), "by-group")
 
 
 def test_defaults_follow_the_columns(verb_nouns):

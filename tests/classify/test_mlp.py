@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from layerbank.classify._fit import sharpness
 from layerbank.classify._folds import Fold
 from layerbank.classify._mlp import Run, fit_mlps
 from layerbank.classify._search import _gpu_batches
+from layerbank.errors import LayerbankError
 
 WIDTH, CLASSES = 150, 3
 
@@ -80,6 +83,58 @@ def test_folds_trained_together_equal_a_plain_loop(problem, device, together, mo
         assert fit.epoch == epoch
         np.testing.assert_allclose(fit.probabilities, probabilities, atol=2e-3)
     assert len({fit.epoch for fit in fits}) > 2  # so some networks left their stack early
+
+
+def test_a_stack_that_runs_out_of_memory_is_halved(problem, monkeypatch):
+    sources, labels, runs = problem
+    expected = fit_mlps(sources, labels, CLASSES, runs, device="cpu")
+    step, sizes, room = _mlp._Stack.step, set(), 1
+
+    def limited(stack, rows):
+        sizes.add(len(rows))
+        if len(rows) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        step(stack, rows)
+
+    monkeypatch.setattr(_mlp._Stack, "step", limited)
+    fits = fit_mlps(sources, labels, CLASSES, runs, device="cpu", together=4)
+    assert sizes == {4, 2, 1}
+    for fit, alone in zip(fits, expected, strict=True):
+        np.testing.assert_array_equal(fit.probabilities, alone.probabilities)
+    room = 0
+    with pytest.raises(LayerbankError, match="does not fit in the memory of cpu"):
+        fit_mlps(sources, labels, CLASSES, runs, device="cpu", together=4)
+
+
+@pytest.mark.parametrize(("free", "inputs"), [(80e9, 4608), (80e9, 1536), (2e9, 1536)])
+def test_a_stack_leaves_most_of_the_chosen_gpu_free(free, inputs, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", {"cuda:1": (free, 80e9)}.get)
+    size = _mlp.stack_size("cuda:1", inputs)
+    assert size > 1 and size * 7 * 4 * inputs**2 / 2 <= min(free / 4, 4 * 2**30)
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))],
+)
+def test_the_callers_torch_settings_change_nothing_and_are_kept(problem, device):
+    sources, labels, runs = problem
+    arguments = (sources, labels, CLASSES, runs[:2])
+    expected = fit_mlps(*arguments, device=device, together=2)
+    matmul = torch.backends.cuda.matmul
+    precision, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    flushing = torch.set_flush_denormal(True)
+    try:
+        with torch.autocast(device, torch.bfloat16):
+            fits = fit_mlps(*arguments, device=device, together=2)
+            assert torch.is_autocast_enabled(device)
+        assert (sys.float_info.min / 2 == 0) == flushing
+        assert matmul.fp32_precision == "tf32"
+    finally:
+        torch.set_flush_denormal(False)
+        matmul.fp32_precision = precision
+    for fit, plain in zip(fits, expected, strict=True):
+        np.testing.assert_allclose(fit.probabilities, plain.probabilities, atol=1e-6)
 
 
 def test_gpu_tasks_hold_many_folds_of_few_layers():

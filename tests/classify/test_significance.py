@@ -9,7 +9,7 @@ def test_p_values_match_an_exact_permutation_test():
     generator = np.random.default_rng(0)
     correct = generator.binomial(5, [[0.9], [0.4], [0.8]], size=(3, 13)) / 5
     weights = np.repeat([1 / 6, 1 / 20], [3, 10])  # two groups that count the same
-    tests = compare(correct, weights)
+    tests = compare(correct, weights, np.arange(13))
     assert list(zip(tests["a"], tests["b"], strict=True)) == [(0, 1), (0, 2), (1, 2)]
     for test in tests.itertuples():
         exact = permutation_test(
@@ -26,4 +26,12 @@ def test_p_values_match_an_exact_permutation_test():
 
 def test_the_extremes():
     correct = np.array([np.ones(60), np.ones(60), np.zeros(60)])
-    assert list(compare(correct, np.full(60, 1 / 60))["p"]) == [1, 1e-5, 1e-5]
+    assert list(compare(correct, np.full(60, 1 / 60), np.arange(60))["p"]) == [1, 1e-5, 1e-5]
+
+
+def test_repeating_rows_does_not_make_a_difference_significant():
+    correct = np.array([[1, 1, 1, 0.8], [0, 0.2, 0, 1]])
+    [test] = compare(correct.repeat(20, axis=1), np.full(80, 1 / 80), np.arange(80) // 20).itertuples()
+    assert test.p < 0.001
+    assert test.p_clustered == pytest.approx(4 / 16, abs=0.005)  # the signs of the three large ones agree
+    assert not test.significant
