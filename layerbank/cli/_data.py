@@ -32,6 +32,7 @@ def list_() -> None:
     metavar="MODEL",
     help="Also check the rows against this model's tokenizer; repeatable. No weights are loaded.",
 )
+@_options.header
 @_options.reading
 @_options.trust_remote_code
 def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
@@ -61,6 +62,7 @@ def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading
 @click.argument("data")
 @click.argument("corpus")
 @click.option("-o", "--out", required=True, metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")
+@_options.header
 @_options.reading
 @click.option("--corpus-format", metavar="NAME", help="As --format, for CORPUS.")
 @click.option(

@@ -113,7 +113,8 @@ features_kept = together(
         "--tokens/--no-tokens", default=True, help="Keep every token's hidden states. Default: yes."
     ),
 )
-# The arguments of layerbank.data.read, less `name`.
+header = click.option("--header", metavar="A,B,C", help="The names of the columns, if DATA has no header.")
+# The arguments of layerbank.data.read, less `name` and `header`.
 reading = together(
     click.option(
         "--format", metavar="NAME", help="A file type or a public corpus; see `layerbank data list`."

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from layerbank.data._raw import Raw, known_name
-from layerbank.data._table import TEXT_COLUMNS, USAGES, find_column, listing, usage_labels
+from layerbank.data._table import TEXT_COLUMNS, USAGES, find_column, listing, usage_labels, whole_number
 from layerbank.errors import LayerbankError
 
 # In a CSV file that layerbank wrote: the columns of this row whose text got an apostrophe in front, lest a
@@ -56,6 +56,8 @@ def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
             renamed[name] = _one_spelling(raw, name, values)
         elif known_name(name):
             renamed[name] = values.str.strip()
+        if name in ("label", "split") or not known_name(name):
+            renamed[name] = _one_number(raw, name, renamed[name])
     raw.table = pd.DataFrame(renamed)
     return {header: name for name, header in taken.items()}
 
@@ -72,6 +74,30 @@ def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:
             raw.notes.append(f"`{column}` has both {listing([other, value])}, which count as two.")
             break
     return values.map(spelt).astype(str)
+
+
+def _one_number(raw: Raw, column: str, values: pd.Series) -> pd.Series:
+    """Files that were joined or edited have 1 beside 1.0, which must not be two classes or groups."""
+    distinct = values.drop_duplicates()
+    decimals = distinct[distinct.str.endswith("0")].tolist()
+    whole = {value: whole_number(value) for value in decimals if whole_number(value) != value}
+    spelt = distinct.map(lambda value: whole.get(value, value)) if whole else distinct
+    if not whole or spelt.is_unique:
+        return values
+    number = spelt[spelt.duplicated()].iloc[0]
+    raw.notes.append(f"`{column}` has {listing(distinct[spelt == number])}, which count as one number.")
+    return values.map(dict(zip(distinct, spelt, strict=True))).astype(str)
+
+
+def unclear_labels(table: pd.DataFrame) -> str | None:
+    """A warning for a table with literal controls, where a row's own sentence is taken to be idiomatic."""
+    labels = sorted(set(table.get("label", ())) - {""})
+    if not labels or set(labels) <= {"idiomatic"} or "literal" in labels:
+        return None
+    return (
+        f"The labels {listing(labels)} do not say which sentences are literal. If some are, give "
+        "--idiomatic VALUE, so that they are not compared with the literal controls as idiomatic uses."
+    )
 
 
 def spell_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:

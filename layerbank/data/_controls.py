@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
+from layerbank.data._columns import unclear_labels
 from layerbank.data._control_pool import Pool, has_idiom
+from layerbank.data._grid import HEADER_ADVICE
 from layerbank.data._lemmas import content_words, language_code
 from layerbank.data._locate import RowError, locate
 from layerbank.data._read import Data, read
@@ -35,6 +37,7 @@ def controls(
     corpus_columns: Mapping[str, str] | None = None,
     corpus_encoding: str | None = None,
     format: str | None = None,
+    header: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     marks: str | None = None,
     where: Where | None = None,
@@ -57,6 +60,7 @@ def controls(
     dataset = read(
         data,
         format=format,
+        header=header,
         columns=columns,
         marks=marks,
         where=where,
@@ -68,11 +72,13 @@ def controls(
     )
     _check(dataset)
     if _same_input(data, corpus) and not (corpus_format or corpus_columns):
-        source = read(corpus, format=format, columns=columns, marks=marks, encoding=encoding)
+        source = read(corpus, format=format, header=header, columns=columns, marks=marks, encoding=encoding)
     else:
         source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
     for note in dataset.notes:
         log.info(note)
+    if (note := unclear_labels(dataset.table)) and note not in dataset.notes:
+        log.warning(note)
     if source.bad_rows:
         log.info("Left out %s of the corpus as bad.", counted(len(source.bad_rows), "row"))
     table = _fill(dataset.table, source, seed)
@@ -106,7 +112,7 @@ def _read_corpus(
     try:
         return read(corpus, format=format, columns=columns, encoding=encoding)
     except LayerbankError as error:
-        message = str(error)
+        message = str(error).replace(HEADER_ADVICE, "")  # that option is for `data` alone
         for option in ("format", "column", "encoding"):
             message = message.replace(f"--{option}", f"--corpus-{option}")
         raise LayerbankError(message) from error

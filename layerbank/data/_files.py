@@ -7,14 +7,15 @@ import io
 import json
 import re
 import zlib
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from layerbank.data._delimited import has_header, read_delimited
-from layerbank.data._grid import find_header, from_grid, no_header
-from layerbank.data._limits import MAX_BYTES
-from layerbank.data._raw import Raw, as_text, from_columns, from_records
-from layerbank.data._table import listing
+from layerbank.data._excel import read_excel
+from layerbank.data._limits import MAX_BYTES, MAX_LINE_BYTES, MAX_ROWS
+from layerbank.data._raw import Raw, as_text, check_bytes, check_size, from_columns, from_records, known_name
 from layerbank.errors import LayerbankError
 
 FILE_TYPES = {
@@ -36,7 +37,14 @@ def file_type(path: Path) -> str | None:
     return next((kind for kind, suffixes in FILE_TYPES.items() if suffix in suffixes), None)
 
 
-def read_file(path: Path, kind: str | None = None, *, wanted: str, encoding: str | None = None) -> Raw:
+def read_file(
+    path: Path,
+    kind: str | None = None,
+    *,
+    wanted: str,
+    encoding: str | None = None,
+    header: Sequence[str] | None = None,
+) -> Raw:
     """The file's table. `wanted` is a column that it must have, by which its header is known."""
     source, kind = str(path), kind or file_type(path)
     if path.is_dir():
@@ -46,25 +54,26 @@ def read_file(path: Path, kind: str | None = None, *, wanted: str, encoding: str
             f"The name of {path} does not tell its type. Give --format {', '.join(FILE_TYPES)}, "
             "or a corpus from `layerbank data list`."
         )
+    if header and kind in ("parquet", "jsonl"):
+        raise LayerbankError(f"{path} names its own columns. Rename them with --column, not --header.")
     if kind == "parquet":
         return _parquet(source, read_bytes(path))
     if kind == "excel":
-        return _excel(source, read_bytes(path), wanted)
+        return read_excel(source, read_bytes(path), wanted, header)
     text = read_text(path, encoding)
     if kind == "jsonl":
         return from_records(source, json_records(source, text))
-    # Excel saves "Unicode text" as a tab-separated table named .txt.
-    if kind == "txt" and not has_header(text, wanted, "\t"):
-        return from_columns(source, ["sentence"], [[line for line in split_lines(text) if line.strip()]])
-    return read_delimited(source, text, wanted, "," if kind == "csv" else "\t")
+    if kind == "txt" and not header and not has_header(text, wanted):
+        lines = [line for line in split_lines(text) if line.strip()]
+        raw = from_columns(source, ["sentence"], [lines])
+        if all("\t" in line for line in lines):
+            raw.notes.append("Every line has a tab. If these are columns, name them with --header A,B,C.")
+        return raw
+    return read_delimited(source, text, wanted, "," if kind == "csv" else "\t", header)
 
 
 def read_bytes(path: Path) -> bytes:
-    too_large = LayerbankError(
-        f"{path} holds more than the limit of {MAX_BYTES // 2**20:,} MB. Split it into several datasets."
-    )
-    if path.stat().st_size > MAX_BYTES:
-        raise too_large
+    check_bytes(str(path), path.stat().st_size)
     data = path.read_bytes()
     if not data.startswith(b"\x1f\x8b"):
         return data
@@ -72,8 +81,7 @@ def read_bytes(path: Path) -> bytes:
         data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise LayerbankError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    if len(data) > MAX_BYTES:
-        raise too_large
+    check_bytes(str(path), len(data))
     return data
 
 
@@ -81,9 +89,28 @@ def read_text(path: Path, encoding: str | None) -> str:
     return decode(str(path), read_bytes(path), encoding)
 
 
+def _check_lines(source: str, data: bytes) -> None:
+    """On the bytes, because decoding and splitting multiply the memory that they take."""
+    start = 0
+    while len(data) - start > MAX_LINE_BYTES:
+        last = max(data.rfind(end, start, start + MAX_LINE_BYTES + 1) for end in (b"\n", b"\r"))
+        if last < 0:
+            raise LayerbankError(
+                f"{source} has a line longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
+                "Write one row a line."
+            )
+        start = last + 1
+    if (lines := max(data.count(b"\n"), data.count(b"\r"))) > MAX_ROWS:
+        raise LayerbankError(
+            f"{source} has {lines:,} lines, and the limit is {MAX_ROWS:,}. "
+            "Remove blank lines, or split it into several datasets."
+        )
+
+
 def decode(source: str, data: bytes, encoding: str | None) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise LayerbankError(f"{source} is a workbook or an archive. Give --format excel, or unpack it.")
+    _check_lines(source, data)
     encoding = encoding or json.detect_encoding(data)  # UTF-8, UTF-16 or UTF-32
     try:
         return data.decode(encoding).removeprefix("\ufeff")
@@ -108,8 +135,8 @@ def json_records(source: str, text: str) -> list[dict[str, Any]]:
     def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         record = dict(pairs)
         if len(record) < len(pairs):
-            keys = [key for key, _ in pairs]
-            raise ValueError(f"the key {next(k for k in keys if keys.count(k) > 1)!r} is there twice")
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            raise ValueError(f"the key {key!r} is there twice")
         return record
 
     decoder, gap = json.JSONDecoder(object_pairs_hook=no_repeats), re.compile(r"[\s\ufeff]*")
@@ -135,35 +162,23 @@ def _parquet(source: str, data: bytes) -> Raw:
     import pyarrow.parquet as pq
 
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        file = pq.ParquetFile(pa.BufferReader(data))
+        names, metadata = file.schema_arrow.names, file.metadata
+        check_size(source, metadata.num_rows, len(names))
+        check_bytes(source, sum(metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
+        columns: dict[int, list[str]] = {
+            i: [] for i, name in enumerate(names) if not name.startswith("__index_level_")
+        }
+        known, size = [known_name(name) for name in names], 0
+        # A few rows at a time: the file holds a repeated value once, so its size does not tell the table's.
+        for batch in file.iter_batches(128, use_threads=False):
+            for i, column in columns.items():
+                texts = [
+                    cell if type(cell) is str else as_text(cell, known[i]) for cell in batch[i].to_pylist()
+                ]
+                size += sum(map(len, texts))
+                check_bytes(source, size)
+                column += texts
     except (pa.ArrowException, OSError) as error:
         raise LayerbankError(f"{source} cannot be read as Parquet: {error}") from error
-    kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
-    return from_columns(source, [table.column_names[i] for i in kept], (table[i].to_pylist() for i in kept))
-
-
-def _excel(source: str, data: bytes, wanted: str) -> Raw:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
-        }
-    except CalamineError as error:
-        raise LayerbankError(
-            f"{source} cannot be read as a workbook ({error}). If it is text, give --format csv."
-        ) from error
-    grids = {name: [[as_text(cell) for cell in row] for row in rows] for name, rows in sheets.items()}
-    found = {name: at for name, grid in grids.items() if (at := find_header(grid, wanted))}
-    if not found:
-        raise no_header(source, wanted, next((grid for grid in grids.values() if grid), []))
-    name = max(found, key=lambda name: found[name][0] > 1)  # the first; a lone cell may be part of a legend
-    position = found.pop(name)[1]
-    rows = list(enumerate(grids[name], 1))
-    raw = from_grid(source, rows[position:], "row")
-    if found:
-        raw.notes.append(
-            f"Read the sheet {name!r} only. Save {listing(found)} as a file of its own to read it."
-        )
-    return raw
+    return from_columns(source, [names[i] for i in columns], columns.values())

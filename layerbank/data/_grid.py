@@ -6,9 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 
 from layerbank.data._limits import MAX_TITLE_ROWS
-from layerbank.data._raw import Raw, check_width, from_columns, known_name
+from layerbank.data._raw import Raw, check_size, from_columns, known_name
 from layerbank.data._table import counted, header_key, listing
 from layerbank.errors import LayerbankError
+
+Rows = list[tuple[int, list[str]]]  # each with the number of its line, or its row on a sheet
+HEADER_ADVICE = " If the file has no header, name its columns with --header A,B,C."
 
 
 def find_header(rows: Iterable[Sequence[str]], wanted: str) -> tuple[int, int] | None:
@@ -36,14 +39,34 @@ def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> Layerb
     return LayerbankError(
         f"{source} has no column {wanted!r}; its header seems to be {listing(widest, 30)}. Name the column "
         "of sentences with --column sentence=HEADER, or a public corpus or plain lines with --format."
+        + HEADER_ADVICE
     )
 
 
-def from_grid(source: str, rows: list[tuple[int, list[str]]], unit: str) -> Raw:
-    """The table under the first row. Each row comes with the number of its line, or its row on a sheet."""
+def under_header(source: str, header: Sequence[str], rows: Rows, wanted: str) -> Rows:
+    """The rows of a file that has no header, under the one that the user gave."""
+    rows = [(number, row) for number, row in rows if any(map(str.strip, row))]
+    first = [header_key(cell) for cell in rows[0][1]] if rows else []
+    if first == list(map(header_key, header)):
+        rows = rows[1:]
+    elif header_key(wanted) in first:
+        raise LayerbankError(
+            f"{source} has a header already: {listing(rows[0][1])}. "
+            "Leave --header out, and rename columns with --column NAME=HEADER."
+        )
+    if rows and not any(len(row) >= len(header) and not any(row[len(header) :]) for _, row in rows):
+        raise LayerbankError(
+            f"--header names {counted(len(header), 'column')}, but the first row of {source} has "
+            f"{len(rows[0][1]):,}: {listing(rows[0][1])}. Give a name for each."
+        )
+    return [(0, list(header)), *rows]
+
+
+def from_grid(source: str, rows: Rows, unit: str) -> Raw:
+    """The table under the first row."""
     start, header = rows[0]
     width = len(header)
-    check_width(source, width)
+    check_size(source, len(rows) - 1, width)
     body: list[list[str]] = []
     short, repeated = [], 0
     surplus: dict[int, tuple[int, list[str]]] = {}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data._limits import MAX_COLUMNS
+from layerbank.data._limits import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_ROWS
 from layerbank.data._table import KNOWN_COLUMNS, header_key
 from layerbank.errors import LayerbankError
 
@@ -37,7 +37,7 @@ def known_name(header: str) -> str | None:
 
 def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence[Any]]) -> Raw:
     """Columns of any values as a table of text. No cell is dropped, whatever its header."""
-    check_width(source, len(headers))
+    check_size(source, 0, len(headers))
     raw = Raw(source, pd.DataFrame())
     table: dict[str, pd.Series] = {}
     for number, (header, values) in enumerate(zip(headers, columns, strict=True), 1):
@@ -61,6 +61,7 @@ def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence
 
 def from_records(source: str, records: Sequence[Mapping[Any, Any]]) -> Raw:
     headers = list(dict.fromkeys(key for record in records for key in record))
+    check_size(source, len(records), len(headers))
     return from_columns(source, headers, ([record.get(key) for record in records] for key in headers))
 
 
@@ -82,10 +83,23 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
     return raw
 
 
-def check_width(source: str, width: int) -> None:
-    if width > MAX_COLUMNS:
+def check_size(source: str, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS:
         raise LayerbankError(
-            f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those that you need."
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those that you need."
+        )
+    for count, unit, limit in ((rows, "rows", MAX_ROWS), (rows * columns, "cells", MAX_CELLS)):
+        if count > limit:
+            raise LayerbankError(
+                f"{source} has {count:,} {unit}, and the limit is {limit:,}. Split it into several datasets."
+            )
+
+
+def check_bytes(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise LayerbankError(
+            f"{source}, unpacked, holds more than the limit of {MAX_BYTES // 2**20:,} MB. "
+            "Split it into several datasets."
         )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from layerbank.data._catalog import BUNDLED, CORPORA, bundled_path
-from layerbank.data._columns import rename, spell_labels, unescape
+from layerbank.data._columns import rename, spell_labels, unclear_labels, unescape
 from layerbank.data._files import FILE_TYPES, plain_name, read_file
 from layerbank.data._limits import MAX_CHARACTERS
 from layerbank.data._raw import Raw, from_frame, from_records, known_name
@@ -43,6 +43,7 @@ def read(
     *,
     name: str | None = None,
     format: str | None = None,
+    header: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     marks: str | None = None,
     where: Where | None = None,
@@ -59,6 +60,7 @@ def read(
             or a Dataset.
         name: The dataset's name. By default the file's stem, or "data".
         format: A file type or a public corpus, as `layerbank data list` shows them.
+        header: The names of the columns, for a CSV, TSV or Excel file that has no header.
         columns: Your header for each of layerbank's names, as in {"sentence": "Text"}.
         marks: What encloses targets in the text, such as "[]".
         where: Keep the rows with one of these values, as in {"language": ["EN"]}.
@@ -68,14 +70,21 @@ def read(
         sample_per_idiom: Draw at most this many rows of each idiom.
         seed: Of that draw.
     """
-    options = (columns, marks, where, idiomatic, min_per_label, sample_per_idiom)
+    options = (header, columns, marks, where, idiomatic, min_per_label, sample_per_idiom)
     if isinstance(data, Dataset) and all(option is None for option in options):
         return data if name is None else replace(data, name=name)
     if sample_per_idiom is not None and sample_per_idiom < 1:
         raise LayerbankError("--sample-per-idiom must be at least 1.")
     format = format and format.lower()
     columns = {known_name(new) or new: header for new, header in (columns or {}).items()}
-    raw, stem = _load(data, format, columns.get("sentence", "sentence"), encoding)
+    names = header.split(",") if isinstance(header, str) else header
+    if names is not None and not any(names := [name.strip() for name in names]):
+        raise LayerbankError("--header needs the names of the columns, as in --header sentence,label.")
+    try:
+        raw, stem = _load(data, format, columns.get("sentence", "sentence"), encoding, names)
+    except MemoryError:
+        source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
+        raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
     if raw.table.empty:
         raise LayerbankError(f"{raw.source} has no rows.")
     unescape(raw)
@@ -94,18 +103,24 @@ def read(
     if format not in CORPORA:
         _check_rows(raw)
     fill_lemmas(raw)
+    if "literal_1" in raw.table and (note := unclear_labels(raw.table)):
+        raw.notes.append(note)
     return _finish(raw, stem if name is None else name)
 
 
-def _load(data: Data, format: str | None, wanted: str, encoding: str | None) -> tuple[Raw, str]:
+def _load(
+    data: Data, format: str | None, wanted: str, encoding: str | None, header: Sequence[str] | None
+) -> tuple[Raw, str]:
     """The input's cells as text, and its default name."""
     if format is not None and format not in (*FILE_TYPES, *CORPORA):
         raise LayerbankError(f"--format {format}: choose from {', '.join([*FILE_TYPES, *CORPORA])}.")
+    if header and (format in CORPORA or not isinstance(data, str | os.PathLike)):
+        raise LayerbankError("--header is for a CSV, TSV or Excel file that has no header. Leave it out.")
     if isinstance(data, str | os.PathLike):
         path = Path(os.path.expanduser(data))
         # A folder of that name is likely the user's results.
         if isinstance(data, str) and data in BUNDLED and not path.is_file() and format is None:
-            return read_file(bundled_path(data), wanted=wanted), data
+            return read_file(bundled_path(data), wanted=wanted, header=header), data
         if not os.fspath(data) or not os.path.exists(path):
             raise LayerbankError(
                 f"There is no file {os.fspath(data)!r}. Give a path, or a bundled set: {', '.join(BUNDLED)}."
@@ -113,7 +128,7 @@ def _load(data: Data, format: str | None, wanted: str, encoding: str | None) -> 
         if format in CORPORA:
             stem = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
             return CORPORA[format].read(path, encoding), stem
-        return read_file(path, format, wanted=wanted, encoding=encoding), plain_name(path).stem
+        return read_file(path, format, wanted=wanted, encoding=encoding, header=header), plain_name(path).stem
     if format is not None:
         raise LayerbankError(f"--format {format} is for files. Give a path, or leave it out.")
     if isinstance(data, Dataset):

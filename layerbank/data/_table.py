@@ -116,10 +116,16 @@ def as_values(values: object) -> list[str]:
 def _matching(value: str, present: list[str], *, is_label: bool = False) -> list[str]:
     if value in present:
         return [value]
-    keys = {value.strip().casefold()}
+    keys = {whole_number(value.strip().casefold())}
     if is_label:
         keys |= {USAGES[key] for key in keys if key in USAGES}
-    return [cell for cell in present if cell.strip().casefold() in keys]
+    return [cell for cell in present if whole_number(cell.strip().casefold()) in keys]
+
+
+def whole_number(cell: str) -> str:
+    """1 for 1.0. Other cells stay as they are: 007 may be a code, 1.10 a section and 1.000 a thousand."""
+    match = re.fullmatch(r"(-?\d+)[.,]00?", cell)
+    return match[1] if match else cell
 
 
 def usage_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:

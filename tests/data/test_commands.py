@@ -55,3 +55,18 @@ def test_controls_reads_one_file_the_same_way_as_data_and_as_corpus(tmp_path):
     assert "1 of the 1 row" in result.stderr
     (row,) = read(out).table.itertuples()
     assert {row.literal_1, row.literal_2} == set(texts[1:])
+
+
+def test_controls_takes_a_header_and_warns_of_labels_that_may_mean_literal(tmp_path):
+    path, out = tmp_path / "a.tsv", tmp_path / "b.csv"
+    path.write_text(
+        "A joke broke the ice.\tice\t1\nWe put ice in drinks.\tice\t0\nThick ice hid it all.\tice\t0\n"
+    )
+    options = ("--header", "sentence,target,label")
+    assert "3 of 3 in sentence" in run("check", path, *options).stdout
+    assert "--idiomatic VALUE" in run("controls", path, path, "-o", out, *options).stderr
+    assert "--idiomatic VALUE" in run("check", out).stdout
+    assert (
+        "--idiomatic VALUE" not in run("controls", path, path, "-o", out, *options, "--idiomatic", 1).stderr
+    )
+    assert read(out).table["label"].tolist() == ["idiomatic", "literal", "literal"]

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -230,7 +231,7 @@ def test_format_overrides_the_name(saved):
 
 
 def test_a_file_past_the_limit_is_refused_also_when_packed(saved, monkeypatch):
-    monkeypatch.setattr("layerbank.data._files.MAX_BYTES", 1000)
+    monkeypatch.setattr("layerbank.data._raw.MAX_BYTES", 1000)
     for name, content in (("a.txt", b"a\n" * 600), ("a.txt.gz", gzip.compress(b"a\n" * 600))):
         with pytest.raises(LayerbankError, match="more than the limit"):
             read(saved(name, content))
@@ -248,3 +249,98 @@ def test_a_missing_sentence_column_shows_the_real_header_under_a_title(tmp_path)
     path.write_text("My study\n\nText;Kind\nWell, yes, no, maybe;a\nA cat;b\nA roof;c\n")
     with pytest.raises(LayerbankError, match="header seems to be 'Text', 'Kind'"):
         read(path)
+
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DICE = ['He said "no dice" and left.', "There were no dice in the box."]
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.tsv", "\t"), ("a.csv", ","), ("a.txt", " ")])
+def test_r_tables_have_row_names_and_backslashes_before_quotes(saved, name, separator):
+    dataset = read(saved(name, (FIXTURES / "r-table.tsv").read_text().replace("\t", separator)))
+    assert dataset.table["sentence"].tolist() == DICE
+    assert dataset.table["label"].tolist() == ["idiomatic", "literal"]
+    assert not dataset.bad_rows
+
+
+@pytest.mark.parametrize(
+    ("text", "sentences"),
+    [
+        ('"sentence"\n"1"\t"One column."\n', ["One column."]),
+        ('"sentence"\t"n"\n"a"\t"C:\\"\tNA\n"b"\t"\\"Go\\"\n\\n"\tNA\n', ["C:\\", '"Go"\n\\n']),
+        ("sentence\tlabel\n1\tNo quotes.\tI\n2\tNone.\tL\n", ["No quotes.", "None."]),
+        ("id\tsentence\n1\tNo row names.\t\n", ["No row names."]),
+        ('"sentence"\t"label"\n"No row names."\t"I"\t\n', ["No row names."]),
+    ],
+)
+def test_row_names_are_told_from_a_separator_at_the_end(saved, text, sentences):
+    assert read(saved("a.tsv", text)).table["sentence"].tolist() == sentences
+
+
+def test_a_bare_na_is_missing_only_where_all_text_is_quoted(saved):
+    dataset = read(FIXTURES / "r-missing.csv")
+    assert dataset.table["sentence"].tolist()[1:4] == ["", "Hail hit the roof.", "NA"]
+    assert dataset.table["label"].tolist()[1:4] == ["literal", "", "literal"]
+    assert [bad.id for bad in dataset.bad_rows] == ["2"]
+    for header in ("sentence,label", '"sentence","label"'):
+        dataset = read(saved("a.csv", f"{header}\nNA,I\nHi.,NA\n"))
+        assert dataset.table["sentence"].tolist() == ["NA", "Hi."]
+        assert "NA as text in 2 cells" in dataset.notes[0]
+
+
+def test_one_number_in_two_spellings_is_one_class_but_ids_stay_apart():
+    path = FIXTURES / "mixed-numbers.csv"
+    assert read(path).table["label"].tolist() == ["1", "0", "1", "0"]
+    assert read(path, idiomatic="1.0").table["label"].tolist() == ["idiomatic", "literal"] * 2
+    assert read(path, where={"label": "0.0"}).table["id"].tolist() == ["2", "4"]
+    values = ["007", "7", "7.0", "1.1", "1.10"]
+    table = read([{"sentence": value, "id": value, "group": value} for value in values]).table
+    assert table["id"].tolist() == table["sentence"].tolist() == values
+    assert table["group"].tolist() == ["007", "7", "7", "1.1", "1.10"]
+
+
+def test_a_file_without_a_header_needs_one_given():
+    path = FIXTURES / "no-header.tsv"
+    table = read(path, header="sentence,paraphrase").table
+    assert table["sentence"].tolist() == ["Well, she hit the roof.", "At last, we broke the ice."]
+    assert table["paraphrase"].tolist() == ["Well, she was furious.", "At last, we began to talk."]
+    with pytest.raises(LayerbankError, match="--header"):
+        read(path)
+
+
+HEADLESS = {
+    "commas.csv": delimited(ROWS),
+    "semicolons.csv": delimited(ROWS, delimiter=";"),
+    "quoted.csv": delimited(ROWS, quoting=csv.QUOTE_ALL),
+    "tabs.txt": "\n" + delimited(ROWS, delimiter="\t"),
+    "same header.csv": delimited(),
+    "book.xlsx": workbook(Empty=[], Data=ROWS),
+}
+
+
+@pytest.mark.parametrize("name", HEADLESS)
+def test_a_given_header_makes_the_same_dataset(saved, name):
+    assert read(saved(name, HEADLESS[name]), header=HEADER).table.to_dict("list") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "header", "message"),
+    [
+        ("a.tsv", "Well, yes.\tI\tdev\n", "sentence,label", "names 2 columns.* has 3"),
+        ("a.csv", "Hi.,1\nBye.,0\n", "sentence", "names 1 column.* has 2"),
+        ("a.csv", "Hi.,1\n", "sentence,label,split", "names 3 columns.* has 2"),
+        ("a.csv", "label,Sentence\n1,Hi.\n", "sentence,label", "has a header already"),
+        ("a.csv", "", "sentence,label", "no rows"),
+        ("a.csv", "Hi.\n", "", "needs the names"),
+        ("a.jsonl", '{"text": "Hi."}', "sentence", "--column"),
+    ],
+)
+def test_a_header_that_does_not_fit_is_refused(saved, name, content, header, message):
+    with pytest.raises(LayerbankError, match=message):
+        read(saved(name, content), header=header)
+
+
+def test_a_table_away_from_the_corner_of_its_sheet_keeps_its_row_numbers(saved):
+    dataset = read(saved("a.xlsx", workbook(Data=[[], [], [None, "sentence"], [None, "Hi.", "x"]])))
+    assert dataset.table.iloc[0].to_dict() == {"id": "1", "sentence": "Hi.", "column_3": "x"}
+    assert "header is on row 3" in dataset.notes[0]
