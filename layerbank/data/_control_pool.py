@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from layerbank.data._lemmas import content_words, idiom_words, language_code, lemmas
+from layerbank.data._languages import language_code
+from layerbank.data._lemmas import content_words, idiom_words, lemmas
 from layerbank.data._locate import occurrences
 from layerbank.data._table import TEXT_COLUMNS, Dataset, Span
 from layerbank.data._targets import cells
@@ -91,7 +92,7 @@ def _needed(idiom: str, word: str, language: str) -> list[str]:
     """What turns `word` into the idiom: the other content words, or else such as "by" in "by heart"."""
     own = lemmas(word, language) | {word}
     rest = [other for other in idiom_words(idiom) if own.isdisjoint(lemmas(other, language) | {other})]
-    content = content_words(idiom)
+    content = content_words(idiom, language)
     return [other for other in rest if other in content] or [
         other for other in rest if other not in _OPTIONAL
     ]

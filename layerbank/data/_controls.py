@@ -13,7 +13,8 @@ import pandas as pd
 from layerbank.data._columns import unclear_labels
 from layerbank.data._control_pool import Pool, has_idiom
 from layerbank.data._grid import HEADER_ADVICE
-from layerbank.data._lemmas import content_words, language_code
+from layerbank.data._languages import language_code
+from layerbank.data._lemmas import content_words
 from layerbank.data._locate import RowError, locate
 from layerbank.data._read import Data, read
 from layerbank.data._table import KNOWN_COLUMNS, Dataset, Span, Where, counted, format_spans, parse_spans
@@ -176,7 +177,7 @@ def _choices(row: dict[str, str], language: str) -> Iterator[Span]:
     if row["spans"]:
         yield from reversed(parse_spans(row["spans"]))
         return
-    for word in reversed(content_words(row.get("idiom", ""))):
+    for word in reversed(content_words(row.get("idiom", ""), language)):
         with suppress(RowError):
             yield locate(row["sentence"], [word], idiom=row["idiom"], language=language).spans[0]
 

@@ -17,6 +17,7 @@ from layerbank.data._table import counted
 from layerbank.errors import LayerbankError
 
 _SEPARATORS = ",\t;|"
+_LINE_BREAK = re.compile(r"[\r\n]")
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
 # R's header, and its first row's name. Unless told otherwise, R separates cells with a space.
 _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,;|])(?=\S))?')
@@ -83,7 +84,7 @@ def _split(source: str, lines: list[str], skipped: int, separator: str, width: i
     try:
         rows = list(_rows(lines, skipped, separator, spaced))
         # Many TSV files have no quoting, and a quote mark that opens a sentence is text.
-        joined = separator == "\t" and len(rows) < sum(1 for line in lines if line.strip("\r\n"))
+        joined = separator == "\t" and any(_LINE_BREAK.search("".join(row)) for _, row in rows)
         if not (joined and _is_regular(lines, separator, width)):
             return rows, []
     except _QuoteError as error:
@@ -120,7 +121,7 @@ def _rows(lines: list[str], skipped: int, separator: str, spaced: bool) -> Itera
     number = skipped + 1
     try:
         for row in reader:
-            if row:
+            if "".join(row).strip():
                 yield number, row
             number = skipped + reader.line_num + 1
     except csv.Error as error:

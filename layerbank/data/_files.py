@@ -72,34 +72,34 @@ def read_file(
     return read_delimited(source, text, wanted, "," if kind == "csv" else "\t", header)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, *, is_text: bool = False) -> bytes:
+    """The file, unpacked. It is read in pieces, so as to stop as soon as it passes a limit."""
     check_bytes(str(path), path.stat().st_size)
-    data = path.read_bytes()
-    if not data.startswith(b"\x1f\x8b"):
-        return data
-    try:
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise LayerbankError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    check_bytes(str(path), len(data))
-    return data
+    data, line_start = io.BytesIO(), 0
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        try:
+            while piece := stream.read(2**20):
+                if (last := max(piece.rfind(b"\n"), piece.rfind(b"\r"))) >= 0:
+                    line_start = data.tell() + last + 1
+                data.write(piece)
+                check_bytes(str(path), data.tell())
+                if is_text and data.tell() - line_start > MAX_LINE_BYTES:
+                    raise LayerbankError(
+                        f"{path} has a line longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
+                        "Write one row a line."
+                    )
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise LayerbankError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+    return data.getvalue()
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    return decode(str(path), read_bytes(path), encoding)
+    return decode(str(path), read_bytes(path, is_text=True), encoding)
 
 
 def _check_lines(source: str, data: bytes) -> None:
     """On the bytes, because decoding and splitting multiply the memory that they take."""
-    start = 0
-    while len(data) - start > MAX_LINE_BYTES:
-        last = max(data.rfind(end, start, start + MAX_LINE_BYTES + 1) for end in (b"\n", b"\r"))
-        if last < 0:
-            raise LayerbankError(
-                f"{source} has a line longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
-                "Write one row a line."
-            )
-        start = last + 1
     if (lines := max(data.count(b"\n"), data.count(b"\r"))) > MAX_ROWS:
         raise LayerbankError(
             f"{source} has {lines:,} lines, and the limit is {MAX_ROWS:,}. "

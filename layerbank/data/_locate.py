@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from layerbank.data._lemmas import FUNCTION_WORDS, forms_among, idiom_words, known_forms, same_word
+from layerbank.data import _german
+from layerbank.data._languages import function_words
+from layerbank.data._lemmas import forms_among, idiom_words, known_forms, regular_forms, same_word
 from layerbank.data._limits import MAX_MATCHES
 from layerbank.data._table import Span, quoted
 from layerbank.data._words import Text, fold, is_unspaced, split_words
@@ -32,6 +35,8 @@ def locate(sentence: str, targets: Sequence[str], *, idiom: str = "", language: 
     pools = []  # [target][match]
     for target, word in zip(targets, words, strict=True):
         pool = _candidates(text, word, idiom, language, words.count(word)) if word else []
+        if language == "de" and not " ".join(targets).islower():
+            pool = _same_case(text, pool, target, words.count(word))
         if not pool:
             raise RowError(f"the target {quoted(target)} is not in the text")
         pools.append(pool)
@@ -53,12 +58,38 @@ def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -
         others = _find_forms(text, (word, *known_forms(word, language)))
     elif not others and (len(exact) < needed or language != "en"):
         others = _find_forms(text, forms_among(word, text.words, language))
+        if language == "de":
+            others = sorted({*others, *_separated(text, word)})
+        if len({*exact, *others}) < needed:
+            others = sorted({*others, *_find_forms(text, regular_forms(word, language))})
     others = _few([match for match in others if match not in exact], word)
     if others and len(_few(exact, word)) >= needed:
         # In "a blow to those who blew the whistle", the idiom knows better than the spelling.
         best = max(_fit(text, match, word, idiom, language)[0] for match in exact)
         others = [match for match in others if _fit(text, match, word, idiom, language)[0] > best]
     return _few(sorted(exact + others), word)
+
+
+def _separated(text: Text, word: str) -> list[Span]:
+    """The verb of "hält den Atem an" for "anhalten": a form of it, with the particle ending its clause."""
+    matches = []
+    for particle, verb in _german.splits(word):
+        if particle in text.words:
+            rest = re.compile(rf"[^.!?;]{{0,300}}?\b{particle}\b(?!\s*(?!und\b|oder\b|wie\b|als\b)\w)")
+            forms = _find_forms(text, (verb, *forms_among(verb, text.words, "de")))
+            matches += [match for match in forms if rest.match(text.folded, match[1])]
+    return matches
+
+
+def _same_case(text: Text, pool: list[Span], target: str, needed: int) -> list[Span]:
+    """A capital tells a German noun from a verb, "Stand" from "stand", unless it begins a sentence."""
+    alike = []
+    for match in pool:
+        start = text.span(match)[0]
+        begins = not text.original[max(start - 4, 0) : start].rstrip()[-1:].isalnum()
+        if text.original[start].isupper() == target[0].isupper() or (begins and target[0].islower()):
+            alike.append(match)
+    return alike if len(alike) >= needed else pool
 
 
 def occurrences(text: Text, word: str, language: str) -> list[Span]:
@@ -102,11 +133,11 @@ def _fit(
             if i == own or any(same_word(part, other, language) for other in ignore):
                 continue
             expected = here + i - own
-            slack = 1 if part in FUNCTION_WORDS else _SLACK
+            slack = 1 if part in function_words(language) else _SLACK
             near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
             gaps = [abs(j - expected) for j in near if j != here and same_word(text.words[j], part, language)]
             score = 1 / (1 + min(gaps)) if gaps else 0.0
-            if part in FUNCTION_WORDS:
+            if part in function_words(language):
                 function += score
             else:
                 content += score

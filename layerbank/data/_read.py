@@ -30,7 +30,7 @@ from layerbank.data._table import (
     listing,
     select,
 )
-from layerbank.data._targets import fill_lemmas, place_targets, read_marks
+from layerbank.data._targets import fill_lemmas, note_languages, place_targets, read_marks
 from layerbank.errors import LayerbankError
 
 Data: TypeAlias = (
@@ -102,6 +102,7 @@ def read(
         sample(raw, sample_per_idiom, seed)
     if format not in CORPORA:
         _check_rows(raw)
+    note_languages(raw)
     fill_lemmas(raw)
     if "literal_1" in raw.table and (note := unclear_labels(raw.table)):
         raw.notes.append(note)

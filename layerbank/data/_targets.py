@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from functools import lru_cache
 
 import pandas as pd
 
 from layerbank.data._japanese import looks_conjugated
-from layerbank.data._lemmas import FUNCTION_WORDS, content_words, dictionary_forms, language_code
+from layerbank.data._languages import function_words, language_code, other_than_english
+from layerbank.data._lemmas import dictionary_forms
 from layerbank.data._limits import MAX_CHARACTERS, MAX_TARGETS
 from layerbank.data._locate import RowError, locate
 from layerbank.data._raw import Raw
@@ -23,7 +23,7 @@ from layerbank.data._table import (
     parse_spans,
     quoted,
 )
-from layerbank.data._words import fold, splits_word
+from layerbank.data._words import splits_word
 from layerbank.errors import LayerbankError
 
 # A spreadsheet takes 30:35 for a time, and saves it as 30:35:00.
@@ -152,7 +152,7 @@ def fill_lemmas(raw: Raw) -> None:
     for given, target, idiom, language, text, spans in zip(*(cells(table, n) for n in names), strict=True):
         if not (given or target or idiom):
             target = " ".join(text[start:end] for start, end in parse_spans(spans))
-        filled.append(given or _lemmas(target, idiom, language_code(language)))
+        filled.append(given or dictionary_forms(target, idiom, language_code(language)))
     derived = set(filled) - set(cells(table, "lemmas"))
     if conjugated := sorted({word for cell in derived for word in cell.split() if looks_conjugated(word)}):
         raw.notes.append(
@@ -162,8 +162,22 @@ def fill_lemmas(raw: Raw) -> None:
     table["lemmas"] = pd.Series(filled, table.index, dtype=str)
 
 
-@lru_cache(maxsize=2**16)
-def _lemmas(target: str, idiom: str, language: str) -> str:
-    words = fold(target).split()
-    words = [word for word in words if word not in FUNCTION_WORDS] or words or content_words(idiom)
-    return dictionary_forms(words[:MAX_TARGETS], idiom, language)
+def note_languages(raw: Raw) -> None:
+    """Say where words are located and lemmatized without knowledge of their language."""
+    table = raw.table
+    if not any(column in table for column in ("target", "idiom", "spans")):
+        return
+    languages = cells(table, "language")
+    unnamed = [text for text, code in zip(cells(table, "sentence"), languages, strict=True) if not code]
+    if code := other_than_english(unnamed[:: len(unnamed) // 200 + 1]):
+        raw.notes.append(
+            f"The sentences look like {code!r}, but rows without a `language` are read as English. "
+            "Give that column, so that targets and lemmas follow the right grammar."
+        )
+    derived = {code for code, given in zip(languages, cells(table, "lemmas"), strict=True) if not given}
+    unknown = sorted({c for c in map(language_code, derived) if c != "ja" and not function_words(c)})
+    if unknown:
+        raw.notes.append(
+            f"layerbank knows no function words for the language {listing(unknown)}, so `lemmas` may hold "
+            "some. Before zero-shot classification, give `lemmas`, or only content words as `target`."
+        )

@@ -13,21 +13,35 @@ from layerbank.data._table import Span
 
 # Korean has spaces, but joins its particles to the word.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_SPACED = rf"[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]"
+_SPACED = rf"[[\p{{L}}\p{{Nd}}\p{{Nl}}\p{{M}}]--{_UNSPACED}]"
 _unspaced = regex.compile(_UNSPACED)
-_letter = regex.compile(r"[\p{L}\p{N}\p{M}]")
+_letter = regex.compile(r"[\p{L}\p{Nd}\p{Nl}\p{M}]")
 _spaced = regex.compile(_SPACED, regex.V1)
 _word = regex.compile(rf"{_SPACED}+|{_UNSPACED}", regex.V1)
 _cluster = regex.compile(r"\X")
 _invisible = regex.compile(r"\p{Default_Ignorable_Code_Point}")
-_PLAIN = str.maketrans("’‘ʼ´‐‑ı\u200b", "''''--i ")
+_name_symbol = regex.compile(r"\+\+|[+#♯](?!\w)")
+_PLAIN = str.maketrans("’‘ʼ´‐‑\u200b", "''''-- ")
+
+
+@lru_cache(maxsize=65_536)
+def _tidy_cluster(cluster: str) -> str:
+    plain = _invisible.sub("", cluster.translate(_PLAIN))
+    normal = unicodedata.normalize("NFKC", plain)
+    # As "TM" and "2", the marks in "kettle™" and "kettle²" would join the word. That of "CO₂" should.
+    is_mark = plain and unicodedata.category(plain[0]) in ("So", "No") and not "₀" <= plain[0] <= "₉"
+    return plain if is_mark and not is_unspaced(normal) else normal
 
 
 @lru_cache(maxsize=65_536)
 def _fold_cluster(cluster: str) -> str:
-    plain = _invisible.sub("", cluster.translate(_PLAIN))
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", plain).casefold())
+    folded = _tidy_cluster(_tidy_cluster(cluster.replace("ı", "i")).casefold())
     return folded.replace("i\u0307", "i")  # Turkish İ
+
+
+def tidy(text: str) -> str:
+    """As `fold`, but with the letter case, and such letters as ß, left as they are written."""
+    return text if text.isascii() else "".join(map(_tidy_cluster, _cluster.findall(text)))
 
 
 def fold(text: str) -> str:
@@ -113,6 +127,8 @@ class Text:
             return False
         if end < len(text) and _joined(text[end - 1], text[end], whole):
             return False
+        if _name_symbol.match(text, end):
+            return False  # "C" is no word in "C++" or "C#"
         # "cat" is a word in "cat's", but "won" is none in "won't".
         return not (text[end - 1 : end + 2] == "n't" and not text[end + 2 : end + 3].isalpha())
 

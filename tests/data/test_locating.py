@@ -1,5 +1,6 @@
 import json
 import random
+import re
 import subprocess
 import sys
 import unicodedata
@@ -248,3 +249,66 @@ def test_any_target_in_any_text_gives_sound_spans_or_a_bad_row():
         assert len(spans) == (0 if number in bad else len(row.target.split()))
         edges = [0, *(edge for span in spans for edge in span), len(row.sentence)]
         assert edges == sorted(edges) and all(start < end for start, end in spans)
+
+
+def test_a_german_lemma_keeps_its_spelling():
+    case = BY_KIND["German lemma with sharp s"]
+    assert sorted(read([case]).table.loc[0, "lemmas"].split()) == case["expect_lemmas"].split()
+
+
+@pytest.mark.parametrize(
+    ("language", "target", "expected"),
+    [
+        ("de", "stehen Schlauch", "Er [1 stand] auf dem [2 Schlauch] am Stand."),
+        ("de", "stehen Schlauch", "Er hat auf dem [2 Schlauch] [1 gestanden]."),
+        ("de", "fallen Wasser", "Das Fest [1 fällt] in dem Fall ins [2 Wasser]."),
+        ("de", "verlieren Faden", "Sie hat den [2 Faden] [1 verloren]."),
+        ("de", "beißen Gras", "Er [1 biß] ins [2 Gras]."),
+        ("de", "Fuß", "Mit beiden [1 Füssen]."),
+        ("de", "aufbinden Bär", "Man hat ihm einen [2 Bären] [1 aufgebunden]."),
+        ("de", "anhalten Atem", "Alle [1 hielten] den [2 Atem] an."),
+        ("de", "liegen Boden", "Der am [2 Boden] [1 liegende] Mann."),
+        ("fr", "porter chapeau", "Il [1 porte] le [2 chapeau]."),
+        ("el", "λόγος", "Για δύο [1 λόγους]."),
+        ("tr", "ışık", "Yeşil [1 ışığı] yaktı."),
+        ("en", "C", "Not C# but [1 C]."),
+        ("en", "C++", "Not C but [1 C++]."),
+        ("en", "salt", "Add [1 salt]+pepper."),
+        ("en", "kettle", "Our [1 kettles]℠ boil."),
+        ("en", "kettle", "A ①[1 kettle]½ boils."),
+        ("en", "CO2", "Less [1 CO₂] now."),
+    ],
+)
+def test_forms_are_found_in_other_languages_and_beside_symbols(language, target, expected):
+    assert shown(one(re.sub(r"\[\d |\]", "", expected), target, language=language)) == expected
+
+
+@pytest.mark.parametrize(
+    ("sentence", "target"), [("Er hielt sich an die Regel.", "anhalten"), ("Wir legen es hin.", "liegen")]
+)
+def test_another_german_verb_is_no_match(sentence, target):
+    assert one(sentence, target, language="de").bad_rows
+
+
+@pytest.mark.parametrize(
+    ("language", "idiom", "lemmas"),
+    [
+        ("de", "über Bord werfen", "bord werfen"),
+        ("German", "von Bord gehen", "bord gehen"),
+        ("de", "jdm. auf die Füße treten", "fuß treten"),
+        ("nl", "met het verkeerde been uit bed stappen", "verkeerd been bed stap stappen"),
+        ("fr", "rouler sur l'or", "rouler or"),
+        ("de", "den Löffel abgeben", "löffel abgeben"),
+        ("pt", "pé de vento", "pé vento"),
+    ],
+)
+def test_function_words_are_those_of_the_language(language, idiom, lemmas):
+    found = read([{"sentence": "x", "idiom": idiom, "language": language}]).table.loc[0, "lemmas"]
+    assert found == lemmas
+
+
+def test_a_missing_or_unknown_language_is_pointed_out():
+    rows = [{"sentence": "Er steht mit ihr auf dem Schlauch.", "idiom": "auf dem Schlauch stehen"}] * 3
+    assert "look like 'de'" in read(rows).notes[0]
+    assert not read([row | {"language": "de"} for row in rows]).notes
+    assert "no function words" in read([row | {"language": "xx"} for row in rows]).notes[0]
