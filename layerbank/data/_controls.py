@@ -78,8 +78,8 @@ def controls(
         source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
     for note in dataset.notes:
         log.info(note)
-    if (note := unclear_labels(dataset.table)) and note not in dataset.notes:
-        log.warning(note)
+    if (warning := unclear_labels(dataset.table)) and warning not in dataset.notes:
+        log.warning(warning)
     if source.bad_rows:
         log.info("Left out %s of the corpus as bad.", counted(len(source.bad_rows), "row"))
     table = _fill(dataset.table, source, seed)

@@ -14,7 +14,7 @@ from typing import Any
 
 from layerbank.data._delimited import has_header, read_delimited
 from layerbank.data._excel import read_excel
-from layerbank.data._limits import MAX_BYTES, MAX_LINE_BYTES, MAX_ROWS
+from layerbank.data._limits import MAX_LINE_BYTES, MAX_ROWS
 from layerbank.data._raw import Raw, as_text, check_bytes, check_size, from_columns, from_records, known_name
 from layerbank.errors import LayerbankError
 
