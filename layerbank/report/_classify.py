@@ -214,20 +214,20 @@ def _draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     grid = panels(figure, -(-len(parts) // columns), columns, height=2.0, legend_lines=max(len(models), 2))
     cells = [axes for row in grid for axes in row]
     values = table[["accuracy", "ci_low", "ci_high", "shuffled", "majority"]]
-    low, high = values.min().min(), values.max().max()
+    dotted = []
     for axes, ((study, system), rows) in zip(cells, parts, strict=False):
         for model, own in rows.sort_values("layer").groupby("model", sort=False):
             band = (own[column].to_numpy(float) for column in ("layer", "ci_low", "ci_high"))
             axes.fill_between(*band, color=colours[str(model)], alpha=0.16, lw=0)
         curves(axes, rows, ["accuracy", "shuffled"], colours)
         for accuracy in rows["majority"].dropna().unique():
-            axes.axhline(accuracy, color="#222222", linestyle=":", zorder=3)
-        if pd.notna(lowest := rows["majority"].min()):
-            end = ("axes fraction", "data")
-            axes.annotate("majority class", (1, lowest), (0, -3), end, "offset points", ha="right", va="top")
+            dotted = [axes.axhline(accuracy, color="#444444", linestyle=":", zorder=3)]
         axes.set_title(f"{shorten(str(study), 50)}\n{shorten(str(system), 46)}", fontsize=8, pad=3)
-        axes.set_ylim(low - max(0.1 * (high - low), 0.03), min(high + 0.03, 1.01))  # room for that label
+        axes.set_ylim(values.min().min() - 0.03, min(values.max().max() + 0.03, 1.01))
         axes.set_ylabel("Accuracy")
     for axes in cells[len(parts) :]:
         axes.remove()
     legend(figure, {model: colours[model] for model in models}, ["true labels", "shuffled labels"])
+    if dotted:  # a third column, level with the other two
+        top = figure.legends[-1].get_bbox_to_anchor().y1 / figure.bbox.height
+        figure.legend(dotted, ["majority class"], loc="upper left", bbox_to_anchor=(0.79, top))
