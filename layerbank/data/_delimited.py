@@ -121,7 +121,7 @@ def _rows(lines: list[str], skipped: int, separator: str, spaced: bool) -> Itera
     number = skipped + 1
     try:
         for row in reader:
-            if "".join(row).strip():
+            if "".join(row).strip() and row != ["```"]:  # a table copied from Markdown ends in a fence
                 yield number, row
             number = skipped + reader.line_num + 1
     except csv.Error as error:

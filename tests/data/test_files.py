@@ -74,6 +74,7 @@ FORMS = {
     "no last newline.csv": delimited().rstrip(),
     "headers.csv": delimited([[" ID", "Idiom ", "TARGET", "Sentence", "Literal 1", "Label"], *ROWS]),
     "title.csv": '"Pilot, round 2\n\nSentence\n,,,,,\n' + delimited(),
+    "fenced.csv": f"```csv\n{delimited()}```\n",
     "legend.csv": "Columns: id, sentence, label\n" + delimited(),
     "empty rows.csv": delimited([HEADER, [], ROWS[0], [""] * 6, ROWS[1], [" "], ROWS[2], []]),
     "empty columns.csv": delimited([["", *row, "", ""] for row in (HEADER, *ROWS)]),
