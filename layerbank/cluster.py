@@ -97,7 +97,9 @@ def choose_device(device: str | None) -> str:
     """The torch device that is asked for, if this machine has it, or else the best that it has."""
     import torch
 
-    gpus, has_mps = torch.cuda.device_count(), torch.backends.mps.is_available()
+    # device_count() alone also counts a GPU that this torch cannot use, such as one with too old a driver.
+    gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
+    has_mps = torch.backends.mps.is_available()
     present = ["cpu", *["mps"] * has_mps, *(f"cuda:{number}" for number in range(gpus))]
     if device is None:
         return "cuda:0" if gpus else present[-1]

@@ -2,10 +2,15 @@
 
 import json
 import string
+from pathlib import Path
 
+import numpy as np
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+import layerbank
+from tests import stores
 
 WORDS = (
     "the a an of on in to and is was he she it we you my his her at with for over about that this not "
@@ -17,6 +22,7 @@ JAPANESE = (
 )
 CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation + JAPANESE
 SIZE = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 64, "initializer_range": 0.2}
+RARER_POSITIONS = 256
 
 
 def wordpiece_vocabulary():
@@ -47,7 +53,71 @@ def unigram(first, last=()):
     return pieces + [(piece, 0.0) for piece in last]
 
 
-def _family(family, depth):
+def word_final_bpe():
+    """Single characters, with the mark that GPT-1, XLM and FlauBERT put on a word's last piece."""
+    special = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
+    pieces = [*special, *(c + end for c in CHARACTERS + string.ascii_uppercase for end in ("", "</w>")), "th"]
+    return {piece: number for number, piece in enumerate(pieces)}
+
+
+def moses(kind, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "vocab.json").write_text(json.dumps(word_final_bpe()))
+    (folder / "merges.txt").write_text("t h\n")
+    return kind(vocab_file=str(folder / "vocab.json"), merges_file=str(folder / "merges.txt"))
+
+
+def _rarer_family(family, size, folder):
+    """Their tokenizers state no limit, so the configuration's must be understood."""
+    depth, limit = size["num_hidden_layers"], {"max_position_embeddings": RARER_POSITIONS}
+    if family == "xlnet":
+        special = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
+        config = tf.XLNetConfig(d_model=32, n_head=4, d_inner=64, n_layer=depth, initializer_range=0.2)
+        return tf.XLNetTokenizer(vocab=unigram(special)), config
+    if family in ("xlm", "flaubert"):
+        kind = tf.XLMTokenizer if family == "xlm" else tf.FlaubertTokenizer
+        config = tf.AutoConfig.for_model(family, emb_dim=32, n_heads=4, n_layers=depth, init_std=0.2, **limit)
+        return moses(kind, folder), config
+    if family == "gpt1":
+        config = tf.OpenAIGPTConfig(n_embd=32, n_head=4, n_layer=depth, initializer_range=0.2, **limit)
+        return tf.OpenAIGPTTokenizer(vocab=word_final_bpe(), merges=[("t", "h")]), config
+    tokenizer = wordpiece()
+    if family.startswith("gemma"):
+        pieces = [
+            "<pad>",
+            "<eos>",
+            "<bos>",
+            "<unk>",
+            "<mask>",
+            *"▁" + CHARACTERS + string.ascii_uppercase,
+            "th",
+        ]
+        tokenizer = tf.GemmaTokenizer(vocab={piece: n for n, piece in enumerate(pieces)}, merges=[("t", "h")])
+    tokenizer.model_max_length = int(1e30)
+    tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    ids = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+    decoder = {**size, **limit, **ids, "num_key_value_heads": 2, "head_dim": 8}
+    factors = {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
+    neo = {"hidden_size": 32, "num_heads": 4, "num_layers": depth, "initializer_range": 0.2}
+    kinds = (["local", "global"] * depth)[:depth]
+    options = {
+        "gemma": decoder,
+        "gemma2": decoder | {"sliding_window": 8},
+        "gpt_neo": neo | limit | ids | {"window_size": 8, "attention_types": [[kinds, 1]]},
+        "llama4_text": decoder
+        | {"attention_chunk_size": 200, "num_local_experts": 2, "intermediate_size_mlp": 64},
+        "phi3": decoder
+        | {"original_max_position_embeddings": 40, "rope_parameters": {"rope_type": "longrope", **factors}},
+        "squeezebert": size | limit | {"embedding_size": 32},
+        "luke": size | limit | ids | {"entity_vocab_size": 4, "entity_emb_size": 8},
+        "ibert": size | limit | ids,
+        "esm": size | limit | {"pad_token_id": 0, "mask_token_id": 4},
+        "mpt": {"d_model": 32, "n_heads": 4, "n_layers": depth, "max_seq_len": RARER_POSITIONS},
+    }
+    return tokenizer, tf.AutoConfig.for_model(family, **options[family])
+
+
+def _family(family, depth, folder):
     size = {**SIZE, "num_hidden_layers": depth}
     if family == "bert":
         return wordpiece(), tf.BertConfig(**size)
@@ -79,13 +149,14 @@ def _family(family, depth):
         )
     if family == "mistral":
         return tokenizer, tf.MistralConfig(**size, **ids, num_key_value_heads=2, sliding_window=8)
-    assert family == "llama"
-    return tokenizer, tf.LlamaConfig(**size, **ids, num_key_value_heads=2, max_position_embeddings=512)
+    if family == "llama":
+        return tokenizer, tf.LlamaConfig(**size, **ids, num_key_value_heads=2, max_position_embeddings=512)
+    return _rarer_family(family, size, folder)
 
 
 def build(family, folder, *, depth=3, seed=0, edit=None):
     """Save a model and its tokenizer in `folder`, after `edit(model)` if given, and return the path."""
-    tokenizer, config = _family(family, depth)
+    tokenizer, config = _family(family, depth, Path(folder))
     config.vocab_size = len(tokenizer)
     torch.manual_seed(seed)
     model = tf.AutoModel.from_config(config)
@@ -109,10 +180,24 @@ def plain(name):
 
 def plain_call(tokenizer, model, sentence=None, *, ids=None, mask=None):
     """Hidden states [layer, token, width] and attention [layer, head, query, key] of one sentence."""
-    ids = tokenizer(sentence)["input_ids"] if ids is None else ids
-    mask = torch.tensor([mask or [1] * len(ids)])
+    inputs = tokenizer(sentence) if ids is None else {"input_ids": ids}
+    inputs = {**inputs, "attention_mask": mask or [1] * len(inputs["input_ids"])}
     with torch.no_grad():
         out = model(
-            torch.tensor([ids]), attention_mask=mask, output_hidden_states=True, output_attentions=True
+            **{name: torch.tensor([values]) for name, values in inputs.items()},
+            output_hidden_states=True,
+            output_attentions=True,
         )
     return torch.cat(out.hidden_states).numpy(), torch.cat(out.attentions).numpy()
+
+
+def worst_error(store, plain, texts):
+    """The largest relative error of any layer's states, maps or pooled vectors against plain calls."""
+    view, worst = layerbank.open(store).view(), 0.0
+    for row, text in enumerate(texts):
+        hidden, attention = plain_call(*plain, text)
+        pooled = np.stack([[view.pooled(n, p)[row] for p in ("mean", "first", "last")] for n in view.layers])
+        expected = np.stack([hidden.mean(1), hidden[:, 0], hidden[:, -1]], axis=1)
+        pairs = [(view.hidden(row), hidden), (view.attention(row), attention), (pooled, expected)]
+        worst = max(worst, *(stores.error(*pair) for pair in pairs))
+    return worst

@@ -14,6 +14,7 @@ from layerbank.errors import LayerbankError
 __all__ = ["main"]
 
 _COMMANDS = ("demo", "extract", "analyze", "classify", "report", "store", "data")
+_RESUMING = {"demo", "extract", "classify evaluate", "store copy"}
 
 
 class _Messages(logging.Handler):
@@ -29,6 +30,10 @@ class _Main(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return importlib.import_module(f"layerbank.cli._{name}").command if name in _COMMANDS else None
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        ctx.meta["layerbank.resumes"] = bool({" ".join(args[:1]), " ".join(args[:2])} & _RESUMING)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         log, handler = logging.getLogger("layerbank"), _Messages()
         level = log.level
@@ -36,6 +41,10 @@ class _Main(click.Group):
         log.setLevel(logging.INFO)
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            advice = " Finished work is kept: run the same command again to go on."
+            click.echo("\nInterrupted." + (advice if ctx.meta.get("layerbank.resumes") else ""), err=True)
+            ctx.exit(130)  # as shells report Ctrl-C
         except BrokenPipeError:
             raise  # click ends quietly when the reader of a pipe has left
         except (LayerbankError, OSError) as error:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from functools import cache
 
 _UNSEEN = ("Mn", "Cc", "Cf", "Zs", "Zl", "Zp")
+# XLM and FlauBERT's tokenizers exchange these among themselves.
+_PUNCTUATION = str.maketrans(dict.fromkeys("'`´‘’‚“”„«»", '"') | dict.fromkeys("–—", "-"))
 
 
 @cache
 def _fold(character: str) -> str:
     """What is left of a character whichever way a tokenizer normalises it."""
-    parts = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", character).casefold())
+    plain = unicodedata.normalize("NFKD", character.translate(_PUNCTUATION))
+    parts = unicodedata.normalize("NFKD", plain.casefold()).translate(_PUNCTUATION)
     return "".join(part for part in parts if unicodedata.category(part) not in _UNSEEN and part != "\ufffd")
 
 

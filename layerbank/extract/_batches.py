@@ -47,13 +47,17 @@ class Batch:
         return int(np.maximum(self.lengths, self.step.length).sum())
 
 
-def cut(lengths: np.ndarray, budget: Budget) -> Iterator[slice]:
-    """Batches of sequences that are sorted longest first. One that exceeds the budget goes alone."""
+def cut(lengths: np.ndarray, budget: Budget, switch: int | None = None) -> Iterator[slice]:
+    """Batches of sequences that are sorted longest first. One that exceeds the budget goes alone.
+
+    No batch holds lengths on both sides of `switch`.
+    """
     start = 0
     while start < len(lengths):
         longest = int(lengths[start])
         stop = start + max(min(budget.tokens // longest, budget.cells // longest**2), 1)
-        stop = start + int(np.count_nonzero(lengths[start:stop] >= _LEAST_FILL * longest))
+        shortest = max(_LEAST_FILL * longest, switch + 1 if switch and longest > switch else 0)
+        stop = start + int(np.count_nonzero(lengths[start:stop] >= shortest))
         yield slice(start, stop)
         start = stop
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from layerbank.extract._batches import Batch, Budget
+from layerbank.extract._copier import Copier
 from layerbank.extract._model import Model, not_finite
 from layerbank.extract._plan import Pass
 from layerbank.store._format import KINDS
@@ -18,6 +17,7 @@ from layerbank.store._segment import Piece
 # Past these, a processor's caches overflow, and a GPU gains nothing more.
 _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 _HOST_BATCH_BYTES = 2**30
+_GPU_BATCH_BYTES = 3 * 2**30  # then no float16 feature of a batch is larger than a segment
 # Below this, float16 has too few digits left for a layer's values.
 _SMALLEST_PEAK = 1e-3
 
@@ -27,7 +27,7 @@ def budget(model: Model, step: Pass) -> Budget:
     info, memory = model.info, _HOST_BATCH_BYTES
     if model.device.type == "cuda":
         unused = torch.cuda.memory_reserved(model.device) - torch.cuda.memory_allocated(model.device)
-        memory = min((torch.cuda.mem_get_info(model.device)[0] + unused) // 3, 8 * _HOST_BATCH_BYTES)
+        memory = min((torch.cuda.mem_get_info(model.device)[0] + unused) // 3, _GPU_BATCH_BYTES)
     tokens = min(memory // (12 * (info.depth + 4) * info.width), _BATCH_TOKENS[model.device.type])
     maps = info.heads * (info.depth if "attention" in step.need else 1)
     return Budget(tokens, memory // (12 * maps))
@@ -37,13 +37,8 @@ class _Outputs:
     """What the model gave for one batch, still on its device."""
 
     def __init__(self, model: Model, batch: Batch) -> None:
-        self.model, self.need, on_gpu = model, batch.step.need, model.device.type == "cuda"
-        self.index = {}
-        for name, array in batch.indexes.items():
-            tensor = torch.from_numpy(array)
-            self.index[name] = (tensor.pin_memory() if on_gpu else tensor).to(
-                model.device, non_blocking=on_gpu
-            )
+        self.model, self.need = model, batch.step.need
+        self.index = {name: torch.from_numpy(array).to(model.device) for name, array in batch.indexes.items()}
         self.hidden, self.attention = model(self.index["ids"], self.index["mask"])
 
     def _target_means(self, vectors: Any) -> Any:
@@ -100,7 +95,10 @@ def _peaks(features: dict[str, Any]) -> np.ndarray:
 
 
 def _compute(model: Model, batch: Batch) -> dict[str, Any]:
-    """Each feature in the type that was asked for, or as float32 where float16 cannot hold it."""
+    """Each feature in the type that was asked for, or as float32 where float16 cannot hold it.
+
+    The device has finished when this returns, since the peaks of all values have been read from it.
+    """
     outputs = _Outputs(model, batch)
     features = {feature: outputs.feature(feature, batch.step.dtype) for feature in batch.step.need}
     features = {feature: values for feature, values in features.items() if values.numel()}
@@ -116,30 +114,9 @@ def _compute(model: Model, batch: Batch) -> dict[str, Any]:
     return features | wide
 
 
-@cache
-def _copy_stream(device: Any) -> Any:
-    return torch.cuda.Stream(device)
-
-
-def _to_host(
-    device: Any, features: dict[str, Any]
-) -> tuple[dict[str, np.ndarray], Callable[[], object] | None]:
-    """On CUDA the copies run beside the next batch, and the function returned waits for them."""
-    if device.type != "cuda":
-        return {feature: values.cpu().numpy() for feature, values in features.items()}, None
-    stream, arrays = _copy_stream(device), {}
-    stream.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(stream):
-        for feature, values in features.items():
-            pinned = torch.empty(values.shape, dtype=values.dtype, pin_memory=True)
-            arrays[feature] = pinned.copy_(values, non_blocking=True).numpy()
-            values.record_stream(stream)  # or its memory could be reused while the copy still reads it
-    return arrays, stream.record_event().synchronize
-
-
-def forward(model: Model, batch: Batch) -> list[Piece]:
+def forward(model: Model, batch: Batch, copier: Copier) -> list[Piece]:
     with torch.inference_mode():
-        arrays, wait = _to_host(model.device, _compute(model, batch))
+        arrays, wait = copier.start(_compute(model, batch))
     pads = batch.step.length - batch.lengths
     keys = {
         "text": (batch.text_keys, batch.lengths),

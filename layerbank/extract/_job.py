@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, vocabula
 from layerbank.store._keys import Column, distinct_cells
 from layerbank.store._spelling import spell_bytes
 from layerbank.store._writing import Destination
+
+if TYPE_CHECKING:
+    from layerbank.extract._tokenizer import Tokenizer
 
 # Texts are sorted within windows. That wastes next to no padding, and keeps neighbouring rows in few
 # segments, so an analysis that reads blocks of rows does not read the whole store for each.
@@ -132,7 +136,7 @@ def prepare(
     job.texts = len({item.text for items in lacking.values() for item in items})
     for step, items in lacking.items():
         lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
-        _check_limits(job.info, step, lengths)
+        _check_limits(job.info, survey.tokenizer, step, lengths)
         targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
         job.size += int(step.size(job.info, lengths, targets).sum())
         for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
@@ -141,7 +145,7 @@ def prepare(
     return job
 
 
-def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray) -> None:
+def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray) -> None:
     longest = max(int(lengths.max()), step.length)
     attention = 4 * max(step.need.get("attention", (0,))) * info.heads * longest**2
     if attention > _MAX_ATTENTION_BYTES:
@@ -156,6 +160,18 @@ def _check_limits(info: ModelInfo, step: Pass, lengths: np.ndarray) -> None:
         raise LayerbankError(
             f"{info.label} attends within {window} tokens, and the texts differ in length by more, so its "
             "pad states are not defined. Leave out --pad-states."
+        )
+    # A model's record has no word for chunks, so the attention analysis would take a wrong baseline.
+    chunk, switch = tokenizer.attention_chunk, tokenizer.rope_switch
+    if chunk and longest > chunk and {"attention", "pad_states"} & set(step.need):
+        raise LayerbankError(
+            f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. Past one "
+            "chunk, only states are kept: use --no-attention, and leave out --pad-states."
+        )
+    if switch and lengths.min() <= switch < step.length:
+        raise LayerbankError(
+            f"{info.label} encodes positions differently past {switch:,} tokens (LongRoPE), so padding to "
+            f"{step.length:,} would change the shorter texts' states. Leave out --pad-states."
         )
 
 

@@ -77,6 +77,7 @@ class Model:
         self._blocks: Any = None
         self._cut = threading.local()
         self._can_fuse = False
+        self._token_types: list[int] = []
         with loading(source.spelt), torch.inference_mode(), self._precision():
             self._examine()
 
@@ -89,6 +90,8 @@ class Model:
         info, config = self.info, self.tokenizer.config
         inputs = self.tokenizer.inner(_TRIAL, return_tensors="pt").to(self.device)
         ids, count = inputs["input_ids"], inputs["input_ids"].shape[1]
+        if "token_type_ids" in inputs:
+            self._token_types = inputs["token_type_ids"][0].tolist()
         output = self.inner(**inputs, output_hidden_states=True, output_attentions=True)
         shapes = [
             [tuple(x.shape) for x in output.get(name) or ()] for name in ("hidden_states", "attentions")
@@ -115,24 +118,32 @@ class Model:
             errors = (states - expected).flatten(1).norm(dim=1)
             return bool((errors <= tolerance * expected.flatten(1).norm(dim=1)).all())
 
+        def allows(depth: int, *, attention: bool) -> bool:
+            try:
+                return agrees(depth, attention=attention)
+            except Exception:  # a model that cannot take a short cut fails in its own way, and runs without
+                return False
+
         if self.device.type == "cpu" and self.source.precision == "float32":
             use_onednn(self.inner)
         if not agrees(info.depth, attention=True):
             raise cannot_align(self.source, config, "its states in a padded batch differ from a plain call's")
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False)
-        self._can_fuse = self._can_fuse and agrees(info.depth, attention=False)
+        self._can_fuse = self._can_fuse and allows(info.depth, attention=False)
         # Soft capping, which fused attention leaves out, shows only on some sentences.
         self._can_fuse = self._can_fuse and not getattr(config, "attn_logit_softcapping", None)
         stacks = [
             m for m in self.inner.modules() if isinstance(m, torch.nn.ModuleList) and len(m) == info.depth
         ]
         self._blocks = stacks[0] if stacks else None
-        if not agrees(1, attention=True):
+        if not allows(1, attention=True):
             self._blocks = None
+        maps = torch.cat(output.attentions).float()  # [layer, head, query, key]
+        # A row may sum to less than 1, where a sink takes the rest.
+        self.gives_probabilities = bool(maps.min() >= 0 and maps.sum(-1).max() <= 1 + tolerance)
+        causal = not maps.triu(1).any()
         self.info = replace(
-            info,
-            causal=not any(layer.triu(1).any() for layer in output.attentions),
-            static_width=self.embeddings.shape[1],
+            info, causal=causal, has_mask=info.has_mask and not causal, static_width=self.embeddings.shape[1]
         )
 
     @property
@@ -142,15 +153,18 @@ class Model:
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """Whatever the calling program has set, float32 means float32."""
-        backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
-        before = [backend.fp32_precision for backend in backends]
-        backends[0].fp32_precision = "tf32" if self.source.precision == "tf32" else "ieee"
-        backends[1].fp32_precision = "ieee"
+        cuda, onednn = "tf32" if self.source.precision == "tf32" else "ieee", torch.backends.mkldnn
+        # Convolutions have switches of their own, and cuDNN's is on by default.
+        wanted = [(torch.backends.cuda.matmul, cuda), (torch.backends.cudnn.conv, cuda)]
+        wanted += [(onednn.matmul, "ieee"), (onednn.conv, "ieee")]
+        before = [(backend, backend.fp32_precision) for backend, _ in wanted]
+        for backend, value in wanted:
+            backend.fp32_precision = value
         try:
             with torch.autocast(self.device.type, enabled=False):
                 yield
         finally:
-            for backend, value in zip(backends, before, strict=True):
+            for backend, value in before:
                 backend.fp32_precision = value
 
     @contextmanager
@@ -158,7 +172,7 @@ class Model:
         """Run only `count` blocks, and keep the last one's output for the thread that ran it."""
 
         def keep(module: Any, inputs: Any, output: Any) -> None:
-            self._cut.state = output[0] if isinstance(output, tuple) else output
+            self._cut.state = output[0] if isinstance(output, tuple | list) else output
 
         blocks = list(self._blocks)
         hook = blocks[count - 1].register_forward_hook(keep)
@@ -185,7 +199,13 @@ class Model:
 
     def __call__(self, ids: Any, mask: Any) -> tuple[list[Any], list[Any]]:
         """Hidden states [batch, token, width] from layer 0, and attention from layer 1. See `set_for`."""
-        output = self.inner(input_ids=ids, attention_mask=mask, **self._options)
+        vars(self._cut).clear()  # of a call that failed
+        inputs = {"input_ids": ids, "attention_mask": mask}
+        if self._token_types:  # in one text only the last token's can differ, as XLNet's <cls> does
+            last = mask.sum(1, keepdim=True) - 1
+            types = torch.full_like(ids, self._token_types[0])
+            inputs["token_type_ids"] = types.scatter_(1, last, self._token_types[-1])
+        output = self.inner(**inputs, **self._options)
         hidden = list(output.hidden_states)
         # Some families put the last state through a final norm, which a middle layer must not get.
         hidden[-1] = vars(self._cut).pop("state", hidden[-1])

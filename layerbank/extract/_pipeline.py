@@ -14,6 +14,7 @@ import torch
 
 from layerbank.errors import LayerbankError
 from layerbank.extract._batches import Batch, Budget, assemble, cut, tokenize
+from layerbank.extract._copier import Copier
 from layerbank.extract._forward import budget, forward
 from layerbank.extract._model import Model
 from layerbank.extract._plan import Item, Pass, Work
@@ -62,19 +63,22 @@ def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) 
 class _Run:
     """One pass over some windows of items. Its batch budget halves for good whenever memory runs out."""
 
-    def __init__(self, model: Model, step: Pass, windows: Sequence[Sequence[Item]]) -> None:
-        self.model, self.step, self.windows = model, step, windows
+    def __init__(self, model: Model, step: Pass, copier: Copier, windows: Sequence[Sequence[Item]]) -> None:
+        self.model, self.step, self.copier, self.windows = model, step, copier, windows
         self.budget, self.streams = budget(model, step), 1
         # A model's own code may not be safe to call from several threads.
         if model.device.type == "cpu" and not model.source.trust_remote_code:
             longest = max(step.length, *map(len, tokenize(model.tokenizer, [items[0] for items in windows])))
             batches = sum(map(len, windows)) * longest // self.budget.tokens
             most = max(min(_MOST_STREAMS, batches // 2, self.budget.cells // longest**2), 1)
+            if longest > (model.tokenizer.rope_switch or longest):  # each call rewrites shared frequencies
+                most = 1
             self.streams = max(n for n in range(1, most + 1) if torch.get_num_threads() % n == 0)
             self.budget = Budget(self.budget.tokens, self.budget.cells // self.streams)
 
     def _cut(self, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:
-        parts = cut(np.maximum([len(table) for table in tables], self.step.length), self.budget)
+        lengths = np.maximum([len(table) for table in tables], self.step.length)
+        parts = cut(lengths, self.budget, self.model.tokenizer.rope_switch)
         return [assemble(self.model.tokenizer, self.step, items[part], tables[part]) for part in parts]
 
     def batches(self) -> Iterator[list[Batch]]:
@@ -89,7 +93,7 @@ class _Run:
         rows, width = batch.indexes["ids"].shape
         if rows == 1 or rows * width <= self.budget.tokens:
             try:
-                return batch, forward(self.model, batch)
+                return batch, forward(self.model, batch, self.copier)
             except (RuntimeError, MemoryError) as error:  # CUDA has a class for it, the others only words
                 said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
                 if not (said or isinstance(error, MemoryError)):
@@ -107,10 +111,15 @@ class _Run:
 
 def computed(model: Model, work: Work) -> Generator[tuple[Batch, list[Piece]]]:
     """Each batch with its features. Close the generator to stop its threads and restore the model."""
+    if not model.gives_probabilities and any("attention" in step.need for step, _ in work):
+        raise LayerbankError(
+            f"{model.source.spelt} gives attention scores, not probabilities. Use --no-attention."
+        )
     for step, windows in groupby(work, key=lambda window: window[0]):
-        run = _Run(model, step, [items for _, items in windows])
-        with (
-            model.set_for(step.depth, attention="attention" in step.need),
-            closing(_ahead(run.batches())) as lists,
-        ):
-            yield from side_by_side(run.compute, chain.from_iterable(lists), run.streams)
+        with closing(Copier(model.device)) as copier:
+            run = _Run(model, step, copier, [items for _, items in windows])
+            with (
+                model.set_for(step.depth, attention="attention" in step.need),
+                closing(_ahead(run.batches())) as lists,
+            ):
+                yield from side_by_side(run.compute, chain.from_iterable(lists), run.streams)

@@ -49,17 +49,22 @@ class Request:
         labelled = "label" in table and bool((table["label"] != "").any())
         if self.masked and not targets:
             raise LayerbankError("--masked needs targets. Give the dataset a `target` or `spans` column.")
+        if self.masked and model.causal:
+            raise LayerbankError(
+                f"{model.label} is causal, so it has no mask token that it can fill. Leave out --masked."
+            )
         if self.masked and not model.has_mask:
             raise LayerbankError(f"{model.label} has no mask token. Leave out --masked.")
         if self.pad_states and not model.has_pad:
             raise LayerbankError(f"{model.label} has no padding token. Leave out --pad-states.")
+        can_mask = model.has_mask and not model.causal
         chosen = {
             "hidden": self.tokens,
             "attention": self.attention,
             "pooled": True,
             "contextual": targets,
             "static": targets,
-            "masked": targets and labelled and model.has_mask if self.masked is None else self.masked,
+            "masked": targets and labelled and can_mask if self.masked is None else self.masked,
             "pad_states": self.pad_states,
         }
         layers = self.layers_for(model)

@@ -149,6 +149,12 @@ def loading(spelt: str) -> Iterator[None]:
             enable_progress_bars()
 
 
+def _reads_sentencepiece() -> bool:
+    from transformers.utils import is_protobuf_available, is_sentencepiece_available
+
+    return is_sentencepiece_available() and is_protobuf_available()
+
+
 def _explain(spelt: str, error: BaseException) -> str:
     from huggingface_hub import errors
 
@@ -172,4 +178,10 @@ def _explain(spelt: str, error: BaseException) -> str:
         return f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
     if "trust_remote_code" in str(error):
         return f"{spelt} needs to run its own Python code; read that code, then pass --trust-remote-code."
+    # When it cannot read a SentencePiece file, transformers tries tiktoken, and reports only that failure.
+    if re.search("sentencepiece|tiktoken|protobuf", str(error), re.IGNORECASE) and not _reads_sentencepiece():
+        return (
+            f"{spelt} has a tokenizer file that needs more packages. For SentencePiece, the usual kind, run "
+            "`pip install sentencepiece protobuf`."
+        )
     return f"{spelt} cannot be loaded: {' '.join(str(error).split())[:400]}"

@@ -15,12 +15,10 @@ import transformers
 
 from layerbank._version import __version__
 from layerbank.errors import LayerbankError
+from layerbank.extract import _families
 from layerbank.extract._align import align
 from layerbank.extract._source import RECIPE, Source, loading
 from layerbank.store._format import MAX_TOKENS, ModelInfo
-
-# Their positions start after the padding id.
-_LATE_POSITIONS = {"roberta", "xlm-roberta", "xlm-roberta-xl", "camembert", "mpnet", "data2vec-text", "xmod"}
 
 
 def cannot_align(source: Source, config: Any, reason: str) -> LayerbankError:
@@ -34,7 +32,10 @@ class Tokenizer:
             self.config = transformers.AutoConfig.from_pretrained(source.path, **source.loading_options)
             sizes = ("num_hidden_layers", "hidden_size", "num_attention_heads", "vocab_size")
             if not all(isinstance(getattr(self.config, size, None), int) for size in sizes):
-                raise cannot_align(source, self.config, "it is not one stack of attention layers over text")
+                reason = "it is not one stack of attention layers over text"
+                if hasattr(self.config, "text_config"):
+                    reason = "it joins a text model to others; save that one alone, and give its folder"
+                raise cannot_align(source, self.config, reason)
             self.inner = transformers.AutoTokenizer.from_pretrained(source.path, **source.loading_options)
         self._special_ids = set(self.inner.all_special_ids)
         # Without its files, transformers builds a tokenizer that turns every word into the unknown token.
@@ -47,27 +48,21 @@ class Tokenizer:
     @cached_property
     def limit(self) -> int:
         """The most tokens that the model takes, special ones included."""
-        positions = max(getattr(self.config, "max_position_embeddings", None) or 0, 0) or MAX_TOKENS
-        if self.config.model_type in _LATE_POSITIONS:
-            positions -= self.config.pad_token_id + 1
-        return int(min(positions, self.inner.model_max_length, MAX_TOKENS))
+        return int(
+            min(_families.positions(self.config) or MAX_TOKENS, self.inner.model_max_length, MAX_TOKENS)
+        )
 
-    def _reach(self) -> tuple[int | None, ...]:
-        config = self.config
-        if isinstance(getattr(config, "local_attention", None), int):  # ModernBERT: both sides together
-            reach = config.local_attention // 2
-        elif isinstance(
-            getattr(config, "sliding_window", None), int
-        ):  # Mistral, Gemma: with the query itself
-            reach = config.sliding_window - 1
-        else:
-            return ()
-        kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
-        return tuple(reach if kind == "sliding_attention" else None for kind in kinds)
+    @cached_property
+    def rope_switch(self) -> int | None:
+        return _families.rope_switch(self.config)
+
+    @cached_property
+    def attention_chunk(self) -> int | None:
+        return _families.attention_chunk(self.config)
 
     def outline(self) -> ModelInfo:
         """The model's record, less what only its weights can tell."""
-        source, config = self.source, self.config
+        source, config, causal = self.source, self.config, _families.is_causal(self.config)
         return ModelInfo(
             id=source.id,
             label=source.label,
@@ -82,11 +77,11 @@ class Tokenizer:
             width=config.hidden_size,
             static_width=config.hidden_size,
             heads=config.num_attention_heads,
-            causal=False,
-            has_mask=self.mask_id is not None,
+            causal=causal,
+            has_mask=self.mask_id is not None and not causal,  # Gemma has one, and was not trained to fill it
             has_pad=self.pad_id is not None,
             fingerprint=0.0,
-            reach=self._reach(),
+            reach=_families.attention_windows(config),
             versions={"layerbank": __version__}
             | {n: version(n) for n in ("torch", "transformers", "tokenizers")},
         )

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerbank.cluster import choose_device
@@ -51,11 +51,9 @@ def _using(source: Source, devices: Sequence[str | None]) -> Iterator[Model]:
     worker = _dask_worker()
     # A local cluster numbers its workers, and one that is restarted keeps its number.
     device = choose_device(devices[int(worker.name) % len(devices)] if len(devices) > 1 else devices[0])
-    with _lock:
+    with _lock, torch.cuda.device(device) if device.startswith("cuda") else nullcontext():
         if worker and worker.state.nthreads > torch.get_num_threads():
             torch.set_num_threads(worker.state.nthreads)
-        if device.startswith("cuda"):
-            torch.cuda.set_device(device)
         if (source, device) not in _loaded:
             _drop()
             _loaded[source, device] = Model(source, device)

@@ -56,3 +56,25 @@ def test_a_users_dataset_with_a_bundled_name_is_not_called_model_written(tmp_pat
     stores.cli("extract", pairs_csv, tmp_path / "store", "-m", tiny_bert, "--name", "idioms")
     assert stores.cli("analyze", "words", tmp_path / "store", "-o", tmp_path).exit_code == 0
     assert "model-written" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_ctrl_c_says_that_a_rerun_goes_on_and_it_does(tmp_path, tiny_bert, monkeypatch):
+    from layerbank.extract import _forward
+
+    compute, done, data = _forward._compute, [], tmp_path / "texts.txt"
+    data.write_text("\n".join(stores.sentences(30)))
+
+    def interrupted(model, batch):
+        if done:
+            raise KeyboardInterrupt
+        done.extend(batch.items)
+        return compute(model, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_forward, "_compute", interrupted)
+        result = stores.cli("extract", data, tmp_path / "store", "-m", tiny_bert)
+    assert result.exit_code == 130 and "run the same command again to go on" in result.stderr
+    assert (
+        f"computed {30 - len(done)} texts"
+        in stores.cli("extract", data, tmp_path / "store", "-m", tiny_bert).stdout
+    )

@@ -10,6 +10,7 @@ import layerbank
 from layerbank.errors import LayerbankError
 from layerbank.extract import _batches, _forward, _model, extract
 from tests import stores, tiny
+from tests.tiny import worst_error
 
 FAMILIES = ["bert", "distilbert", "roberta", "xlmr", "modernbert", "gpt2", "llama", "t5"]
 SHORT = "She spilled the beans."
@@ -32,17 +33,6 @@ PRETRAINED = [
 def one_batch(monkeypatch):
     """Put texts of any lengths in the same batch, which the product avoids."""
     monkeypatch.setattr(_batches, "_LEAST_FILL", 0)
-
-
-def worst_error(store, plain, texts):
-    view, worst = layerbank.open(store).view(), 0.0
-    for row, text in enumerate(texts):
-        hidden, attention = tiny.plain_call(*plain, text)
-        pooled = np.stack([[view.pooled(n, p)[row] for p in ("mean", "first", "last")] for n in view.layers])
-        expected = np.stack([hidden.mean(1), hidden[:, 0], hidden[:, -1]], axis=1)
-        pairs = [(view.hidden(row), hidden), (view.attention(row), attention), (pooled, expected)]
-        worst = max(worst, *(stores.error(*pair) for pair in pairs))
-    return worst
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -150,19 +140,6 @@ def test_a_lower_precision_is_its_own_model_and_close(tmp_path, tiny_bert):
     extract([SHORT], tmp_path, tiny_bert, precision="bfloat16")
     assert layerbank.open(tmp_path).models == ["tiny-bert+bfloat16"]
     assert 1e-3 < worst_error(tmp_path, tiny.plain(tiny_bert), [SHORT]) < 0.1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("precision", "bound"), [("float32", 1e-3), ("tf32", 2e-2), ("float16", 2e-2)])
-def test_a_gpu_gives_the_cpus_values_over_many_batches(
-    request, tmp_path, monkeypatch, family, precision, bound
-):
-    monkeypatch.setitem(_forward._BATCH_TOKENS, "cuda", 128)
-    model, texts = request.getfixturevalue(f"tiny_{family}"), stores.sentences(100)
-    extract(texts, tmp_path, model, device="cuda", precision=precision)
-    assert worst_error(tmp_path, tiny.plain(model), texts) < bound
-    assert extract(texts, tmp_path, model, device="cpu", precision=precision)["texts"].item() == 0
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,0 +1,64 @@
+"""What each family's configuration spells in its own way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from transformers.models.auto import modeling_auto
+
+# Their table of positions starts after the padding id.
+_LATE_POSITIONS = {
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
+    *("esm", "ibert", "layoutlmv3", "lilt", "longformer", "luke", "markuplm", "mpnet", "xmod"),
+}
+
+
+def positions(config: Any) -> int | None:
+    """The most tokens that the model has positions for, if it has a limit."""
+    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)  # MPT
+    if not count or count < 0:  # XLNet says -1
+        return None
+    is_rotary = getattr(config, "position_embedding_type", None) == "rotary"  # ESM-2
+    if config.model_type in _LATE_POSITIONS and not is_rotary:
+        return count - config.pad_token_id - 1
+    return count
+
+
+def attention_windows(config: Any) -> tuple[int | None, ...]:
+    """For each layer, the tokens that a query sees to either side, or None for all. Empty if all see all."""
+    if config.model_type == "gpt_neo":
+        return tuple(config.window_size - 1 if kind == "local" else None for kind in config.attention_layers)
+    if isinstance(getattr(config, "local_attention", None), int):  # ModernBERT: both sides together
+        window = config.local_attention // 2
+    elif isinstance(getattr(config, "sliding_window", None), int):  # Mistral, Gemma: with the query itself
+        window = config.sliding_window - 1
+    else:
+        return ()
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+    return tuple(window if kind == "sliding_attention" else None for kind in kinds)
+
+
+def attention_chunk(config: Any) -> int | None:
+    """Llama 4 cuts a text into chunks of this many tokens, which do not see each other in some layers."""
+    chunked = "chunked_attention" in (getattr(config, "layer_types", None) or ())
+    return config.attention_chunk_size if chunked else None
+
+
+def rope_switch(config: Any) -> int | None:
+    """LongRoPE takes other frequencies for a whole batch once its padded length is above this."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    for own in (rope, *rope.values()):  # one set for the model, or one for each type of layer
+        if isinstance(own, dict) and own.get("rope_type") == "longrope":
+            return own["original_max_position_embeddings"]
+    return None
+
+
+def is_causal(config: Any) -> bool:
+    """As far as the configuration tells. The attention maps settle it once the weights are loaded."""
+    if config.is_encoder_decoder or getattr(config, "attn_type", None) == "bi":  # XLNet
+        return False
+    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        return bool(getattr(config, "is_decoder", False) or getattr(config, "causal", False))
+    return config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or any(
+        name.endswith("ForCausalLM") for name in config.architectures or ()
+    )
