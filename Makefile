@@ -1,8 +1,13 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
+GPU_ENV := build/gpu-env
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# setup.cfg's requirements less torch, which gpu-check takes as it finds it.
+REQUIREMENTS = $(PYTHON) -c 'import configparser; c = configparser.ConfigParser(); c.read("setup.cfg"); \
+	print(*(r for r in c["options"]["install_requires"].split() if not r.startswith("torch")), "pytest>=8", sep="\n")'
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark gpu-check wheels
 
 demo: .venv/.installed
 	$(BIN)/layerbank demo
@@ -18,6 +23,23 @@ lint: .venv/.installed-dev
 
 benchmark: .venv/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu-check: $(GPU_ENV)/.installed
+	$(GPU_ENV)/bin/python -m benchmarks gpu --device $(DEVICE) $(ARGS)
+
+wheels:
+	$(REQUIREMENTS) | $(PYTHON) -m pip download --quiet --only-binary :all: --dest $(or $(WHEELS),build/wheels) \
+		--requirement /dev/stdin $(ARGS)
+
+# An environment on top of PYTHON's, which it leaves as it is. --system-site-packages would miss a torch that
+# is itself in a virtual environment.
+$(GPU_ENV)/.installed: setup.cfg
+	@$(PYTHON) -c 'import torch' || { echo "Set PYTHON to a Python that has torch." >&2; exit 1; }
+	$(PYTHON) -m venv --clear --without-pip $(GPU_ENV)
+	$(PYTHON) -c 'import sys; print(*sys.path[1:], sep="\n")' > $$(echo $(GPU_ENV)/lib/python*/site-packages)/host.pth
+	$(REQUIREMENTS) | $(GPU_ENV)/bin/python -m pip install --quiet --requirement /dev/stdin \
+		$(if $(WHEELS),--no-index --find-links $(WHEELS))
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

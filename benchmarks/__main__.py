@@ -1,6 +1,6 @@
 """Run the benchmarks, and print their tables as Markdown.
 
-python -m benchmarks                  all of them, on the bundled sentences
+python -m benchmarks                  all but `gpu`, on the bundled sentences
 python -m benchmarks NAME [OPTIONS]   one of them; NAME --help lists its options
 """
 
@@ -9,12 +9,12 @@ import sys
 
 from benchmarks.harness import hardware
 
-NAMES = ("extraction", "precision", "scaling", "writes", "analyses", "folds")
+NAMES = ("extraction", "precision", "scaling", "writes", "analyses", "folds", "gpu")
 
 if __name__ == "__main__":
     if sys.argv[1:] and sys.argv[1] not in NAMES:
         sys.exit(f"{__doc__}\nNAME is one of: {', '.join(NAMES)}")
     print(hardware(), flush=True)
-    for name in sys.argv[1:2] or NAMES:
+    for name in sys.argv[1:2] or NAMES[:-1]:
         print(f"\n## {name}\n", flush=True)
         importlib.import_module(f"benchmarks.{name}").main(sys.argv[2:])

@@ -34,6 +34,28 @@ def median_seconds(job: Callable[[], object], repeats: int) -> float:
     return statistics.median(seconds)
 
 
+def problem(rows: int, inputs: int) -> tuple[np.ndarray, np.ndarray, list]:
+    """Vectors, labels and each seed's folds."""
+    generator = np.random.default_rng(0)
+    labels, idioms = generator.integers(2, size=rows), np.arange(rows) % IDIOMS
+    vectors = generator.standard_normal((rows, inputs), dtype=np.float32)
+    vectors += (generator.standard_normal((2, inputs), dtype=np.float32) * 2.5 / inputs**0.5)[labels]
+    sentences = [f"sentence {row}" for row in range(rows)]
+    table = pd.DataFrame({"sentence": sentences, "idiom": idioms, "lemmas": (idioms // 2).astype(str)})
+    return vectors, labels, make_splits(table, labels, "zero-shot", "idiom", SEEDS)
+
+
+def time_mlp(problem: tuple, device: str, folds: int, repeats: int) -> tuple[int, float, float]:
+    """The size of a stack, the seconds in a loop, and the seconds in stacks."""
+    vectors, labels, splits = problem
+    runs = [Run(0, split[fold], split.seed, fold) for split in splits for fold in range(IDIOMS)][:folds]
+    train = partial(fit_mlps, vectors[None], labels, 2, device=device)
+    train(runs[:1])  # the first call loads kernels
+    together = min(stack_size(device, vectors.shape[1]) if device.startswith("cuda") else 7, len(runs))
+    loop, stacked = (median_seconds(partial(train, runs, together=n), repeats) for n in (1, together))
+    return together, loop, stacked
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--device", help="default: the best there is")
@@ -43,23 +65,11 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--folds", type=int, default=28, help="MLP folds to train, of 140")
     options = parser.parse_args(arguments)
-    rows, inputs, folds, repeats = options.rows, options.inputs, options.folds, options.runs
-    device = choose_device(options.device)
-    generator = np.random.default_rng(0)
-    labels, idioms = generator.integers(2, size=rows), np.arange(rows) % IDIOMS
-    vectors = generator.standard_normal((rows, inputs), dtype=np.float32)
-    vectors += (generator.standard_normal((2, inputs), dtype=np.float32) * 2.5 / inputs**0.5)[labels]
-    table = pd.DataFrame({"sentence": np.arange(rows), "idiom": idioms, "lemmas": (idioms // 2).astype(str)})
-    splits = make_splits(table, labels, "zero-shot", "idiom", SEEDS)
-    runs = [Run(0, split[fold], split.seed, fold) for split in splits for fold in range(IDIOMS)][:folds]
-
-    on_gpu = device.startswith("cuda")
-    print(f"{rows:,} rows of {inputs:,} inputs; medians of {repeats}")
-    train = partial(fit_mlps, vectors[None], labels, 2, device=device)
-    train(runs[:1])  # the first call loads kernels
-    together = min(stack_size(device, inputs) if on_gpu else 7, len(runs))
-    loop, stacked = (median_seconds(partial(train, runs, together=n), repeats) for n in (1, together))
-    print(f"mlp, {len(runs)} folds one at a time: {loop:.1f} s")
+    device, repeats = choose_device(options.device), options.runs
+    vectors, labels, splits = own = problem(options.rows, options.inputs)
+    print(f"{options.rows:,} rows of {options.inputs:,} inputs; medians of {repeats}")
+    together, loop, stacked = time_mlp(own, device, options.folds, repeats)
+    print(f"mlp, {min(options.folds, IDIOMS * SEEDS)} folds one at a time: {loop:.1f} s")
     print(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
 
     linear = median_seconds(lambda: fit_linear(unit_rows([vectors]), labels, 2, splits), repeats)

@@ -52,12 +52,13 @@ def hardware():
     return f"{cores()} cores of {processor}; {', '.join(fresh(_gpus)) or 'no GPU'}; {libraries}"
 
 
-def parser(description):
+def parser(description, runs=True):
     made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     made.add_argument(
         "--folder", type=Path, help="write here, on the disk to measure (default: the temporary one)"
     )
-    made.add_argument("--runs", type=int, default=3, help="take medians of this many runs")
+    if runs:
+        made.add_argument("--runs", type=int, default=3, help="take medians of this many runs")
     return made
 
 
@@ -90,6 +91,11 @@ def print_table(header, rows):
 
 def wide_model(folder):
     """An untrained one-layer model as wide as BERT, for measuring everything but the forward pass."""
+    return untrained_bert(folder, vocab_size=len(WORDS) + 5, num_hidden_layers=1, intermediate_size=16)
+
+
+def untrained_bert(folder, **sizes):
+    """BERT-base but for `sizes`, with a token for each of WORDS."""
     import torch
     import transformers
 
@@ -97,6 +103,5 @@ def wide_model(folder):
     vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(folder)
     torch.manual_seed(0)
-    config = transformers.BertConfig(vocab_size=len(vocabulary), num_hidden_layers=1, intermediate_size=16)
-    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(folder)
     return str(folder)
