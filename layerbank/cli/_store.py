@@ -87,13 +87,17 @@ def verify(store: str, repair: bool) -> None:
     for problem in problems.itertuples():
         click.echo(f"{problem.status}: {problem.problem}")
     if problems.empty:
-        click.echo("The store is sound and complete.")
+        click.echo("The store's datasets are sound and complete.")
+    elif (problems["status"] == "damaged").any():
+        raise click.ClickException(
+            "What is still damaged also holds what this release does not know. Repair it with a newer one."
+            if repair
+            else "The store is damaged. Pass --repair, then run `layerbank extract` again."
+        )
     elif repair:
         click.echo("What is left is sound. Run `layerbank extract` again to compute what is missing.")
-    elif (problems["status"] == "damaged").any():
-        raise click.ClickException("The store is damaged. Pass --repair, then run `layerbank extract` again.")
     else:
-        raise click.ClickException("The store is incomplete. Run `layerbank extract` again.")
+        raise click.ClickException("The store is incomplete. Run `layerbank extract`, or the copy, again.")
 
 
 @command.command()
@@ -110,7 +114,8 @@ def verify(store: str, repair: bool) -> None:
 def copy(**options: Any) -> None:
     """Add to DESTINATION what it lacks of SOURCE.
 
-    Each is a folder, a .h5 or .zip file, or a URL. A copy onto itself compacts small segments.
+    Each is a folder, a .h5 or .zip file, or a URL. A copy onto itself merges small segments and
+    drops repeats.
     """
     import layerbank.store
     from layerbank.store._spelling import spell_bytes

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -22,6 +24,7 @@ from layerbank.store._format import (
     Extraction,
     ModelInfo,
     Pin,
+    UnknownRecordError,
     check,
     decode,
     model_path,
@@ -34,6 +37,8 @@ from layerbank.store._manifest import Manifest
 from layerbank.store._segment import open_array
 
 T = TypeVar("T")
+
+log = logging.getLogger(__name__)
 
 
 def read_backend(files: Files) -> str | None:
@@ -70,10 +75,14 @@ class Catalog:
             raise LayerbankError(f"There is no store at {files.location}: it has no {_format.MARKER}.")
         self.files, self.backend = files, backend
         self.unreadable: dict[str, DamagedStoreError] = {}
+        # The path and the model of each record that holds something of a later release.
+        self.unknown: dict[str, str] = {}
         # In the reverse of the order of writing, so that what a record refers to is seen too.
         self.datasets = {info.name: info for info in self._records("datasets", DatasetInfo.parse)}
         self.extractions = self._records("extractions", Extraction.parse)
         self.manifests = self._records("manifests", Manifest.parse)
+        self.unknown |= {done.path: done.model for done in self.extractions if done.unknown}
+        self.unknown |= {manifest.path: manifest.model for manifest in self.manifests if manifest.unknown}
         self.pins = {pin.name: pin for pin in self._records("pins", Pin.parse)}
         models = self._records("models", parse_model)
         if self.unreadable and not tolerant:
@@ -87,9 +96,19 @@ class Catalog:
         self._cache: dict[tuple[Any, ...], Any] = {}
 
     def _records(self, folder: str, parse: Callable[[Any], T]) -> list[T]:
-        paths = [path for path in sorted(self.files.list(folder)) if _is_record(path, folder)]
+        # A compaction can replace manifests between the listing and the reading.
+        for _ in range(3):
+            paths = [path for path in sorted(self.files.list(folder)) if _is_record(path, folder)]
+            found = self.files.read(paths)
+            if len(found) == len(paths):
+                break
+        else:
+            raise LayerbankError(
+                f"{self.files.name(min(set(paths) - set(found)))} is listed but cannot be read. "
+                "If another process is changing the store, try again when it has finished."
+            )
         records = []
-        for path, data in self.files.read(paths).items():
+        for path, data in found.items():
             try:
                 record: Any = decode(self.files.name(path), data, parse)
                 if path_of(record) != path:
@@ -97,7 +116,28 @@ class Catalog:
                 records.append(record)
             except DamagedStoreError as error:
                 self.unreadable[path] = error
+            except UnknownRecordError as unknown:
+                self.unknown[path] = unknown.model
         return records
+
+    def warn_of_unknown(self, consequence: str, ignored_models: Container[str] = ()) -> None:
+        paths = [path for path, model in self.unknown.items() if model not in ignored_models]
+        paths += [
+            path
+            for path in sorted(self.files.list())
+            if path.partition("/")[0] not in (*_format.FOLDERS, _format.MARKER)
+            and path.endswith(".json")
+            and not path.startswith(".")
+        ]
+        if paths:
+            arrays = sorted({name for m in self.manifests if m.path in paths for name in m.unknown})
+            named = [f"the array {name!r}" for name in arrays] + [repr(path) for path in paths]
+            log.warning(
+                "%s holds what this release does not know, such as %s. %s Upgrade layerbank.",
+                self.files.location,
+                ", ".join(named[:3]),
+                consequence,
+            )
 
     def _cached(self, key: tuple[Any, ...], make: Callable[[], T]) -> T:
         if key not in self._cache:
@@ -221,10 +261,28 @@ class Catalog:
             ],
         ):
             if len(found) == 1:
+                self._cached(("chosen", name), partial(self._mention_other_weights, name, found[0]))
                 return found[0]
             if found:
                 raise self.no_choice("model", "-m", None, [info.label for info in found])
         raise self.no_choice("model", "-m", name, [info.label for info in models])
+
+    def _mention_other_weights(self, name: str, chosen: ModelInfo) -> None:
+        """A bare name stays with the first weights, so that results do not change under a program."""
+        others = [
+            info.label
+            for info in self.models.values()
+            if (info.name, info.precision, info.random_weights)
+            == (chosen.name, chosen.precision, chosen.random_weights)
+            and info.revision != chosen.revision
+        ]
+        if others and name != chosen.id and "@" not in name and "#" not in name:
+            log.warning(
+                "%r stands for the weights of revision %s. The store has others of that name: %s.",
+                name,
+                chosen.revision[:7],
+                ", ".join(others),
+            )
 
     def no_choice(self, noun: str, option: str, name: str | None, candidates: list[str]) -> LayerbankError:
         if not candidates:

@@ -31,10 +31,7 @@ class ChunkedArray:
                 runs[-1].append(offset)
             else:
                 runs.append([offset])
-        try:
-            parts = self.blob.read([(run[0], run[-1] + size) for run in runs])
-        except FileNotFoundError as error:
-            raise damaged(self.blob.name, "is missing") from error
+        parts = self.blob.read([(run[0], run[-1] + size) for run in runs])
         for run, part in zip(runs, parts, strict=True):
             for offset in run:
                 chunk = np.frombuffer(part, np.uint8, size, offset - run[0])

@@ -13,10 +13,11 @@ import pandas as pd
 from layerbank._progress import progress
 from layerbank.errors import LayerbankError
 from layerbank.store._catalog import Catalog
-from layerbank.store._coverage import Need
+from layerbank.store._coverage import Coverage, Need, Places
 from layerbank.store._features import planes_of
 from layerbank.store._format import (
     DTYPES,
+    KINDS,
     POOLINGS,
     UNLAYERED,
     DatasetInfo,
@@ -28,7 +29,7 @@ from layerbank.store._format import (
 from layerbank.store._keys import contains
 from layerbank.store._location import Location
 from layerbank.store._manifest import Manifest, leading_shape
-from layerbank.store._segment import Piece, delete_segment
+from layerbank.store._segment import Piece
 from layerbank.store._spelling import spell_bytes
 from layerbank.store._writer import SEGMENT_BYTES, SegmentWriter
 from layerbank.store._writing import Destination, writing
@@ -53,8 +54,9 @@ def copy(
 ) -> pd.DataFrame:
     """Add to `destination` what it lacks of `source`, in few and large segments.
 
-    Copying a store onto itself compacts its small segments. `replace` lets a dataset take its name from a
-    different one in the destination. Returns one row a model, with the `bytes` written.
+    Copying a store onto itself merges its small segments and drops repeated features. `replace` lets a
+    dataset take its name from a different one in the destination.
+    Returns one row a model, with the `bytes` written.
     """
     location = Location.parse(source)
     old = Catalog(location.files())
@@ -76,7 +78,11 @@ def copy(
         present = new.catalog()
         _check_conflicts(present, infos, chosen, replace)
         keys = old.keys(chosen) if names else None
-        parts = {info: list(_lacking(old, present, info, keys, dropped, layers)) for info in infos}
+        old.warn_of_unknown("The copy will lack it.", set(old.models) - {info.id for info in infos})
+        parts = {
+            info: list(_lacking(old.coverage(info.id), present.coverage(info.id), keys, dropped, layers))
+            for info in infos
+        }
         size = sum(_size(part) for own in parts.values() for part in own)
         log.info("About %s to write.", spell_bytes(size))
         new.check_room(size)
@@ -119,8 +125,8 @@ def _extractions(
                 )
             for done in own:
                 kept = tuple(layer for layer in done.layers if layers is None or layer in layers)
-                features = tuple(feature for feature in done.features if feature not in dropped)
-                asked += [replace(done, features=features, layers=kept)] * bool(kept)
+                features = tuple(feature for feature in done.features if feature in KINDS.keys() - dropped)
+                asked += [replace(done, features=features, layers=kept, read_id="")] * bool(kept)
     return asked
 
 
@@ -138,16 +144,19 @@ def _check_conflicts(
             )
 
 
+def _is_served(places: Places, segment: int) -> np.ndarray:
+    """[key of the segment]: False for a repeat, which readers get from another entry or segment."""
+    return (places.segments == segment) & (places.entries == np.arange(len(places.entries)))
+
+
 def _lacking(
-    old: Catalog,
-    present: Catalog,
-    model: ModelInfo,
+    coverage: Coverage,
+    there: Coverage,
     keys: dict[str, np.ndarray] | None,
     dropped: set[str],
     layers: Sequence[int] | None,
 ) -> Iterator[Part]:
-    """What readers of the source would be given, and readers of the destination would not."""
-    coverage, there = old.coverage(model.id), present.coverage(model.id)
+    """What readers of `coverage` would be given, and readers of `there` would not."""
     for number, manifest in enumerate(coverage.manifests):
         wanted = (
             np.ones(len(manifest.keys), bool)
@@ -163,7 +172,7 @@ def _lacking(
             for alike, places in served:
                 for same, held in there.locate(manifest.keys, feature, alike, array.dtype, manifest.length):
                     labels.append((feature, same))
-                    lacks.append(wanted & (places.segments == number) & ~held.found)
+                    lacks.append(wanted & _is_served(places, number) & ~held.found)
         if not lacks:
             continue
         patterns, codes = np.unique(np.stack(lacks, axis=1), axis=0, return_inverse=True)
@@ -218,21 +227,36 @@ def _rewrite(old: Catalog, new: Destination, model: ModelInfo, parts: Sequence[P
     return writer.size
 
 
+def _worth_rewriting(coverage: Coverage) -> list[Manifest]:
+    """Small segments that can be merged, and all that hold a feature which is stored twice."""
+    small: dict[object, list[int]] = {}
+    chosen: set[int] = set()
+    for number, manifest in enumerate(coverage.manifests):
+        if manifest.size < SEGMENT_BYTES // 4:
+            small.setdefault(manifest.layout, []).append(number)
+        for feature in manifest.arrays.keys() - {"tokens"}:  # every text segment has its own tokens
+            layers = manifest.arrays[feature].layers
+            for _, places in coverage.locate(manifest.keys, feature, layers, DTYPES[0], manifest.length):
+                if (repeated := ~_is_served(places, number)).any():
+                    chosen |= {number, *places.segments[repeated].tolist()}
+    chosen.update(*(group for group in small.values() if len(group) > 1))
+    return [coverage.manifests[number] for number in chosen]
+
+
 def _compact(store: Destination) -> pd.DataFrame:
+    """Deletes only what this run has itself written anew.
+
+    To delete a repeat on the strength of another copy would be cheaper, but a second compaction could be
+    deleting that copy at the same moment.
+    """
     catalog, rows = store.catalog(), []
     for info in catalog.models.values():
-        groups: dict[object, list[Manifest]] = {}
-        for manifest in catalog.coverage(info.id).manifests:
-            if manifest.size < SEGMENT_BYTES // 4:
-                groups.setdefault(manifest.layout, []).append(manifest)
-        small = [manifest for group in groups.values() if len(group) > 1 for manifest in group]
-        parts = [
-            (manifest, np.arange(len(manifest.keys)), {name: a.layers for name, a in manifest.arrays.items()})
-            for manifest in small
-        ]
+        own = catalog.coverage(info.id).manifests
+        old = _worth_rewriting(Coverage(m for m in own if not m.unknown and set(m.arrays) != {"tokens"}))
+        parts = list(_lacking(Coverage(old), Coverage([]), None, set(), None))
         store.check_room(sum(map(_size, parts)))
         rows.append((info.label, _rewrite(catalog, store, info, parts)))
-        for manifest in small:  # only now that their content is committed elsewhere
-            delete_segment(store.files, manifest)
+        if old:
+            store.delete(*(path for manifest in old for path in (manifest.path, manifest.segment_path)))
     store.finish()
     return pd.DataFrame(rows, columns=["model", "bytes"])

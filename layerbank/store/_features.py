@@ -12,6 +12,9 @@ from layerbank.store._coverage import Places
 from layerbank.store._format import POOLINGS
 from layerbank.store._manifest import Manifest
 
+_SUBNORMAL = np.ones(1, np.int32).view(np.float32)
+_RESCALE = np.float32(2.0**112)
+
 
 @dataclass(frozen=True)
 class Block:
@@ -59,10 +62,13 @@ def widen(values: np.ndarray) -> np.ndarray:
     """Stored values as float32."""
     if values.dtype != np.float16:
         return values
+    # The short cut below passes through subnormal numbers, which any library can make a thread read as zero.
+    if not (_SUBNORMAL * _RESCALE)[0]:
+        return values.astype(np.float32)
     # NumPy converts one value at a time. Moving the bits and rescaling the exponent is exact for all
     # finite values, which are the only ones stored, and several times faster.
     wide = np.left_shift(values.view(np.int16), 13, dtype=np.int32)
     wide &= np.int32(-0x70002000)  # keeps the sign, and clears its copies
     floats = wide.view(np.float32)
-    floats *= np.float32(2.0**112)
+    floats *= _RESCALE
     return floats

@@ -6,6 +6,7 @@ import io
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -32,7 +33,12 @@ class Blob:
     def read(self, ranges: Ranges) -> list[bytes]:
         if any(not 0 <= start <= stop <= self.size for start, stop in ranges):
             raise damaged(self.name, "is cut short")
-        parts = self.fetch(ranges)
+        try:
+            parts = self.fetch(ranges)
+        except OSError as error:
+            if error.errno and not error.filename:  # a failed read does not say of which file
+                error.filename = self.name
+            raise
         if any(len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
             raise damaged(self.name, "is cut short")
         return parts
@@ -59,8 +65,41 @@ def damaged(name: str, problem: str) -> DamagedStoreError:
     )
 
 
+class LinkError(DamagedStoreError):
+    """A link that is not followed. What lies behind it may be sound, so this is never a reason to delete."""
+
+
+def status(path: str | Path, *, follow: bool = True) -> os.stat_result | None:
+    """None only if nothing is there. `os.path.exists`, `isdir` and `os.walk` take any error for that."""
+    try:
+        return os.stat(path, follow_symlinks=follow)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_folder(path: str | Path) -> bool:
+    found = status(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def is_link(path: str | Path) -> bool:
+    found = status(path, follow=False)
+    return found is not None and stat.S_ISLNK(found.st_mode)
+
+
+def refused_link(path: str) -> LinkError:
+    return LinkError(
+        f"{path} is a symbolic link. Only links to files are followed, and only for reading. To change a "
+        "store of links, make a plain one with `layerbank store copy`, or `cp -rL` if you trust them."
+    )
+
+
 class Files:
-    """Paths are relative and use `/`. They are built from validated ids, never taken from a store's text."""
+    """Paths are relative and use `/`. They are built from validated ids, never taken from a store's text.
+
+    A file counts as absent only when the system says so. Every other failure is raised, since callers
+    delete on the strength of what they do not find.
+    """
 
     location: str
 
@@ -131,47 +170,55 @@ class _Streamed(io.FileIO):
 
 
 class Folder(Files):
-    def __init__(self, root: str | Path) -> None:
-        self.location = os.path.realpath(root)
+    def __init__(self, root: str | Path, *, follow: bool = False) -> None:
+        """`follow` is for readers: a download in the Hugging Face cache has a link in place of each file."""
+        self.location, self._follow = os.path.realpath(root), follow
 
-    def _path(self, path: str) -> str:
-        full = os.path.normpath(os.path.join(self.location, path))
-        if os.path.realpath(full) != full:
-            raise DamagedStoreError(
-                f"{full} is, or lies behind, a symbolic link. A store holds only its own files; "
-                "if you trust the link, make a plain copy with `cp -rL`."
-            )
+    def resolve(self, path: str, *, follow: bool = False) -> str:
+        """The full path, which has no link on the way. With `follow` it may end in one."""
+        full, parts = self.location, Path(path).parts
+        for depth, part in enumerate(parts, 1):
+            full = os.path.join(full, part)
+            if not (follow and depth == len(parts)) and is_link(full):
+                raise refused_link(full)
         return full
 
     def list(self, folder: str = "") -> dict[str, Entry]:
-        found = {}
-        for parent, _, names in os.walk(self._path(folder)):
+        found, pending = {}, [self.resolve(folder)]
+        while pending:
+            parent = pending.pop()
             prefix = Path(parent).relative_to(self.location)
-            for name in names:
-                with suppress(FileNotFoundError):
-                    status = os.lstat(os.path.join(parent, name))
-                    found[(prefix / name).as_posix()] = Entry(status.st_size, status.st_mtime)
+            with suppress(FileNotFoundError):
+                for name in os.listdir(parent):
+                    own = status(os.path.join(parent, name), follow=False)
+                    if own and stat.S_ISDIR(own.st_mode):
+                        pending.append(os.path.join(parent, name))
+                    elif own:
+                        found[(prefix / name).as_posix()] = Entry(own.st_size, own.st_mtime)
         return found
 
     def is_empty(self) -> bool:
-        names = os.listdir(self.location) if os.path.exists(self.location) else []
+        names = os.listdir(self.location) if status(self.location) else []
         return all(name.endswith(TEMPORARY) or name == ".DS_Store" for name in names)
 
     def blob(self, path: str) -> Blob:
-        full = self._path(path)
-        if not os.path.isfile(full):
+        full = self.resolve(path, follow=self._follow)
+        found = status(full)
+        if found is None or not stat.S_ISREG(found.st_mode):
+            if is_link(full):
+                raise LinkError(f"{full} is a symbolic link to no file. Restore that, or download it again.")
             raise FileNotFoundError(full)
 
         def fetch(ranges: Ranges) -> list[bytes]:
             with open(full, "rb") as file:
                 return read_ranges(file, ranges)
 
-        return Blob(full, os.path.getsize(full), fetch)
+        return Blob(full, found.st_size, fetch)
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
-        target = Path(self._path(path))
-        new_folders = [parent for parent in target.parents if not parent.exists()]
+        target = Path(self.resolve(path))
+        new_folders = [parent for parent in target.parents if not status(parent)]
         target.parent.mkdir(parents=True, exist_ok=True)
         temporary = target.with_name(f"{target.name}.{secrets.token_hex(4)}{TEMPORARY}")
         try:
@@ -186,9 +233,9 @@ class Folder(Files):
             sync_folder(made.parent)
 
     def delete(self, path: str) -> None:
-        full = self._path(path)
+        full = self.resolve(path)
         with suppress(FileNotFoundError):
-            (shutil.rmtree if os.path.isdir(full) else os.remove)(full)
+            (shutil.rmtree if is_folder(full) else os.remove)(full)
 
 
 def sync_folder(folder: Path) -> None:

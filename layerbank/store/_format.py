@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from layerbank.errors import LayerbankError
@@ -31,6 +31,7 @@ KINDS = {
     "masked": "target",
     "pad_states": "pad",
 }
+FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
 UNLAYERED = ("tokens", "static")
 MAX_TOKENS = 2**17
 MAX_WIDTH = 2**17
@@ -39,6 +40,19 @@ _MAX_DEPTH = 4096
 _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
 _BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
 ID = re.compile(r"[0-9a-f]{32}")
+
+
+class UnknownRecordError(Exception):
+    """A sound record that only a later release can use. It is passed over, and never changed."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+
+def segment_id(path: str) -> str:
+    """The id in the path of a manifest, or of any file of a segment; empty if there is none."""
+    name = path.partition("/")[2].partition("/")[0].partition(".")[0]
+    return name if ID.fullmatch(name) else ""
 
 
 def _body(record: Any) -> bytes:
@@ -97,9 +111,13 @@ def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
     return tuple((row, str(reason)) for row, reason in pairs)
 
 
+def _stored_fields(kind: Any) -> list[str]:
+    return [own.name for own in fields(kind) if own.metadata.get("stored", True)]
+
+
 def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
     """Fields that a later release adds are ignored, and one with a default may be absent."""
-    return {field.name: record[field.name] for field in fields(kind) if field.name in record} | typed
+    return {name: record[name] for name in _stored_fields(kind) if name in record} | typed
 
 
 def layers_of(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
@@ -231,20 +249,30 @@ class Extraction:
     layers: tuple[int, ...]
     dtype: str
     skipped: tuple[tuple[int, str], ...]  # row and reason
+    # Of the record as it was read, which may have fields that this release does not know.
+    read_id: str = field(default="", compare=False, metadata={"stored": False})
 
     @property
     def path(self) -> str:
-        return f"extractions/{digest(as_record(self))}.json"
+        return f"extractions/{self.read_id or digest(as_record(self))}.json"
+
+    @property
+    def unknown(self) -> tuple[str, ...]:
+        """The features that this release does not know."""
+        return tuple(feature for feature in self.features if feature not in KINDS)
 
     @classmethod
     def parse(cls, record: Any) -> Extraction:
         check_ids(record["model"], record["table"])
-        check(set(record["features"]) <= set(KINDS) and record["dtype"] in DTYPES, "unknown feature or type")
+        if record["dtype"] not in DTYPES:
+            raise UnknownRecordError(record["model"])
+        check(all(isinstance(feature, str) for feature in record["features"]), "a feature is not text")
         check(isinstance(record["dataset"], str), "the dataset's name is not text")
         typed = {
             "features": tuple(record["features"]),
             "layers": parse_layers(record["layers"]),
             "skipped": _reasons(record["skipped"], 2**40),
+            "read_id": digest(record),
         }
         return cls(**known_fields(cls, record, **typed))
 
@@ -259,4 +287,4 @@ class Extraction:
 
 
 def as_record(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {name: getattr(value, name) for name in _stored_fields(value)}

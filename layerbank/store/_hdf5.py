@@ -15,11 +15,10 @@ import h5py
 import numpy as np
 from numcodecs.fletcher32 import Fletcher32
 
-from layerbank.errors import LayerbankError
 from layerbank.store._chunks import ChunkedArray
 from layerbank.store._files import Blob, Files, damaged
 from layerbank.store._manifest import ArrayInfo, Manifest
-from layerbank.store._seekable import Seekable
+from layerbank.store._seekable import parsing
 
 # From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older tools.
 _VERSION = ("v110", "v110")
@@ -75,13 +74,12 @@ def creating(file: IO[bytes]) -> Iterator[h5py.File]:
 
 @contextmanager
 def reading(blob: Blob) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(Seekable(blob), "r") as root:
-            yield root
-    except (LayerbankError, FileNotFoundError):
-        raise
-    except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
-        raise damaged(blob.name, f"is not a sound HDF5 file ({error})") from error
+    with parsing(blob) as file:
+        try:
+            with h5py.File(file, "r") as root:
+                yield root
+        except (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError) as error:
+            raise damaged(blob.name, f"is not a sound HDF5 file ({error})") from error
 
 
 def child(group: h5py.Group, path: str, blob: Blob) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from layerbank.store._format import (
     MAX_WIDTH,
     POOLINGS,
     UNLAYERED,
+    UnknownRecordError,
     as_record,
     check,
     check_ids,
@@ -86,6 +87,8 @@ class Manifest:
     counts: np.ndarray  # tokens, targets or pad positions of each key
     arrays: Mapping[str, ArrayInfo]
     files: Mapping[str, Mapping[str, Any]]  # size, and sha256 for metadata
+    # Arrays of a later release. They are left out of `arrays`, and their segment is never changed.
+    unknown: tuple[str, ...] = field(default=(), metadata={"stored": False})
 
     @property
     def path(self) -> str:
@@ -124,7 +127,8 @@ class Manifest:
     @classmethod
     def parse(cls, record: Any) -> Manifest:
         check_ids(record["id"], record["model"])
-        check(record["backend"] in BACKENDS, "unknown back end")
+        if record["backend"] not in BACKENDS or record["kind"] not in KINDS.values():
+            raise UnknownRecordError(record["model"])
         check_range(record["length"], 0, MAX_TOKENS, "the padded length")
         keys, counts = np.frombuffer(bytes.fromhex(record["keys"]), KEY), np.array(record["counts"], np.int64)
         check(keys.shape == counts.shape and len(keys), "keys and counts differ in number")
@@ -133,13 +137,16 @@ class Manifest:
             check(path.startswith(f"segments/{record['id']}.") and ".." not in path, "a file lies elsewhere")
             check_range(file["size"], 0, 2**50, "a file's size")
         size = sum(file["size"] for file in record["files"].values())
-        arrays = {}
+        arrays, unknown = {}, []
         for feature, given in record["arrays"].items():
-            check(KINDS.get(feature) == record["kind"], f"unknown array {feature[:60]!r}")
+            check("/" not in feature and ".." not in feature, "an array lies elsewhere")
+            types = ("int32",) if feature == "tokens" else DTYPES
+            if KINDS.get(feature) != record["kind"] or given["dtype"] not in types:
+                unknown.append(feature)
+                continue
             array = ArrayInfo(
                 parse_layers(given["layers"]), given["dtype"], tuple(given["shape"]), given["chunk_rows"]
             )
-            check(array.dtype in (("int32",) if feature == "tokens" else DTYPES), "unknown type")
             check(array.layers and array.layers == layers_of(feature, array.layers), "impossible layers")
             rows = int(row_counts(feature, counts).sum())
             check(array.shape[:-1] == (*leading_shape(feature, array.layers), rows), "a shape is wrong")
@@ -147,5 +154,9 @@ class Manifest:
             check_range(array.chunk_rows, 1, rows, "a chunk's height")
             check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
             arrays[feature] = array
-        check(arrays and (record["kind"] != "text" or "tokens" in arrays), "an array is missing")
-        return cls(**known_fields(cls, record, keys=keys, counts=counts, arrays=arrays))
+        usable = arrays and (record["kind"] != "text" or "tokens" in arrays)
+        if unknown and not usable:
+            raise UnknownRecordError(record["model"])
+        check(usable, "an array is missing")
+        typed = {"keys": keys, "counts": counts, "arrays": arrays, "unknown": tuple(unknown)}
+        return cls(**known_fields(cls, record, **typed))

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -21,6 +22,16 @@ from layerbank.store._files import (
 T = TypeVar("T")
 
 _PAUSES = (0.2, 1.0)  # seconds before the second and third attempt at a request
+_LONGEST_PAUSE = 300.0
+
+
+def _retry_after(error: BaseException) -> float:
+    """The seconds that an HTTP server asked us to wait, given as a number or as a date."""
+    value = (getattr(error, "headers", None) or {}).get("Retry-After", "0")
+    try:
+        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0
 
 
 class Remote(Files):
@@ -28,9 +39,12 @@ class Remote(Files):
         import fsspec
 
         self.location = url.rstrip("/")
+        self._over_http = url.startswith(("http://", "https://"))
+        # Without this, aiohttp ignores HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+        options = {"client_kwargs": {"trust_env": True}} if self._over_http else {}
         try:
             # Other machines write here too, so listings are never cached.
-            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False)
+            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False, **options)
         except ImportError as error:
             remedy = "Install it with: pip install s3fs" if url.startswith("s3") else str(error)
             raise LayerbankError(f"The package that opens {url} is missing. {remedy}") from error
@@ -47,17 +61,28 @@ class Remote(Files):
                 return request()
             except Exception as error:  # each file system has its own kinds of passing failure
                 # The HTTP file system reports every failure as a missing file, with the real one as cause.
-                status = getattr(error.__cause__, "status", 404)
-                if isinstance(error, FileNotFoundError) and status == 404:
+                disguised = self._over_http and isinstance(error, FileNotFoundError)
+                cause = (error.__cause__ or error) if disguised else error
+                status = getattr(cause, "status", None)
+                if isinstance(error, FileNotFoundError) and (cause is error or status == 404):
                     raise
-                pause = next(pauses, None)
-                if pause is None or isinstance(error, PermissionError):
-                    raise LayerbankError(f"A request to {self.location} failed: {error!r}") from error
-                time.sleep(pause)
+                pause, asked = next(pauses, None), _retry_after(cause)
+                refused = isinstance(error, PermissionError) or status in (401, 403)
+                if pause is None or refused or asked > _LONGEST_PAUSE:
+                    advice = f". The server asks to wait {asked:,.0f} seconds." if asked > 0 else ""
+                    raise LayerbankError(
+                        f"A request to {self.location} failed: {type(cause).__name__}: {cause}{advice}"
+                    ) from error
+                time.sleep(max(pause, asked))
 
     def list(self, folder: str = "") -> dict[str, Entry]:
+        from fsspec import AbstractFileSystem
+
+        # fsspec's own search passes over a folder that it fails to list. S3's does not, and has no option.
+        walks = getattr(self._fs.find, "__func__", None) is AbstractFileSystem.find
+        options = {"on_error": "raise"} if walks else {}
         try:
-            found = self._ask(partial(self._fs.find, self._path(folder), detail=True))
+            found = self._ask(partial(self._fs.find, self._path(folder), detail=True, **options))
         except FileNotFoundError:
             return {}
         entries = {}
@@ -82,9 +107,11 @@ class Remote(Files):
         def request(ranges: Ranges) -> list[bytes]:
             starts, stops = ([span[side] for span in ranges] for side in (0, 1))
             parts = self._fs.cat_ranges([full] * len(ranges), starts, stops, on_error="return")
-            for part in parts:
+            for part, (start, stop) in zip(parts, ranges, strict=True):
                 if isinstance(part, BaseException):
                     raise part
+                if len(part) < stop - start:  # the file's size says that these bytes exist
+                    raise ConnectionError("the answer was cut short")
             return parts
 
         def fetch(ranges: Ranges) -> list[bytes]:
@@ -93,7 +120,10 @@ class Remote(Files):
                 raise LayerbankError(f"The server of {name} does not serve byte ranges. Download the file.")
             return parts
 
-        return Blob(name, self.version(path)[0] or 0, fetch, remote=True)
+        size = self.version(path)[0]
+        if size is None:
+            raise LayerbankError(f"The server of {name} does not give its size. Download the file.")
+        return Blob(name, size, fetch, remote=True)
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes]:
         def request() -> dict[str, bytes]:

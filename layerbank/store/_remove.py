@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,14 @@ import numpy as np
 from layerbank.errors import LayerbankError
 from layerbank.store._catalog import Catalog
 from layerbank.store._files import TEMPORARY
-from layerbank.store._format import ID, DatasetInfo, model_path, table_path, vocabulary_path
+from layerbank.store._format import ID, DatasetInfo, model_path, segment_id, table_path, vocabulary_path
 from layerbank.store._keys import contains
 from layerbank.store._manifest import Manifest
 from layerbank.store._writing import writing
 
 ABANDONED_SECONDS = 3600
+
+log = logging.getLogger(__name__)
 
 
 def remove(
@@ -42,15 +45,23 @@ def remove(
         paths[:0] = [path for manifest in segments for path in (manifest.path, manifest.segment_path)]
         paths.sort(key=lambda path: not path.startswith(("extractions/", "datasets/")))
         left = dict(_abandoned(catalog)) if abandoned else {}
-        for path in [*paths, *left]:
-            destination.delete(path)
+        destination.delete(*paths, *left)
         destination.finish()
     return sum(manifest.size for manifest in segments) + sum(left.values())
+
+
+def _refuse_unknown(paths: Sequence[str]) -> None:
+    if paths:
+        raise LayerbankError(
+            f"That includes what this release does not know ({paths[0]}), so nothing was removed. "
+            "Upgrade layerbank."
+        )
 
 
 def _of_models(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], list[Manifest]]:
     models = catalog.choose_models(names)
     ids = {info.id for info in models}
+    _refuse_unknown([path for path, model in catalog.unknown.items() if model in ids])
     staying = {info.revision for info in catalog.models.values() if info.id not in ids}
     leaving = {info.revision for info in models} - staying
     paths = [done.path for done in catalog.extractions if done.model in ids]
@@ -67,6 +78,9 @@ def _of_datasets(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], lis
         return [], []
     staying = [dataset for dataset in catalog.datasets.values() if dataset not in leaving]
     asked = [done for done in catalog.extractions if any(done.dataset == dataset.name for dataset in leaving)]
+    # A record that cannot be read at all may be of this dataset.
+    others = {done.path for done in catalog.extractions if done not in asked}
+    _refuse_unknown([p for p in catalog.unknown if p.startswith("extractions/") and p not in others])
     tables = {done.table for done in asked} | {dataset.table for dataset in leaving}
     tables -= {dataset.table for dataset in staying}
     paths = [done.path for done in asked] + [dataset.path for dataset in leaving]
@@ -74,21 +88,27 @@ def _of_datasets(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], lis
     # Only segments that hold this dataset's keys and no other's: a running extraction's are left alone.
     own, used = catalog.keys(leaving), catalog.keys(staying)
     only = {kind: np.setdiff1d(own[kind], used[kind]) for kind in own}
-    return paths, [
-        manifest for manifest in catalog.manifests if contains(only[manifest.kind], manifest.keys).all()
-    ]
+    segments = [m for m in catalog.manifests if contains(only[m.kind], m.keys).all()]
+    if any(manifest.unknown for manifest in segments):
+        log.warning("Segments with arrays that this release does not know are kept.")
+    return paths, [manifest for manifest in segments if not manifest.unknown]
 
 
 def _abandoned(catalog: Catalog) -> Iterator[tuple[str, int]]:
-    committed = {manifest.segment_path for manifest in catalog.manifests}
+    entries = catalog.files.list()
+    # Any manifest commits its segment, whether or not this release can read it.
+    manifests = [*catalog.unknown, *(manifest.path for manifest in catalog.manifests), *entries]
+    committed = {segment_id(p) for p in manifests if p.startswith("manifests/") and p.endswith(".json")}
     tables = {table_path(dataset.table) for dataset in catalog.datasets.values()}
     sizes: dict[str, int] = {}
     touched: dict[str, float] = {}
-    for path, entry in catalog.files.list().items():
+    for path, entry in entries.items():
         folder, _, rest = path.partition("/")
         name = rest.partition("/")[0]
         owner = f"{folder}/{name}"
-        unused = {"segments": owner not in committed, "tables": owner not in tables}.get(folder, False)
+        unused = {"segments": segment_id(path) not in committed, "tables": owner not in tables}.get(
+            folder, False
+        )
         if ID.fullmatch(name.partition(".")[0]) and (unused or name.endswith(TEMPORARY)):
             sizes[owner] = sizes.get(owner, 0) + entry.size
             touched[owner] = max(touched.get(owner, 0), entry.modified)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from layerbank.store._files import Blob
@@ -15,6 +17,7 @@ class Seekable(io.RawIOBase):
     def __init__(self, blob: Blob) -> None:
         self._blob, self._position = blob, 0
         self._start, self._block = 0, b""
+        self.failure: BaseException | None = None
 
     def readable(self) -> bool:
         return True
@@ -34,8 +37,23 @@ class Seekable(io.RawIOBase):
         if stop <= start:
             return 0
         if start < self._start or stop > self._start + len(self._block):
-            self._block = self._blob.read([(start, min(max(stop, start + _BLOCK), self._blob.size))])[0]
+            try:
+                self._block = self._blob.read([(start, min(max(stop, start + _BLOCK), self._blob.size))])[0]
+            except BaseException as error:
+                self.failure = self.failure or error
+                raise
             self._start = start
         memoryview(buffer)[: stop - start] = memoryview(self._block)[start - self._start : stop - self._start]
         self._position = stop
         return stop - start
+
+
+@contextmanager
+def parsing(blob: Blob) -> Iterator[Seekable]:
+    """Raises a failed read as it was. Parsers report one as a malformed file, or as an absent member."""
+    file = Seekable(blob)
+    try:
+        yield file
+    finally:
+        if file.failure:
+            raise file.failure

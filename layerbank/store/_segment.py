@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.store._chunks import ChunkedArray
-from layerbank.store._files import Files, damaged
+from layerbank.store._files import Files, Ranges, damaged
 from layerbank.store._format import KINDS, encode
 from layerbank.store._manifest import ArrayInfo, Manifest
 
@@ -84,19 +84,33 @@ def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece
     return manifest
 
 
-def delete_segment(files: Files, manifest: Manifest) -> None:
-    files.delete(manifest.path)
-    files.delete(manifest.segment_path)
+@contextmanager
+def _explaining_absence(files: Files, manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        # A segment that is deleted on purpose loses its manifest first.
+        if not files.read([manifest.path]):
+            raise LayerbankError(
+                f"{files.location} was compacted or trimmed after it was opened. Open it again, or run the "
+                "command again."
+            ) from error
+        raise damaged(error.filename or str(error), "is missing") from error
 
 
 def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
-    try:
-        return _backend(manifest.backend).open_array(files, manifest, feature)
-    except FileNotFoundError as error:
-        raise damaged(str(error), "is missing") from error
+    with _explaining_absence(files, manifest):
+        array = _backend(manifest.backend).open_array(files, manifest, feature)
+
+    def fetch(ranges: Ranges) -> list[bytes]:
+        with _explaining_absence(files, manifest):
+            return array.blob.read(ranges)
+
+    return replace(array, blob=replace(array.blob, fetch=fetch))
 
 
 def verify_segment(files: Files, manifest: Manifest) -> None:
     for feature in manifest.arrays:
         open_array(files, manifest, feature).verify()
-    _backend(manifest.backend).verify_metadata(files, manifest)
+    with _explaining_absence(files, manifest):
+        _backend(manifest.backend).verify_metadata(files, manifest)

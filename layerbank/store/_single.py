@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import struct
 import threading
@@ -9,22 +10,44 @@ import weakref
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import IO
 
 import numpy as np
 
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.store._files import TEMPORARY, Blob, Entry, Files, Ranges, read_ranges
+from layerbank.store._format import segment_id
 from layerbank.store._manifest import Manifest
 from layerbank.store._remote import Remote
-from layerbank.store._seekable import Seekable
+from layerbank.store._seekable import Seekable, parsing
+from layerbank.store._staged import Staged
 
 BACKEND_OF_SUFFIX = {".zip": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
+_CAN_REPLACE_OPEN_FILES = os.name == "posix"
+
+
+def _replaced(name: str) -> LayerbankError:
+    return LayerbankError(f"{name} was replaced while it was being read. Open it again.")
+
+
+def _open_for_each_read(path: str) -> Blob:
+    version, first = attrgetter("st_ino", "st_size", "st_mtime_ns"), os.stat(path)
+
+    def fetch(ranges: Ranges) -> list[bytes]:
+        with open(path, "rb") as file:
+            if version(os.stat(path)) != version(first):
+                raise _replaced(path)
+            return read_ranges(file, ranges)
+
+    return Blob(path, first.st_size, fetch)
 
 
 def open_local(path: str) -> Blob:
-    """The file is held open, so a reader keeps the version it opened when a writer replaces it."""
+    """Where it can be, the file is held open, so that a reader keeps its version when it is replaced."""
+    if not _CAN_REPLACE_OPEN_FILES:
+        return _open_for_each_read(path)
     file, lock = open(path, "rb"), threading.Lock()  # noqa: SIM115
 
     def fetch(ranges: Ranges) -> list[bytes]:
@@ -40,10 +63,13 @@ def open_remote(url: str) -> Blob:
     version, blob = files.version(""), files.blob("")
 
     def fetch(ranges: Ranges) -> list[bytes]:
-        parts = blob.fetch(ranges)
-        # In a replaced file the same offsets could hold other, intact chunks.
-        if files.version("") != version:
-            raise LayerbankError(f"{url} was replaced while it was being read. Open it again.")
+        try:
+            parts = blob.fetch(ranges)
+            # In a replaced file the same offsets could hold other, intact chunks.
+            if files.version("") != version:
+                raise _replaced(url)
+        except FileNotFoundError as error:
+            raise LayerbankError(f"{url} was removed while it was being read.") from error
         return parts
 
     return replace(blob, fetch=fetch)
@@ -76,13 +102,14 @@ class _Members(Files):
 
 class ZipFiles(_Members):
     def __init__(self, whole: Blob) -> None:
-        try:
-            with zipfile.ZipFile(Seekable(whole)) as archive:
-                members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
-            raise DamagedStoreError(
-                f"{whole.name} is not a sound zip file ({error}). Copy it again."
-            ) from error
+        with parsing(whole) as file:
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+            except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+                raise DamagedStoreError(
+                    f"{whole.name} is not a sound zip file ({error}). Copy it again."
+                ) from error
         if any(".." in member.filename.split("/") or member.filename.startswith("/") for member in members):
             raise DamagedStoreError(f"{whole.name} names a file outside itself, which a store may not.")
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
@@ -123,6 +150,7 @@ class Hdf5Files(_Members):
                 offset = record.id.get_offset() if isinstance(record, h5py.Dataset) else None
                 self._starts[path], sizes[path] = (offset, record.nbytes) if offset else (0, 0)
         super().__init__(whole, sizes)
+        self.others = [path for path in paths if path not in sizes]  # objects that are not records
 
     def _offsets(self, paths: Sequence[str]) -> Sequence[int]:
         return [self._starts[path] for path in paths]
@@ -131,29 +159,38 @@ class Hdf5Files(_Members):
         return self._whole, path.removesuffix(".h5")
 
 
-def pack(files: Files, manifests: Sequence[Manifest], backend: str, file: IO[bytes]) -> None:
-    """Write the records of `files`, and the segments of `manifests`, into one file."""
+def pack(files: Staged, manifests: Sequence[Manifest], backend: str, file: IO[bytes]) -> None:
+    """Write all but uncommitted segments into one file. `manifests` are those that this release knows."""
     paths = sorted(path for path in files.list() if not path.endswith(TEMPORARY))
     records = [path for path in paths if not path.startswith("segments/")]
+    committed = {segment_id(path) for path in records if path.startswith("manifests/")} - {""}
     if backend == "zarr":
-        committed = {manifest.segment_path for manifest in manifests}
+        arrays = [path for path in paths if path.startswith("segments/") and segment_id(path) in committed]
         with zipfile.ZipFile(file, "w") as archive:
-            for path in records + [path for path in paths if "/".join(path.split("/")[:2]) in committed]:
+            for path in records + arrays:
                 with archive.open(path, "w", force_zip64=True) as member:
                     shutil.copyfileobj(Seekable(files.blob(path)), member, 2**24)
         return
 
-    from layerbank.store._hdf5 import checked_dataset, creating, reading
+    from layerbank.store._hdf5 import checked_dataset, child, creating, reading
 
     with creating(file) as root:
         # All are declared before any is filled, so that a remote reader finds their headers side by side.
         datasets = {path: root.create_dataset(path, (files.blob(path).size,), np.uint8) for path in records}
         for path, dataset in datasets.items():
             dataset[:] = np.frombuffer(files.read([path])[path], np.uint8)
-        for manifest in manifests:
-            blob, group = files.hdf5(manifest.segment_path)
-            into = root.create_group(f"segments/{manifest.id}")
+        known = {manifest.id: manifest.arrays for manifest in manifests}
+        for segment in sorted(committed):
+            blob, group = files.hdf5(f"segments/{segment}.h5")
+            into = root.create_group(f"segments/{segment}")
             with reading(blob) as source:
-                for feature, info in manifest.arrays.items():
+                for feature, info in known.get(segment, {}).items():
                     dataset = checked_dataset(source, f"{group}/{feature}", info, blob)
                     into.copy(dataset, feature, without_attrs=True)
+                for name in set(child(source, group, blob)) - set(into):
+                    into.copy(child(source, f"{group}/{name}", blob), name)
+        if isinstance(files.old, Hdf5Files) and files.old.others:
+            blob, _ = files.old.hdf5("")
+            with reading(blob) as source:
+                for path in files.old.others:
+                    root.copy(child(source, path, blob), path)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from contextlib import AbstractContextManager
 from typing import IO
 
-from layerbank.store._files import Blob, Entry, Files, Folder
+from layerbank.store._files import Blob, Entry, Files, Folder, status
 
 
 class Staged(Files):
@@ -26,7 +25,7 @@ class Staged(Files):
         )
 
     def _holder(self, path: str) -> Files:
-        is_new = os.path.exists(self.new.name(path)) or self._is_deleted(path)
+        is_new = status(self.new.name(path)) or self._is_deleted(path)
         return self.new if is_new or self.old is None else self.old
 
     def blob(self, path: str) -> Blob:

@@ -15,7 +15,8 @@ from layerbank.data._table import parse_spans
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.store._coverage import Places
 from layerbank.store._features import Block, read_blocks, runs, widen
-from layerbank.store._format import KINDS, POOLINGS, DatasetInfo, ModelInfo, layers_of
+from layerbank.store._files import damaged
+from layerbank.store._format import KINDS, POOLINGS, DatasetInfo, ModelInfo, layers_of, vocabulary_path
 from layerbank.store._keys import PADDED_COLUMNS, overlapping
 from layerbank.store._missing import missing_feature
 from layerbank.store._spelling import spell_layers
@@ -147,7 +148,10 @@ class View:
     def tokens(self, i: int) -> list[str]:
         """The row's tokens, special ones included."""
         vocabulary = self._catalog.vocabulary(self.info)
-        return [vocabulary[token] for token in self._tokens(i)[:, 0]]
+        ids = self._tokens(i)[:, 0]
+        if ids.max() >= len(vocabulary):
+            raise damaged(self._catalog.files.name(vocabulary_path(self.info.id)), "is cut short")
+        return [vocabulary[token] for token in ids]
 
     def token_spans(self, i: int) -> list[tuple[int, int]]:
         """Each token's character offsets; (0, 0) for a special one."""

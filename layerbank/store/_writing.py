@@ -17,7 +17,7 @@ import pandas as pd
 from layerbank.errors import LayerbankError
 from layerbank.store import _format
 from layerbank.store._catalog import Catalog, read_backend
-from layerbank.store._files import TEMPORARY, Files, Folder, sync_folder
+from layerbank.store._files import TEMPORARY, Files, Folder, is_link, refused_link, sync_folder
 from layerbank.store._format import (
     DatasetInfo,
     Extraction,
@@ -104,6 +104,8 @@ class Destination:
         if self.location.over_http:
             raise LayerbankError(f"{self.location.path} is read-only. Copy it with `layerbank store copy`.")
         if self.location.packed_backend:
+            if not self.location.remote and is_link(self.location.path):
+                raise refused_link(self.location.path)
             self._lock()
         folder = self.segment_folder.folder()
         if read_backend(folder) is None:
@@ -139,9 +141,13 @@ class Destination:
         self.begin()
         self.files.write(path_of(record), encode(as_record(record)))
 
-    def delete(self, path: str) -> None:
+    def delete(self, *paths: str) -> None:
         self.begin()
-        self.files.delete(path)
+        if isinstance(self.files, Folder):
+            for path in paths:  # a link refuses all of them, not just those that come after it
+                self.files.resolve(path)
+        for path in paths:
+            self.files.delete(path)
 
     def add_dataset(
         self, catalog: Catalog, dataset: DatasetInfo, table: pd.DataFrame, extractions: Iterable[Extraction]

@@ -114,7 +114,7 @@ def verify_metadata(files: Files, manifest: Manifest) -> None:
     found = files.read(paths)
     for path in paths:
         if path not in found:
-            raise damaged(files.name(path), "is missing")
+            raise FileNotFoundError(files.name(path))
         if hashlib.sha256(found[path]).hexdigest() != manifest.files.get(path, {}).get("sha256"):
             raise damaged(files.name(path), "fails its checksum")
     for feature, info in manifest.arrays.items():
