@@ -1,6 +1,7 @@
 """What the tests of stores and of extraction share."""
 
 import hashlib
+import json
 import os
 import random
 import subprocess
@@ -59,6 +60,15 @@ def snapshot(folder):
     """The content and time of every file below a folder."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns) for path in files}
+
+
+def rewrite(path, change):
+    """Edit a record, and give it a valid checksum."""
+    from layerbank.store._format import encode
+
+    record = json.loads(path.read_bytes())["record"]
+    change(record)
+    path.write_bytes(encode(record))
 
 
 def python(code, *arguments, **environment):

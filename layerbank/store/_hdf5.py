@@ -6,9 +6,11 @@ works the same over a network, and follows no link out of the file.
 
 from __future__ import annotations
 
+import gc
 import io
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import h5py
@@ -23,6 +25,7 @@ from layerbank.store._seekable import parsing
 # From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older tools.
 _VERSION = ("v110", "v110")
 _FLETCHER = Fletcher32()
+_COLLECTOR = threading.RLock()
 
 
 def _is_intact(chunk: np.ndarray) -> bool:
@@ -73,8 +76,24 @@ def creating(file: IO[bytes]) -> Iterator[h5py.File]:
 
 
 @contextmanager
+def _collector_paused() -> Iterator[None]:
+    """h5py holds its lock while fsspec's thread fetches bytes for it.
+
+    If garbage collection ran on that thread and met an h5py object, it would wait for the lock for ever.
+    """
+    with _COLLECTOR:
+        enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if enabled:
+                gc.enable()
+
+
+@contextmanager
 def reading(blob: Blob) -> Iterator[h5py.File]:
-    with parsing(blob) as file:
+    with _collector_paused() if blob.remote else nullcontext(), parsing(blob) as file:
         try:
             with h5py.File(file, "r") as root:
                 yield root

@@ -90,7 +90,7 @@ def bucket(s3_server):
 
 
 @pytest.fixture
-def web(tmp_path):
+def web(tmp_path, monkeypatch):
     """Serves the test's folder over HTTP, with byte ranges until `ranges` is set to False."""
     from werkzeug.utils import send_from_directory
     from werkzeug.wrappers import Request
@@ -101,6 +101,7 @@ def web(tmp_path):
             request.environ.pop("HTTP_RANGE", None)
         return send_from_directory(tmp_path, request.path.lstrip("/"), request.environ)
 
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     server, traffic = _serve(application)
     traffic.ranges = True
     yield traffic

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import time
+from contextlib import suppress
 
 import h5py
 import numpy as np
@@ -13,6 +15,9 @@ import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
 from layerbank.store import _copy, copy, export, info, remove, verify
+from layerbank.store._catalog import Catalog
+from layerbank.store._files import Folder
+from layerbank.store._segment import write_segment
 from tests import stores, tiny
 
 
@@ -74,6 +79,67 @@ def test_a_copy_onto_itself_compacts(tmp_path, tiny_bert):
     assert len(list((tmp_path / "segments").iterdir())) == 1
     assert len([path for path in (tmp_path / "segments").rglob("*") if path.is_file()]) == 9
     stores.assert_same(stores.everything(tmp_path), before)
+
+
+def stored_keys(store):
+    return sum(len(manifest.keys) for manifest in layerbank.open(store)._catalog.manifests)
+
+
+@pytest.mark.parametrize("accident", ["ctrl-c", "two at once", "repeats in one segment"])
+def test_compaction_and_copy_drop_repeats(study, tmp_path, monkeypatch, accident):
+    store = shutil.copytree(study, tmp_path / "store")
+    delete = Folder.delete
+
+    def before_deleting(files, path):
+        monkeypatch.setattr(Folder, "delete", delete)
+        if accident == "ctrl-c":
+            raise KeyboardInterrupt
+        copy(store, store)  # sees both the old segments and their replacement
+        delete(files, path)
+
+    if accident == "repeats in one segment":
+        catalog = Catalog(Folder(store))
+        old = catalog.manifests[0]
+        need = {feature: array.layers for feature, array in old.arrays.items()}
+        piece = _copy._read(catalog, (old, np.arange(len(old.keys)), need))
+        write_segment(catalog.files, "zarr", old.model, [piece, piece])
+        catalog.files.delete(old.path)
+    else:
+        monkeypatch.setattr(Folder, "delete", before_deleting)
+        with suppress(KeyboardInterrupt, LayerbankError):
+            copy(store, store)
+    assert accident == "two at once" or stored_keys(store) > 32
+    copy(store, tmp_path / "other")
+    with monkeypatch.context() as patch:
+        patch.setattr(_copy, "SEGMENT_BYTES", 0)  # so that no segment is merged for being small
+        copy(store, store)
+    for place in (store, tmp_path / "other"):
+        assert stored_keys(place) == 20 + 12
+        for choice in [("tiny-bert_b", "first"), ("tiny-bert", "second")]:
+            stores.assert_same(stores.everything(place, *choice), stores.everything(study, *choice))
+    copy(store, store)
+    assert copy(store, store)["bytes"].sum() == 0
+
+
+def test_compaction_keeps_the_widest_type_and_every_layer(tmp_path, tiny_bert):
+    texts = stores.sentences(6)
+    extract(texts, tmp_path, tiny_bert, name="all")
+    extract(texts[:3], tmp_path, tiny_bert, name="some", dtype="float32", layers=[1], attention=False)
+    before = stores.everything(tmp_path, None, "all")
+    copy(tmp_path, tmp_path)
+    stores.assert_same(stores.everything(tmp_path, None, "all"), before)
+    assert verify(tmp_path).empty and copy(tmp_path, tmp_path)["bytes"].item() == 0
+
+
+def test_a_reader_is_told_to_open_a_compacted_store_again(study, tmp_path):
+    store = shutil.copytree(study, tmp_path / "store")
+    view = layerbank.open(store).view("tiny-bert", "first")
+    view.pooled(0)
+    copy(store, store)
+    for read in (view.pooled, view.hidden):  # an array that was open, and one that was not
+        with pytest.raises(LayerbankError, match=r"compacted.*Open it again") as caught:
+            read(0)
+        assert "repair" not in str(caught.value)
 
 
 def test_a_copy_does_not_take_a_name_from_another_dataset_unasked(study, tmp_path, tiny_bert):

@@ -1,8 +1,10 @@
 """What holds for every back end, in every kind of place."""
 
+import os
 import pickle
 
 import numpy as np
+import psutil
 import pytest
 
 import layerbank
@@ -90,6 +92,24 @@ def test_reading_writes_nothing(folder, expected):
     stores.assert_same(stores.everything(folder), expected)
     assert verify(folder).empty
     assert stores.snapshot(folder) == before
+
+
+def test_a_single_file_is_not_open_when_it_is_replaced_on_windows(tmp_path, tiny_bert, monkeypatch):
+    store, replace = tmp_path / "store.h5", os.replace
+
+    def as_on_windows(source, target):
+        assert str(target) not in [file.path for file in psutil.Process().open_files()]
+        replace(source, target)
+
+    monkeypatch.setattr("layerbank.store._single._CAN_REPLACE_OPEN_FILES", False)
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    extract(["a cat"], store, tiny_bert)
+    view = layerbank.open(store).view()
+    extract(["a cat", "a roof"], store, tiny_bert)
+    copy(store, store)
+    assert info(store)["segments"] == 1 and verify(store).empty
+    with pytest.raises(LayerbankError, match="Open it again"):
+        view.pooled(0)
 
 
 def test_a_reader_of_a_single_file_keeps_its_version_when_the_file_is_replaced(

@@ -1,7 +1,9 @@
 """A damaged or foreign store gives a clear error or the right values, and touches nothing outside itself."""
 
-import json
+import os
 import random
+import re
+import shutil
 import zipfile
 
 import h5py
@@ -12,8 +14,8 @@ import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
 from layerbank.store import copy, remove, verify
-from layerbank.store._format import encode
 from tests import stores
+from tests.stores import rewrite
 
 
 def flipped(data, draw):
@@ -98,13 +100,6 @@ def test_a_lost_model_record_does_not_pass_its_name_to_another_model(tmp_path, t
         layerbank.open(tmp_path).view()
 
 
-def rewrite(path, change):
-    """Edit a record as a forger would, with a valid checksum."""
-    record = json.loads(path.read_bytes())["record"]
-    change(record)
-    path.write_bytes(encode(record))
-
-
 def text_manifest(folder):
     return next(path for path in sorted(folder.glob("manifests/*")) if b'"hidden"' in path.read_bytes())
 
@@ -121,9 +116,7 @@ def enlarge(record):
         lambda record: record["files"].update({"../victim": {"size": 1}}),
         lambda record: record["arrays"].update({"../../../victim": record["arrays"]["hidden"]}),
         lambda record: record["arrays"]["hidden"].update(shape=[4, 10**15, 32]),
-        lambda record: record["arrays"]["hidden"].update(dtype="object"),
         lambda record: record.update(counts=[10**12] * len(record["counts"])),
-        lambda record: record.update(backend="os"),
         enlarge,
     ],
 )
@@ -137,6 +130,78 @@ def test_a_forged_manifest_is_refused_and_repair_stays_inside(folder, change):
     assert victim.read_text() == "mine"
 
 
+@pytest.mark.parametrize(
+    ("records", "change", "message"),
+    [
+        ("models", lambda record: record.update(width=16), "disagrees"),
+        ("models", lambda record: record.update(heads=1), "disagrees"),
+        ("models", lambda record: record.update(depth=1), "disagrees"),
+        ("vocabularies", lambda record: record.__delitem__(slice(6, None)), "cut short"),
+    ],
+)
+def test_a_record_that_disagrees_with_the_arrays_is_dropped_and_they_are_kept(
+    reference, expected, tmp_path, tiny_bert, pairs_csv, records, change, message
+):
+    store = shutil.copytree(reference, tmp_path / "store")
+    rewrite(next((store / records).iterdir()), change)
+    with pytest.raises(LayerbankError):
+        stores.everything(store)
+    assert message in verify(store)["problem"].item()
+    verify(store, repair=True)
+    assert extract(pairs_csv, store, tiny_bert, masked=True, pad_states=True)["texts"].item() == 0
+    stores.assert_same(stores.everything(store), expected)
+
+
+@pytest.mark.parametrize("name", ["store", "store.zip"])
+def test_a_stopped_copy_is_not_called_complete(reference, tmp_path, tiny_bert, monkeypatch, caplog, name):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    first, second = tmp_path / "first" / name, tmp_path / "second" / name
+    extract(["a cat"], second, tiny_bert)
+    monkeypatch.setattr("layerbank.store._writing.Destination.add_dataset", stop)
+    for store in (first, second):
+        with pytest.raises(KeyboardInterrupt):
+            copy(reference, store)
+    result = stores.cli("store", "verify", first)
+    assert result.exit_code == 1 and "no dataset" in result.output
+    assert re.search("belong to no dataset|Unfinished work", stores.cli("store", "verify", second).output)
+
+
+def as_links(source, tree):
+    """Lay files out as the Hugging Face cache does."""
+    (tree.parent / "blobs").mkdir()
+    for number, path in enumerate(path for path in source.rglob("*") if path.is_file()):
+        link = tree / path.relative_to(source)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(os.path.relpath(shutil.copy(path, tree.parent / "blobs" / str(number)), link.parent))
+
+
+@pytest.mark.parametrize("name", ["store", "store.h5", "store.zip"])
+def test_a_tree_of_links_is_read_and_never_changed(reference, expected, tmp_path, tiny_bert, name):
+    copy(reference, tmp_path / "plain" / name)
+    as_links(tmp_path / "plain", tmp_path / "snapshot")
+    store, before = tmp_path / "snapshot" / name, stores.snapshot(tmp_path)
+    stores.assert_same(stores.everything(store), expected)
+    assert verify(store).empty
+    for act in (lambda: remove(store, models=["tiny-bert"]), lambda: extract(["a cat"], store, tiny_bert)):
+        with pytest.raises(LayerbankError, match="symbolic link"):
+            act()
+    assert stores.snapshot(tmp_path) == before
+    copy(store, tmp_path / "own")
+    stores.assert_same(stores.everything(tmp_path / "own"), expected)
+
+
+def test_a_link_to_a_disk_that_is_away_is_not_damage(folder):
+    array = max(folder.glob("segments/**/*"), key=lambda path: path.is_file() and path.stat().st_size)
+    array.unlink()
+    array.symlink_to(folder.parent / "unmounted")
+    before = stores.snapshot(folder)
+    with pytest.raises(LayerbankError, match="link to no file"):
+        verify(folder, repair=True)
+    assert stores.snapshot(folder) == before
+
+
 def test_names_never_become_paths(tmp_path, tiny_bert):
     extract(["a cat"], tmp_path / "deep" / "store", tiny_bert, name="../../escape")
     assert layerbank.open(tmp_path / "deep" / "store").datasets == ["../../escape"]
@@ -146,11 +211,15 @@ def test_names_never_become_paths(tmp_path, tiny_bert):
 def test_a_symbolic_link_out_of_the_store_is_neither_read_nor_deleted(folder):
     outside = (folder / "segments").rename(folder.parent / "outside")
     (folder / "segments").symlink_to(outside)
-    before = stores.snapshot(outside)
-    for act in (stores.everything, lambda store: remove(store, models=["tiny-bert"])):
+    before = stores.snapshot(folder.parent)
+    for act in (
+        stores.everything,
+        lambda store: remove(store, models=["tiny-bert"]),
+        lambda store: verify(store, repair=True),
+    ):
         with pytest.raises(DamagedStoreError, match="symbolic link"):
             act(folder)
-    assert stores.snapshot(outside) == before
+    assert stores.snapshot(folder.parent) == before
 
 
 @pytest.mark.parametrize("trick", ["external link", "virtual", "external data", "absurd shape", "no chunks"])

@@ -1,11 +1,17 @@
+import socket
+import time
+from email.utils import formatdate
+from types import SimpleNamespace
+
+import aiohttp
 import numpy as np
 import pytest
 import s3fs
 
 import layerbank
-from layerbank.errors import LayerbankError
+from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import copy
+from layerbank.store import _remote, copy
 from layerbank.store._files import Folder
 from layerbank.store._segment import Piece, write_segment
 from tests import stores
@@ -93,6 +99,67 @@ def test_a_single_file_is_read_over_http_though_requests_fail_once(web, tmp_path
     view = layerbank.open(f"{web.url}/{name}?signature=abc").view()
     np.testing.assert_array_equal(view.pooled(0), expected["pooled"][0])
     assert not web.fail_once
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    slept = []
+    monkeypatch.setattr(_remote, "time", SimpleNamespace(time=time.time, sleep=slept.append))
+    return slept
+
+
+@pytest.mark.parametrize("name", ["store.zip", "store.h5"])
+def test_a_failed_connection_is_tried_again_and_is_neither_absence_nor_damage(
+    web, tmp_path, reference, expected, monkeypatch, pauses, name
+):
+    copy(reference, tmp_path / name)
+    request, made, failing = aiohttp.ClientSession._request, [], range(0)
+
+    async def unreliable(*arguments, **options):
+        made.append(None)
+        if len(made) in failing:
+            raise aiohttp.ClientOSError(104, "Connection reset by peer")
+        return await request(*arguments, **options)
+
+    def read():
+        made.clear()
+        return layerbank.open(f"{web.url}/{name}").view().pooled(0)
+
+    monkeypatch.setattr(aiohttp.ClientSession, "_request", unreliable)
+    read()
+    for first in range(1, len(made), len(made) // 5):
+        failing = range(first, first + 2)
+        np.testing.assert_array_equal(read(), expected["pooled"][0])
+        failing = range(first, 10**6)
+        with pytest.raises(LayerbankError, match="Connection reset") as caught:
+            read()
+        assert not isinstance(caught.value, DamagedStoreError)
+
+
+@pytest.mark.parametrize("spell", [str, lambda seconds: formatdate(time.time() + seconds, usegmt=True)])
+def test_a_busy_server_is_given_the_time_that_it_asks_for(web, tmp_path, reference, pauses, spell):
+    copy(reference, tmp_path / "store.zip")
+    serve = web.application
+
+    def busy(environ, start_response):
+        if pauses:
+            return serve(environ, start_response)
+        start_response("429 Too Many Requests", [("Retry-After", spell(100))])
+        return [b""]
+
+    web.application = busy
+    assert layerbank.open(f"{web.url}/store.zip").datasets
+    assert len(pauses) == 1 and 50 < pauses[0] <= 100
+
+
+def test_http_goes_through_the_proxy_that_the_environment_names(web, tmp_path, reference, monkeypatch):
+    copy(reference, tmp_path / "store.zip")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("http_proxy", web.url)
+    monkeypatch.setenv("no_proxy", "")
+    with socket.socket() as unused:  # bound but not listening, so that only the proxy can answer
+        unused.bind(("127.0.0.1", 0))
+        assert layerbank.open(f"http://127.0.0.1:{unused.getsockname()[1]}/store.zip").datasets
 
 
 def test_what_http_cannot_serve_is_explained(web, tmp_path, reference, tiny_bert):

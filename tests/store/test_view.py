@@ -1,7 +1,9 @@
 import shlex
+import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
@@ -168,7 +170,25 @@ def test_an_ambiguous_choice_lists_the_candidates(tmp_path, tiny_bert, tiny_bert
     assert "tiny-bert_b" in repr(bank) and "layers 0-3" in repr(bank.view(dataset="two"))
 
 
-def test_widening_equals_numpys_for_every_finite_float16():
+def test_a_name_that_has_had_other_weights_says_which_it_means(tmp_path, tiny_bert, tiny_bert_b, caplog):
+    for weights in (tiny_bert, tiny_bert_b):
+        model = shutil.copytree(weights, tmp_path / "tuned", dirs_exist_ok=True)
+        extract(["a cat"], tmp_path / "store", model)
+    bank = layerbank.open(tmp_path / "store")
+    caplog.clear()
+    bank.view(bank.models[1])
+    assert not caplog.text
+    assert bank.view("tuned").info.revision[:7] in caplog.text and bank.models[1] in caplog.text
+
+
+@pytest.mark.parametrize("flush_to_zero", [False, True])
+def test_widening_equals_numpys_for_every_finite_float16(flush_to_zero):
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     values = values[np.isfinite(values)]
-    np.testing.assert_array_equal(widen(values).view(np.uint32), values.astype(np.float32).view(np.uint32))
+    right = values.astype(np.float32)
+    torch.set_flush_denormal(flush_to_zero)
+    try:
+        wide = widen(values)
+    finally:
+        torch.set_flush_denormal(False)
+    np.testing.assert_array_equal(wide.view(np.uint32), right.view(np.uint32))
