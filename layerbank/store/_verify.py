@@ -41,7 +41,8 @@ def verify(store: str | os.PathLike[str], *, repair: bool = False) -> pd.DataFra
     """
     location = Location.parse(store)
     catalog = Catalog(location.files(), tolerant=True)
-    problems, dropped = list(_damage(catalog, catalog.manifests)), []
+    problems = list(_damage(catalog, catalog.manifests))
+    dropped: list[_Problem] = []
     if repair and problems:
         problems, dropped = _repair(location, {problem.path for problem in problems})
         catalog = Catalog(location.files(), tolerant=True)

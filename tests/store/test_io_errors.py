@@ -1,6 +1,7 @@
 """Each command that deletes is run with an I/O error at one file operation after another.
 
-By default, like operations in one folder fail once between them. LAYERBANK_EVERY_FAULT=1 fails each.
+By default each listing fails, and the last of every other kind of operation in a folder.
+LAYERBANK_EVERY_FAULT=1 fails all of them, in every kind of store.
 """
 
 import asyncio
@@ -50,7 +51,8 @@ class Faults:
     def moments(self):
         if os.environ.get("LAYERBANK_EVERY_FAULT"):
             return range(len(self.seen))
-        return sorted(map(self.seen.index, set(self.seen)))
+        last = {operation: moment for moment, operation in enumerate(self.seen)}
+        return [n for n, own in enumerate(self.seen) if n == last[own] or re.match(r"..(list|scandir)", own)]
 
 
 @contextmanager
