@@ -49,7 +49,8 @@ def measure(name, setting, options):
 
 def layerbank(setting, **options):
     """All of `extract`: reading, checking rows, planning, computing and durable writing."""
-    from layerbank.extract import _tokenizer, _worker, extract
+    from layerbank.extract import _worker, extract
+    from layerbank.extract.models import _tokenizer
 
     loading = []
 
@@ -129,9 +130,9 @@ def forward_pass(setting, *, budget, tuned=False):
 
     `tuned` gives the processor layerbank's own gains: oneDNN, and a batch for each core.
     """
-    from layerbank.extract._batches import Budget, cut
-    from layerbank.extract._cpu import use_onednn
     from layerbank.extract._pipeline import side_by_side
+    from layerbank.extract.features._batches import Budget, cut
+    from layerbank.extract.models._cpu import use_onednn
 
     tokenizer, model = setting.load(attn_implementation="eager")
     if tuned:

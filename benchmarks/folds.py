@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import harness
-from layerbank.classify._features import unit_rows
-from layerbank.classify._folds import make_splits
-from layerbank.classify._linear import fit_linear
-from layerbank.classify._mlp import Run, fit_mlps, stack_size
+from layerbank.classify.inputs._features import unit_rows
+from layerbank.classify.inputs._folds import make_splits
+from layerbank.classify.probes._linear import fit_linear
+from layerbank.classify.probes._mlp import Run, fit_mlps, stack_size
 from layerbank.cluster import choose_device
 
 IDIOMS, LAYERS, SEEDS = 28, 13, 5

@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks import extraction, harness
 from layerbank.errors import LayerbankError
 
-TESTS = ["tests/extract/test_gpu.py", "tests/classify/test_mlp.py"]
+TESTS = ["tests/extract/test_gpu.py", "tests/classify/probes/test_mlp.py"]
 AIM = 0.9  # of the slower of the forward pass and the disk
 # The largest relative error allowed for each --precision and --dtype.
 BOUNDS = {

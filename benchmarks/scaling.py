@@ -17,7 +17,7 @@ from benchmarks.harness import WORDS, command
 
 def extraction(text, store, model):
     from layerbank.extract import _worker, extract
-    from layerbank.store import _writer
+    from layerbank.store.segments import _writer
 
     _writer.SEGMENT_BYTES = 16 * 2**20
     extract(["w1"], store.with_suffix(".warm"), model)  # imports are not timed

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 import platform
-import re
 import shutil
 import uuid
 from collections import defaultdict
@@ -22,18 +21,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, SoftFileLock, Timeout
 
-from layerbank.data._catalog import BUNDLED, is_bundled
-from layerbank.data._table import Where, as_values
+from layerbank.data.bundled import BUNDLED, is_bundled
+from layerbank.data.table import as_values
 from layerbank.errors import LayerbankError
+from layerbank.files import escape, naming, replacing, unescape
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import View
 
 __all__: list[str] = []
 
-# What a spreadsheet would evaluate; a signed number is harmless. Text that already has apostrophes
-# in front gets one more, so that `load` can always undo the escape.
-_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*([\t\r]|\s*[=+\-@])")
 _LOCK, _PENDING = ".lock", ".pending"
 _PATIENCE = 120  # seconds to wait for a lock that, unlike flock, outlives a killed job
 
@@ -63,7 +61,7 @@ class Run:
     def append(self, name: str, piece: pa.Table, *, keys: Sequence[str]) -> None:
         """`save` for a Parquet table too large to hold. All rows of one piece have the same keys."""
         file = f"{name}.parquet"
-        with _writing(self._out / file):
+        with naming(self._out / file):
             if file not in self._streams:
                 # Trying a dictionary on measured values costs more than all the rest of the writing.
                 repeated = [field.name for field in piece.schema if not pa.types.is_floating(field.type)]
@@ -78,10 +76,10 @@ class Run:
         """Write every file as it is to be, with the lines of other runs that it keeps."""
         _check_sources(self._out, [record for _, _, record in self._tables.values() if record])
         for file, (table, keys, record) in self._tables.items():
-            with _writing(self._out / file):
+            with naming(self._out / file):
                 _stage_table(self._out / file, self._staged / file, table, keys, record)
         for file, (writer, keys, fresh) in self._streams.items():
-            with _writing(self._out / file):
+            with naming(self._out / file):
                 _copy_other_runs(self._out / file, writer, keys, fresh)
                 writer.close()
 
@@ -96,14 +94,14 @@ def together(out: str | os.PathLike[str]) -> Iterator[Run]:
     out = folder(out)
     staged = out / f".{uuid.uuid4().hex}.partial"
     with ExitStack() as closing:
-        with _writing(out):
+        with naming(out):
             staged.mkdir()
         closing.callback(shutil.rmtree, staged, ignore_errors=True)
         run = Run(out, staged, closing)
         yield run
         with _locked(out):
             run._stage()
-            with _writing(out):
+            with naming(out):
                 staged.rename(out / _PENDING)
             _move_pending(out)
 
@@ -185,29 +183,6 @@ def folder(out: str | os.PathLike[str], views: Sequence[View] = ()) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block ends without an error."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with _writing(path):
-            yield partial
-            partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None:
-            raise OSError(f"Cannot write {path}: {error}") from error
-        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
-
-
-@contextmanager
 def _locked(out: Path) -> Iterator[None]:
     # Jobs of one study may finish together, and each reads a table before it writes it back.
     with ExitStack() as held:
@@ -230,7 +205,7 @@ def _move_pending(out: Path) -> None:
     if pending.is_symlink():
         raise _foreign(pending)
     for file in sorted(pending.iterdir()):
-        with _writing(out / file.name):
+        with naming(out / file.name):
             file.replace(out / file.name)
     pending.rmdir()
 
@@ -280,9 +255,9 @@ def _abandon(writer: pq.ParquetWriter) -> None:
 def _write_csv(table: pd.DataFrame, path: Path) -> None:
     safe = table.copy()
     for column in _text_columns(table):
-        safe[column] = table[column].map(_escape)
+        safe[column] = table[column].map(escape)
     # With CRLF as the line end, the csv module quotes a lone CR in a cell, which could start a new row.
-    safe.rename(columns=_escape).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
+    safe.rename(columns=escape).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
 
 
 def _origin(views: Sequence[View]) -> dict[str, Any]:
@@ -354,7 +329,7 @@ def _read(path: Path) -> pd.DataFrame:
             na_values=[""],
         )
     for column in text.intersection(table.columns):
-        table[column] = table[column].fillna("").map(_unescape)
+        table[column] = table[column].fillna("").map(unescape)
     return table
 
 
@@ -390,11 +365,3 @@ def _text_columns(table: pd.DataFrame) -> list[str]:
         if not pd.api.types.is_numeric_dtype(table[column])
         and any(isinstance(cell, str) for cell in table[column])
     ]
-
-
-def _escape(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _unescape(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

@@ -64,7 +64,7 @@ def snapshot(folder):
 
 def rewrite(path, change):
     """Edit a record, and give it a valid checksum."""
-    from layerbank.store._format import encode
+    from layerbank.store.format._records import encode
 
     record = json.loads(path.read_bytes())["record"]
     change(record)

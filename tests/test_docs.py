@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import layerbank
-from layerbank.data import _catalog
+from layerbank.data.bundled import bundled_path
 from layerbank.extract import extract
 from tests import stores
 
@@ -28,7 +28,7 @@ def prepared(tmp_path_factory, tiny_bert, tiny_bert_b, pairs_csv):
     shutil.copytree(tiny_bert, folder / MODEL)
     shutil.copytree(tiny_bert_b, folder / "distilbert/distilbert-base-uncased")
     shutil.copy(pairs_csv, folder / "pairs.csv")
-    labelled = pd.read_csv(_catalog.bundled_path("verb-nouns"))
+    labelled = pd.read_csv(bundled_path("verb-nouns"))
     labelled[:120].groupby(["idiom", "label"]).head(4).to_csv(folder / "labelled.csv", index=False)
     extract(folder / "pairs.csv", folder / "features.zarr", folder / MODEL, pad_states=True)
     extract(folder / "labelled.csv", folder / "features.zarr", folder / MODEL)

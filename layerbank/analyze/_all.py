@@ -10,11 +10,11 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.analyze import _attention, _layers, _ranking, _shift, _similarity, _words
-from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings
+from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, Settings
 from layerbank.cluster import connect
-from layerbank.data._table import Where
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.store._store import as_store
+from layerbank.options import Where
+from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from layerbank import stats
-from layerbank.analyze import _uses
-from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
-from layerbank.analyze._tables import Part, columns_of, identify
-from layerbank.analyze._vectors import blocks
-from layerbank.data._table import Where
+from layerbank.analyze.shared import _uses
+from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, Settings, run
+from layerbank.analyze.shared._tables import Part, columns_of, identify
+from layerbank.analyze.shared._vectors import blocks
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -15,10 +15,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, check_pooling, run
-from layerbank.analyze._tables import Part
-from layerbank.analyze._vectors import blocks
-from layerbank.data._table import Where
+from layerbank.analyze.shared._job import (
+    Analysis,
+    Job,
+    Location,
+    NotApplicableError,
+    Settings,
+    check_pooling,
+    run,
+)
+from layerbank.analyze.shared._tables import Part
+from layerbank.analyze.shared._vectors import blocks
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

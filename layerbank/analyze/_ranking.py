@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from layerbank import stats
-from layerbank.analyze import _concat, _pairs
-from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, run
-from layerbank.analyze._tables import Part, identify
-from layerbank.analyze._vectors import blocks, bounded, unit
-from layerbank.data._table import Where
+from layerbank.analyze.shared import _concat, _pairs
+from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, Settings, run
+from layerbank.analyze.shared._tables import Part, identify
+from layerbank.analyze.shared._vectors import blocks, bounded, unit
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

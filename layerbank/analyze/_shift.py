@@ -10,11 +10,19 @@ import numpy as np
 import pandas as pd
 
 from layerbank import stats
-from layerbank.analyze._job import Analysis, Job, Location, NotApplicableError, Settings, has_columns, run
-from layerbank.analyze._tables import Part, clusters, compare, identify
-from layerbank.analyze._vectors import WIDEST_GAP, blocks, cosine
-from layerbank.data._table import Where
+from layerbank.analyze.shared._job import (
+    Analysis,
+    Job,
+    Location,
+    NotApplicableError,
+    Settings,
+    has_columns,
+    run,
+)
+from layerbank.analyze.shared._tables import Part, clusters, compare, identify
+from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, cosine
 from layerbank.errors import MissingFeatureError
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

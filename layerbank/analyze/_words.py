@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank.analyze import _uses
-from layerbank.analyze._job import Analysis, Job, Location, Settings, run
-from layerbank.analyze._tables import Part, identify
-from layerbank.analyze._vectors import WIDEST_GAP, blocks, bounded, unit
-from layerbank.data._table import Where, spans_column
+from layerbank.analyze.shared import _uses
+from layerbank.analyze.shared._job import Analysis, Job, Location, Settings, run
+from layerbank.analyze.shared._tables import Part, identify
+from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, bounded, unit
+from layerbank.data.table import spans_column
+from layerbank.options import Where
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from layerbank._version import __version__
-from layerbank.classify._fit import Fit
-from layerbank.results import replacing
+from layerbank.classify.probes._fit import Fit
+from layerbank.files import replacing
 
 _RECIPE = 1  # raise it when a change to a probe changes its results
 _NUMBERS = ("dev_accuracy", "dev_loss", "layer", "penalty", "epoch", "scale")

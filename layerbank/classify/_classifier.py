@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from scipy.special import softmax
 
-from layerbank.classify._features import FeatureSet, unit_rows
+from layerbank.classify.inputs._features import FeatureSet, unit_rows
 from layerbank.errors import LayerbankError
 
 if TYPE_CHECKING:

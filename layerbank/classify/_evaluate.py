@@ -13,20 +13,20 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._cache import Cache
-from layerbank.classify._features import POOLED, FeatureSet, default_sets, warn_of_middle_targets
-from layerbank.classify._folds import choose_split, make_splits
-from layerbank.classify._lexical import check_japanese
 from layerbank.classify._options import LAYER_SEARCHES, as_list, check_choice
-from layerbank.classify._rows import candidate_layers, encode_labels, usable_rows
 from layerbank.classify._search import Outcome, Search
 from layerbank.classify._significance import compare
 from layerbank.classify._tables import Scorer
 from layerbank.classify._tasks import Problem
+from layerbank.classify.inputs._features import POOLED, FeatureSet, default_sets, warn_of_middle_targets
+from layerbank.classify.inputs._folds import choose_split, make_splits
+from layerbank.classify.inputs._rows import candidate_layers, encode_labels, usable_rows
+from layerbank.classify.probes._lexical import check_japanese
 from layerbank.cluster import choose_device, connect
-from layerbank.data._table import find_column
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
-from layerbank.store._spelling import spell_layers
-from layerbank.store._store import as_store
+from layerbank.spelling import spell_layers
+from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -14,12 +14,12 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._classifier import Classifier, load
-from layerbank.classify._features import warn_of_middle_targets
-from layerbank.classify._rows import usable_rows
-from layerbank.classify._sentences import sentence_hashes
 from layerbank.classify._tables import macro_f1
+from layerbank.classify.inputs._features import warn_of_middle_targets
+from layerbank.classify.inputs._rows import usable_rows
+from layerbank.classify.inputs._sentences import sentence_hashes
 from layerbank.errors import LayerbankError
-from layerbank.store._store import as_store
+from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View

@@ -12,12 +12,12 @@ import numpy as np
 
 from layerbank._progress import progress
 from layerbank.classify import _tasks
-from layerbank.classify._baselines import fit_majority
 from layerbank.classify._cache import Cache, fingerprint
-from layerbank.classify._features import FeatureSet, digest
-from layerbank.classify._fit import Fit
-from layerbank.classify._lexical import lexical_inputs
 from layerbank.classify._tasks import Cell, Problem
+from layerbank.classify.inputs._features import FeatureSet, digest
+from layerbank.classify.probes._baselines import fit_majority
+from layerbank.classify.probes._fit import Fit
+from layerbank.classify.probes._lexical import lexical_inputs
 from layerbank.cluster import Cluster
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ import pandas as pd
 
 from layerbank import stats
 from layerbank.classify._search import Outcome
-from layerbank.classify._sentences import sentence_codes
 from layerbank.classify._tasks import Problem
+from layerbank.classify.inputs._sentences import sentence_codes
 
 
 def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layerbank.classify._baselines import fit_svm
-from layerbank.classify._features import FeatureSet, unit_rows
-from layerbank.classify._fit import Fit
-from layerbank.classify._folds import Split
-from layerbank.classify._linear import fit_linear
+from layerbank.classify.inputs._features import FeatureSet, unit_rows
+from layerbank.classify.inputs._folds import Split
+from layerbank.classify.probes._baselines import fit_svm
+from layerbank.classify.probes._fit import Fit
+from layerbank.classify.probes._linear import fit_linear
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -58,7 +58,7 @@ def lexical_task(problem: Problem, inputs: Any, cells: Sequence[Cell]) -> list[F
 def mlp_task(
     problem: Problem, view: View, features: FeatureSet, device: str, keep_weights: bool, cells: Sequence[Cell]
 ) -> list[Fit]:
-    from layerbank.classify._mlp import Run, fit_mlps
+    from layerbank.classify.probes._mlp import Run, fit_mlps
 
     layers = sorted({cell[0] for cell in cells})
     read = [np.concatenate(features.read(view, layer), axis=1)[None] for layer in layers]

@@ -13,20 +13,20 @@ import pandas as pd
 from layerbank._version import __version__
 from layerbank.classify._cache import Cache
 from layerbank.classify._classifier import PROBES, Classifier, check_destination, save
-from layerbank.classify._features import FeatureSet, default_sets, unit_rows, warn_of_middle_targets
-from layerbank.classify._folds import final_split, warn_of_test_rows
-from layerbank.classify._linear import linear_weights
 from layerbank.classify._options import LAYER_SEARCHES, check_choice
-from layerbank.classify._rows import candidate_layers, encode_labels, usable_rows
 from layerbank.classify._search import Search
-from layerbank.classify._sentences import sentence_hashes
 from layerbank.classify._tasks import Problem
+from layerbank.classify.inputs._features import FeatureSet, default_sets, unit_rows, warn_of_middle_targets
+from layerbank.classify.inputs._folds import final_split, warn_of_test_rows
+from layerbank.classify.inputs._rows import candidate_layers, encode_labels, usable_rows
+from layerbank.classify.inputs._sentences import sentence_hashes
+from layerbank.classify.probes._linear import linear_weights
 from layerbank.cluster import choose_device, connect
-from layerbank.data._table import find_column
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.results import where_text
-from layerbank.store._spelling import spell_layers
-from layerbank.store._store import as_store
+from layerbank.spelling import spell_layers
+from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store

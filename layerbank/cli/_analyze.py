@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
+from layerbank.options import Reading, Selection, Workers
 
 _pooling = click.option(
     "--pooling",
@@ -22,14 +23,20 @@ def command() -> None:
 
 
 def _add(name: str, summary: str, *options: _options.Decorator) -> None:
-    common = (_options.store, _options.out, _options.models, _options.dataset, _options.where)
+    common = (
+        _options.store,
+        _options.out,
+        _options.of(Selection, "models"),
+        _options.of(Selection, "dataset"),
+        _options.of(Selection, "where"),
+    )
 
     @command.command(name, help=summary)
-    @_options.together(*common, *options, _options.cluster)
+    @_options.together(*common, *options, _options.of(Workers))
     def run(store: str, out: str, **arguments: Any) -> None:
         from layerbank import analyze
         from layerbank.report import report
-        from layerbank.report._findings import findings
+        from layerbank.report.findings import findings
 
         done = getattr(analyze, name)(store, out=out, **arguments)
         page = report(out)
@@ -40,8 +47,14 @@ def _add(name: str, summary: str, *options: _options.Decorator) -> None:
 
 _add("similarity", "Cosine of a sentence with its paraphrase and with others.", _pooling)
 _add("ranking", "Rank of each sentence's paraphrase among all paraphrases.", _pooling)
-_add("words", "Cosine of a word in an idiom with its literal uses.", _options.idiomatic)
-_add("attention", "Attention to a word in an idiom and in literal uses.", _options.idiomatic)
-_add("shift", "Cosine of a word with its static and masked vectors, by label.", _options.idiomatic)
+_add("words", "Cosine of a word in an idiom with its literal uses.", _options.of(Reading, "idiomatic"))
+_add("attention", "Attention to a word in an idiom and in literal uses.", _options.of(Reading, "idiomatic"))
+_add(
+    "shift",
+    "Cosine of a word with its static and masked vectors, by label.",
+    _options.of(Reading, "idiomatic"),
+)
 _add("layers", "Linear CKA between all layers of all models.", _pooling)
-_add("all", "Every analysis that the dataset and the store allow.", _pooling, _options.idiomatic)
+_add(
+    "all", "Every analysis that the dataset and the store allow.", _pooling, _options.of(Reading, "idiomatic")
+)

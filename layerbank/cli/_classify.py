@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from layerbank.cli import _options
+from layerbank.options import Features, Selection, Workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,7 +20,7 @@ _SETS = (
     "and pooled"
 )
 _training = _options.together(
-    _options.layers,
+    _options.of(Features, "layers"),
     click.option(
         "--layer-search",
         type=click.Choice(["linear", "exhaustive", "average"]),
@@ -29,7 +30,7 @@ _training = _options.together(
     ),
     click.option("--label", default="label", metavar="COLUMN", help="The column to predict. Default: label."),
     _options.device,
-    _options.cluster,
+    _options.of(Workers),
 )
 
 
@@ -41,21 +42,19 @@ def command() -> None:
 @command.command()
 @_options.store
 @_options.out
-@_options.models
-@_options.dataset
-@_options.where
+@_options.of(Selection, "models")
+@_options.of(Selection, "dataset")
+@_options.of(Selection, "where")
 @click.option(
     "--probe",
     "probes",
     type=click.Choice(["mlp", "linear", "svm", "lexical-svm"]),
     multiple=True,
-    callback=_options.none_if_empty,
     help="Repeatable. Default: mlp. The majority class is always scored too.",
 )
 @click.option(
     "--features",
     multiple=True,
-    callback=_options.none_if_empty,
     metavar="SET",
     help=f"{_SETS}; repeatable. Default: contextual, alone and with static, masked and both.",
 )
@@ -81,8 +80,8 @@ def evaluate(store: str, out: str, **options: Any) -> None:
 @_options.store
 @click.option("-o", "--out", required=True, metavar="CLASSIFIER", help="The folder to save it in.")
 @_options.model
-@_options.dataset
-@_options.where
+@_options.of(Selection, "dataset")
+@_options.of(Selection, "where")
 @click.option("--probe", type=click.Choice(["mlp", "linear"]), default="mlp", help="Default: mlp.")
 @click.option("--features", metavar="SET", help=f"{_SETS}. Default: every kind of target vector stored.")
 @click.option(
@@ -107,8 +106,8 @@ def train(store: str, out: str, **options: Any) -> None:
 @_options.store
 @click.option("-o", "--out", required=True, metavar="FILE", help="The CSV file for the predictions.")
 @click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's.")
-@_options.dataset
-@_options.where
+@_options.of(Selection, "dataset")
+@_options.of(Selection, "where")
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     """Label a dataset with a saved classifier, and score it where it has labels."""
     from layerbank import classify

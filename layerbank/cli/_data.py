@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
+from layerbank.options import Loading, Option, Reading, parse_pairs
 
 
 @click.group("data")
@@ -17,7 +18,7 @@ def command() -> None:
 @command.command("list")
 def list_() -> None:
     """Show the bundled sets, file types and corpus formats."""
-    from layerbank.data._describe import describe_catalog
+    from layerbank.data.describe import describe_catalog
 
     click.echo(describe_catalog())
 
@@ -32,20 +33,19 @@ def list_() -> None:
     metavar="MODEL",
     help="Also check the rows against this model's tokenizer; repeatable. No weights are loaded.",
 )
-@_options.header
-@_options.reading
-@_options.trust_remote_code
+@_options.of(Reading)
+@_options.of(Loading, "trust_remote_code")
 def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
     """Show how DATA is understood. Exits with 1 if it has bad rows."""
     from layerbank.data import read
-    from layerbank.data._describe import describe, describe_bad_rows, describe_tokens
-    from layerbank.data._table import counted
+    from layerbank.data.describe import describe, describe_bad_rows, describe_tokens
+    from layerbank.spelling import counted
 
     dataset = read(data, **reading)
     click.echo(describe(dataset))
     bad_rows = list(dataset.bad_rows)
     for model in models:
-        from layerbank.extract._check import check_tokens
+        from layerbank.extract.check import check_tokens
 
         report = check_tokens(dataset, model, trust_remote_code=trust_remote_code)
         click.echo(describe_tokens(model, report.lengths, report.limit))
@@ -62,16 +62,11 @@ def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading
 @click.argument("data")
 @click.argument("corpus")
 @click.option("-o", "--out", required=True, metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")
-@_options.header
-@_options.reading
+@_options.of(Reading)
 @click.option("--corpus-format", metavar="NAME", help="As --format, for CORPUS.")
-@click.option(
-    "--corpus-column",
+@_options.single(
     "corpus_columns",
-    multiple=True,
-    callback=_options._pairs,
-    metavar="NAME=HEADER",
-    help="As --column, for CORPUS.",
+    Option(None, "As --column, for CORPUS.", "--corpus-column", "NAME=HEADER", many=True, parse=parse_pairs),
 )
 @click.option("--corpus-encoding", metavar="NAME", help="As --encoding, for CORPUS.")
 def controls(data: str, corpus: str, out: str, **options: Any) -> None:

@@ -34,9 +34,9 @@ def command(out: str, models: tuple[str, ...]) -> None:
     from layerbank import analyze, classify, results
     from layerbank.cli._extract import describe
     from layerbank.extract import extract
-    from layerbank.extract._check import has_padding_token
+    from layerbank.extract.check import has_padding_token
     from layerbank.report import report
-    from layerbank.report._findings import findings
+    from layerbank.report.findings import findings
 
     results.folder(out)
     store = Path(out, "features.zarr")

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
+from layerbank.options import Extracting, Features, Loading, Reading, Workers
 
 
 @click.command("extract")
@@ -21,50 +22,11 @@ from layerbank.cli import _options
     metavar="MODEL",
     help="A hub name, NAME@REVISION or a local folder; repeatable.",
 )
-@click.option("--name", metavar="DATASET", help="The dataset's name in the store. Default: the file's stem.")
-@click.option(
-    "--replace", is_flag=True, help="Take the name from a dataset that shares no text with this one."
-)
-@_options.features_kept
-@click.option(
-    "--masked/--no-masked", default=None, help="Keep masked target vectors. Default: with labels and targets."
-)
-@click.option("--pad-states", is_flag=True, help="Keep the states of padding, for --pooling concat.")
-@_options.layers
-@click.option(
-    "--dtype",
-    type=click.Choice(["float16", "float32"]),
-    default="float16",
-    help="To store. Default: float16.",
-)
-@click.option(
-    "--precision",
-    type=click.Choice(["float32", "tf32", "bfloat16", "float16"]),
-    default="float32",
-    help="To compute. Default: float32.",
-)
-@click.option(
-    "--random-weights",
-    type=click.IntRange(0, 2**63 - 1),
-    metavar="SEED",
-    help="The same architecture, untrained.",
-)
-@_options.trust_remote_code
-@click.option(
-    "--device",
-    metavar="DEVICE",
-    help="cpu, mps, cuda or cuda:N; cuda:0,cuda:1 starts a worker on each. Default: the best there is.",
-)
-@_options.backend
-@click.option(
-    "--on-bad-row",
-    type=click.Choice(["stop", "skip"]),
-    default="stop",
-    help="Stop before computing, or go on and record the row as skipped. Default: stop.",
-)
-@click.option("--dry-run", is_flag=True, help="Check the rows and say how much would be written.")
-@_options.cluster
-@_options.reading
+@_options.of(Features)
+@_options.of(Loading)
+@_options.of(Extracting)
+@_options.of(Workers)
+@_options.of(Reading)
 def command(**options: Any) -> None:
     """Run models over DATA, and write to STORE what it lacks.
 
@@ -77,8 +39,7 @@ def command(**options: Any) -> None:
 
 
 def describe(results: Any, *, dry_run: bool = False) -> list[str]:
-    from layerbank.data._table import counted
-    from layerbank.store._spelling import spell_bytes
+    from layerbank.spelling import counted, spell_bytes
 
     lines = []
     for job in results.itertuples():

@@ -9,6 +9,11 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
+from layerbank.options import Extracting, Features, Option, Selection
+
+_datasets = _options.single(
+    "datasets", Option(None, "A dataset in the store; repeatable.", "--dataset", "NAME", many=True)
+)
 
 
 @click.group("store")
@@ -33,7 +38,7 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def info(store: str, as_json: bool) -> None:
     """Show the models, datasets and features in STORE."""
     import layerbank.store
-    from layerbank.store._spelling import spell_bytes, spell_layers
+    from layerbank.spelling import spell_bytes, spell_layers
 
     found = layerbank.store.info(store)
     if as_json:
@@ -103,11 +108,11 @@ def verify(store: str, repair: bool) -> None:
 @command.command()
 @click.argument("source")
 @click.argument("destination")
-@_options.models
-@_options.datasets
-@_options.layers
-@_options.features_kept
-@_options.backend
+@_options.of(Selection, "models")
+@_datasets
+@_options.of(Features, "layers")
+@_options.of(Features, "attention", "tokens")
+@_options.of(Extracting, "backend")
 @click.option(
     "--replace", is_flag=True, help="Let a dataset take its name from a different one in DESTINATION."
 )
@@ -118,7 +123,7 @@ def copy(**options: Any) -> None:
     drops repeats.
     """
     import layerbank.store
-    from layerbank.store._spelling import spell_bytes
+    from layerbank.spelling import spell_bytes
 
     for row in layerbank.store.copy(**options).itertuples():
         click.echo(f"{row.model}: wrote {spell_bytes(row.bytes)}.")
@@ -130,9 +135,9 @@ def copy(**options: Any) -> None:
     "-o", "--out", required=True, metavar="FILE", help="A .h5 (NeuroX's layout), .npy or .parquet file."
 )
 @_options.model
-@_options.dataset
+@_options.of(Selection, "dataset")
 @click.option("--column", default="sentence", metavar="NAME", help="The text column. Default: sentence.")
-@_options.where
+@_options.of(Selection, "where")
 @click.option(
     "--feature",
     type=click.Choice(["words", "pooled", "contextual", "static", "masked"]),
@@ -141,7 +146,7 @@ def copy(**options: Any) -> None:
 @click.option(
     "--pooling", type=click.Choice(["mean", "first", "last"]), default="mean", help="Default: mean."
 )
-@_options.layers
+@_options.of(Features, "layers")
 def export(**options: Any) -> None:
     """Write one feature of STORE as a file that other tools read."""
     import layerbank.store
@@ -154,11 +159,11 @@ def export(**options: Any) -> None:
 @click.option(
     "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model to delete; repeatable."
 )
-@_options.datasets
+@_datasets
 @click.option("--abandoned", is_flag=True, help="Delete uncommitted files that are over an hour old.")
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""
     import layerbank.store
-    from layerbank.store._spelling import spell_bytes
+    from layerbank.spelling import spell_bytes
 
     click.echo(f"Freed {spell_bytes(layerbank.store.remove(**options))}.")

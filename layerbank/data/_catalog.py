@@ -1,32 +1,13 @@
-"""What can be read by name: the bundled sets, and the formats of public corpora."""
+"""What can be read by name: the formats of public corpora."""
 
 from __future__ import annotations
 
-import csv
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from layerbank.data._corpora import epie, magpie, openmwe, pie, semeval, vnc
 from layerbank.data._raw import Raw
-
-BUNDLED = {
-    "idioms": "838 English idioms, each with a sentence, a paraphrase and two literal uses (model-written)",
-    "verb-nouns": "English verb-noun expressions, used idiomatically and literally "
-    "(model-written and model-labelled)",
-}
-
-
-def bundled_path(name: str) -> Path:
-    return Path(__file__).parent / "bundled" / f"{name}.csv"
-
-
-def is_bundled(name: str, sentences: Iterable[str]) -> bool:
-    """Whether a stored dataset is a bundled set or part of one, and not a user's of the same name."""
-    if name not in BUNDLED:
-        return False
-    with bundled_path(name).open(encoding="utf-8", newline="") as file:
-        return {row["sentence"] for row in csv.DictReader(file)}.issuperset(sentences)
+from layerbank.data.readers.corpora import epie, magpie, openmwe, pie, semeval, vnc
 
 
 @dataclass(frozen=True)

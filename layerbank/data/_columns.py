@@ -9,8 +9,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from layerbank.data._raw import Raw, known_name
-from layerbank.data._table import TEXT_COLUMNS, USAGES, find_column, listing, usage_labels, whole_number
+from layerbank.data.table import TEXT_COLUMNS, USAGES, find_column, usage_labels, whole_number
 from layerbank.errors import LayerbankError
+from layerbank.spelling import listing
 
 # In a CSV file that layerbank wrote: the columns of this row whose text got an apostrophe in front, lest a
 # spreadsheet run it as a formula. Without this list, an apostrophe of the user's own could not be told apart.

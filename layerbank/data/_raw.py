@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.data._limits import MAX_BYTES, MAX_CELLS, MAX_COLUMNS, MAX_ROWS
-from layerbank.data._table import KNOWN_COLUMNS, header_key
+from layerbank.data.table import KNOWN_COLUMNS, header_key
 from layerbank.errors import LayerbankError
 
 _KNOWN = {header_key(column): column for column in KNOWN_COLUMNS}

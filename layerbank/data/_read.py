@@ -11,27 +11,27 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from layerbank.data._catalog import BUNDLED, CORPORA, bundled_path
+from layerbank.data._catalog import CORPORA
 from layerbank.data._columns import rename, spell_labels, unclear_labels, unescape
-from layerbank.data._files import FILE_TYPES, plain_name, read_file
 from layerbank.data._limits import MAX_CHARACTERS
 from layerbank.data._raw import Raw, from_frame, from_records, known_name
 from layerbank.data._sample import keep_frequent, sample
-from layerbank.data._table import (
+from layerbank.data.bundled import BUNDLED, bundled_path
+from layerbank.data.readers._files import FILE_TYPES, plain_name, read_file
+from layerbank.data.table import (
     KNOWN_COLUMNS,
     TEXT_COLUMNS,
     BadRow,
     Dataset,
-    Where,
     as_values,
-    counted,
     find_column,
     header_key,
-    listing,
     select,
 )
-from layerbank.data._targets import fill_lemmas, note_languages, place_targets, read_marks
+from layerbank.data.targets._targets import fill_lemmas, note_languages, place_targets, read_marks
 from layerbank.errors import LayerbankError
+from layerbank.options import Where
+from layerbank.spelling import counted, listing
 
 Data: TypeAlias = (
     str | os.PathLike[str] | pd.DataFrame | Iterable[str] | Iterable[Mapping[str, Any]] | Dataset

@@ -7,8 +7,8 @@ import hashlib
 import pandas as pd
 
 from layerbank.data._raw import Raw
-from layerbank.data._table import counted
 from layerbank.errors import LayerbankError
+from layerbank.spelling import counted
 
 
 def keep_frequent(raw: Raw, min_per_label: int) -> None:

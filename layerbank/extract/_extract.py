@@ -11,18 +11,16 @@ import numpy as np
 import pandas as pd
 
 from layerbank import cluster
-from layerbank.data._read import Data, read
-from layerbank.data._table import BadRow, Dataset, Where, counted
+from layerbank.data import Data, read
+from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import LayerbankError
 from layerbank.extract._job import Job, prepare, run
 from layerbank.extract._plan import Request
-from layerbank.extract._source import PRECISIONS, resolve
-from layerbank.store._catalog import Catalog
-from layerbank.store._format import DatasetInfo, Pin, digest
-from layerbank.store._keys import Column, contains, distinct_cells, text_columns
-from layerbank.store._location import Location
-from layerbank.store._spelling import spell_bytes
-from layerbank.store._writing import Destination, table_record, writing
+from layerbank.extract.models._source import PRECISIONS, resolve
+from layerbank.options import Where
+from layerbank.spelling import counted, spell_bytes
+from layerbank.store.format import Column, DatasetInfo, Pin, contains, digest, distinct_cells, text_columns
+from layerbank.store.writing import Catalog, Destination, Location, table_record, writing
 
 _BAD_ROWS_SHOWN = 50
 
@@ -52,6 +50,7 @@ def extract(
     workers: int | None = None,
     scheduler: str | None = None,
     format: str | None = None,
+    header: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     marks: str | None = None,
     where: Where | None = None,
@@ -85,6 +84,7 @@ def extract(
             stored or data,
             name=name,
             format=format,
+            header=header,
             columns=columns,
             marks=marks,
             where=where,

@@ -14,18 +14,23 @@ from layerbank._progress import progress
 from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
-from layerbank.extract._check import Survey
 from layerbank.extract._plan import Item, Pass, Plan, Request, Work, plan
-from layerbank.extract._source import Source
-from layerbank.store._catalog import Catalog
-from layerbank.store._coverage import Need
-from layerbank.store._format import DatasetInfo, Extraction, ModelInfo, vocabulary_path
-from layerbank.store._keys import Column, distinct_cells
-from layerbank.store._spelling import spell_bytes
-from layerbank.store._writing import Destination
+from layerbank.extract.check import Survey
+from layerbank.extract.models._source import Source
+from layerbank.spelling import spell_bytes
+from layerbank.store.format import (
+    Column,
+    DatasetInfo,
+    Extraction,
+    ModelInfo,
+    Need,
+    distinct_cells,
+    vocabulary_path,
+)
+from layerbank.store.writing import Catalog, Destination
 
 if TYPE_CHECKING:
-    from layerbank.extract._tokenizer import Tokenizer
+    from layerbank.extract.models._tokenizer import Tokenizer
 
 # Texts are sorted within windows. That wastes next to no padding, and keeps neighbouring rows in few
 # segments, so an analysis that reads blocks of rows does not read the whole store for each.
@@ -120,7 +125,7 @@ def prepare(
         if not lacking and not is_new:
             return job
 
-    from layerbank.extract._tokenizer import Tokenizer
+    from layerbank.extract.models._tokenizer import Tokenizer
 
     survey = Survey(Tokenizer(source))
     if not known:

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 
 from layerbank.errors import LayerbankError
-from layerbank.extract._batches import Batch, Budget, assemble, cut, tokenize
-from layerbank.extract._copier import Copier
-from layerbank.extract._forward import budget, forward
-from layerbank.extract._model import Model
 from layerbank.extract._plan import Item, Pass, Work
-from layerbank.store._segment import Piece
+from layerbank.extract.features._batches import Batch, Budget, assemble, cut, tokenize
+from layerbank.extract.features._copier import Copier
+from layerbank.extract.features._forward import budget, forward
+from layerbank.extract.models._model import Model
+from layerbank.store.writing import Piece
 
 T = TypeVar("T")
 R = TypeVar("R")

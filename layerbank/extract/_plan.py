@@ -9,11 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from layerbank.errors import LayerbankError
-from layerbank.store._coverage import Coverage, Need
-from layerbank.store._format import DTYPES, KINDS, ModelInfo, layers_of
-from layerbank.store._keys import Column, distinct_cells
-from layerbank.store._manifest import leading_shape, row_counts
-from layerbank.store._spelling import spell_layers
+from layerbank.spelling import spell_layers
+from layerbank.store.format import (
+    DTYPES,
+    KINDS,
+    Column,
+    Coverage,
+    ModelInfo,
+    Need,
+    distinct_cells,
+    layers_of,
+    leading_shape,
+    row_counts,
+)
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layerbank.cluster import choose_device
 from layerbank.errors import LayerbankError
 from layerbank.extract._plan import Work
-from layerbank.extract._source import Source
-from layerbank.store._catalog import read_backend
-from layerbank.store._format import ModelInfo, check_same_weights
-from layerbank.store._location import Location
-from layerbank.store._writer import SegmentWriter
+from layerbank.extract.models._source import Source
+from layerbank.store.format import ModelInfo, check_same_weights
+from layerbank.store.writing import Location, SegmentWriter, read_backend
 
 if TYPE_CHECKING:
-    from layerbank.extract._model import Model
+    from layerbank.extract.models._model import Model
 
 
 _GPU_WRITERS = 4
@@ -46,7 +44,7 @@ def _dask_worker() -> Any:
 def _using(source: Source, devices: Sequence[str | None]) -> Iterator[Model]:
     import torch
 
-    from layerbank.extract._model import Model
+    from layerbank.extract.models._model import Model
 
     worker = _dask_worker()
     # A local cluster numbers its workers, and one that is restarted keeps its number.

@@ -11,8 +11,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from layerbank import results
 from layerbank._version import __version__
+from layerbank.files import replacing
 from layerbank.report._section import Colours, Plot
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then four more.
@@ -92,7 +92,7 @@ def _draw(plot: Plot, colours: Colours, image: Path, document: Path, stamp: str)
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page's tables have the same text
         figure = Figure()
         plot.draw(figure, plot.table, colours)
-        with results.replacing(document) as partial:
+        with replacing(document) as partial:
             figure.savefig(partial, format="pdf", metadata={"CreationDate": None})
-        with results.replacing(image) as partial:
+        with replacing(image) as partial:
             figure.savefig(partial, format="png", metadata={"Software": stamp})

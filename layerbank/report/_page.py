@@ -10,9 +10,9 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from layerbank import results
 from layerbank._version import __version__
 from layerbank.errors import LayerbankError
+from layerbank.files import replacing
 from layerbank.report import _figures, _provenance
 from layerbank.report._contents import sections
 from layerbank.report._section import Plot, Section, Table
@@ -56,7 +56,7 @@ def report(out: str | os.PathLike[str]) -> Path:
         files={key: _files(out, part) for key, part in parts.items()},
         layout=_layout,
     )
-    with results.replacing(out / "report.html") as partial:
+    with replacing(out / "report.html") as partial:
         partial.write_text(page, encoding="utf-8")
     return out / "report.html"
 

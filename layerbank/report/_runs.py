@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.data._table import counted
 from layerbank.report._drawing import curves, legend, panels, short_names, shorten
 from layerbank.report._section import Colours, Table
+from layerbank.spelling import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,12 +1,13 @@
 """Stores: reading them, and copying, checking, trimming and exporting them."""
 
-from layerbank.store._copy import copy
-from layerbank.store._export import export
-from layerbank.store._format import ModelInfo
-from layerbank.store._info import info
-from layerbank.store._remove import remove
 from layerbank.store._store import Store, open
-from layerbank.store._verify import verify
+from layerbank.store._store import as_store as as_store
 from layerbank.store._view import View
+from layerbank.store.format._records import ModelInfo
+from layerbank.store.tools._copy import copy
+from layerbank.store.tools._export import export
+from layerbank.store.tools._info import info
+from layerbank.store.tools._remove import remove
+from layerbank.store.tools._verify import verify
 
 __all__ = ["ModelInfo", "Store", "View", "copy", "export", "info", "open", "remove", "verify"]

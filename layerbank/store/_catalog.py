@@ -15,11 +15,11 @@ import numpy as np
 import pandas as pd
 
 from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.store import _format
-from layerbank.store._chunks import ChunkedArray
-from layerbank.store._coverage import Coverage
-from layerbank.store._files import Files, damaged
-from layerbank.store._format import (
+from layerbank.store.format import _records as _format
+from layerbank.store.format._coverage import Coverage
+from layerbank.store.format._keys import KEY, Column, distinct_cells, text_columns
+from layerbank.store.format._manifest import Manifest
+from layerbank.store.format._records import (
     DatasetInfo,
     Extraction,
     ModelInfo,
@@ -32,9 +32,9 @@ from layerbank.store._format import (
     path_of,
     vocabulary_path,
 )
-from layerbank.store._keys import KEY, Column, distinct_cells, text_columns
-from layerbank.store._manifest import Manifest
-from layerbank.store._segment import open_array
+from layerbank.store.places._files import Files, damaged
+from layerbank.store.segments._chunks import ChunkedArray
+from layerbank.store.segments._segment import open_array
 
 T = TypeVar("T")
 

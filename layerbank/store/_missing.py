@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from layerbank.errors import MissingFeatureError
-from layerbank.store._spelling import spell_layers
+from layerbank.spelling import spell_layers
 
 if TYPE_CHECKING:
     from layerbank.store._view import View

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from layerbank.data._table import select
+from layerbank.data.table import select
+from layerbank.options import Where
 from layerbank.store._catalog import Catalog
-from layerbank.store._location import Location
 from layerbank.store._view import View
-
-Where = Mapping[str, str | Sequence[str]]
+from layerbank.store.places._location import Location
 
 
 class Store:

@@ -11,15 +11,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data._table import parse_spans
+from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.store._coverage import Places
-from layerbank.store._features import Block, read_blocks, runs, widen
-from layerbank.store._files import damaged
-from layerbank.store._format import KINDS, POOLINGS, DatasetInfo, ModelInfo, layers_of, vocabulary_path
-from layerbank.store._keys import PADDED_COLUMNS, overlapping
+from layerbank.spelling import spell_layers
+from layerbank.store._blocks import Block, read_blocks, runs, widen
 from layerbank.store._missing import missing_feature
-from layerbank.store._spelling import spell_layers
+from layerbank.store.format._coverage import Places
+from layerbank.store.format._keys import PADDED_COLUMNS, overlapping
+from layerbank.store.format._records import (
+    KINDS,
+    POOLINGS,
+    DatasetInfo,
+    ModelInfo,
+    layers_of,
+    vocabulary_path,
+)
+from layerbank.store.places._files import damaged
 
 if TYPE_CHECKING:
     from layerbank.store._store import Store

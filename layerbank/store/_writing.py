@@ -15,10 +15,10 @@ import filelock
 import pandas as pd
 
 from layerbank.errors import LayerbankError
-from layerbank.store import _format
+from layerbank.spelling import spell_bytes
 from layerbank.store._catalog import Catalog, read_backend
-from layerbank.store._files import TEMPORARY, Files, Folder, is_link, refused_link, sync_folder
-from layerbank.store._format import (
+from layerbank.store.format import _records as _format
+from layerbank.store.format._records import (
     DatasetInfo,
     Extraction,
     ModelInfo,
@@ -27,11 +27,11 @@ from layerbank.store._format import (
     path_of,
     vocabulary_path,
 )
-from layerbank.store._location import Location
-from layerbank.store._remote import Remote
-from layerbank.store._single import pack
-from layerbank.store._spelling import spell_bytes
-from layerbank.store._staged import Staged
+from layerbank.store.places._files import TEMPORARY, Files, Folder, is_link, refused_link, sync_folder
+from layerbank.store.places._location import Location
+from layerbank.store.places._remote import Remote
+from layerbank.store.places._single import pack
+from layerbank.store.places._staged import Staged
 
 _RESERVE = 64 * 2**20  # for records and file system overhead
 

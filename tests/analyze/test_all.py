@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import layerbank
 from layerbank import analyze, results
-from layerbank.analyze import _concat
+from layerbank.analyze.shared import _concat
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from tests.analyze import direct

@@ -8,7 +8,7 @@ import pytest
 import layerbank
 from layerbank import analyze, results
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.report._findings import findings
+from layerbank.report.findings import findings
 from tests import tiny
 from tests.analyze import direct
 

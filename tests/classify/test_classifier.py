@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 import layerbank
 from layerbank import results
 from layerbank.classify import evaluate, predict, train
-from layerbank.classify._folds import final_split
+from layerbank.classify.inputs._folds import final_split
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract

@@ -15,9 +15,9 @@ from sklearn.metrics import f1_score
 import layerbank
 from layerbank import results
 from layerbank.classify import _tasks, evaluate
-from layerbank.classify._features import FeatureSet
-from layerbank.classify._folds import make_splits
 from layerbank.classify._tables import Scorer
+from layerbank.classify.inputs._features import FeatureSet
+from layerbank.classify.inputs._folds import make_splits
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract

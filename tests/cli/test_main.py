@@ -59,7 +59,7 @@ def test_a_users_dataset_with_a_bundled_name_is_not_called_model_written(tmp_pat
 
 
 def test_ctrl_c_says_that_a_rerun_goes_on_and_it_does(tmp_path, tiny_bert, monkeypatch):
-    from layerbank.extract import _forward
+    from layerbank.extract.features import _forward
 
     compute, done, data = _forward._compute, [], tmp_path / "texts.txt"
     data.write_text("\n".join(stores.sentences(30)))

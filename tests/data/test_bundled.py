@@ -1,7 +1,7 @@
 import pandas as pd
 
 from layerbank.data import read
-from layerbank.data._table import TEXT_COLUMNS, parse_spans
+from layerbank.data.table import TEXT_COLUMNS, parse_spans
 
 
 def plain(texts):

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from layerbank.data import read
-from layerbank.data._table import select, usage_labels
+from layerbank.data.table import select, usage_labels
 from layerbank.errors import LayerbankError
 
 ROWS = [

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from layerbank.cluster import choose_device
-from layerbank.extract import _copier, _forward, extract
+from layerbank.extract import extract
+from layerbank.extract.features import _copier, _forward
 from tests import stores, tiny
 
 CHECKED = os.environ.get("LAYERBANK_TEST_DEVICE")

@@ -11,12 +11,14 @@ import transformers
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _model, extract
-from layerbank.extract._align import align
+from layerbank.extract import extract
+from layerbank.extract.models import _model
+from layerbank.extract.models._align import align
 from tests import stores, tiny
 
 CASES = [
-    json.loads(line) for line in (Path(__file__).parents[1] / "data" / "rows.jsonl").read_text().splitlines()
+    json.loads(line)
+    for line in (Path(__file__).parents[1] / "data/targets/rows.jsonl").read_text().splitlines()
 ]
 KINDS = ["bert", "roberta", "gpt2", "xlmr", "t5"]
 

@@ -14,7 +14,7 @@ from layerbank.cli import main
 from layerbank.errors import LayerbankError
 from layerbank.report import _figures, report
 from layerbank.report._contents import sections
-from layerbank.report._findings import findings
+from layerbank.report.findings import findings
 
 pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
 

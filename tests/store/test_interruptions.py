@@ -16,9 +16,11 @@ import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _forward, extract
-from layerbank.store import _writer, copy, info, verify
+from layerbank.extract import extract
+from layerbank.extract.features import _forward
+from layerbank.store import copy, info, verify
 from layerbank.store._writing import writing
+from layerbank.store.segments import _writer
 from tests import stores
 
 TEXTS = stores.sentences(60)

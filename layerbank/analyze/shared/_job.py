@@ -1,0 +1,197 @@
+"""What every analysis needs: its rows, its tasks on the cluster, and a way to say that it cannot run."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from layerbank import results
+from layerbank._progress import progress
+from layerbank.analyze.shared._tables import Part, collect, keys
+from layerbank.cluster import Cluster, connect
+from layerbank.data.table import spans_column, usage_labels
+from layerbank.errors import LayerbankError
+from layerbank.options import Where
+from layerbank.spelling import counted
+from layerbank.store import as_store
+
+if TYPE_CHECKING:
+    from layerbank.store import View
+
+T = TypeVar("T")
+Location = str | os.PathLike[str]
+
+POOLINGS = ("mean", "first", "last", "concat")
+
+log = logging.getLogger(__name__)
+
+
+class NotApplicableError(LayerbankError):
+    """The dataset or the model does not allow this analysis. `all` reports it and goes on."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    pooling: str = "mean"
+    where: Where | None = None
+    idiomatic: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.pooling not in POOLINGS:
+            raise LayerbankError(f"--pooling must be one of {', '.join(POOLINGS)}, not {self.pooling!r}.")
+
+
+@dataclass(frozen=True)
+class Analysis:
+    name: str
+    check: Callable[[View, Settings], None]  # raises if this model's view does not allow the analysis
+    compute: Callable[[Job], Iterator[Part]]
+
+
+@dataclass
+class Job:
+    """One run of one analysis. Its views, one a model, always have the same rows."""
+
+    name: str
+    views: list[View]
+    settings: Settings
+    cluster: Cluster
+    shared: dict[Any, Any] = field(default_factory=dict)  # work to reuse, also in the next analysis of `all`
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return self.views[0].table
+
+    def keep(self, rows: np.ndarray | pd.Series, unless: str) -> None:
+        """Narrow the job to `rows`, a mask. `unless` describes the others, as in "without a label"."""
+        rows = np.asarray(rows, bool)
+        if not rows.all():
+            self.left_out[unless] = self.left_out.get(unless, 0) + int((~rows).sum())
+            self.views = [view.take(rows) for view in self.views]
+        if not rows.any():
+            raise NotApplicableError(f"No row is left for `{self.name}`: {self._reasons()}.")
+
+    def keep_texts(self, *columns: str, targets: bool = False) -> None:
+        """Keep the rows that have these texts, and every model's features for them."""
+        for column in columns:
+            self.keep(self.table[column] != "", f"without a {column}")
+        for column in columns:
+            valid = [view.with_column(column).valid for view in self.views]
+            self.keep(np.all(valid, axis=0), "skipped in extraction")
+            if targets:
+                self.keep(self.table[spans_column(column)] != "", "without a target")
+
+    def keep_labelled(self) -> np.ndarray:
+        """Keep the rows labelled idiomatic or literal, and return which of them are literal."""
+        usage = self.usage()
+        self.keep(usage != "", "labelled neither idiomatic nor literal")
+        return usage[usage != ""] == "literal"
+
+    def usage(self) -> np.ndarray:
+        """Each row's label as "idiomatic", "literal" or ""."""
+        try:
+            return usage_labels(self.table["label"], self.settings.idiomatic).to_numpy(str)
+        except LayerbankError as error:
+            if self.settings.idiomatic is not None:
+                raise
+            raise NotApplicableError(str(error)) from error
+
+    def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
+        """Yield the tasks' results in order, so that files do not depend on which worker was quicker."""
+        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it hands
+        # each layer's arrays back to the system, and page faults take a tenth of the time.
+        np.empty(30 * 2**20, np.uint8)
+        early: dict[int, T] = {}
+        due = 0
+        with progress(self.name, len(tasks), "tasks") as advance:
+            for position, result in self.cluster.run(function, tasks, in_flight=self.cluster.size + 1):
+                advance(1)
+                early[position] = result
+                while due in early:
+                    yield early.pop(due)
+                    due += 1
+
+    def each_layer(
+        self, function: Callable[..., T], arguments: Callable[[View], tuple[Any, ...]], *, lowest: int = 0
+    ) -> Iterator[tuple[View, int, T]]:
+        """Run `function(view, layer, *arguments(view))` for each model's stored layers, one a task."""
+        tasks: list[tuple[Any, ...]] = []
+        for view in self.views:
+            rest = arguments(view)
+            tasks += [(view, layer, *rest) for layer in view.layers if layer >= lowest]
+        for (view, layer, *_), result in zip(tasks, self.run(function, tasks), strict=True):
+            yield view, layer, result
+
+    def labels(self, view: View, layer: int, **more: Any) -> dict[str, Any]:
+        """The columns that say what a line of a table is about."""
+        where = results.where_text(self.settings.where)
+        return {"model": view.model, "dataset": view.dataset, "where": where, **more, "layer": layer}
+
+    def finish(self, parts: Iterable[Part], out: Location | None) -> pd.DataFrame:
+        """Compute the parts, save them if there is an `out`, and return the analysis's own table."""
+        with nullcontext() if out is None else results.together(out) as saved:
+            tables = collect(parts, saved)
+            if saved is not None:
+                record = results.provenance(self.views, idiomatic=self.settings.idiomatic)
+                record |= {"rows": len(self.views[0]), "left_out": self.left_out}
+                for name, table in tables.items():
+                    saved.save(name, table, keys=keys(table.columns), provenance=record)
+        if self.left_out:
+            log.warning(
+                "`%s` used %s, and left out %s.",
+                self.name,
+                counted(len(self.views[0]), "row"),
+                self._reasons(),
+            )
+        return tables[self.name]
+
+    def _reasons(self) -> str:
+        return ", ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
+
+
+def run(
+    analysis: Analysis,
+    bank: Any,
+    out: Location | None,
+    models: Sequence[str] | None,
+    dataset: str | None,
+    settings: Settings,
+    workers: int | None,
+    scheduler: str | None,
+) -> pd.DataFrame:
+    """One analysis from start to end. Whatever can be refused is refused before a cluster starts."""
+    views = as_store(bank).views(models, dataset, where=settings.where)
+    for view in views:
+        analysis.check(view, settings)
+    if out is not None:
+        results.folder(out, views)
+    with connect(workers, scheduler) as cluster:
+        job = Job(analysis.name, views, settings, cluster)
+        return job.finish(analysis.compute(job), out)
+
+
+def has_columns(view: View, *columns: str) -> bool:
+    table = view.table
+    return all(column in table and (table[column] != "").any() for column in columns)
+
+
+def check_pooling(view: View, pooling: str) -> None:
+    if pooling == "first" and view.info.causal:
+        raise NotApplicableError(
+            f"{view.model} is a causal model: its first token has seen none of the sentence, so "
+            "--pooling first makes no sense. Use --pooling last or mean."
+        )
+    if pooling == "concat" and not view.info.has_pad:
+        raise NotApplicableError(
+            f"{view.model} has no padding token, which --pooling concat needs. Use --pooling mean or last."
+        )
+    for feature in ("pad_states", "hidden") if pooling == "concat" else ("pooled",):
+        view.require(feature)

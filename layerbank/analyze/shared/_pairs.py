@@ -1,0 +1,75 @@
+"""Sentences with paraphrases: which paraphrases are a row's rivals, and where its own ranks among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank.analyze.shared._job import Job, NotApplicableError, Settings, check_pooling, has_columns
+
+if TYPE_CHECKING:
+    from layerbank.store import View
+
+TIE = 1e-6
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Distinct sentences and paraphrases are numbered, and a link is a distinct pair of them."""
+
+    sentence: np.ndarray  # [row]
+    paraphrase: np.ndarray  # [row]
+    paraphrase_rows: np.ndarray  # [paraphrase] a row that has it
+    link_rows: np.ndarray  # [link] a row that has it, in order of sentence
+    link_starts: np.ndarray  # [sentence + 1] where each sentence's links begin
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> Pairs:
+        sentence, paraphrase = (pd.factorize(table[column])[0] for column in ("sentence", "paraphrase"))
+        paraphrase_rows = np.unique(paraphrase, return_index=True)[1]
+        link_rows = np.unique(sentence * len(paraphrase_rows) + paraphrase, return_index=True)[1]
+        link_starts = np.append(0, np.cumsum(np.bincount(sentence[link_rows])))
+        return cls(sentence, paraphrase, paraphrase_rows, link_rows, link_starts)
+
+    @property
+    def rivals(self) -> np.ndarray:
+        """[row] The number of distinct paraphrases, less those of the row's own sentence."""
+        return len(self.paraphrase_rows) - np.diff(self.link_starts)[self.sentence]
+
+    def baseline(self, pair: np.ndarray, total: np.ndarray) -> np.ndarray:
+        """[row] The mean cosine with the rivals, from that with its paraphrase and the sum over all."""
+        own = np.bincount(self.sentence[self.link_rows], weights=pair[self.link_rows])[self.sentence]
+        return (total - own) / np.where(self.rivals > 0, self.rivals, np.nan)
+
+    def rank(self, row: int, scores: np.ndarray) -> float:
+        """The rivals that score above the row's paraphrase, plus half of those tied with it.
+
+        `scores` is [paraphrase], and is overwritten.
+        """
+        sentence, own = self.sentence[row], scores[self.paraphrase[row]]
+        links = self.link_rows[self.link_starts[sentence] : self.link_starts[sentence + 1]]
+        if len(links) == len(scores) or own != own:
+            return np.nan
+        scores[self.paraphrase[links]] = -np.inf
+        return (np.count_nonzero(scores > own + TIE) + np.count_nonzero(scores >= own - TIE)) / 2
+
+    def paraphrases(self, view: View) -> View:
+        return view.with_column("paraphrase").take(self.paraphrase_rows)
+
+
+def check(view: View, settings: Settings) -> None:
+    if not has_columns(view, "paraphrase"):
+        raise NotApplicableError(
+            f"The dataset {view.dataset!r} has no paraphrases to compare its sentences with. "
+            "Extract a table with a `paraphrase` column; --column paraphrase=HEADER names yours."
+        )
+    for column in ("sentence", "paraphrase"):
+        check_pooling(view.with_column(column), settings.pooling)
+
+
+def choose(job: Job) -> Pairs:
+    job.keep_texts("sentence", "paraphrase")
+    return Pairs.of(job.table)

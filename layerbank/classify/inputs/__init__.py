@@ -1,0 +1,1 @@
+"""What a probe is given: rows, their vectors and their folds."""

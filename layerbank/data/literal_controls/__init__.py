@@ -1,0 +1,1 @@
+"""Sentences that use a target word outside its idiom."""

@@ -1,0 +1,196 @@
+"""Fill `literal_1` and `literal_2` from a corpus."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from layerbank.data._columns import unclear_labels
+from layerbank.data._read import Data, read
+from layerbank.data._write import check_destination, write
+from layerbank.data.literal_controls._control_pool import Pool, has_idiom
+from layerbank.data.readers._grid import HEADER_ADVICE
+from layerbank.data.table import KNOWN_COLUMNS, Dataset, Span, format_spans, parse_spans
+from layerbank.data.targets._languages import language_code
+from layerbank.data.targets._lemmas import content_words
+from layerbank.data.targets._locate import RowError, locate
+from layerbank.data.targets._targets import cells
+from layerbank.data.targets._words import Text, fold
+from layerbank.errors import LayerbankError
+from layerbank.options import Where
+from layerbank.spelling import counted
+
+log = logging.getLogger(__name__)
+
+_LITERALS = ("literal_1", "literal_2")
+_FILLED = ("target", "spans", "literal_1", "literal_1_spans", "literal_2", "literal_2_spans")
+
+
+def controls(
+    data: Data,
+    corpus: Data,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    corpus_format: str | None = None,
+    corpus_columns: Mapping[str, str] | None = None,
+    corpus_encoding: str | None = None,
+    format: str | None = None,
+    header: str | Sequence[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    marks: str | None = None,
+    where: Where | None = None,
+    encoding: str | None = None,
+    idiomatic: str | None = None,
+    min_per_label: int | None = None,
+    sample_per_idiom: int | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Give each row two sentences of `corpus`, of similar length, that have its target but not its idiom.
+
+    A row with several targets or none gets one: the last for which the corpus has two such sentences.
+    A row for which it has none stays as it was. The table is returned, and written to `out` if given.
+
+    The `corpus_` options say how to read `corpus`, and the others are those of `read`, for `data`.
+    Where both name one file, it is read the same way twice, but whole as the corpus.
+    """
+    if out is not None:
+        check_destination(Path(out), data, corpus)
+    dataset = read(
+        data,
+        format=format,
+        header=header,
+        columns=columns,
+        marks=marks,
+        where=where,
+        encoding=encoding,
+        idiomatic=idiomatic,
+        min_per_label=min_per_label,
+        sample_per_idiom=sample_per_idiom,
+        seed=seed,
+    )
+    _check(dataset)
+    if _same_input(data, corpus) and not (corpus_format or corpus_columns):
+        source = read(corpus, format=format, header=header, columns=columns, marks=marks, encoding=encoding)
+    else:
+        source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
+    for note in dataset.notes:
+        log.info(note)
+    if (warning := unclear_labels(dataset.table)) and warning not in dataset.notes:
+        log.warning(warning)
+    if source.bad_rows:
+        log.info("Left out %s of the corpus as bad.", counted(len(source.bad_rows), "row"))
+    table = _fill(dataset.table, source, seed)
+    if out is not None:
+        write(table, Path(out))
+    return table
+
+
+def _check(dataset: Dataset) -> None:
+    if not {"idiom", "spans"}.intersection(dataset.table.columns):
+        raise LayerbankError(
+            f"{dataset.name} has no `target`, `spans` or `idiom`, so there is no word to find controls for. "
+            "Name one with --column, or use --marks."
+        )
+    if bad := dataset.bad_rows:
+        raise LayerbankError(
+            f"{dataset.name} has {counted(len(bad), 'bad row')}, such as id {bad[0].id}: {bad[0].reason}. "
+            "Mend them first; `layerbank data check` lists them."
+        )
+
+
+def _same_input(data: Data, corpus: Data) -> bool:
+    if isinstance(data, str | os.PathLike) and isinstance(corpus, str | os.PathLike):
+        return Path(data).resolve() == Path(corpus).resolve()
+    return data is corpus
+
+
+def _read_corpus(
+    corpus: Data, format: str | None, columns: Mapping[str, str] | None, encoding: str | None
+) -> Dataset:
+    try:
+        return read(corpus, format=format, columns=columns, encoding=encoding)
+    except LayerbankError as error:
+        message = str(error).replace(HEADER_ADVICE, "")  # that option is for `data` alone
+        for option in ("format", "column", "encoding"):
+            message = message.replace(f"--{option}", f"--corpus-{option}")
+        raise LayerbankError(message) from error
+
+
+def _fill(table: pd.DataFrame, corpus: Dataset, seed: int) -> pd.DataFrame:
+    languages = map(language_code, cells(table, "language"))
+    pool = Pool.of(corpus, zip(cells(table, "idiom"), languages, strict=True), seed)
+    rows = [dict.fromkeys(_FILLED, "") | row for row in table.to_dict("records")]
+    wanting = [row for row in rows if not all(row[column] for column in _LITERALS)]
+    several = [len(parse_spans(row["spans"])) > 1 for row in wanting]
+    done = [_fill_row(row, pool) for row in wanting]
+    if wanting and not any(done):
+        raise LayerbankError(
+            f"{corpus.name} has no two sentences of similar length with the target of any row. "
+            "Give a larger corpus."
+        )
+    log.info(f"Found two controls for {sum(done):,} of the {counted(len(wanting), 'row')} that lacked them.")
+    if narrowed := sum(a and b for a, b in zip(several, done, strict=True)):
+        log.info(f"{counted(narrowed, 'row')} had several targets, and kept only the one with controls.")
+    filled = pd.DataFrame(rows, dtype=str)
+    known = [column for column in KNOWN_COLUMNS if column in filled]
+    return filled[known + [column for column in filled.columns if column not in known]]
+
+
+def _fill_row(row: dict[str, str], pool: Pool) -> bool:
+    sentence, idiom, language = row["sentence"], row.get("idiom", ""), language_code(row.get("language", ""))
+    empty = [column for column in _LITERALS if not row[column]]
+    if len(empty) == 1 and len(parse_spans(row["spans"])) != 1:
+        return False  # the sentence that is there was chosen for other targets
+    own = Text.of(sentence)
+    for start, end in _choices(row, language):
+        taken = [own, *(Text.of(row[column]) for column in ("paraphrase", *_LITERALS) if row.get(column))]
+        found: list[tuple[str, Span]] = []
+        for text, match in pool.candidates(fold(sentence[start:end]), len(own.words), language):
+            if (
+                has_idiom(text, match, idiom, language)
+                if idiom
+                else _same_phrase(text, match, sentence, start)
+            ):
+                continue
+            if (
+                text.position(match)
+                and text.original[text.span(match)[0]].isupper() > sentence[start].isupper()
+            ):
+                continue  # a name, as Bill is beside "fit the bill"
+            if not any(_alike(text, other) for other in taken):
+                taken.append(text)
+                found.append((text.original, text.span(match)))
+            if len(found) == len(empty):
+                if len(parse_spans(row["spans"])) != 1 or not row["target"]:
+                    row["target"], row["spans"] = sentence[start:end], format_spans([(start, end)])
+                for column, (control, span) in zip(empty, found, strict=True):
+                    row[column], row[f"{column}_spans"] = control, format_spans([span])
+                return True
+    return False
+
+
+def _choices(row: dict[str, str], language: str) -> Iterator[Span]:
+    """The row's possible targets, the last first."""
+    if row["spans"]:
+        yield from reversed(parse_spans(row["spans"]))
+        return
+    for word in reversed(content_words(row.get("idiom", ""), language)):
+        with suppress(RowError):
+            yield locate(row["sentence"], [word], idiom=row["idiom"], language=language).spans[0]
+
+
+def _same_phrase(text: Text, match: Span, sentence: str, start: int) -> bool:
+    """With no `idiom` to go by, the same two words before the target are taken for it."""
+    before = Text.of(sentence[:start]).words[-2:]
+    return len(before) == 2 and text.words[: text.position(match)][-2:] == before
+
+
+def _alike(a: Text, b: Text) -> bool:
+    """Whether one is much the other reworded, which would raise their similarity for the wrong reason."""
+    first, second = set(a.words), set(b.words)
+    return 2 * len(first & second) >= len(first | second)

@@ -1,0 +1,1 @@
+"""Files and public corpora, as tables of text."""

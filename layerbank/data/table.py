@@ -1,0 +1,160 @@
+"""The dataset table: its columns, and the questions that every layer asks of it.
+
+The store and the jobs import this module, so it needs nothing heavier than pandas.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from layerbank.errors import LayerbankError
+from layerbank.options import Where
+from layerbank.spelling import listing
+
+Span = tuple[int, int]
+
+TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
+SPANS_COLUMNS = {"sentence": "spans", "literal_1": "literal_1_spans", "literal_2": "literal_2_spans"}
+# In the order that a table has them; the user's other columns follow.
+KNOWN_COLUMNS = (
+    *("id", "idiom", "target", "lemmas", "label", "sentence", "spans", "paraphrase"),
+    *("literal_1", "literal_1_spans", "literal_2", "literal_2_spans", "split", "language"),
+)
+USAGES = {
+    "idiomatic": "idiomatic",
+    "figurative": "idiomatic",
+    "i": "idiomatic",
+    "literal": "literal",
+    "l": "literal",
+}
+
+
+@dataclass(frozen=True)
+class BadRow:
+    """A row that cannot be used as it is."""
+
+    row: int  # its position in the dataset's table
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """A corpus as one table of text cells, with what reading it found."""
+
+    name: str
+    table: pd.DataFrame
+    bad_rows: tuple[BadRow, ...] = ()  # these rows are still in the table
+    notes: tuple[str, ...] = ()  # what was left out or decided, in sentences for the user
+
+    def __repr__(self) -> str:
+        columns = ", ".join(self.table.columns)
+        return f"<Dataset {self.name!r}: {len(self.table):,} rows, {len(self.bad_rows):,} bad; {columns}>"
+
+
+def spans_column(text_column: str) -> str | None:
+    """The column with the targets of `text_column`. A paraphrase has none."""
+    return SPANS_COLUMNS.get(text_column)
+
+
+def parse_spans(cell: str) -> tuple[Span, ...]:
+    """Read a cell of a dataset's table, such as "4:8 13:20"."""
+    pairs = (part.split(":") for part in cell.split())
+    return tuple((int(start), int(end)) for start, end in pairs)
+
+
+def format_spans(spans: Iterable[Span]) -> str:
+    return " ".join(f"{start}:{end}" for start, end in spans)
+
+
+def header_key(header: str) -> str:
+    """What is left of a header when letter case and spacing are set aside."""
+    return re.sub(r"[\s_\ufeff\u200b-]+", "", header).casefold()
+
+
+def find_column(columns: Iterable[str], name: str, option: str) -> str:
+    """The column that the user means by `name`, in whatever letter case they typed it for `option`."""
+    columns = list(columns)
+    if name in columns:
+        return name
+    alike = [column for column in columns if header_key(column) == header_key(name)]
+    if len(alike) == 1:
+        return alike[0]
+    raise LayerbankError(f"{option}: there is no column {name!r}. The columns are {listing(columns, 30)}.")
+
+
+def select(table: pd.DataFrame, where: Where | None) -> np.ndarray:
+    """The positions of the rows that have one of the given values in each of the given columns."""
+    keep = np.ones(len(table), dtype=bool)
+    for name, values in (where or {}).items():
+        column = find_column(table.columns, name, "--where")
+        present = table[column].unique().tolist()
+        wanted: list[str] = []
+        for value in as_values(values):
+            matches = _matching(value, present, is_label=column == "label")
+            if not matches:
+                raise LayerbankError(
+                    f"--where: no row has {column}={value}. The values are {listing(sorted(present))}."
+                )
+            wanted += matches
+        keep &= table[column].isin(wanted).to_numpy()
+    if where and not keep.any():
+        raise LayerbankError("--where: no row meets all of the conditions at once. Leave one out.")
+    return np.flatnonzero(keep)
+
+
+def as_values(values: object) -> list[str]:
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return [str(value) for value in values]
+    return [str(values)]
+
+
+def _matching(value: str, present: list[str], *, is_label: bool = False) -> list[str]:
+    if value in present:
+        return [value]
+    keys = {whole_number(value.strip().casefold())}
+    if is_label:
+        keys |= {USAGES[key] for key in keys if key in USAGES}
+    return [cell for cell in present if whole_number(cell.strip().casefold()) in keys]
+
+
+def whole_number(cell: str) -> str:
+    """1 for 1.0. Other cells stay as they are: 007 may be a code, 1.10 a section and 1.000 a thousand."""
+    match = re.fullmatch(r"(-?\d+)[.,]00?", cell)
+    return match[1] if match else cell
+
+
+def usage_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:
+    """Each label as "idiomatic", "literal" or "" (neither, or none)."""
+    present = [label for label in labels.unique().tolist() if label]
+    usage = {label: USAGES.get(label.strip().casefold(), "") for label in present}
+    named = [] if idiomatic is None else _matching(str(idiomatic), present, is_label=True)
+    if named:
+        if any(usage[label] == "literal" for label in named):
+            raise LayerbankError(
+                f"--idiomatic {idiomatic}: that label means literal. Leave the option out, or rename it."
+            )
+        usage |= dict.fromkeys(named, "idiomatic")
+        rest = [label for label in present if not usage[label]]
+        if "literal" not in usage.values():
+            if len(rest) > 1:
+                raise LayerbankError(
+                    f"--idiomatic {idiomatic} leaves the labels {listing(rest)}, and only one can be the "
+                    f"literal one. Keep two labels with --where label={idiomatic},{rest[0]}."
+                )
+            usage |= dict.fromkeys(rest, "literal")
+    elif idiomatic is not None and not all(usage.values()):
+        # When all are understood, the option was already applied as the dataset was read.
+        raise LayerbankError(
+            f"--idiomatic {idiomatic}: no row has that label. The labels are {listing(present)}."
+        )
+    elif not all(usage.values()) and not {"idiomatic", "literal"} <= set(usage.values()):
+        raise LayerbankError(
+            f"The labels are {listing(present)}. Say which one is idiomatic with --idiomatic VALUE."
+        )
+    return labels.map(usage | {"": ""}).astype(str)

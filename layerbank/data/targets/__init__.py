@@ -1,0 +1,1 @@
+"""Words, their dictionary forms, and where a row's targets are."""

@@ -1,0 +1,1 @@
+"""How each feature is computed."""

@@ -1,0 +1,186 @@
+"""From a model's name to its identity, with no loading, and no network if the store knows the name."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from layerbank.errors import LayerbankError
+from layerbank.store.format import Pin, digest
+from layerbank.store.writing import Folder, cache_folder
+
+# Raise this when a fix changes the values that are stored. Old and new features then never mix.
+RECIPE = 1
+PRECISIONS = ("float32", "tf32", "bfloat16", "float16")
+
+# What a trainer leaves beside a model, and transformers does not read.
+_NOT_THE_MODEL = re.compile(r"\..*|(optimizer|scheduler|scaler|rng_state|train|eval_|all_results).*")
+_MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".py")
+
+
+@dataclass(frozen=True)
+class Source:
+    """All that a worker needs to load exactly this model."""
+
+    spelt: str  # as the user gave it
+    path: str  # a hub name, or an absolute folder
+    revision: str
+    local: bool
+    precision: str = "float32"
+    random_weights: int | None = None
+    trust_remote_code: bool = False
+
+    @property
+    def name(self) -> str:
+        return Path(self.path).name if self.local else self.path
+
+    @property
+    def id(self) -> str:
+        return digest([self.revision, self.precision, self.random_weights, RECIPE])
+
+    @property
+    def label(self) -> str:
+        revision = f"@{self.revision[:7]}" if "@" in self.spelt and not self.local else ""
+        precision = f"+{self.precision}" if self.precision != "float32" else ""
+        random = f"+random{self.random_weights}" if self.random_weights is not None else ""
+        return self.name + revision + precision + random
+
+    @property
+    def loading_options(self) -> dict[str, Any]:
+        hub = {} if self.local else {"revision": self.revision, "local_files_only": _is_offline(self.path)}
+        return {"trust_remote_code": self.trust_remote_code, **hub}
+
+
+def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], **settings: Any) -> Source:
+    spelt = os.fspath(model)
+    folder = Path(os.path.expanduser(spelt))
+    if (folder / "config.json").is_file():
+        return Source(spelt, os.path.abspath(folder), _hash_folder(folder.resolve()), True, **settings)
+    name, _, revision = spelt.partition("@")
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or folder.is_dir():
+        raise LayerbankError(f"-m {spelt} is neither a hub name nor a folder with a config.json.")
+    commit = pins[spelt].revision if spelt in pins else _hub_commit(spelt, name, revision or None)
+    return Source(spelt, name, commit, False, **settings)
+
+
+def _hub_commit(spelt: str, name: str, revision: str | None) -> str:
+    from huggingface_hub import hf_hub_download
+
+    with loading(spelt):
+        config = hf_hub_download(name, "config.json", revision=revision, local_files_only=_is_offline(name))
+    return Path(config).parent.name
+
+
+def _is_offline(name: str) -> bool:
+    """Asked once a minute. Left to itself, the hub's client retries for minutes on each optional file."""
+    return _hub_is_silent(name, int(time.monotonic() // 60))
+
+
+@lru_cache(maxsize=8)
+def _hub_is_silent(name: str, minute: int) -> bool:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"))
+    except Exception as error:  # the HTTP library's errors, which differ between the hub's versions
+        return _status(error) is None
+    return False
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _hash_folder(folder: Path) -> str:
+    """Remembered by size and times, since weights can take minutes to read."""
+    paths = sorted(
+        path
+        for path in folder.iterdir()
+        if path.is_file() and path.suffix in _MODEL_SUFFIXES and not _NOT_THE_MODEL.fullmatch(path.name)
+    )
+    # The change time too: `cp -p` and rsync restore the modification time.
+    stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
+    memory, entry = Folder(cache_folder()), f"model-hashes/{digest(stamps)}"
+    remembered = memory.read([entry]).get(entry, b"").decode()
+    if len(remembered) == 32:
+        return remembered
+    hashes = {}
+    for path in paths:
+        with path.open("rb") as file:
+            hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+    with suppress(OSError):  # a read-only home folder costs only time
+        memory.write(entry, digest(hashes).encode())
+    return digest(hashes)
+
+
+@contextmanager
+def loading(spelt: str) -> Iterator[None]:
+    """Keep the hub's and transformers' chatter off the screen, and turn their failures into one sentence."""
+    import logging
+
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    logs = {log: log.level for log in map(logging.getLogger, ("transformers", "huggingface_hub"))}
+    had_bars = not are_progress_bars_disabled()
+    for log in logs:
+        log.setLevel(logging.ERROR)
+    # A first download of large weights deserves its bar, but only a person at a terminal sees it.
+    if had_bars and not os.isatty(2):
+        disable_progress_bars()
+    try:
+        yield
+    except (LayerbankError, MemoryError):
+        raise
+    except Exception as error:  # each file format and model class fails in its own way
+        raise LayerbankError(_explain(spelt, error)) from error
+    finally:
+        for log, level in logs.items():
+            log.setLevel(level)
+        if had_bars and not os.isatty(2):
+            enable_progress_bars()
+
+
+def _reads_sentencepiece() -> bool:
+    from transformers.utils import is_protobuf_available, is_sentencepiece_available
+
+    return is_sentencepiece_available() and is_protobuf_available()
+
+
+def _explain(spelt: str, error: BaseException) -> str:
+    from huggingface_hub import errors
+
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+
+    def caused_by(kind: type[BaseException]) -> bool:
+        return any(isinstance(cause, kind) for cause in causes)
+
+    if caused_by(errors.GatedRepoError):
+        return f"{spelt} is gated: accept its terms on huggingface.co, then sign in with `hf auth login`."
+    if caused_by(errors.RevisionNotFoundError):
+        return f"The hub has no such revision as {spelt}; after the @, give a branch, a tag or a commit."
+    if set(map(_status, causes)) & {401, 403, 404}:
+        return (
+            f"{spelt} is neither a local folder nor a transformers model that the hub gives you; "
+            "check its spelling, or run `hf auth login` if it is private."
+        )
+    if caused_by(errors.LocalEntryNotFoundError):
+        return f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
+    if "trust_remote_code" in str(error):
+        return f"{spelt} needs to run its own Python code; read that code, then pass --trust-remote-code."
+    # When it cannot read a SentencePiece file, transformers tries tiktoken, and reports only that failure.
+    if re.search("sentencepiece|tiktoken|protobuf", str(error), re.IGNORECASE) and not _reads_sentencepiece():
+        return (
+            f"{spelt} has a tokenizer file that needs more packages. For SentencePiece, the usual kind, run "
+            "`pip install sentencepiece protobuf`."
+        )
+    return f"{spelt} cannot be loaded: {' '.join(str(error).split())[:400]}"

@@ -1,0 +1,48 @@
+"""Writing the user's files: whole or not at all, and with text that no spreadsheet takes for a formula."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+TEMPORARY = ".partial"
+# A signed number is harmless. Text that already has apostrophes in front gets one more, so that the
+# escape can always be undone.
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*([\t\r]|\s*[=+\-@＝＋－＠])")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block ends without an error."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(8)}{TEMPORARY}")
+    try:
+        with naming(path):
+            yield partial
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+
+
+def escape(cell: Any) -> Any:
+    """An apostrophe before text that a spreadsheet would evaluate."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell

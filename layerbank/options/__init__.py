@@ -1,0 +1,10 @@
+"""Options, each declared once with its default, choices and checks. The command line is made from them.
+
+Nothing here imports NumPy or pandas, so that `--help` is quick.
+"""
+
+from layerbank.options._declare import Option, Options, declared, option
+from layerbank.options._extraction import Extracting, Features, Loading
+from layerbank.options._jobs import Selection, Workers
+from layerbank.options._reading import Reading
+from layerbank.options._syntax import Where, parse_layers, parse_list, parse_pairs

@@ -1,0 +1,46 @@
+"""Options of every job: which part of a store it works on, and where it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerbank.errors import LayerbankError
+from layerbank.options._declare import Options, option
+from layerbank.options._syntax import Where, parse_where
+
+
+@dataclass(frozen=True)
+class Rows(Options):
+    where: Where | None = option(
+        None,
+        "Keep the rows with one of these values; repeatable.",
+        metavar="COLUMN=A,B",
+        many=True,
+        parse=parse_where,
+    )
+
+
+@dataclass(frozen=True)
+class Selection(Rows):
+    models: Sequence[str] | None = option(
+        None,
+        "A model in the store; repeatable. Default: all.",
+        flags="-m --model",
+        metavar="MODEL",
+        many=True,
+    )
+    dataset: str | None = option(None, "A dataset in the store. Default: the only one.", metavar="NAME")
+
+
+@dataclass(frozen=True)
+class Workers(Options):
+    workers: int | None = option(None, "Start N local worker processes.", metavar="N", least=1)
+    scheduler: str | None = option(None, "Join a running Dask scheduler.", metavar="ADDRESS")
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.scheduler is not None:
+            raise LayerbankError(
+                "--workers starts a cluster and --scheduler joins one. Give only one of them."
+            )
+        super().__post_init__()

@@ -1,0 +1,40 @@
+"""Options for reading a corpus."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from layerbank.options._declare import option
+from layerbank.options._jobs import Rows
+from layerbank.options._syntax import parse_pairs
+
+
+@dataclass(frozen=True)
+class Reading(Rows):
+    format: str | None = option(
+        None, "A file type or a public corpus; see `layerbank data list`.", metavar="NAME"
+    )
+    header: str | Sequence[str] | None = option(
+        None, "The names of the columns, if DATA has no header.", metavar="A,B,C"
+    )
+    columns: Mapping[str, str] | None = option(
+        None,
+        "Read your column HEADER as NAME; repeatable.",
+        flags="--column",
+        metavar="NAME=HEADER",
+        many=True,
+        parse=parse_pairs,
+    )
+    marks: str | None = option(None, "The two characters that enclose targets in the text.", metavar="'[]'")
+    encoding: str | None = option(
+        None, "The file's encoding, such as cp1252. Default: UTF-8.", metavar="NAME"
+    )
+    idiomatic: str | None = option(
+        None, "The label that means idiomatic, where labels are 0 and 1 or the like.", metavar="VALUE"
+    )
+    min_per_label: int | None = option(
+        None, "Keep the idioms with more than N rows of each label.", metavar="N", least=0
+    )
+    sample_per_idiom: int | None = option(None, "Draw at most N rows of each idiom.", metavar="N", least=1)
+    seed: int = option(0, "The seed of random draws.", least=0)

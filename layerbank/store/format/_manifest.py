@@ -1,0 +1,162 @@
+"""The record that commits a segment, and the shapes of its arrays (docs/format.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layerbank.store.format._keys import KEY
+from layerbank.store.format._records import (
+    BACKENDS,
+    DTYPES,
+    KINDS,
+    MAX_TOKENS,
+    MAX_WIDTH,
+    POOLINGS,
+    UNLAYERED,
+    UnknownRecordError,
+    as_record,
+    check,
+    check_ids,
+    check_range,
+    known_fields,
+    layers_of,
+    parse_layers,
+)
+
+
+def row_counts(feature: str, counts: np.ndarray) -> np.ndarray:
+    """The rows that each key takes in a feature's array, from its count of tokens, targets or pads."""
+    return {"attention": counts * counts, "pooled": np.ones_like(counts)}.get(feature, counts)
+
+
+def leading_shape(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes before [row, width]. Each index into them is called a plane."""
+    if feature in UNLAYERED:
+        return ()
+    return (len(layers), len(POOLINGS)) if feature == "pooled" else (len(layers),)
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    layers: tuple[int, ...]
+    dtype: str
+    shape: tuple[int, ...]  # [*planes, row, width]
+    chunk_rows: int
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return (*[1] * (len(self.shape) - 2), self.chunk_rows, self.shape[-1])
+
+    @property
+    def planes(self) -> int:
+        return int(np.prod(self.shape[:-2], dtype=np.int64))
+
+    @property
+    def chunks_per_plane(self) -> int:
+        return -(-self.shape[-2] // self.chunk_rows)
+
+    @property
+    def chunks(self) -> int:
+        return self.planes * self.chunks_per_plane
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        return np.dtype(self.dtype).newbyteorder("<")
+
+    @property
+    def chunk_bytes(self) -> int:
+        """With the four bytes of checksum that end a chunk in either back end."""
+        return self.chunk_rows * self.shape[-1] * self.stored_dtype.itemsize + 4
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """One committed segment."""
+
+    id: str
+    model: str
+    kind: str
+    backend: str
+    length: int  # the padded length of a pad segment, else 0
+    keys: np.ndarray
+    counts: np.ndarray  # tokens, targets or pad positions of each key
+    arrays: Mapping[str, ArrayInfo]
+    files: Mapping[str, Mapping[str, Any]]  # size, and sha256 for metadata
+    # Arrays of a later release. They are left out of `arrays`, and their segment is never changed.
+    unknown: tuple[str, ...] = field(default=(), metadata={"stored": False})
+
+    @property
+    def path(self) -> str:
+        return f"manifests/{self.id}.json"
+
+    @property
+    def segment_path(self) -> str:
+        return f"segments/{self.id}{BACKENDS[self.backend]}"
+
+    @property
+    def size(self) -> int:
+        return sum(file["size"] for file in self.files.values())
+
+    @property
+    def layout(self) -> object:
+        """Equal for segments that hold the same features, layers and types."""
+        return self.length, frozenset(
+            (name, array.layers, array.dtype) for name, array in self.arrays.items()
+        )
+
+    @cached_property
+    def _offsets(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def offsets(self, feature: str) -> np.ndarray:
+        """[key + 1]: where each key's rows begin in the feature's array."""
+        if feature not in self._offsets:
+            self._offsets[feature] = np.concatenate([[0], np.cumsum(row_counts(feature, self.counts))])
+        return self._offsets[feature]
+
+    def record(self) -> dict[str, Any]:
+        arrays = {feature: as_record(array) for feature, array in self.arrays.items()}
+        plain = {"keys": self.keys.tobytes().hex(), "counts": self.counts.tolist(), "arrays": arrays}
+        return as_record(self) | plain
+
+    @classmethod
+    def parse(cls, record: Any) -> Manifest:
+        check_ids(record["id"], record["model"])
+        if record["backend"] not in BACKENDS or record["kind"] not in KINDS.values():
+            raise UnknownRecordError(record["model"])
+        check_range(record["length"], 0, MAX_TOKENS, "the padded length")
+        keys, counts = np.frombuffer(bytes.fromhex(record["keys"]), KEY), np.array(record["counts"], np.int64)
+        check(keys.shape == counts.shape and len(keys), "keys and counts differ in number")
+        check(counts.min() >= 1 and counts.max() <= MAX_TOKENS, "a count is out of range")
+        for path, file in record["files"].items():
+            check(path.startswith(f"segments/{record['id']}.") and ".." not in path, "a file lies elsewhere")
+            check_range(file["size"], 0, 2**50, "a file's size")
+        size = sum(file["size"] for file in record["files"].values())
+        arrays, unknown = {}, []
+        for feature, given in record["arrays"].items():
+            check("/" not in feature and ".." not in feature, "an array lies elsewhere")
+            types = ("int32",) if feature == "tokens" else DTYPES
+            if KINDS.get(feature) != record["kind"] or given["dtype"] not in types:
+                unknown.append(feature)
+                continue
+            array = ArrayInfo(
+                parse_layers(given["layers"]), given["dtype"], tuple(given["shape"]), given["chunk_rows"]
+            )
+            check(array.layers and array.layers == layers_of(feature, array.layers), "impossible layers")
+            rows = int(row_counts(feature, counts).sum())
+            check(array.shape[:-1] == (*leading_shape(feature, array.layers), rows), "a shape is wrong")
+            check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
+            check_range(array.chunk_rows, 1, rows, "a chunk's height")
+            check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
+            arrays[feature] = array
+        usable = arrays and (record["kind"] != "text" or "tokens" in arrays)
+        if unknown and not usable:
+            raise UnknownRecordError(record["model"])
+        check(usable, "an array is missing")
+        typed = {"keys": keys, "counts": counts, "arrays": arrays, "unknown": tuple(unknown)}
+        return cls(**known_fields(cls, record, **typed))

@@ -1,0 +1,290 @@
+"""The JSON records of a store: where each lives, its checksum, and what it may hold (docs/format.md)."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from layerbank.errors import LayerbankError
+from layerbank.store.places._files import damaged
+
+T = TypeVar("T")
+
+FORMAT = 1
+MARKER = "layerbank.json"
+BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
+DTYPES = ("float16", "float32")
+POOLINGS = ("mean", "first", "last")
+# Each array, and the kind of key that it is stored under.
+KINDS = {
+    "tokens": "text",
+    "hidden": "text",
+    "attention": "text",
+    "pooled": "text",
+    "contextual": "target",
+    "static": "target",
+    "masked": "target",
+    "pad_states": "pad",
+}
+FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
+UNLAYERED = ("tokens", "static")
+MAX_TOKENS = 2**17
+MAX_WIDTH = 2**17
+_MAX_DEPTH = 4096
+
+_OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
+_BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
+ID = re.compile(r"[0-9a-f]{32}")
+
+
+class UnknownRecordError(Exception):
+    """A sound record that only a later release can use. It is passed over, and never changed."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
+
+
+def segment_id(path: str) -> str:
+    """The id in the path of a manifest, or of any file of a segment; empty if there is none."""
+    name = path.partition("/")[2].partition("/")[0].partition(".")[0]
+    return name if ID.fullmatch(name) else ""
+
+
+def _body(record: Any) -> bytes:
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def digest(record: Any) -> str:
+    """The id of whatever is named by its content."""
+    return hashlib.sha256(_body(record)).hexdigest()[:32]
+
+
+def _header(body: bytes | memoryview) -> bytes:
+    return _OPENING + hashlib.sha256(body).hexdigest().encode() + _MIDDLE
+
+
+def encode(record: Any) -> bytes:
+    body = _body(record)
+    return b"".join([_header(body), body, b"}"])
+
+
+def decode(name: str, data: bytes, parse: Callable[[Any], T], digest: str = "") -> T:
+    """`digest` is the id of a record that is named by its content."""
+    intact = data.startswith(_header(memoryview(data)[_BODY_START:-1])) and data.endswith(b"}")
+    if not intact or not data.startswith(_OPENING + digest.encode()):
+        raise damaged(name, "fails its checksum")
+    try:
+        return parse(json.loads(data)["record"])
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+        raise damaged(name, f"is not a valid record ({error})") from error
+
+
+def check(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def check_ids(*values: str) -> None:
+    for value in values:
+        check(ID.fullmatch(value), f"{value[:60]!r} is not an id")
+
+
+def check_range(value: Any, low: int, high: int, what: str) -> None:
+    check(type(value) is int and low <= value <= high, f"{what} is not between {low} and {high}")
+
+
+def parse_layers(values: Any) -> tuple[int, ...]:
+    for value in values:
+        check_range(value, 0, _MAX_DEPTH, "a layer")
+    check(list(values) == sorted(set(values)), "layers are out of order")
+    return tuple(values)
+
+
+def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
+    for row, _ in pairs:
+        check_range(row, 0, rows - 1, "a skipped row")
+    return tuple((row, str(reason)) for row, reason in pairs)
+
+
+def _stored_fields(kind: Any) -> list[str]:
+    return [own.name for own in fields(kind) if own.metadata.get("stored", True)]
+
+
+def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
+    """Fields that a later release adds are ignored, and one with a default may be absent."""
+    return {name: record[name] for name in _stored_fields(kind) if name in record} | typed
+
+
+def layers_of(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
+    """Those of `layers` at which a feature exists. One without layers is filed under layer 0."""
+    if feature in UNLAYERED:
+        return (0,)
+    return tuple(layer for layer in layers if layer or feature != "attention")
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model with the settings that affect its values."""
+
+    id: str  # the same in every store for the same weights and settings
+    label: str  # unique in its store
+    name: str
+    revision: str  # the hub commit, or the hash of a local folder
+    local: bool
+    precision: str
+    random_weights: int | None
+    recipe: int
+    architecture: str
+    depth: int  # layers are 0 to depth
+    width: int
+    static_width: int  # differs from width where embeddings are factorised
+    heads: int
+    causal: bool
+    has_mask: bool
+    has_pad: bool
+    fingerprint: float  # a sum over a sample of the weights
+    versions: Mapping[str, str]
+    # With sliding windows: for each layer from 1, the tokens that a query sees to a side, or None for all.
+    reach: tuple[int | None, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def width_of(self, feature: str) -> int:
+        """The length of the last axis of a feature's arrays."""
+        return {"tokens": 4, "attention": self.heads, "static": self.static_width}.get(feature, self.width)
+
+
+def parse_model(record: Any) -> ModelInfo:
+    info = ModelInfo(**known_fields(ModelInfo, record, reach=tuple(record.get("reach", ()))))
+    check_ids(info.id)
+    texts = (info.label, info.name, info.revision, info.precision, info.architecture)
+    check(all(isinstance(text, str) for text in texts), "a name is not text")
+    check_range(info.depth, 1, _MAX_DEPTH, "the depth")
+    check(len(info.reach) in (0, info.depth), "the reach is not given for each layer")
+    for reach in set(info.reach) - {None}:
+        check_range(reach, 0, 2**40, "a reach")
+    for size in (info.width, info.static_width, info.heads):
+        check_range(size, 1, MAX_WIDTH, "a width")
+    return info
+
+
+def check_same_weights(stored: ModelInfo, other: ModelInfo) -> None:
+    """A seed can give other random weights under another version of torch or transformers."""
+    if not math.isclose(stored.fingerprint, other.fingerprint, rel_tol=1e-5):
+        raise LayerbankError(
+            f"These weights of {stored.label} differ from those that its stored features came from, with "
+            f"{dict(stored.versions)}. Use those versions and files, or a new store."
+        )
+
+
+def path_of(record: Any) -> str:
+    # ModelInfo is public, and so keeps the store's layout out of its attributes.
+    return model_path(record.id) if isinstance(record, ModelInfo) else record.path
+
+
+def model_path(model: str) -> str:
+    return f"models/{model}.json"
+
+
+def vocabulary_path(model: str) -> str:
+    return f"vocabularies/{model}.json"
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The commit that a hub name, as the user spelt it, first resolved to."""
+
+    name: str
+    revision: str
+
+    @property
+    def path(self) -> str:
+        return f"pins/{digest(self.name)}.json"
+
+    @classmethod
+    def parse(cls, record: Any) -> Pin:
+        check(re.fullmatch(r"[0-9a-f]{40}", record["revision"]), "the revision is not a commit")
+        return cls(**known_fields(cls, record))
+
+
+@dataclass(frozen=True)
+class DatasetInfo:
+    """A dataset's name, and its newest table."""
+
+    name: str
+    table: str
+    rows: int
+    bad_rows: tuple[tuple[int, str], ...]  # row and reason, for those that no model can use
+
+    @property
+    def path(self) -> str:
+        return f"datasets/{digest(self.name)}.json"
+
+    @classmethod
+    def parse(cls, record: Any) -> DatasetInfo:
+        check_ids(record["table"])
+        check(isinstance(record["name"], str), "the name is not text")
+        check_range(record["rows"], 1, 2**40, "the number of rows")
+        return cls(**known_fields(cls, record, bad_rows=_reasons(record["bad_rows"], record["rows"])))
+
+
+def table_path(table: str) -> str:
+    return f"tables/{table}.json"
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """What was asked for one table and model, and the rows that were skipped."""
+
+    model: str
+    dataset: str
+    table: str
+    features: tuple[str, ...]
+    layers: tuple[int, ...]
+    dtype: str
+    skipped: tuple[tuple[int, str], ...]  # row and reason
+    # Of the record as it was read, which may have fields that this release does not know.
+    read_id: str = field(default="", compare=False, metadata={"stored": False})
+
+    @property
+    def path(self) -> str:
+        return f"extractions/{self.read_id or digest(as_record(self))}.json"
+
+    @property
+    def unknown(self) -> tuple[str, ...]:
+        """The features that this release does not know."""
+        return tuple(feature for feature in self.features if feature not in KINDS)
+
+    @classmethod
+    def parse(cls, record: Any) -> Extraction:
+        check_ids(record["model"], record["table"])
+        if record["dtype"] not in DTYPES:
+            raise UnknownRecordError(record["model"])
+        check(all(isinstance(feature, str) for feature in record["features"]), "a feature is not text")
+        check(isinstance(record["dataset"], str), "the dataset's name is not text")
+        typed = {
+            "features": tuple(record["features"]),
+            "layers": parse_layers(record["layers"]),
+            "skipped": _reasons(record["skipped"], 2**40),
+            "read_id": digest(record),
+        }
+        return cls(**known_fields(cls, record, **typed))
+
+    def includes(self, other: Extraction) -> bool:
+        return (
+            (self.model, self.dataset, self.table) == (other.model, other.dataset, other.table)
+            and set(self.features) >= set(other.features)
+            and set(self.layers) >= set(other.layers)
+            and DTYPES.index(self.dtype) >= DTYPES.index(other.dtype)
+            and set(self.skipped) >= set(other.skipped)
+        )
+
+
+def as_record(value: Any) -> dict[str, Any]:
+    return {name: getattr(value, name) for name in _stored_fields(value)}

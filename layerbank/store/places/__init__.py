@@ -1,0 +1,1 @@
+"""Bytes in a folder, in a single file or behind a URL."""

@@ -1,0 +1,1 @@
+"""Arrays in Zarr and HDF5."""

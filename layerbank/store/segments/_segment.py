@@ -1,0 +1,116 @@
+"""Segments: immutable arrays for some keys of one model, made visible by a manifest that is written last."""
+
+from __future__ import annotations
+
+import importlib
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from layerbank.errors import LayerbankError
+from layerbank.store.format._manifest import ArrayInfo, Manifest
+from layerbank.store.format._records import KINDS, encode
+from layerbank.store.places._files import Files, Ranges, damaged
+from layerbank.store.segments._chunks import ChunkedArray
+
+# A sentence's read touches one or two chunks a layer, and a layer's chunks lie together.
+_CHUNK_ROWS = {"tokens": 4096, "attention": 4096}
+_VECTOR_CHUNK_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Features of some keys of one kind, on their way into a segment."""
+
+    keys: np.ndarray
+    counts: np.ndarray  # tokens, targets or pad positions of each key
+    arrays: Mapping[str, np.ndarray]  # [*planes, row, width]
+    layers: Mapping[str, tuple[int, ...]]
+    length: int = 0  # the padded length, for pad states
+    wait: Callable[[], object] | None = None  # returns once the arrays have arrived from the device
+
+    @property
+    def size(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """Pieces with the same layout can share a segment."""
+        return self.length, *((name, self.layers[name], array.dtype) for name, array in self.arrays.items())
+
+
+def _backend(name: str) -> Any:
+    return importlib.import_module(f"layerbank.store.segments._{name}")
+
+
+def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np.ndarray]]:
+    blocks = [piece.arrays[feature] for piece in pieces]
+    rows = sum(block.shape[-2] for block in blocks)
+    # Chunks of even height, since the last is stored at full size too.
+    chunks = -(-rows // _CHUNK_ROWS.get(feature, _VECTOR_CHUNK_ROWS))
+    shape = (*blocks[0].shape[:-2], rows, blocks[0].shape[-1])
+    return ArrayInfo(pieces[0].layers[feature], blocks[0].dtype.name, shape, -(-rows // chunks)), blocks
+
+
+def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece]) -> Manifest:
+    for piece in pieces:
+        if piece.wait:
+            piece.wait()
+    arrays = {feature: _describe(feature, pieces) for feature in pieces[0].arrays}
+    manifest = Manifest(
+        # Readers prefer the lowest id. With the time first, a later duplicate changes no value.
+        id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
+        model=model,
+        kind=KINDS[next(iter(arrays))],
+        backend=backend,
+        length=pieces[0].length,
+        keys=np.concatenate([piece.keys for piece in pieces]),
+        counts=np.concatenate([piece.counts for piece in pieces]),
+        arrays={feature: info for feature, (info, _) in arrays.items()},
+        files={},
+    )
+    try:
+        manifest = replace(manifest, files=_backend(backend).write(files, manifest.segment_path, arrays))
+    except BaseException:
+        with suppress(OSError, LayerbankError):
+            files.delete(manifest.segment_path)
+        raise
+    files.write(manifest.path, encode(manifest.record()))
+    return manifest
+
+
+@contextmanager
+def _explaining_absence(files: Files, manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        # A segment that is deleted on purpose loses its manifest first.
+        if not files.read([manifest.path]):
+            raise LayerbankError(
+                f"{files.location} was compacted or trimmed after it was opened. Open it again, or run the "
+                "command again."
+            ) from error
+        raise damaged(error.filename or str(error), "is missing") from error
+
+
+def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
+    with _explaining_absence(files, manifest):
+        array = _backend(manifest.backend).open_array(files, manifest, feature)
+
+    def fetch(ranges: Ranges) -> list[bytes]:
+        with _explaining_absence(files, manifest):
+            return array.blob.read(ranges)
+
+    return replace(array, blob=replace(array.blob, fetch=fetch))
+
+
+def verify_segment(files: Files, manifest: Manifest) -> None:
+    for feature in manifest.arrays:
+        open_array(files, manifest, feature).verify()
+    with _explaining_absence(files, manifest):
+        _backend(manifest.backend).verify_metadata(files, manifest)

@@ -1,0 +1,70 @@
+"""Gathers pieces into segments, and writes them on other threads while the caller computes more."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self
+
+from layerbank.store.places._files import Files
+from layerbank.store.segments._segment import Piece, write_segment
+
+SEGMENT_BYTES = 512 * 2**20
+SEGMENT_SECONDS = 25.0
+
+
+class SegmentWriter:
+    """Holds at most `threads` + 1 segments in memory. All that was added is committed when the block ends."""
+
+    def __init__(self, files: Files, backend: str, model: str, threads: int = 1) -> None:
+        self.size = 0  # bytes committed
+        self._target = (files, backend, model)
+        self._threads = threads
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix="layerbank-writer")
+        self._writing: deque[Future[int]] = deque()
+        self._held: dict[tuple[Any, ...], list[Piece]] = {}
+        self._held_bytes = self._added_bytes = 0
+        self._opened = time.monotonic()
+
+    def add(self, *pieces: Piece) -> None:
+        if self._held and self._held_bytes + sum(piece.size for piece in pieces) > SEGMENT_BYTES:
+            self._close_segments()
+        for piece in pieces:
+            self._held.setdefault(piece.layout, []).append(piece)
+            self._held_bytes += piece.size
+            self._added_bytes += piece.size
+        while self._writing and self._writing[0].done():  # so that a failed write stops the work at once
+            self._collect()
+        if self._held_bytes >= SEGMENT_BYTES or time.monotonic() - self._opened >= SEGMENT_SECONDS:
+            self._close_segments()
+
+    def expect(self, share_left: float) -> None:
+        """Near the end, start writing early: the last segment has no computing to hide behind."""
+        coming = self._added_bytes * share_left / (1 - share_left)
+        if self._held_bytes >= max(4 * coming, SEGMENT_BYTES // 8) and not self._writing:
+            self._close_segments()
+
+    def _collect(self) -> None:
+        self.size += self._writing.popleft().result()
+
+    def _write(self, groups: list[list[Piece]]) -> int:
+        return sum(write_segment(*self._target, pieces).size for pieces in groups)
+
+    def _close_segments(self) -> None:
+        while len(self._writing) >= self._threads:
+            self._collect()
+        groups, self._held, self._held_bytes = list(self._held.values()), {}, 0
+        self._writing.append(self._pool.submit(self._write, groups))
+        self._opened = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._pool:
+            # Finished work is kept after Ctrl-C or a bad value too, unless writing is what failed.
+            if not isinstance(error, OSError):
+                self._close_segments()
+                while self._writing:
+                    self._collect()

@@ -1,0 +1,123 @@
+"""The Zarr back end: a segment is a Zarr v3 group, with one shard for each array.
+
+zarr writes the metadata. Shards are written and read here, as the specification lays them out: that writes
+several times faster (benchmarks/writes.py), makes a layer one request, and never reads a lost shard as zeros.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from layerbank.store.format._manifest import ArrayInfo, Manifest
+from layerbank.store.places._files import Files, damaged
+from layerbank.store.segments._chunks import ChunkedArray
+
+_GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
+
+
+def _crc(data: np.ndarray) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")
+
+
+def _is_intact(chunk: np.ndarray) -> bool:
+    return _crc(chunk[:-4]) == chunk[-4:].tobytes()
+
+
+def _shard_path(segment: str, feature: str, info: ArrayInfo) -> str:
+    return f"{segment}/{feature}/c{'.0' * len(info.shape)}"
+
+
+def _index(info: ArrayInfo) -> bytes:
+    index = np.full((info.chunks, 2), info.chunk_bytes, "<u8")  # [chunk, (offset, size)]
+    index[:, 0] *= np.arange(info.chunks, dtype=np.uint64)
+    return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
+
+
+def _metadata(info: ArrayInfo) -> bytes:
+    import zarr
+
+    written: dict[str, Any] = {}
+    zarr.create_array(
+        written,
+        shape=info.shape,
+        dtype=info.dtype,
+        chunks=info.chunk_shape,
+        shards=(*info.shape[:-2], info.chunks_per_plane * info.chunk_rows, info.shape[-1]),
+        serializer=zarr.codecs.BytesCodec(endian="little"),
+        compressors=zarr.codecs.Crc32cCodec(),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        zarr_format=3,
+    )
+    return written["zarr.json"].to_bytes()
+
+
+def _chunks(info: ArrayInfo, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Cut one plane's blocks of rows into chunks. Only a chunk that spans blocks, or ends them, is copied."""
+    height = info.chunk_rows
+    spare, filled = np.empty((height, info.shape[-1]), info.stored_dtype), 0
+    for block in blocks:
+        block = np.ascontiguousarray(block, info.stored_dtype)
+        while len(block):
+            part, block = block[: height - filled], block[height - filled :]
+            if len(part) == height:
+                yield part
+                continue
+            spare[filled : filled + len(part)] = part
+            filled = (filled + len(part)) % height
+            if not filled:
+                yield spare
+    if filled:
+        spare[filled:] = 0
+        yield spare
+
+
+def write(
+    files: Files, segment: str, arrays: Mapping[str, tuple[ArrayInfo, list[np.ndarray]]]
+) -> dict[str, dict[str, Any]]:
+    """Write each array from its blocks of rows, and return the manifest's list of files."""
+    listed: dict[str, dict[str, Any]] = {}
+    metadata = {f"{segment}/{feature}/zarr.json": _metadata(info) for feature, (info, _) in arrays.items()}
+    for path, data in {f"{segment}/zarr.json": _GROUP, **metadata}.items():
+        files.write(path, data)
+        listed[path] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    for feature, (info, blocks) in arrays.items():
+        path = _shard_path(segment, feature, info)
+        with files.create(path) as file:
+            for plane in np.ndindex(info.shape[:-2]):
+                for chunk in _chunks(info, (block[plane] for block in blocks)):
+                    raw = chunk.reshape(-1).view(np.uint8)
+                    file.write(raw.data)
+                    file.write(_crc(raw))
+            file.write(_index(info))
+            listed[path] = {"size": file.tell()}
+    return listed
+
+
+def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
+    info = manifest.arrays[feature]
+    blob = files.blob(_shard_path(manifest.segment_path, feature, info))
+    size = info.chunks * (info.chunk_bytes + 16) + 4
+    if blob.size != size:
+        raise damaged(blob.name, f"has {blob.size:,} bytes, not {size:,}")
+    return ChunkedArray(info, blob, range(0, info.chunks * info.chunk_bytes, info.chunk_bytes), _is_intact)
+
+
+def verify_metadata(files: Files, manifest: Manifest) -> None:
+    """Check what only other Zarr readers use: the metadata files and each shard's index."""
+    segment = manifest.segment_path
+    paths = [f"{segment}/zarr.json", *(f"{segment}/{feature}/zarr.json" for feature in manifest.arrays)]
+    found = files.read(paths)
+    for path in paths:
+        if path not in found:
+            raise FileNotFoundError(files.name(path))
+        if hashlib.sha256(found[path]).hexdigest() != manifest.files.get(path, {}).get("sha256"):
+            raise damaged(files.name(path), "fails its checksum")
+    for feature, info in manifest.arrays.items():
+        blob = files.blob(_shard_path(segment, feature, info))
+        if blob.read([(info.chunks * info.chunk_bytes, blob.size)])[0] != _index(info):
+            raise damaged(blob.name, "has a damaged index")

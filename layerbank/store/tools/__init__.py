@@ -1,0 +1,1 @@
+"""The `layerbank store` commands."""

@@ -1,0 +1,262 @@
+"""Copying between stores. Rewriting features by key converts, trims, merges and resumes alike."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from layerbank._progress import progress
+from layerbank.errors import LayerbankError
+from layerbank.spelling import spell_bytes
+from layerbank.store._blocks import planes_of
+from layerbank.store._catalog import Catalog
+from layerbank.store._writing import Destination, writing
+from layerbank.store.format._coverage import Coverage, Need, Places
+from layerbank.store.format._keys import contains
+from layerbank.store.format._manifest import Manifest, leading_shape
+from layerbank.store.format._records import (
+    DTYPES,
+    KINDS,
+    POOLINGS,
+    UNLAYERED,
+    DatasetInfo,
+    Extraction,
+    ModelInfo,
+    check_same_weights,
+    vocabulary_path,
+)
+from layerbank.store.places._location import Location
+from layerbank.store.segments._segment import Piece
+from layerbank.store.segments._writer import SEGMENT_BYTES, SegmentWriter
+
+# Part of a segment: some of its entries, and some layers of some of its features.
+Part = tuple[Manifest, np.ndarray, Need]
+
+log = logging.getLogger(__name__)
+
+
+def copy(
+    source: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    *,
+    models: Sequence[str] | None = None,
+    datasets: Sequence[str] | None = None,
+    layers: Sequence[int] | None = None,
+    attention: bool = True,
+    tokens: bool = True,
+    backend: str | None = None,
+    replace: bool = False,
+) -> pd.DataFrame:
+    """Add to `destination` what it lacks of `source`, in few and large segments.
+
+    Copying a store onto itself merges its small segments and drops repeated features. `replace` lets a
+    dataset take its name from a different one in the destination.
+    Returns one row a model, with the `bytes` written.
+    """
+    location = Location.parse(source)
+    old = Catalog(location.files())
+    with writing(destination, backend) as new:
+        if new.location == location:
+            if models or datasets or layers is not None or not (attention and tokens):
+                raise LayerbankError("A copy onto itself only compacts. To keep less, copy to a new store.")
+            return _compact(new)
+        names = [datasets] if isinstance(datasets, str) else datasets
+        chosen = [old.choose_dataset(name) for name in names or old.datasets]
+        dropped = {"attention"} if not attention else set()
+        dropped |= {"hidden", "pad_states"} if not tokens else set()
+        infos = old.choose_models(models)
+        if names and not models:
+            infos = list(dict.fromkeys(info for one in chosen for info in old.choose_models(None, one.name)))
+        asked = _extractions(old, infos, chosen, dropped, layers)
+        if models and not names:
+            chosen = [dataset for dataset in chosen if any(done.dataset == dataset.name for done in asked)]
+        present = new.catalog()
+        _check_conflicts(present, infos, chosen, replace)
+        keys = old.keys(chosen) if names else None
+        old.warn_of_unknown("The copy will lack it.", set(old.models) - {info.id for info in infos})
+        parts = {
+            info: list(_lacking(old.coverage(info.id), present.coverage(info.id), keys, dropped, layers))
+            for info in infos
+        }
+        size = sum(_size(part) for own in parts.values() for part in own)
+        log.info("About %s to write.", spell_bytes(size))
+        new.check_room(size)
+        rows = []
+        for info, own in parts.items():
+            present = new.catalog()
+            known = present.models.get(info.id)
+            if known is None or vocabulary_path(known.id) not in present.files.list("vocabularies"):
+                known = new.add_model(present, info, old.vocabulary(info))
+            rows.append((known.label, _rewrite(old, new, known, own)))
+        for pin in old.pins.values():
+            if pin.name not in present.pins and any(info.revision == pin.revision for info in infos):
+                new.put(pin)
+        for dataset in chosen:
+            own_asked = [done for done in asked if done.dataset == dataset.name]
+            new.add_dataset(present, dataset, old.table(dataset), own_asked)
+        new.finish()
+    if chosen:
+        listed = ", ".join(dataset.name for dataset in chosen)
+        log.info("The copy holds the text of: %s. Check each licence before you share it.", listed)
+    return pd.DataFrame(rows, columns=["model", "bytes"])
+
+
+def _extractions(
+    old: Catalog,
+    models: Sequence[ModelInfo],
+    datasets: Sequence[DatasetInfo],
+    dropped: set[str],
+    layers: Sequence[int] | None,
+) -> list[Extraction]:
+    """The records of what was asked for, cut down to what is copied."""
+    asked = []
+    for info in models:
+        for dataset in datasets:
+            own = [done for done in old.asked(info.id, dataset.table) if done.dataset == dataset.name]
+            absent = set(layers or ()) - {layer for done in own for layer in done.layers}
+            if own and absent:
+                raise LayerbankError(
+                    f"--layers: {dataset.name!r} has no layer {min(absent)} for {info.label}."
+                )
+            for done in own:
+                kept = tuple(layer for layer in done.layers if layers is None or layer in layers)
+                features = tuple(feature for feature in done.features if feature in KINDS.keys() - dropped)
+                asked += [replace(done, features=features, layers=kept, read_id="")] * bool(kept)
+    return asked
+
+
+def _check_conflicts(
+    present: Catalog, models: Sequence[ModelInfo], datasets: Sequence[DatasetInfo], replace: bool
+) -> None:
+    for info in models:
+        if info.id in present.models:
+            check_same_weights(present.models[info.id], info)
+    for dataset in datasets:
+        if not replace and present.datasets.get(dataset.name, dataset).table != dataset.table:
+            raise LayerbankError(
+                f"{present.files.location} has a different dataset named {dataset.name!r}. "
+                "Pass --replace to let the copy take the name, or choose others with --dataset."
+            )
+
+
+def _is_served(places: Places, segment: int) -> np.ndarray:
+    """[key of the segment]: False for a repeat, which readers get from another entry or segment."""
+    return (places.segments == segment) & (places.entries == np.arange(len(places.entries)))
+
+
+def _lacking(
+    coverage: Coverage,
+    there: Coverage,
+    keys: dict[str, np.ndarray] | None,
+    dropped: set[str],
+    layers: Sequence[int] | None,
+) -> Iterator[Part]:
+    """What readers of `coverage` would be given, and readers of `there` would not."""
+    for number, manifest in enumerate(coverage.manifests):
+        wanted = (
+            np.ones(len(manifest.keys), bool)
+            if keys is None
+            else contains(keys[manifest.kind], manifest.keys)
+        )
+        labels, lacks = [], []
+        for feature, array in manifest.arrays.items():
+            if feature in dropped or feature == "tokens":
+                continue
+            own = [n for n in array.layers if layers is None or n in layers or feature in UNLAYERED]
+            served = coverage.locate(manifest.keys, feature, own, DTYPES[0], manifest.length)
+            for alike, places in served:
+                for same, held in there.locate(manifest.keys, feature, alike, array.dtype, manifest.length):
+                    labels.append((feature, same))
+                    lacks.append(wanted & _is_served(places, number) & ~held.found)
+        if not lacks:
+            continue
+        patterns, codes = np.unique(np.stack(lacks, axis=1), axis=0, return_inverse=True)
+        for code, pattern in enumerate(patterns):
+            need: dict[str, tuple[int, ...]] = {}
+            for (feature, same), lacking in zip(labels, pattern, strict=True):
+                if lacking:
+                    need[feature] = tuple(sorted([*need.get(feature, ()), *same]))
+            if need:
+                yield (
+                    manifest,
+                    np.flatnonzero(codes == code),
+                    need | ({"tokens": (0,)} if manifest.kind == "text" else {}),
+                )
+
+
+def _size(part: Part) -> int:
+    manifest, entries, need = part
+    size = 0
+    for feature, layers in need.items():
+        array, rows = manifest.arrays[feature], int(np.diff(manifest.offsets(feature))[entries].sum())
+        size += (
+            int(np.prod(leading_shape(feature, layers)))
+            * rows
+            * array.shape[-1]
+            * array.stored_dtype.itemsize
+        )
+    return size
+
+
+def _read(catalog: Catalog, part: Part) -> Piece:
+    manifest, entries, need = part
+    arrays = {}
+    for feature, layers in need.items():
+        offsets, planes = manifest.offsets(feature), planes_of(manifest, feature, layers, POOLINGS)
+        values = catalog.array(manifest, feature).read(planes, offsets[entries], offsets[entries + 1])
+        arrays[feature] = values.reshape(*leading_shape(feature, layers), *values.shape[1:])
+    return Piece(manifest.keys[entries], manifest.counts[entries], arrays, need, manifest.length)
+
+
+def _rewrite(old: Catalog, new: Destination, model: ModelInfo, parts: Sequence[Part]) -> int:
+    if not parts:
+        return 0
+    new.begin()
+    with (
+        progress(f"Copying {model.label}", sum(map(_size, parts)) / 1e6, "MB") as advance,
+        SegmentWriter(new.files, new.backend, model.id) as writer,
+    ):
+        for part in parts:
+            writer.add(_read(old, part))
+            advance(_size(part) / 1e6)
+    return writer.size
+
+
+def _worth_rewriting(coverage: Coverage) -> list[Manifest]:
+    """Small segments that can be merged, and all that hold a feature which is stored twice."""
+    small: dict[object, list[int]] = {}
+    chosen: set[int] = set()
+    for number, manifest in enumerate(coverage.manifests):
+        if manifest.size < SEGMENT_BYTES // 4:
+            small.setdefault(manifest.layout, []).append(number)
+        for feature in manifest.arrays.keys() - {"tokens"}:  # every text segment has its own tokens
+            layers = manifest.arrays[feature].layers
+            for _, places in coverage.locate(manifest.keys, feature, layers, DTYPES[0], manifest.length):
+                if (repeated := ~_is_served(places, number)).any():
+                    chosen |= {number, *places.segments[repeated].tolist()}
+    chosen.update(*(group for group in small.values() if len(group) > 1))
+    return [coverage.manifests[number] for number in chosen]
+
+
+def _compact(store: Destination) -> pd.DataFrame:
+    """Deletes only what this run has itself written anew.
+
+    To delete a repeat on the strength of another copy would be cheaper, but a second compaction could be
+    deleting that copy at the same moment.
+    """
+    catalog, rows = store.catalog(), []
+    for info in catalog.models.values():
+        own = catalog.coverage(info.id).manifests
+        old = _worth_rewriting(Coverage(m for m in own if not m.unknown and set(m.arrays) != {"tokens"}))
+        parts = list(_lacking(Coverage(old), Coverage([]), None, set(), None))
+        store.check_room(sum(map(_size, parts)))
+        rows.append((info.label, _rewrite(catalog, store, info, parts)))
+        if old:
+            store.delete(*(path for manifest in old for path in (manifest.path, manifest.segment_path)))
+    store.finish()
+    return pd.DataFrame(rows, columns=["model", "bytes"])

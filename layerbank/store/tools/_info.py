@@ -1,0 +1,88 @@
+"""What a store holds, from its records and tables alone."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from layerbank.store._catalog import Catalog
+from layerbank.store.format._keys import distinct_cells
+from layerbank.store.format._records import (
+    DTYPES,
+    FORMAT,
+    KINDS,
+    DatasetInfo,
+    Extraction,
+    ModelInfo,
+    as_record,
+    layers_of,
+)
+from layerbank.store.places._location import Location
+
+
+def info(store: str | os.PathLike[str]) -> dict[str, Any]:
+    """The store's `models`, `datasets` and `features`, with sizes in bytes, as plain lists and dicts."""
+    location = Location.parse(store)
+    catalog = Catalog(location.files())
+    models = []
+    for model in catalog.models.values():
+        own = catalog.coverage(model.id).manifests
+        models.append(
+            as_record(model) | {"segments": len(own), "bytes": sum(manifest.size for manifest in own)}
+        )
+    datasets = [
+        {"name": name, "hash": dataset.table, "rows": dataset.rows, "columns": list(catalog.table(dataset))}
+        for name, dataset in sorted(catalog.datasets.items())
+    ]
+    return {
+        "location": location.path,
+        "format": FORMAT,
+        "backend": catalog.backend,
+        "segments": len(catalog.manifests),
+        "bytes": sum(manifest.size for manifest in catalog.manifests),
+        "models": models,
+        "datasets": datasets,
+        "features": list(coverage_of(catalog)),
+    }
+
+
+def coverage_of(catalog: Catalog) -> Iterator[dict[str, Any]]:
+    """For each dataset, model and feature that was asked for: how many of its keys are there in full."""
+    for _, dataset in sorted(catalog.datasets.items()):
+        for model in catalog.models.values():
+            # What was asked of an older version counts until the model is run on the newest.
+            asked = catalog.asked(model.id, dataset.table) or [
+                done for done in catalog.extractions if (done.model, done.dataset) == (model.id, dataset.name)
+            ]
+            for feature in KINDS:
+                if own := [done for done in asked if feature in done.features]:
+                    yield _coverage(catalog, dataset, model, feature, own)
+
+
+def _coverage(
+    catalog: Catalog, dataset: DatasetInfo, model: ModelInfo, feature: str, asked: list[Extraction]
+) -> dict[str, Any]:
+    coverage, kept = catalog.coverage(model.id), catalog.kept(model.id, dataset)
+    keys, length = distinct_cells(catalog.columns(dataset), KINDS[feature], kept).keys, 0
+    if feature == "pad_states":
+        length = catalog.pad_length(model.id, dataset)
+        keys = keys[coverage.token_counts(keys) < length]
+    lacking = np.zeros(len(keys), bool)
+    for done in asked:
+        lacking |= (
+            coverage.missing(keys, {feature: layers_of(feature, done.layers)}, done.dtype, length)[1] > 0
+        )
+    layers = {layer for done in asked for layer in layers_of(feature, done.layers)}
+    return {
+        "dataset": dataset.name,
+        "model": model.label,
+        "feature": feature,
+        "layers": [] if feature == "static" else sorted(layers),
+        "dtype": min((done.dtype for done in asked), key=DTYPES.index),
+        "present": int((~lacking).sum()),
+        "wanted": len(keys),
+        "skipped": int((~kept).sum()),
+    }

@@ -1,0 +1,124 @@
+"""Deleting models, datasets and what killed writers left behind."""
+
+from __future__ import annotations
+
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from layerbank.errors import LayerbankError
+from layerbank.store._catalog import Catalog
+from layerbank.store._writing import writing
+from layerbank.store.format._keys import contains
+from layerbank.store.format._manifest import Manifest
+from layerbank.store.format._records import (
+    ID,
+    DatasetInfo,
+    model_path,
+    segment_id,
+    table_path,
+    vocabulary_path,
+)
+from layerbank.store.places._files import TEMPORARY
+
+ABANDONED_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+def remove(
+    store: str | os.PathLike[str],
+    *,
+    models: Sequence[str] | None = None,
+    datasets: Sequence[str] | None = None,
+    abandoned: bool = False,
+) -> int:
+    """Delete models, or datasets with the segments that only they use, and return the bytes freed.
+
+    `abandoned` deletes uncommitted files and unused tables that nobody has touched for an hour.
+    """
+    if not (models or datasets or abandoned):
+        raise LayerbankError("Say what to remove: -m MODEL, --dataset NAME or --abandoned.")
+    if models and datasets:
+        raise LayerbankError("-m removes a whole model, and --dataset a whole dataset. Give one at a time.")
+    with writing(store, create=False) as destination:
+        destination.begin()
+        catalog = destination.catalog()
+        paths, segments = _of_models(catalog, models) if models else _of_datasets(catalog, datasets or ())
+        # Records that refer to others go first, so that a kill leaves nothing that points into the void.
+        paths[:0] = [path for manifest in segments for path in (manifest.path, manifest.segment_path)]
+        paths.sort(key=lambda path: not path.startswith(("extractions/", "datasets/")))
+        left = dict(_abandoned(catalog)) if abandoned else {}
+        destination.delete(*paths, *left)
+        destination.finish()
+    return sum(manifest.size for manifest in segments) + sum(left.values())
+
+
+def _refuse_unknown(paths: Sequence[str]) -> None:
+    if paths:
+        raise LayerbankError(
+            f"That includes what this release does not know ({paths[0]}), so nothing was removed. "
+            "Upgrade layerbank."
+        )
+
+
+def _of_models(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], list[Manifest]]:
+    models = catalog.choose_models(names)
+    ids = {info.id for info in models}
+    _refuse_unknown([path for path, model in catalog.unknown.items() if model in ids])
+    staying = {info.revision for info in catalog.models.values() if info.id not in ids}
+    leaving = {info.revision for info in models} - staying
+    paths = [done.path for done in catalog.extractions if done.model in ids]
+    paths += [pin.path for pin in catalog.pins.values() if pin.revision in leaving]
+    paths += [path for info in models for path in (model_path(info.id), vocabulary_path(info.id))]
+    return paths, [manifest for manifest in catalog.manifests if manifest.model in ids]
+
+
+def _of_datasets(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], list[Manifest]]:
+    leaving: list[DatasetInfo] = [
+        catalog.choose_dataset(name) for name in ([names] if isinstance(names, str) else names)
+    ]
+    if not leaving:
+        return [], []
+    staying = [dataset for dataset in catalog.datasets.values() if dataset not in leaving]
+    asked = [done for done in catalog.extractions if any(done.dataset == dataset.name for dataset in leaving)]
+    # A record that cannot be read at all may be of this dataset.
+    others = {done.path for done in catalog.extractions if done not in asked}
+    _refuse_unknown([p for p in catalog.unknown if p.startswith("extractions/") and p not in others])
+    tables = {done.table for done in asked} | {dataset.table for dataset in leaving}
+    tables -= {dataset.table for dataset in staying}
+    paths = [done.path for done in asked] + [dataset.path for dataset in leaving]
+    paths += [table_path(table) for table in sorted(tables)]
+    # Only segments that hold this dataset's keys and no other's: a running extraction's are left alone.
+    own, used = catalog.keys(leaving), catalog.keys(staying)
+    only = {kind: np.setdiff1d(own[kind], used[kind]) for kind in own}
+    segments = [m for m in catalog.manifests if contains(only[m.kind], m.keys).all()]
+    if any(manifest.unknown for manifest in segments):
+        log.warning("Segments with arrays that this release does not know are kept.")
+    return paths, [manifest for manifest in segments if not manifest.unknown]
+
+
+def _abandoned(catalog: Catalog) -> Iterator[tuple[str, int]]:
+    entries = catalog.files.list()
+    # Any manifest commits its segment, whether or not this release can read it.
+    manifests = [*catalog.unknown, *(manifest.path for manifest in catalog.manifests), *entries]
+    committed = {segment_id(p) for p in manifests if p.startswith("manifests/") and p.endswith(".json")}
+    tables = {table_path(dataset.table) for dataset in catalog.datasets.values()}
+    sizes: dict[str, int] = {}
+    touched: dict[str, float] = {}
+    for path, entry in entries.items():
+        folder, _, rest = path.partition("/")
+        name = rest.partition("/")[0]
+        owner = f"{folder}/{name}"
+        unused = {"segments": segment_id(path) not in committed, "tables": owner not in tables}.get(
+            folder, False
+        )
+        if ID.fullmatch(name.partition(".")[0]) and (unused or name.endswith(TEMPORARY)):
+            sizes[owner] = sizes.get(owner, 0) + entry.size
+            touched[owner] = max(touched.get(owner, 0), entry.modified)
+    return (
+        (owner, size) for owner, size in sizes.items() if time.time() - touched[owner] > ABANDONED_SECONDS
+    )

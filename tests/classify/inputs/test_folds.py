@@ -1,0 +1,181 @@
+import logging
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from layerbank.classify.inputs._folds import choose_split, final_split, make_splits
+from layerbank.classify.inputs._rows import encode_labels
+from layerbank.classify.inputs._sentences import sentence_codes, sentence_hashes
+from layerbank.data import read
+from layerbank.errors import LayerbankError
+
+
+def splits_of(table, split, group="idiom", seeds=2):
+    return make_splits(table, encode_labels(table["label"])[1], split, group, seeds)
+
+
+@pytest.fixture(scope="module")
+def verb_nouns():
+    return read("verb-nouns").table
+
+
+def assert_zero_shot(table, words):
+    """`words` gives each idiom's verb and noun, without the help of the code under test."""
+    for split in splits_of(table, "zero-shot"):
+        assert sorted(split.names) == sorted(words)
+        for index, idiom in enumerate(split.names):
+            fold = split[index]
+            assert list(fold.test) == list(np.flatnonzero(table["idiom"] == idiom))
+            unrelated = [not set(words[idiom]) & set(words[other]) for other in table["idiom"]]
+            assert sorted([*fold.train, *fold.dev]) == list(np.flatnonzero(unrelated))
+
+
+def test_no_test_idioms_verb_or_noun_reaches_its_training_fold(verb_nouns):
+    assert_zero_shot(verb_nouns, {idiom: idiom.split() for idiom in verb_nouns["idiom"]})
+
+
+def test_nor_does_it_in_japanese_read_from_openmwe(tmp_path):
+    idioms = [
+        ("足", "洗う", "洗った"),
+        ("足", "引く", "引いた"),
+        ("手", "引く", "引かない"),
+        ("腹", "割る", "割って"),
+        ("油", "売る", "売った"),
+    ]
+    for number, (noun, verb, inflected) in enumerate(idioms):
+        lines = [
+            f"{'IL'[row % 2]} {number:04} {noun}を{verb} 彼は{row}日に<{noun}を><{inflected}。>\n"
+            for row in range(10)
+        ]
+        (tmp_path / f"{number:04}").write_text("".join(lines), encoding="euc-jp")
+    table = read(tmp_path, format="openmwe").table
+    assert_zero_shot(table, {f"{noun}を{verb}": (noun, verb) for noun, verb, _ in idioms})
+
+
+def test_lemmas_that_leave_nothing_out_draw_a_warning(verb_nouns, caplog):
+    splits_of(verb_nouns.assign(lemmas=verb_nouns["idiom"].str.replace(" ", "")), "zero-shot")
+    assert [r.levelno for r in caplog.records if "no two idioms share" in r.message] == [logging.WARNING]
+
+
+def test_a_fifth_of_each_folds_rows_develop_and_seeds_differ(verb_nouns):
+    first, second = splits_of(verb_nouns, "zero-shot")
+    for index in range(len(first)):
+        fold = first[index]
+        assert len(fold.dev) / (len(fold.dev) + len(fold.train)) == pytest.approx(0.2, abs=0.01)
+    assert set(first[0].dev) != set(second[0].dev)
+
+
+def test_random_folds_are_stratified_and_keep_identical_sentences_together():
+    table = pd.DataFrame({"sentence": [f"s{n // 2}" for n in range(200)], "label": ["a"] * 160 + ["b"] * 40})
+    for split in splits_of(table, "random", ""):
+        assert len(split) == 5
+        assert list(split.tested) == list(range(200))
+        for index in range(5):
+            fold = split[index]
+            train, dev, test = (set(table["sentence"][rows]) for rows in (fold.train, fold.dev, fold.test))
+            assert len(train) + len(dev) + len(test) == 100
+            assert np.mean(table["label"][fold.test] == "b") == pytest.approx(0.2, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("parts", "sizes"),
+    [
+        (["Train"] * 10 + ["validation"] * 4 + ["test"] * 3 + ["other"] * 3, (10, 4, 3)),
+        (["train"] * 15 + ["test"] * 5, (12, 3, 5)),
+        (["train"] * 15 + ["dev"] * 5, (12, 3, 5)),
+    ],
+)
+def test_a_corpus_own_split(parts, sizes):
+    table = pd.DataFrame({"sentence": list("abcdefghijklmnopqrst"), "label": ["a", "b"] * 10, "part": parts})
+    fold = splits_of(table, "column:part", "")[0][0]
+    assert (len(fold.train), len(fold.dev), len(fold.test)) == sizes
+    assert set(table["part"][fold.train].str.lower()) == {"train"}
+    assert not set(fold.test) & {*fold.train, *fold.dev}
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ['She said, "don\'t".', "she said \u201cdon\u2019t\u201d", "SHE  SAID , `` do n\u02bct ''!"],
+        ["Café Straße", "Cafe\u0301\u00a0STRASSE", "cafe stras\u00adse\u200b…"],
+        ["ガスが出た。", "ｶﾞｽ が 出た", "「カ\u3099スか\u3099出た」"],
+        ["ILIK İÇ", "ılık iç"],
+    ],
+)
+def test_a_retyped_sentence_is_the_same(spellings):
+    assert set(sentence_codes(spellings)) == {0}
+
+
+def test_other_words_make_another_sentence():
+    different = ["ガス", "カス", "कल", "काल", "C", "C++", "good 🙂", "good 🙁", "row 1", "row 2"]
+    assert list(sentence_codes(different)) == list(range(10))
+
+
+def test_the_hashes_in_saved_classifiers_never_change():
+    assert sentence_hashes(["A, b c."]) == ["ba7816bf8f01cfea"]  # SHA-256's published value for "abc"
+
+
+@pytest.fixture(scope="module")
+def retyped():
+    """150 sentences, each under three of 30 idioms and in three spellings."""
+    rows = [
+        {
+            "sentence": spelling.format(number),
+            "number": number,
+            "idiom": f"idiom{(number + 7 * copy) % 30}",
+            "label": "ab"[number % 2],
+            "part": "train" if number < 120 else "test",
+        }
+        for copy, spelling in enumerate(["It's row {}.", "IT\u2019S  ROW {}", "'it s row {} !'"])
+        for number in range(150)
+    ]
+    return pd.DataFrame(rows).assign(lemmas=lambda table: table["idiom"])
+
+
+@pytest.mark.parametrize("split", ["zero-shot", "by-group", "random", "column:part", "saved"])
+def test_no_sentence_has_two_roles_and_no_other_row_is_lost(retyped, split):
+    for each in [final_split(retyped, 0)] if split == "saved" else splits_of(retyped, split):
+        for index in range(len(each)):
+            fold = each[index]
+            train, dev, test = (set(retyped["number"][rows]) for rows in (fold.train, fold.dev, fold.test))
+            assert len(train) + len(dev) + len(test) == len(train | dev | test) == 150
+            assert len(fold.train) == 3 * len(train)
+
+
+def test_a_corpus_own_leaks_are_kept_with_a_warning(retyped, caplog):
+    fold = splits_of(retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), "column:part")[0][0]
+    assert (len(fold.train), len(fold.dev), len(fold.test)) == (150, 150, 150)
+    assert "150 scored rows have a sentence" in caplog.text and "150 development rows" in caplog.text
+
+
+def test_groups_that_only_repeat_each_other_are_refused(retyped):
+    with pytest.raises(LayerbankError, match="300 were left out for sharing a sentence"):
+        splits_of(retyped.assign(idiom=np.repeat(list("xyz"), 150)), "by-group")
+
+
+def test_defaults_follow_the_columns(verb_nouns):
+    plain = verb_nouns[["sentence", "label", "target"]]
+    assert choose_split(verb_nouns, None, None) == ("zero-shot", "idiom")
+    assert choose_split(verb_nouns, "random", None) == ("random", "")
+    assert choose_split(plain, None, None) == ("random", "")
+    assert choose_split(plain, None, "Target") == ("by-group", "target")
+
+
+def test_a_fold_with_nothing_to_train_on_is_refused(verb_nouns):
+    with pytest.raises(LayerbankError, match="0 training"):
+        splits_of(verb_nouns.assign(lemmas="the"), "zero-shot")
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [(["0.25", "0.5", "NA"] * 4, "continuous"), (["a"] * 9, "two classes"), (list("abcdefg"), "7 different")],
+)
+def test_labels_that_are_not_classes_are_refused(cells, message):
+    with pytest.raises(LayerbankError, match=message):
+        encode_labels(pd.Series(cells, name="rating"))
+
+
+def test_whole_numbers_are_classes():
+    classes, labels = encode_labels(pd.Series(["1.0", "0.0", "1.0", "0.0"]))
+    assert (classes, list(labels)) == (["0.0", "1.0"], [1, 0, 1, 0])

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from scipy.stats import sem
+from sklearn.linear_model import Ridge, RidgeClassifier
+
+from layerbank.classify.inputs._features import unit_rows
+from layerbank.classify.inputs._folds import make_splits
+from layerbank.classify.probes import _linear
+from layerbank.classify.probes._fit import sharpness
+from layerbank.classify.probes._linear import PENALTIES, fit_linear
+
+
+def problem(rows, width, classes, split, seeds=1):
+    generator = np.random.default_rng(rows)
+    labels = generator.integers(classes, size=rows)
+    vectors = generator.normal(size=(rows, width)) + generator.normal(size=(classes, width))[labels] / 2 + 1
+    vectors[-1] = vectors[0]
+    idioms = np.arange(rows) % 6
+    table = pd.DataFrame(
+        {
+            "sentence": np.arange(rows).astype(str),
+            "idiom": idioms.astype(str),
+            "lemmas": [f"verb{idiom // 2} noun{idiom}" for idiom in idioms],
+            "part": np.array(["train", "train", "train", "dev", "test"])[np.arange(rows) % 5],
+        }
+    )
+    inputs = unit_rows([vectors.astype(np.float32)])
+    return inputs, labels, make_splits(table, labels, split, "idiom", seeds)
+
+
+@pytest.mark.parametrize("split", ["zero-shot", "by-group", "random", "column:part"])
+@pytest.mark.parametrize(
+    ("rows", "width", "classes"),
+    [(60, 90, 2), (72, 60, 3), (90, 60, 3), (300, 8, 4)],
+    ids=["dual", "dual-at-the-edge", "primal-few-dropped", "primal-many-dropped"],
+)
+def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monkeypatch):
+    monkeypatch.setattr(_linear, "_BLOCK_ROWS", 50)
+    monkeypatch.setattr(_linear, "_SMALL_VALUES", 4000)
+    monkeypatch.setattr(_linear, "_BLOCK_VALUES", 10_000)
+    inputs, labels, splits = problem(rows, width, classes, split, seeds=2)
+    fits = fit_linear(inputs, labels, classes, splits)
+    folds = [each[index] for each in splits for index in range(len(each))]
+    inputs, wanted = inputs.astype(float), np.eye(classes)[labels]
+    for fit, fold in zip(fits, folds, strict=True):
+        ridges = [Ridge(alpha=penalty).fit(inputs[fold.train], wanted[fold.train]) for penalty in PENALTIES]
+        errors = [np.square(ridge.predict(inputs[fold.dev]) - wanted[fold.dev]).sum(1) for ridge in ridges]
+        least = min(errors, key=np.mean)
+        good = [
+            index for index, error in enumerate(errors) if error.mean() <= least.mean() + sem(least, ddof=0)
+        ]
+        ridge = ridges[max(good)]
+        assert fit.penalty == ridge.alpha
+        assert fit.dev_loss == pytest.approx(errors[max(good)].mean(), rel=1e-6)
+        factor = sharpness(ridge.predict(inputs[fold.dev]), labels[fold.dev])
+        expected = softmax(factor * ridge.predict(inputs[fold.test]), axis=1)
+        np.testing.assert_allclose(fit.probabilities, expected, atol=1e-4)
+        classifier = RidgeClassifier(alpha=fit.penalty).fit(inputs[fold.train], labels[fold.train])
+        np.testing.assert_array_equal(fit.probabilities.argmax(1), classifier.predict(inputs[fold.test]))
+
+
+def test_probabilities_are_calibrated_and_shuffled_labels_teach_nothing():
+    inputs, labels, [split] = problem(6000, 10, 2, "by-group")
+    fits = fit_linear(inputs, labels, 2, [split])
+    truth = labels[np.concatenate(split.tests)]
+    probability = np.concatenate([fit.probabilities[:, 1] for fit in fits])
+    for low in (0, 0.25, 0.5, 0.75):
+        band = (probability >= low) & (probability < low + 0.25)
+        assert truth[band].mean() == pytest.approx(probability[band].mean(), abs=0.06)  # 3.5 standard errors
+    assert np.mean((probability > 0.5) == truth) > 0.75
+    assert np.mean(np.concatenate([fit.shuffled.argmax(1) for fit in fits]) == truth) == pytest.approx(
+        0.5, abs=0.12
+    )
+
+
+def test_a_few_development_rows_that_are_all_right_do_not_give_certainty():
+    scores = np.array([[1.0, 0], [0, 1]] * 4)
+    probability = softmax(sharpness(scores, np.array([0, 1] * 4)) * scores[0])[0]
+    assert probability == pytest.approx(9 / 10, abs=1e-3)  # Laplace's rule of succession
+
+
+def test_identical_rows_predict_the_training_majority():
+    _, labels, [split] = problem(30, 40, 2, "by-group")
+    labels[:] = np.arange(30) >= 6
+    for fit in fit_linear(np.full((30, 40), 0.158, np.float32), labels, 2, [split]):
+        assert (fit.probabilities.argmax(1) == 1).all()

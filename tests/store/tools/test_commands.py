@@ -1,0 +1,231 @@
+"""`store copy`, `remove`, `info` and `export`."""
+
+import json
+import os
+import shutil
+import time
+from contextlib import suppress
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+import layerbank
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.extract import extract
+from layerbank.store import copy, export, info, remove, verify
+from layerbank.store._catalog import Catalog
+from layerbank.store.places._files import Folder
+from layerbank.store.segments._segment import write_segment
+from layerbank.store.tools import _copy
+from tests import stores, tiny
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, tiny_bert, tiny_bert_b):
+    """Two models and two overlapping datasets, in many small segments. Tests must not change it."""
+    path, texts = tmp_path_factory.mktemp("study") / "store", stores.sentences(20)
+    for stop in (4, 8, 12):
+        extract(texts[:stop], path, [tiny_bert, tiny_bert_b], name="first")
+    extract(texts[8:], path, tiny_bert, name="second")
+    return path
+
+
+def test_a_copy_keeps_only_what_is_chosen(study, tmp_path):
+    result = stores.cli(
+        "store", "copy", study, tmp_path / "a.zip", "--dataset", "second", "--layers", "0,2", "--no-attention"
+    )
+    assert "text of: second" in result.stderr
+    bank, source = layerbank.open(tmp_path / "a.zip"), layerbank.open(study).view("tiny-bert", "second")
+    assert (bank.models, bank.datasets, bank.view().layers) == (["tiny-bert"], ["second"], (0, 2))
+    np.testing.assert_array_equal(bank.view().hidden(5, [0, 2]), source.hidden(5, [0, 2]))
+    assert not bank.view().has("attention") and verify(tmp_path / "a.zip").empty
+    (manifest,) = bank._catalog.manifests
+    assert len(manifest.keys) == 12  # nothing of the other dataset's text
+
+
+def test_a_light_copy_has_no_token_states_until_a_fuller_one_is_merged_in(study, tmp_path):
+    copy(study, tmp_path, models=["tiny-bert_b"], tokens=False, attention=False)
+    assert layerbank.open(tmp_path).datasets == ["first"]
+    with pytest.raises(MissingFeatureError):
+        layerbank.open(tmp_path).view().hidden(0)
+    copy(study, tmp_path)
+    for choice in [("tiny-bert_b", "first"), ("tiny-bert", "second")]:
+        stores.assert_same(stores.everything(tmp_path, *choice), stores.everything(study, *choice))
+    assert info(tmp_path)["bytes"] < 1.05 * info(study)["bytes"]
+
+
+def test_an_interrupted_copy_resumes(study, tmp_path, monkeypatch):
+    read, calls = _copy._read, iter(range(2))
+    with monkeypatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr(_copy, "_read", lambda *arguments: (next(calls), read(*arguments))[1])
+        copy(study, tmp_path / "a.h5", models=["tiny-bert"])
+    kept = info(tmp_path / "a.h5")["bytes"]
+    written = copy(study, tmp_path / "a.h5", models=["tiny-bert"])["bytes"].item()
+    assert (
+        kept > 0
+        and kept + written < 1.1 * copy(study, tmp_path / "b.h5", models=["tiny-bert"])["bytes"].item()
+    )
+    stores.assert_same(
+        stores.everything(tmp_path / "a.h5", None, "first"), stores.everything(study, "tiny-bert", "first")
+    )
+
+
+def test_a_copy_onto_itself_compacts(tmp_path, tiny_bert):
+    for stop in (2, 4, 6):
+        extract(stores.sentences(stop), tmp_path, tiny_bert)
+    before = stores.everything(tmp_path)
+    copy(tmp_path, tmp_path)
+    assert len(list((tmp_path / "segments").iterdir())) == 1
+    assert len([path for path in (tmp_path / "segments").rglob("*") if path.is_file()]) == 9
+    stores.assert_same(stores.everything(tmp_path), before)
+
+
+def stored_keys(store):
+    return sum(len(manifest.keys) for manifest in layerbank.open(store)._catalog.manifests)
+
+
+@pytest.mark.parametrize("accident", ["ctrl-c", "two at once", "repeats in one segment"])
+def test_compaction_and_copy_drop_repeats(study, tmp_path, monkeypatch, accident):
+    store = shutil.copytree(study, tmp_path / "store")
+    delete = Folder.delete
+
+    def before_deleting(files, path):
+        monkeypatch.setattr(Folder, "delete", delete)
+        if accident == "ctrl-c":
+            raise KeyboardInterrupt
+        copy(store, store)  # sees both the old segments and their replacement
+        delete(files, path)
+
+    if accident == "repeats in one segment":
+        catalog = Catalog(Folder(store))
+        old = catalog.manifests[0]
+        need = {feature: array.layers for feature, array in old.arrays.items()}
+        piece = _copy._read(catalog, (old, np.arange(len(old.keys)), need))
+        write_segment(catalog.files, "zarr", old.model, [piece, piece])
+        catalog.files.delete(old.path)
+    else:
+        monkeypatch.setattr(Folder, "delete", before_deleting)
+        with suppress(KeyboardInterrupt, LayerbankError):
+            copy(store, store)
+    assert accident == "two at once" or stored_keys(store) > 32
+    copy(store, tmp_path / "other")
+    with monkeypatch.context() as patch:
+        patch.setattr(_copy, "SEGMENT_BYTES", 0)  # so that no segment is merged for being small
+        copy(store, store)
+    for place in (store, tmp_path / "other"):
+        assert stored_keys(place) == 20 + 12
+        for choice in [("tiny-bert_b", "first"), ("tiny-bert", "second")]:
+            stores.assert_same(stores.everything(place, *choice), stores.everything(study, *choice))
+    copy(store, store)
+    assert copy(store, store)["bytes"].sum() == 0
+
+
+def test_compaction_keeps_the_widest_type_and_every_layer(tmp_path, tiny_bert):
+    texts = stores.sentences(6)
+    extract(texts, tmp_path, tiny_bert, name="all")
+    extract(texts[:3], tmp_path, tiny_bert, name="some", dtype="float32", layers=[1], attention=False)
+    before = stores.everything(tmp_path, None, "all")
+    copy(tmp_path, tmp_path)
+    stores.assert_same(stores.everything(tmp_path, None, "all"), before)
+    assert verify(tmp_path).empty and copy(tmp_path, tmp_path)["bytes"].item() == 0
+
+
+def test_a_reader_is_told_to_open_a_compacted_store_again(study, tmp_path):
+    store = shutil.copytree(study, tmp_path / "store")
+    view = layerbank.open(store).view("tiny-bert", "first")
+    view.pooled(0)
+    copy(store, store)
+    for read in (view.pooled, view.hidden):  # an array that was open, and one that was not
+        with pytest.raises(LayerbankError, match=r"compacted.*Open it again") as caught:
+            read(0)
+        assert "repair" not in str(caught.value)
+
+
+def test_a_copy_does_not_take_a_name_from_another_dataset_unasked(study, tmp_path, tiny_bert):
+    extract(["my own"], tmp_path, tiny_bert, name="second")
+    with pytest.raises(LayerbankError, match="--replace"):
+        copy(study, tmp_path)
+    assert len(layerbank.open(tmp_path).view()) == 1
+    copy(study, tmp_path, replace=True)
+    assert len(layerbank.open(tmp_path).view("tiny-bert", "second")) == 12
+
+
+def test_removing_a_dataset_keeps_what_another_uses(tmp_path, tiny_bert):
+    texts = stores.sentences(9)
+    for name, own in [("first", texts[:3]), ("first", texts[:6]), ("second", texts[4:])]:
+        extract(own, tmp_path, tiny_bert, name=name)
+    before = stores.everything(tmp_path, None, "second")
+    assert stores.cli("store", "remove", tmp_path, "--dataset", "first").exit_code == 0
+    assert info(tmp_path)["segments"] == 2 and len(list((tmp_path / "tables").iterdir())) == 1
+    stores.assert_same(stores.everything(tmp_path), before)
+    assert verify(tmp_path).empty
+
+
+def test_only_partial_segments_untouched_for_an_hour_are_abandoned(folder, expected):
+    old, running = (folder / "segments" / f"{digit * 32}.zarr" / "hidden" for digit in "ab")
+    for segment in (old, running):
+        segment.mkdir(parents=True)
+        (segment / "zarr.json").write_text("12345")
+    (folder / "my notes.txt").write_text("mine")
+    for path in folder.rglob("*"):
+        os.utime(path, (0, time.time() - 4000))
+    (running / "c.0.0.0.1a2b3c4d.partial").write_text("being written")
+    assert remove(folder, abandoned=True) == 5
+    assert not old.parent.exists() and (running / "zarr.json").exists() and (folder / "my notes.txt").exists()
+    stores.assert_same(stores.everything(folder), expected)
+
+
+def test_info_gives_coverage_and_true_sizes(study):
+    found = json.loads(stores.cli("store", "info", study, "--json").stdout)
+    assert found["bytes"] == sum(
+        path.stat().st_size for path in (study / "segments").rglob("*") if path.is_file()
+    )
+    assert [(d["name"], d["rows"]) for d in found["datasets"]] == [("first", 12), ("second", 12)]
+    hidden = [(f["dataset"], f["model"], f["present"]) for f in found["features"] if f["feature"] == "hidden"]
+    assert hidden == [("first", "tiny-bert", 12), ("first", "tiny-bert_b", 12), ("second", "tiny-bert", 12)]
+    assert found["models"][0]["revision"][:12] in stores.cli("store", "info", study).stdout
+
+
+def test_a_model_that_lacks_a_datasets_new_rows_is_reported(tmp_path, tiny_bert, tiny_bert_b):
+    extract(stores.sentences(3), tmp_path, [tiny_bert, tiny_bert_b])
+    extract(stores.sentences(5), tmp_path, tiny_bert)
+    assert "lacks hidden for 2 of 5 texts with tiny-bert_b" in verify(tmp_path)["problem"][0]
+    with pytest.raises(MissingFeatureError, match="tiny-bert_b"):
+        layerbank.open(tmp_path).view("tiny-bert_b").require("pooled")
+
+
+def test_the_neurox_layout_has_word_vectors_and_numbers_repeats(tmp_path, tiny_bert):
+    extract(["the  cat sat", "a roof", "the cat sat"], tmp_path / "store", tiny_bert, dtype="float32")
+    assert stores.cli("store", "export", tmp_path / "store", "-o", tmp_path / "words.hdf5").exit_code == 0
+    hidden, _ = tiny.plain_call(*tiny.plain(tiny_bert), "the cat sat")  # [CLS] the cat s ##a ##t [SEP]
+    with h5py.File(tmp_path / "words.hdf5") as file:
+        index = json.loads(file["sentence_to_index"][0])
+        assert list(index.items()) == [
+            ("the cat sat", "0"),
+            ("a roof", "1"),
+            ("the cat sat (Occurrence 2)", "2"),
+        ]
+        words = np.stack([hidden[:, 1], hidden[:, 2], hidden[:, 3:6].mean(1)], axis=1)
+        np.testing.assert_allclose(file["2"], words, atol=1e-5)
+
+
+def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
+    np.testing.assert_array_equal(
+        np.load(export(reference, tmp_path / "a.npy", pooling="last")), expected["pooled"][2::3]
+    )
+    masked = np.load(export(reference, tmp_path / "b.npy", feature="masked", layers=[1, 3]))
+    np.testing.assert_array_equal(masked, expected["masked"][[1, 3]])
+    table = pd.read_parquet(export(reference, tmp_path / "c.parquet", feature="contextual", layers=[2]))
+    assert table.drop(columns="vector").iloc[1].tolist() == ["2", 1, 2, 0]
+    np.testing.assert_array_equal(np.stack(table["vector"]), expected["contextual"][2, :, 0])
+
+
+def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert):
+    rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
+    extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")
+    for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.csv", r"\.npy")]:
+        with pytest.raises(LayerbankError, match=message):
+            export(tmp_path / "store.h5", tmp_path / out)
+    assert [path.name for path in tmp_path.iterdir()] == ["store.h5"]

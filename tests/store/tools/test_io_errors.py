@@ -1,0 +1,202 @@
+"""Each command that deletes is run with an I/O error at one file operation after another.
+
+By default each listing fails, and the last of every other kind of operation in a folder.
+LAYERBANK_EVERY_FAULT=1 fails all of them, in every kind of store.
+"""
+
+import asyncio
+import builtins
+import errno
+import os
+import re
+import shutil
+import sys
+from contextlib import contextmanager, suppress
+from itertools import product
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import s3fs
+
+import layerbank
+from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.extract import extract
+from layerbank.store import copy, export, remove, verify
+from layerbank.store.places import _files, _remote, _single
+from layerbank.store.places._location import Location
+from layerbank.store.tools import _remove
+
+COMMANDS = {
+    "repair": lambda store: verify(store, repair=True),
+    "abandoned": lambda store: remove(store, abandoned=True),
+    "model": lambda store: remove(store, models=["tiny-bert_b"]),
+    "dataset": lambda store: remove(store, datasets=["spare"]),
+    "compact": lambda store: copy(store, store),
+}
+CASES = [(place, command) for place in ("hdf5", "s3") for command in COMMANDS]
+CASES += [("zarr", "repair"), ("zarr", "abandoned"), ("store.zip", "repair"), ("store.h5", "model")]
+if os.environ.get("LAYERBANK_EVERY_FAULT"):
+    CASES = list(product(["zarr", "hdf5", "store.zip", "store.h5", "s3"], COMMANDS))
+LIGHT = {"attention": False, "tokens": False, "layers": [1]}
+
+
+class Faults:
+    def __init__(self):
+        self.seen, self.failing = [], None
+
+    def meet(self, *operation):
+        self.seen.append(re.sub(r"[0-9a-f]{32}|[0-9a-f]{8}\.partial", "", repr(operation)))
+        if len(self.seen) - 1 == self.failing:
+            raise OSError(errno.EIO, "Injected")
+
+    def moments(self):
+        if os.environ.get("LAYERBANK_EVERY_FAULT"):
+            return range(len(self.seen))
+        last = {operation: moment for moment, operation in enumerate(self.seen)}
+        return [n for n, own in enumerate(self.seen) if n == last[own] or re.match(r"..(list|scandir)", own)]
+
+
+@contextmanager
+def on_disk(faults, root):
+    def unreliable(function):
+        def call(target, *arguments, **options):
+            name = str(getattr(target, "name", target) if hasattr(target, "read") else target)
+            if name.startswith(str(root)) or isinstance(target, int) or options.get("dir_fd"):
+                caller = sys._getframe(2 if function.__name__ == "stat" else 1).f_code.co_name
+                folder = re.search("manifests|segments|datasets|tables|layerbank.json|$", name).group()
+                faults.meet(function.__name__, caller, "" if caller == "is_link" else folder)
+            return function(target, *arguments, **options)
+
+        return call
+
+    names = "stat lstat listdir scandir open fsync replace remove unlink mkdir rmdir".split()
+    places = [(builtins, "open"), (_files, "read_ranges"), (_single, "read_ranges")]
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in places + [(os, name) for name in names]:
+            patch.setattr(module, name, unreliable(getattr(module, name)))
+        yield
+
+
+def remember_answers(monkeypatch):
+    """Spares the server each read that it has answered since the last write, which is most of them."""
+    call, iterate, answers = s3fs.S3FileSystem._call_s3, s3fs.S3FileSystem._iterdir, {}
+
+    async def calling(self, method, *arguments, **options):
+        if not method.startswith(("get", "head", "list")):
+            changed = options.get("Key", "")
+            for key in [key for key in answers if "Key" not in key or changed in key]:
+                del answers[key]
+            return await call(self, method, *arguments, **options)
+        key = repr((method, options))
+        if key not in answers:
+            answer = await call(self, method, *arguments, **options)
+            answers[key] = answer, await answer["Body"].read() if "Body" in answer else None
+        answer, data = answers[key]
+        return answer | {"Body": SimpleNamespace(read=lambda: asyncio.sleep(0, data), close=lambda: None)}
+
+    async def listing(self, *arguments, **options):
+        key = repr((arguments, options))
+        if key not in answers:
+            answers[key] = [entry async for entry in iterate(self, *arguments, **options)]
+        for entry in answers[key]:
+            yield dict(entry)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", calling)
+    monkeypatch.setattr(s3fs.S3FileSystem, "_iterdir", listing)
+
+
+@contextmanager
+def on_s3(faults, root):
+    call = s3fs.S3FileSystem._call_s3
+
+    async def unreliable(self, method, *arguments, **options):
+        faults.meet(method, options.get("Key", "").split("/")[:2])
+        return await call(self, method, *arguments, **options)
+
+    def listing(self, *arguments, **options):
+        faults.meet("list", options.get("prefix"))
+        return iterate(self, *arguments, **options)
+
+    iterate = s3fs.S3FileSystem._iterdir
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(s3fs.S3FileSystem, "_call_s3", unreliable)
+        patch.setattr(s3fs.S3FileSystem, "_iterdir", listing)
+        patch.setattr(_remote, "_PAUSES", ())  # or else a second attempt would hide the error
+        yield
+
+
+@pytest.fixture(scope="module")
+def seeds(tmp_path_factory, tiny_bert, tiny_bert_b):
+    """A store in each back end with something for each command to delete, and the values that must stay."""
+    made = {}
+    for backend in ("zarr", "hdf5"):
+        store = made[backend] = tmp_path_factory.mktemp("seed") / "store"
+        extract(["a cat"], store, tiny_bert, name="kept", backend=backend, **LIGHT)
+        extract(["a roof"], store, [tiny_bert, tiny_bert_b], name="spare", **LIGHT)
+        (store / "segments" / f"{'a' * 32}.h5").write_text("abandoned")
+    return made
+
+
+def contents(store):
+    files = Location.parse(store).files()
+    return files.read(list(files.list()))
+
+
+@pytest.mark.parametrize(("place", "command"), CASES)
+def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path, monkeypatch, place, command):
+    monkeypatch.setattr(_remove, "ABANDONED_SECONDS", -60)
+    monkeypatch.setattr(os, "fsync", lambda handle: None)  # only for speed
+    seed = seeds["zarr" if place in ("zarr", "store.zip") else "hdf5"]
+    right, start = layerbank.open(seed).view(None, "kept").pooled(1), contents(seed)
+    if command == "repair":
+        start[f"pins/{'a' * 32}.json"] = b"damaged"
+    root = request.getfixturevalue("bucket") if place == "s3" else tmp_path / "root"
+    remember_answers(monkeypatch)
+    store = f"{root}/{place if '.' in place else 'store'}"
+    if "." in place:
+        for path, data in start.items():
+            _files.Folder(f"{store}.staging").write(path, data)
+        with layerbank.store._writing.writing(store) as destination:
+            destination.finish()
+        packed, start = (root / place).read_bytes(), contents(store)
+
+    def run(failing, present):
+        if "." in place:
+            shutil.rmtree(f"{store}.staging", ignore_errors=True)
+            (root / place).write_bytes(packed)
+        else:
+            files = Location.parse(store).folder()
+            for path in present.keys() - start.keys():
+                files.delete(path)
+            for path in start.keys() - present.keys():
+                files.write(path, start[path])
+        faults = Faults()
+        faults.failing = failing
+        with (on_s3 if place == "s3" else on_disk)(faults, root):
+            try:
+                COMMANDS[command](store)
+            except (OSError, LayerbankError) as error:
+                assert failing is not None and not isinstance(error, DamagedStoreError), faults.seen[-1]
+        return faults, Location.parse(store).files().list()
+
+    clean, present = run(None, {})
+    kept = start.keys() & present.keys()
+    assert kept < start.keys() or (command == "abandoned" and "." in place)
+    for moment in clean.moments():
+        _, present = run(moment, present)
+        assert kept <= present.keys(), clean.seen[moment]
+        if command == "compact" and present.keys() != start.keys():
+            np.testing.assert_array_equal(layerbank.open(store).view(None, "kept").pooled(1), right)
+            assert layerbank.open(store).view("tiny-bert", "spare").pooled(1).any()
+
+
+def test_an_error_never_lets_an_export_replace_a_store(seeds, tmp_path):
+    copy(seeds["hdf5"], tmp_path / "store.h5")
+    for failing in range(12):
+        faults = Faults()
+        faults.failing = failing
+        with on_disk(faults, tmp_path), suppress(OSError):
+            assert layerbank.store.tools._export._is_store(tmp_path / "store.h5")
+    with pytest.raises(LayerbankError, match="is a store"):
+        export(seeds["hdf5"], tmp_path / "store.h5", dataset="kept")
