@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank.report._drawing import WIDTH, curves, layer_ticks, panels, shorten
+from layerbank.figures import WIDTH, Colours, Plot, Section, Table, curves, layer_ticks, panels, shorten
 from layerbank.report._runs import (
     ALPHA,
     TEST_COLUMNS,
@@ -22,7 +22,6 @@ from layerbank.report._runs import (
     runs,
     tally,
 )
-from layerbank.report._section import Colours, Plot, Section, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -11,8 +11,7 @@ import pandas as pd
 from layerbank import results
 from layerbank.classify._evaluate import SETTINGS, SYSTEM
 from layerbank.data.table import parse_spans
-from layerbank.report._drawing import curves, legend, panels, short_names, shorten
-from layerbank.report._section import Colours, Plot, Section, Table
+from layerbank.figures import Colours, Plot, Section, Table, curves, legend, panels, short_names, shorten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from layerbank import results
-from layerbank.report._section import Section
+from layerbank.figures import Section
 
 # Each has its table OUT/<name>.csv, and its module _<name>.py, which is imported only if the table is there.
 SECTIONS = ("similarity", "ranking", "words", "attention", "shift", "layers", "classify")

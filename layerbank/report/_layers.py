@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.report._drawing import WIDTH, panels, short_names, shorten
+from layerbank.figures import WIDTH, Colours, Plot, Section, Table, panels, short_names, shorten
 from layerbank.report._runs import (
     brief,
     runs,
 )
-from layerbank.report._section import Colours, Plot, Section, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,10 +12,10 @@ import pandas as pd
 
 from layerbank._version import __version__
 from layerbank.errors import LayerbankError
+from layerbank.figures import Plot, Section, Table, refresh
 from layerbank.files import replacing
-from layerbank.report import _figures, _provenance
+from layerbank.report import _provenance
 from layerbank.report._contents import sections
-from layerbank.report._section import Plot, Section, Table
 
 _MOST_LINES = 500
 _LONG_TEXT = 40  # characters; a column with longer cells wraps
@@ -36,7 +36,7 @@ def report(out: str | os.PathLike[str]) -> Path:
             "it as --out."
         )
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
-    images = {name: base64.b64encode(png).decode() for name, png in _figures.refresh(out, plots).items()}
+    images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
     parts["provenance"] = _provenance.section(
         out, [part.sources[0] for part in parts.values() if part.sources]
     )

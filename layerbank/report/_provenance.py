@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from layerbank import results
-from layerbank.report._section import Section, Table
+from layerbank.figures import Section, Table
 
 log = logging.getLogger(__name__)
 

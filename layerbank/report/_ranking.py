@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from layerbank import results
-from layerbank.report._drawing import curves, short_names
+from layerbank.figures import Colours, Plot, Section, Table, curves, short_names
 from layerbank.report._runs import (
     brief,
     by_layer,
     run_panels,
     runs,
 )
-from layerbank.report._section import Colours, Plot, Section, Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.report._drawing import curves, legend, panels, short_names, shorten
-from layerbank.report._section import Colours, Table
+from layerbank.figures import Colours, Table, curves, legend, panels, short_names, shorten
 from layerbank.spelling import counted
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from layerbank.report._drawing import curves
+from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.report._runs import (
     COSINES,
     TEST_COLUMNS,
@@ -20,7 +20,6 @@ from layerbank.report._runs import (
     tally,
     widest,
 )
-from layerbank.report._section import Colours, Plot, Section
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

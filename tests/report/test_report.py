@@ -12,7 +12,8 @@ import layerbank
 from layerbank import analyze, results
 from layerbank.cli import main
 from layerbank.errors import LayerbankError
-from layerbank.report import _figures, report
+from layerbank.figures import _saving
+from layerbank.report import report
 from layerbank.report._contents import sections
 from layerbank.report.findings import findings
 
@@ -94,7 +95,7 @@ def test_users_text_stays_text(study):
 def test_only_missing_and_outdated_figures_are_drawn(study, tmp_path, monkeypatch):
     out = shutil.copytree(study, tmp_path / "copy", copy_function=shutil.copyfile)
     drawn = []
-    monkeypatch.setattr(_figures, "_draw", lambda plot, *_: drawn.append(plot.name))
+    monkeypatch.setattr(_saving, "_draw", lambda plot, *_: drawn.append(plot.name))
     report(out)
     assert drawn == []
     (out / "ranking.pdf").unlink()
@@ -164,7 +165,7 @@ def test_tables_without_clustered_tests_are_read_with_a_caveat(study, tmp_path, 
     record = results.runs(out, "words")[0]["dataset"]
     edited = (out / "words.json").read_text(encoding="utf-8").replace(record["hash"], "edited")
     (out / "words.json").write_text(edited, encoding="utf-8")
-    monkeypatch.setattr(_figures, "_draw", lambda *_: None)
+    monkeypatch.setattr(_saving, "_draw", lambda *_: None)
     text = "".join(Page(report(out)).texts)
     assert text.count("rests on an earlier release's tests") == 3
     assert "different versions of the dataset 'pairs'" in text

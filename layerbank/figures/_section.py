@@ -1,8 +1,7 @@
-"""What a part of the report consists of.
+"""What a section of the report consists of.
 
-A part is a module with `section(out: Path) -> Section | None`, which reads OUT's tables and returns None
-if they are absent. It is named in `_contents.py`. It only describes: nothing is drawn or written until
-`report` asks, and all text in it is plain text, escaped later.
+A section only describes: nothing is drawn or written until `report` asks, and all text in it is plain
+text, escaped later.
 """
 
 from __future__ import annotations

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from layerbank.report._section import Colours
+from layerbank.figures._section import Colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from layerbank._version import __version__
+from layerbank.figures._section import Colours, Plot
 from layerbank.files import replacing
-from layerbank.report._section import Colours, Plot
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then four more.
 _PALETTE = (
