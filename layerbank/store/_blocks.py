@@ -9,8 +9,8 @@ import numpy as np
 
 from layerbank.store._catalog import Catalog
 from layerbank.store.format._coverage import Places
+from layerbank.store.format._features import FEATURES
 from layerbank.store.format._manifest import Manifest
-from layerbank.store.format._records import POOLINGS
 
 _SUBNORMAL = np.ones(1, np.int32).view(np.float32)
 _RESCALE = np.float32(2.0**112)
@@ -26,11 +26,16 @@ class Block:
     sizes: np.ndarray
 
 
-def planes_of(manifest: Manifest, feature: str, layers: Sequence[int], poolings: Sequence[str]) -> list[int]:
-    planes = [manifest.arrays[feature].layers.index(layer) for layer in layers]
-    if feature != "pooled":
-        return planes
-    return [plane * len(POOLINGS) + POOLINGS.index(pooling) for plane in planes for pooling in poolings]
+def planes_of(
+    manifest: Manifest, feature: str, layers: Sequence[int], pooling: str | None = None
+) -> list[int]:
+    """By default with every pooling that the feature has."""
+    poolings = FEATURES[feature].poolings
+    each = len(poolings) or 1
+    inner = [poolings.index(pooling)] if pooling else range(each)
+    return [
+        manifest.arrays[feature].layers.index(layer) * each + plane for layer in layers for plane in inner
+    ]
 
 
 def read_blocks(
@@ -39,7 +44,7 @@ def read_blocks(
     feature: str,
     layers: Sequence[int],
     places: Places,
-    poolings: Sequence[str] = POOLINGS,
+    pooling: str | None = None,
 ) -> Iterator[Block]:
     manifests = catalog.coverage(model).manifests
     for segment, positions in places.by_segment():
@@ -47,7 +52,7 @@ def read_blocks(
         entries, back = np.unique(places.entries[positions], return_inverse=True)
         offsets = manifest.offsets(feature)
         starts, stops = offsets[entries], offsets[entries + 1]
-        planes = planes_of(manifest, feature, layers, poolings)
+        planes = planes_of(manifest, feature, layers, pooling)
         sizes = stops - starts
         values = catalog.array(manifest, feature).read(planes, starts, stops)
         yield Block(values, positions, (np.cumsum(sizes) - sizes)[back], sizes[back])

@@ -17,6 +17,7 @@ import pandas as pd
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.store.format import _records as _format
 from layerbank.store.format._coverage import Coverage
+from layerbank.store.format._features import KEY_KINDS, TOKENS
 from layerbank.store.format._keys import KEY, Column, distinct_cells, text_columns
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
@@ -26,13 +27,14 @@ from layerbank.store.format._records import (
     Pin,
     UnknownRecordError,
     check,
+    damaged,
     decode,
     model_path,
     parse_model,
     path_of,
     vocabulary_path,
 )
-from layerbank.store.places._files import Files, damaged
+from layerbank.store.places._files import Files
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._segment import open_array
 
@@ -195,7 +197,7 @@ class Catalog:
 
     def keys(self, datasets: Sequence[DatasetInfo]) -> dict[str, np.ndarray]:
         """The sorted keys of each kind in these datasets."""
-        keys = dict.fromkeys(_format.KINDS.values(), np.empty(0, KEY))
+        keys = dict.fromkeys(KEY_KINDS, np.empty(0, KEY))
         for dataset in datasets:
             for kind in keys:
                 cells = distinct_cells(self.columns(dataset), kind, np.ones(dataset.rows, bool))
@@ -215,8 +217,8 @@ class Catalog:
         """[token, (id, start, stop, special)] of a whole segment, kept because rows are read one by one."""
 
         def read() -> np.ndarray:
-            offsets = manifest.offsets("tokens")
-            return self.array(manifest, "tokens").read([0], offsets[:1], offsets[-1:])[0]
+            offsets = manifest.offsets(TOKENS.name)
+            return self.array(manifest, TOKENS.name).read([0], offsets[:1], offsets[-1:])[0]
 
         return self._cached(("token table", manifest.id), read)
 

@@ -17,22 +17,20 @@ from layerbank.spelling import spell_layers
 from layerbank.store._blocks import Block, read_blocks, runs, widen
 from layerbank.store._missing import missing_feature
 from layerbank.store.format._coverage import Places
+from layerbank.store.format._features import FEATURES, POOLED
 from layerbank.store.format._keys import PADDED_COLUMNS, overlapping
 from layerbank.store.format._records import (
-    KINDS,
-    POOLINGS,
     DatasetInfo,
     ModelInfo,
-    layers_of,
+    damaged,
     vocabulary_path,
 )
-from layerbank.store.places._files import damaged
 
 if TYPE_CHECKING:
     from layerbank.store._store import Store
 
-TARGET_KINDS = ("contextual", "static", "masked")
-_FEATURES = tuple(feature for feature in KINDS if feature != "tokens")
+TARGET_KINDS = tuple(name for name, feature in FEATURES.items() if feature.kind == "target")
+_FEATURES = tuple(name for name, feature in FEATURES.items() if not feature.implicit)
 _DASK_CHUNK_BYTES = 128 * 2**20
 
 
@@ -145,9 +143,11 @@ class View:
     def require(self, feature: str, layers: Sequence[int] | None = None) -> None:
         """Raise MissingFeatureError unless the feature is there, by default at every extracted layer."""
         _choose(feature, _FEATURES, "feature")
-        wanted = layers_of(feature, self.layers) if layers is None else self._layers(feature, layers)
+        wanted = (
+            FEATURES[feature].layers_among(self.layers) if layers is None else self._layers(feature, layers)
+        )
         wanted = wanted or self._layers(feature, None)
-        if feature == "pad_states":
+        if FEATURES[feature].kind == "pad":
             self._locate(feature, wanted, self._shorter_than(self._longest), self._longest)
         else:
             self._locate(feature, wanted, self._having(feature))
@@ -195,8 +195,8 @@ class View:
 
     def pooled(self, layer: int, pooling: str = "mean") -> np.ndarray:
         """[row, width], with NaN in invalid rows. `pooling` is mean, first or last."""
-        _choose(pooling, POOLINGS, "pooling")
-        blocks = self._blocks("pooled", layer, self._having("pooled"), poolings=[pooling])
+        _choose(pooling, POOLED.poolings, "pooling")
+        blocks = self._blocks("pooled", layer, self._having("pooled"), pooling=pooling)
         vectors = self._unfilled(self.info.width, missing=~self._valid)
         _scatter(blocks, vectors, np.arange(len(self)))
         return vectors
@@ -261,8 +261,8 @@ class View:
         return vectors
 
     def _layers(self, feature: str, layers: Sequence[int] | None) -> tuple[int, ...]:
-        every = layers_of(feature, tuple(range(self.info.depth + 1)))
-        if layers is None or feature == "static":
+        every = FEATURES[feature].layers_among(tuple(range(self.info.depth + 1)))
+        if layers is None or not FEATURES[feature].layered:
             return every
         chosen = tuple(map(operator.index, np.atleast_1d(np.asarray(layers, object))))
         if not chosen or not set(chosen) <= set(every):
@@ -273,7 +273,7 @@ class View:
 
     def _having(self, feature: str) -> np.ndarray:
         """The rows that should have the feature."""
-        kind = KINDS[feature]
+        kind = FEATURES[feature].kind
         if kind == "target" and not self._column.target_counts.any():
             raise MissingFeatureError(
                 f"Dataset {self.dataset!r} has no targets in column {self.column!r}. "
@@ -292,7 +292,7 @@ class View:
     def _locate(
         self, feature: str, layers: Sequence[int], rows: np.ndarray, length: int = 0
     ) -> list[tuple[list[int], Places]]:
-        keys = self._column.keys(KINDS[feature], self._rows[rows])
+        keys = self._column.keys(FEATURES[feature].kind, self._rows[rows])
         located = self._coverage.locate(keys, feature, layers, length=length)
         lacking = [layer for alike, places in located if not places.found.all() for layer in alike]
         if lacking:
@@ -301,11 +301,11 @@ class View:
         return located
 
     def _blocks(
-        self, feature: str, layer: int, rows: np.ndarray, length: int = 0, poolings: Sequence[str] = POOLINGS
+        self, feature: str, layer: int, rows: np.ndarray, length: int = 0, pooling: str | None = None
     ) -> Iterator[tuple[np.ndarray, Block]]:
         """Raises at once if the feature is missing; reads as the result is consumed."""
         ((layers, places),) = self._locate(feature, self._layers(feature, [layer]), rows, length)
-        blocks = read_blocks(self._catalog, self.info.id, feature, layers, places, poolings)
+        blocks = read_blocks(self._catalog, self.info.id, feature, layers, places, pooling)
         return ((rows[block.positions], block) for block in blocks)
 
     def _check_row(self, i: int) -> None:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from layerbank.store.format._features import DTYPES, FEATURES, TOKENS
 from layerbank.store.format._manifest import Manifest
-from layerbank.store.format._records import DTYPES, KINDS
 
 # Features, each with layers.
 Need = Mapping[str, tuple[int, ...]]
@@ -42,7 +42,7 @@ class _Index:
         array = self.manifests[0].arrays.get(feature)
         if array is None or layer not in array.layers or self.manifests[0].length < length:
             return None
-        if feature == "tokens":
+        if FEATURES[feature].dtype:
             return 0
         return -DTYPES.index(array.dtype) if DTYPES.index(array.dtype) >= DTYPES.index(dtype) else None
 
@@ -78,7 +78,7 @@ class Coverage:
         self._indexes = list(indexes.values())
 
     def _sources(self, feature: str, layer: int, dtype: str, length: int) -> tuple[tuple[int, _Index], ...]:
-        length = length if KINDS[feature] == "pad" else 0
+        length = length if FEATURES[feature].kind == "pad" else 0
         ranked = ((index.rank(feature, layer, dtype, length), index) for index in self._indexes)
         return tuple((rank, index) for rank, index in ranked if rank is not None)
 
@@ -104,7 +104,7 @@ class Coverage:
 
     def token_counts(self, keys: np.ndarray) -> np.ndarray:
         """The length of each text, or -1 where it is not stored."""
-        return self.locate(keys, "tokens", [0])[0][1].counts
+        return self.locate(keys, TOKENS.name, [0])[0][1].counts
 
     def missing(
         self, keys: np.ndarray, wanted: Need, dtype: str = "float16", length: int = 0

@@ -9,36 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from layerbank.store.format._features import FEATURES, KEY_KINDS, implicit
 from layerbank.store.format._keys import KEY
 from layerbank.store.format._records import (
     BACKENDS,
-    DTYPES,
-    KINDS,
     MAX_TOKENS,
     MAX_WIDTH,
-    POOLINGS,
-    UNLAYERED,
     UnknownRecordError,
     as_record,
     check,
     check_ids,
     check_range,
     known_fields,
-    layers_of,
     parse_layers,
 )
-
-
-def row_counts(feature: str, counts: np.ndarray) -> np.ndarray:
-    """The rows that each key takes in a feature's array, from its count of tokens, targets or pads."""
-    return {"attention": counts * counts, "pooled": np.ones_like(counts)}.get(feature, counts)
-
-
-def leading_shape(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
-    """The axes before [row, width]. Each index into them is called a plane."""
-    if feature in UNLAYERED:
-        return ()
-    return (len(layers), len(POOLINGS)) if feature == "pooled" else (len(layers),)
 
 
 @dataclass(frozen=True)
@@ -109,6 +93,11 @@ class Manifest:
             (name, array.layers, array.dtype) for name, array in self.arrays.items()
         )
 
+    @property
+    def features(self) -> list[str]:
+        """The names of its arrays, less those that every segment of its kind has."""
+        return [name for name in self.arrays if not FEATURES[name].implicit]
+
     @cached_property
     def _offsets(self) -> dict[str, np.ndarray]:
         return {}
@@ -116,7 +105,7 @@ class Manifest:
     def offsets(self, feature: str) -> np.ndarray:
         """[key + 1]: where each key's rows begin in the feature's array."""
         if feature not in self._offsets:
-            self._offsets[feature] = np.concatenate([[0], np.cumsum(row_counts(feature, self.counts))])
+            self._offsets[feature] = np.concatenate([[0], np.cumsum(FEATURES[feature].rows(self.counts))])
         return self._offsets[feature]
 
     def record(self) -> dict[str, Any]:
@@ -127,7 +116,7 @@ class Manifest:
     @classmethod
     def parse(cls, record: Any) -> Manifest:
         check_ids(record["id"], record["model"])
-        if record["backend"] not in BACKENDS or record["kind"] not in KINDS.values():
+        if record["backend"] not in BACKENDS or record["kind"] not in KEY_KINDS:
             raise UnknownRecordError(record["model"])
         check_range(record["length"], 0, MAX_TOKENS, "the padded length")
         keys, counts = np.frombuffer(bytes.fromhex(record["keys"]), KEY), np.array(record["counts"], np.int64)
@@ -138,23 +127,23 @@ class Manifest:
             check_range(file["size"], 0, 2**50, "a file's size")
         size = sum(file["size"] for file in record["files"].values())
         arrays, unknown = {}, []
-        for feature, given in record["arrays"].items():
-            check("/" not in feature and ".." not in feature, "an array lies elsewhere")
-            types = ("int32",) if feature == "tokens" else DTYPES
-            if KINDS.get(feature) != record["kind"] or given["dtype"] not in types:
-                unknown.append(feature)
+        for name, given in record["arrays"].items():
+            check("/" not in name and ".." not in name, "an array lies elsewhere")
+            feature = FEATURES.get(name)
+            if feature is None or feature.kind != record["kind"] or given["dtype"] not in feature.dtypes:
+                unknown.append(name)
                 continue
             array = ArrayInfo(
                 parse_layers(given["layers"]), given["dtype"], tuple(given["shape"]), given["chunk_rows"]
             )
-            check(array.layers and array.layers == layers_of(feature, array.layers), "impossible layers")
-            rows = int(row_counts(feature, counts).sum())
-            check(array.shape[:-1] == (*leading_shape(feature, array.layers), rows), "a shape is wrong")
+            check(array.layers and array.layers == feature.layers_among(array.layers), "impossible layers")
+            rows = int(feature.rows(counts).sum())
+            check(array.shape[:-1] == (*feature.planes(array.layers), rows), "a shape is wrong")
             check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
             check_range(array.chunk_rows, 1, rows, "a chunk's height")
             check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
-            arrays[feature] = array
-        usable = arrays and (record["kind"] != "text" or "tokens" in arrays)
+            arrays[name] = array
+        usable = arrays and arrays.keys() >= implicit(record["kind"]).keys()
         if unknown and not usable:
             raise UnknownRecordError(record["model"])
         check(usable, "an array is missing")

@@ -10,29 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
-from layerbank.errors import LayerbankError
-from layerbank.store.places._files import damaged
+from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.store.format._features import DTYPES, FEATURES
 
 T = TypeVar("T")
 
 FORMAT = 1
 MARKER = "layerbank.json"
 BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
-DTYPES = ("float16", "float32")
-POOLINGS = ("mean", "first", "last")
-# Each array, and the kind of key that it is stored under.
-KINDS = {
-    "tokens": "text",
-    "hidden": "text",
-    "attention": "text",
-    "pooled": "text",
-    "contextual": "target",
-    "static": "target",
-    "masked": "target",
-    "pad_states": "pad",
-}
 FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
-UNLAYERED = ("tokens", "static")
 MAX_TOKENS = 2**17
 MAX_WIDTH = 2**17
 _MAX_DEPTH = 4096
@@ -47,6 +33,13 @@ class UnknownRecordError(Exception):
 
     def __init__(self, model: str) -> None:
         self.model = model
+
+
+def damaged(name: str, problem: str) -> DamagedStoreError:
+    return DamagedStoreError(
+        f"{name} {problem}. `layerbank store verify --repair` drops what is damaged, "
+        "and the next `layerbank extract` computes only that."
+    )
 
 
 def segment_id(path: str) -> str:
@@ -120,13 +113,6 @@ def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str
     return {name: record[name] for name in _stored_fields(kind) if name in record} | typed
 
 
-def layers_of(feature: str, layers: tuple[int, ...]) -> tuple[int, ...]:
-    """Those of `layers` at which a feature exists. One without layers is filed under layer 0."""
-    if feature in UNLAYERED:
-        return (0,)
-    return tuple(layer for layer in layers if layer or feature != "attention")
-
-
 @dataclass(frozen=True)
 class ModelInfo:
     """A model with the settings that affect its values."""
@@ -157,7 +143,7 @@ class ModelInfo:
 
     def width_of(self, feature: str) -> int:
         """The length of the last axis of a feature's arrays."""
-        return {"tokens": 4, "attention": self.heads, "static": self.static_width}.get(feature, self.width)
+        return FEATURES[feature].width(self) if feature in FEATURES else self.width
 
 
 def parse_model(record: Any) -> ModelInfo:
@@ -259,7 +245,7 @@ class Extraction:
     @property
     def unknown(self) -> tuple[str, ...]:
         """The features that this release does not know."""
-        return tuple(feature for feature in self.features if feature not in KINDS)
+        return tuple(feature for feature in self.features if feature not in FEATURES)
 
     @classmethod
     def parse(cls, record: Any) -> Extraction:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from layerbank.errors import DamagedStoreError
+from layerbank.store.format._records import damaged
 
 Ranges = Sequence[tuple[int, int]]
 
@@ -56,13 +57,6 @@ class Blob:
 class Entry:
     size: int
     modified: float = 0.0
-
-
-def damaged(name: str, problem: str) -> DamagedStoreError:
-    return DamagedStoreError(
-        f"{name} {problem}. `layerbank store verify --repair` drops what is damaged, "
-        "and the next `layerbank extract` computes only that."
-    )
 
 
 class LinkError(DamagedStoreError):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerbank.store.format._manifest import ArrayInfo
-from layerbank.store.places._files import Blob, damaged
+from layerbank.store.format._records import damaged
+from layerbank.store.places._files import Blob
 
 _MAX_REQUEST = 64 * 2**20
 _MAX_GAP = 8 * 2**10  # HDF5 puts pages of its index between chunks

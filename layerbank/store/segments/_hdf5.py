@@ -18,7 +18,8 @@ import numpy as np
 from numcodecs.fletcher32 import Fletcher32
 
 from layerbank.store.format._manifest import ArrayInfo, Manifest
-from layerbank.store.places._files import Blob, Files, damaged
+from layerbank.store.format._records import damaged
+from layerbank.store.places._files import Blob, Files
 from layerbank.store.places._seekable import parsing
 from layerbank.store.segments._chunks import ChunkedArray
 

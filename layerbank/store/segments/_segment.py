@@ -13,14 +13,11 @@ from typing import Any
 import numpy as np
 
 from layerbank.errors import LayerbankError
+from layerbank.store.format._features import FEATURES
 from layerbank.store.format._manifest import ArrayInfo, Manifest
-from layerbank.store.format._records import KINDS, encode
-from layerbank.store.places._files import Files, Ranges, damaged
+from layerbank.store.format._records import damaged, encode
+from layerbank.store.places._files import Files, Ranges
 from layerbank.store.segments._chunks import ChunkedArray
-
-# A sentence's read touches one or two chunks a layer, and a layer's chunks lie together.
-_CHUNK_ROWS = {"tokens": 4096, "attention": 4096}
-_VECTOR_CHUNK_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np
     blocks = [piece.arrays[feature] for piece in pieces]
     rows = sum(block.shape[-2] for block in blocks)
     # Chunks of even height, since the last is stored at full size too.
-    chunks = -(-rows // _CHUNK_ROWS.get(feature, _VECTOR_CHUNK_ROWS))
+    chunks = -(-rows // FEATURES[feature].chunk_rows)
     shape = (*blocks[0].shape[:-2], rows, blocks[0].shape[-1])
     return ArrayInfo(pieces[0].layers[feature], blocks[0].dtype.name, shape, -(-rows // chunks)), blocks
 
@@ -66,7 +63,7 @@ def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece
         # Readers prefer the lowest id. With the time first, a later duplicate changes no value.
         id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
         model=model,
-        kind=KINDS[next(iter(arrays))],
+        kind=FEATURES[next(iter(arrays))].kind,
         backend=backend,
         length=pieces[0].length,
         keys=np.concatenate([piece.keys for piece in pieces]),

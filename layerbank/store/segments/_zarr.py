@@ -14,7 +14,8 @@ import google_crc32c
 import numpy as np
 
 from layerbank.store.format._manifest import ArrayInfo, Manifest
-from layerbank.store.places._files import Files, damaged
+from layerbank.store.format._records import damaged
+from layerbank.store.places._files import Files
 from layerbank.store.segments._chunks import ChunkedArray
 
 _GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'

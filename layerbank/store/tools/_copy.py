@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,13 +18,10 @@ from layerbank.store._blocks import planes_of
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import Destination, writing
 from layerbank.store.format._coverage import Coverage, Need, Places
+from layerbank.store.format._features import DTYPES, FEATURES, implicit
 from layerbank.store.format._keys import contains
-from layerbank.store.format._manifest import Manifest, leading_shape
+from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
-    DTYPES,
-    KINDS,
-    POOLINGS,
-    UNLAYERED,
     DatasetInfo,
     Extraction,
     ModelInfo,
@@ -67,8 +65,8 @@ def copy(
             return _compact(new)
         names = [datasets] if isinstance(datasets, str) else datasets
         chosen = [old.choose_dataset(name) for name in names or old.datasets]
-        dropped = {"attention"} if not attention else set()
-        dropped |= {"hidden", "pad_states"} if not tokens else set()
+        off = {option for option, on in {"attention": attention, "tokens": tokens}.items() if not on}
+        dropped = {name for name, feature in FEATURES.items() if off.intersection(feature.options)}
         infos = old.choose_models(models)
         if names and not models:
             infos = list(dict.fromkeys(info for one in chosen for info in old.choose_models(None, one.name)))
@@ -125,7 +123,7 @@ def _extractions(
                 )
             for done in own:
                 kept = tuple(layer for layer in done.layers if layers is None or layer in layers)
-                features = tuple(feature for feature in done.features if feature in KINDS.keys() - dropped)
+                features = tuple(feature for feature in done.features if feature in FEATURES.keys() - dropped)
                 asked += [replace(done, features=features, layers=kept, read_id="")] * bool(kept)
     return asked
 
@@ -164,10 +162,9 @@ def _lacking(
             else contains(keys[manifest.kind], manifest.keys)
         )
         labels, lacks = [], []
-        for feature, array in manifest.arrays.items():
-            if feature in dropped or feature == "tokens":
-                continue
-            own = [n for n in array.layers if layers is None or n in layers or feature in UNLAYERED]
+        for feature in (name for name in manifest.features if name not in dropped):
+            array = manifest.arrays[feature]
+            own = FEATURES[feature].layers_among(n for n in array.layers if layers is None or n in layers)
             served = coverage.locate(manifest.keys, feature, own, DTYPES[0], manifest.length)
             for alike, places in served:
                 for same, held in there.locate(manifest.keys, feature, alike, array.dtype, manifest.length):
@@ -182,11 +179,7 @@ def _lacking(
                 if lacking:
                     need[feature] = tuple(sorted([*need.get(feature, ()), *same]))
             if need:
-                yield (
-                    manifest,
-                    np.flatnonzero(codes == code),
-                    need | ({"tokens": (0,)} if manifest.kind == "text" else {}),
-                )
+                yield manifest, np.flatnonzero(codes == code), need | implicit(manifest.kind)
 
 
 def _size(part: Part) -> int:
@@ -195,10 +188,7 @@ def _size(part: Part) -> int:
     for feature, layers in need.items():
         array, rows = manifest.arrays[feature], int(np.diff(manifest.offsets(feature))[entries].sum())
         size += (
-            int(np.prod(leading_shape(feature, layers)))
-            * rows
-            * array.shape[-1]
-            * array.stored_dtype.itemsize
+            math.prod(FEATURES[feature].planes(layers)) * rows * array.shape[-1] * array.stored_dtype.itemsize
         )
     return size
 
@@ -207,9 +197,9 @@ def _read(catalog: Catalog, part: Part) -> Piece:
     manifest, entries, need = part
     arrays = {}
     for feature, layers in need.items():
-        offsets, planes = manifest.offsets(feature), planes_of(manifest, feature, layers, POOLINGS)
+        offsets, planes = manifest.offsets(feature), planes_of(manifest, feature, layers)
         values = catalog.array(manifest, feature).read(planes, offsets[entries], offsets[entries + 1])
-        arrays[feature] = values.reshape(*leading_shape(feature, layers), *values.shape[1:])
+        arrays[feature] = values.reshape(*FEATURES[feature].planes(layers), *values.shape[1:])
     return Piece(manifest.keys[entries], manifest.counts[entries], arrays, need, manifest.length)
 
 
@@ -234,7 +224,7 @@ def _worth_rewriting(coverage: Coverage) -> list[Manifest]:
     for number, manifest in enumerate(coverage.manifests):
         if manifest.size < SEGMENT_BYTES // 4:
             small.setdefault(manifest.layout, []).append(number)
-        for feature in manifest.arrays.keys() - {"tokens"}:  # every text segment has its own tokens
+        for feature in manifest.features:
             layers = manifest.arrays[feature].layers
             for _, places in coverage.locate(manifest.keys, feature, layers, DTYPES[0], manifest.length):
                 if (repeated := ~_is_served(places, number)).any():
@@ -252,7 +242,7 @@ def _compact(store: Destination) -> pd.DataFrame:
     catalog, rows = store.catalog(), []
     for info in catalog.models.values():
         own = catalog.coverage(info.id).manifests
-        old = _worth_rewriting(Coverage(m for m in own if not m.unknown and set(m.arrays) != {"tokens"}))
+        old = _worth_rewriting(Coverage(m for m in own if not m.unknown and m.features))
         parts = list(_lacking(Coverage(old), Coverage([]), None, set(), None))
         store.check_room(sum(map(_size, parts)))
         rows.append((info.label, _rewrite(catalog, store, info, parts)))

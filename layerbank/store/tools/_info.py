@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from layerbank.store._catalog import Catalog
+from layerbank.store.format._features import DTYPES, FEATURES, Feature
 from layerbank.store.format._keys import distinct_cells
 from layerbank.store.format._records import (
-    DTYPES,
     FORMAT,
-    KINDS,
     DatasetInfo,
     Extraction,
     ModelInfo,
     as_record,
-    layers_of,
 )
 from layerbank.store.places._location import Location
 
@@ -57,31 +55,32 @@ def coverage_of(catalog: Catalog) -> Iterator[dict[str, Any]]:
             asked = catalog.asked(model.id, dataset.table) or [
                 done for done in catalog.extractions if (done.model, done.dataset) == (model.id, dataset.name)
             ]
-            for feature in KINDS:
-                if own := [done for done in asked if feature in done.features]:
+            for feature in FEATURES.values():
+                if own := [done for done in asked if feature.name in done.features]:
                     yield _coverage(catalog, dataset, model, feature, own)
 
 
 def _coverage(
-    catalog: Catalog, dataset: DatasetInfo, model: ModelInfo, feature: str, asked: list[Extraction]
+    catalog: Catalog, dataset: DatasetInfo, model: ModelInfo, feature: Feature, asked: list[Extraction]
 ) -> dict[str, Any]:
     coverage, kept = catalog.coverage(model.id), catalog.kept(model.id, dataset)
-    keys, length = distinct_cells(catalog.columns(dataset), KINDS[feature], kept).keys, 0
-    if feature == "pad_states":
+    keys, length = distinct_cells(catalog.columns(dataset), feature.kind, kept).keys, 0
+    if feature.kind == "pad":
         length = catalog.pad_length(model.id, dataset)
         keys = keys[coverage.token_counts(keys) < length]
     lacking = np.zeros(len(keys), bool)
     for done in asked:
         lacking |= (
-            coverage.missing(keys, {feature: layers_of(feature, done.layers)}, done.dtype, length)[1] > 0
+            coverage.missing(keys, {feature.name: feature.layers_among(done.layers)}, done.dtype, length)[1]
+            > 0
         )
-    layers = {layer for done in asked for layer in layers_of(feature, done.layers)}
+    layers = {layer for done in asked for layer in feature.layers_among(done.layers)}
     return {
         "dataset": dataset.name,
         "model": model.label,
-        "feature": feature,
-        "layers": [] if feature == "static" else sorted(layers),
-        "dtype": min((done.dtype for done in asked), key=DTYPES.index),
+        "feature": feature.name,
+        "layers": sorted(layers) if feature.layered else [],
+        "dtype": feature.dtype or min((done.dtype for done in asked), key=DTYPES.index),
         "present": int((~lacking).sum()),
         "wanted": len(keys),
         "skipped": int((~kept).sum()),

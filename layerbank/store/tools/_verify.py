@@ -15,10 +15,18 @@ from layerbank.errors import DamagedStoreError
 from layerbank.spelling import spell_bytes
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import writing
+from layerbank.store.format._features import TOKENS
 from layerbank.store.format._keys import contains
 from layerbank.store.format._manifest import Manifest
-from layerbank.store.format._records import BACKENDS, ModelInfo, model_path, table_path, vocabulary_path
-from layerbank.store.places._files import Folder, LinkError, damaged
+from layerbank.store.format._records import (
+    BACKENDS,
+    ModelInfo,
+    damaged,
+    model_path,
+    table_path,
+    vocabulary_path,
+)
+from layerbank.store.places._files import Folder, LinkError
 from layerbank.store.places._location import Location
 from layerbank.store.segments._segment import open_array, verify_segment
 from layerbank.store.tools._info import coverage_of
@@ -153,9 +161,9 @@ def _misfits(catalog: Catalog, info: ModelInfo, sound: Sequence[Manifest]) -> It
 def _check_vocabulary(catalog: Catalog, info: ModelInfo, sound: Sequence[Manifest]) -> None:
     size = len(catalog.vocabulary(info))
     for manifest in sound:
-        if manifest.kind == "text":
-            ends = manifest.offsets("tokens")
-            tokens = open_array(catalog.files, manifest, "tokens").read([0], ends[:1], ends[-1:])
+        if TOKENS.name in manifest.arrays:
+            ends = manifest.offsets(TOKENS.name)
+            tokens = open_array(catalog.files, manifest, TOKENS.name).read([0], ends[:1], ends[-1:])
             if tokens[0, :, 0].max() >= size:
                 raise damaged(catalog.files.name(vocabulary_path(info.id)), "is cut short")
 

@@ -1,0 +1,112 @@
+"""The features that a store can hold. All that differs between them is in their records."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from layerbank.store.format._records import ModelInfo
+
+DTYPES = ("float16", "float32")  # narrowest first
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One array of a segment: [*planes, row, width], with the rows of each key after those of the last."""
+
+    name: str
+    kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)
+    rows: Callable[[np.ndarray], np.ndarray] = np.asarray  # of each key, from its tokens, targets or pads
+    width: Callable[[ModelInfo], int] = attrgetter("width")
+    first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
+    poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
+    dtype: str | None = None  # its only type; else it has the one that was asked for
+    chunk_rows: int = 64  # so that a sentence's read touches one or two chunks a layer
+    obstacle: Callable[[ModelInfo], str] = lambda model: ""  # why a model cannot give it, after its label
+    options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
+    implicit: bool = False  # never asked for, since every segment of its kind has it
+
+    def __reduce__(self) -> tuple[Callable[[str], Feature], tuple[str]]:
+        return _named, (self.name,)
+
+    @property
+    def layered(self) -> bool:
+        return self.first_layer is not None
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return (self.dtype,) if self.dtype else DTYPES
+
+    def layers_among(self, layers: Iterable[int]) -> tuple[int, ...]:
+        """Those of `layers` at which it exists."""
+        first = self.first_layer
+        return (0,) if first is None else tuple(layer for layer in layers if layer >= first)
+
+    def planes(self, layers: tuple[int, ...]) -> tuple[int, ...]:
+        """The axes before [row, width]. Each index into them is called a plane."""
+        if not self.layered:
+            return ()
+        return (len(layers), len(self.poolings)) if len(self.poolings) > 1 else (len(layers),)
+
+    def size(self, model: ModelInfo, layers: tuple[int, ...], dtype: str, counts: np.ndarray) -> np.ndarray:
+        """The bytes of each key, from its count of tokens, targets or pads."""
+        row = math.prod(self.planes(layers)) * self.width(model) * np.dtype(self.dtype or dtype).itemsize
+        return row * self.rows(counts)
+
+
+def _named(name: str) -> Feature:
+    return FEATURES[name]
+
+
+def _without_mask(model: ModelInfo) -> str:
+    if model.causal:
+        return "is causal, so it has no mask token that it can fill"
+    return "" if model.has_mask else "has no mask token"
+
+
+TOKENS = Feature(
+    "tokens",
+    "text",
+    width=lambda model: 4,  # id, start, stop, special
+    first_layer=None,
+    dtype="int32",
+    chunk_rows=4096,
+    implicit=True,
+)
+HIDDEN = Feature("hidden", "text", options=("tokens",))
+ATTENTION = Feature(
+    "attention",
+    "text",
+    rows=np.square,
+    width=attrgetter("heads"),
+    first_layer=1,
+    chunk_rows=4096,
+    options=("attention",),
+)
+POOLED = Feature("pooled", "text", rows=np.ones_like, poolings=("mean", "first", "last"))
+CONTEXTUAL = Feature("contextual", "target")
+STATIC = Feature("static", "target", width=attrgetter("static_width"), first_layer=None)
+MASKED = Feature("masked", "target", obstacle=_without_mask, options=("masked",))
+PAD_STATES = Feature(
+    "pad_states",
+    "pad",
+    obstacle=lambda model: "" if model.has_pad else "has no padding token",
+    options=("pad_states", "tokens"),
+)
+
+FEATURES = {
+    feature.name: feature
+    for feature in (TOKENS, HIDDEN, ATTENTION, POOLED, CONTEXTUAL, STATIC, MASKED, PAD_STATES)
+}
+KEY_KINDS = tuple(dict.fromkeys(feature.kind for feature in FEATURES.values()))
+
+
+def implicit(kind: str) -> dict[str, tuple[int, ...]]:
+    """The features that every segment of a kind holds, with their layers."""
+    return {name: (0,) for name, feature in FEATURES.items() if feature.implicit and feature.kind == kind}
