@@ -2,6 +2,7 @@
 
 from layerbank.data._read import Data as Data
 from layerbank.data._read import read
+from layerbank.data._read import read_with as read_with
 from layerbank.data.literal_controls._controls import controls
 from layerbank.data.table import BadRow, Dataset
 

@@ -30,7 +30,7 @@ from layerbank.data.table import (
 )
 from layerbank.data.targets._targets import fill_lemmas, note_languages, place_targets, read_marks
 from layerbank.errors import LayerbankError
-from layerbank.options import Where
+from layerbank.options import Reading, Where
 from layerbank.spelling import counted, listing
 
 Data: TypeAlias = (
@@ -51,7 +51,7 @@ def read(
     idiomatic: str | None = None,
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
-    seed: int = 0,
+    seed: int = Reading.seed,
 ) -> Dataset:
     """Read a corpus and locate its targets. A bad row raises nothing: it is listed in `bad_rows`.
 
@@ -70,18 +70,18 @@ def read(
         sample_per_idiom: Draw at most this many rows of each idiom.
         seed: Of that draw.
     """
-    options = (header, columns, marks, where, idiomatic, min_per_label, sample_per_idiom)
-    if isinstance(data, Dataset) and all(option is None for option in options):
+    return read_with(data, Reading.among(locals()), name)
+
+
+def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
+    """`read`, for the packages that hold its options as a group."""
+    if isinstance(data, Dataset) and replace(reading, format=None, encoding=None, seed=0) == Reading():
         return data if name is None else replace(data, name=name)
-    if sample_per_idiom is not None and sample_per_idiom < 1:
-        raise LayerbankError("--sample-per-idiom must be at least 1.")
-    format = format and format.lower()
-    columns = {known_name(new) or new: header for new, header in (columns or {}).items()}
-    names = header.split(",") if isinstance(header, str) else header
-    if names is not None and not any(names := [name.strip() for name in names]):
-        raise LayerbankError("--header needs the names of the columns, as in --header sentence,label.")
+    columns = {known_name(new) or new: header for new, header in (reading.columns or {}).items()}
     try:
-        raw, stem = _load(data, format, columns.get("sentence", "sentence"), encoding, names)
+        raw, stem = _load(
+            data, reading.format, columns.get("sentence", "sentence"), reading.encoding, reading.header
+        )
     except MemoryError:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
         raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
@@ -90,17 +90,18 @@ def read(
     unescape(raw)
     moved = rename(raw, columns)
     _number(raw)
-    _select(raw, where or {}, moved, idiomatic)
-    if marks is not None:
-        read_marks(raw, marks)
-    if format in CORPORA:  # what a corpus cannot use goes first, so that it has no part in counts and draws
+    _select(raw, reading.where or {}, moved, reading.idiomatic)
+    if reading.marks is not None:
+        read_marks(raw, reading.marks)
+    is_corpus = reading.format in CORPORA
+    if is_corpus:  # what a corpus cannot use goes first, so that it has no part in counts and draws
         _check_rows(raw)
         _drop_faulty(raw)
-    if min_per_label is not None:
-        keep_frequent(raw, min_per_label)
-    if sample_per_idiom is not None:
-        sample(raw, sample_per_idiom, seed)
-    if format not in CORPORA:
+    if reading.min_per_label is not None:
+        keep_frequent(raw, reading.min_per_label)
+    if reading.sample_per_idiom is not None:
+        sample(raw, reading.sample_per_idiom, reading.seed)
+    if not is_corpus:
         _check_rows(raw)
     note_languages(raw)
     fill_lemmas(raw)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from layerbank.errors import LayerbankError
 from layerbank.options._declare import option
 from layerbank.options._jobs import Rows
 from layerbank.options._syntax import parse_pairs
@@ -37,4 +38,15 @@ class Reading(Rows):
         None, "Keep the idioms with more than N rows of each label.", metavar="N", least=0
     )
     sample_per_idiom: int | None = option(None, "Draw at most N rows of each idiom.", metavar="N", least=1)
-    seed: int = option(0, "The seed of random draws.", least=0)
+    seed: int = option(0, "The seed of random draws.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "format", self.format and self.format.lower())
+        if self.header is not None:
+            given = self.header.split(",") if isinstance(self.header, str) else self.header
+            if not any(names := [name.strip() for name in given]):
+                raise LayerbankError(
+                    "--header needs the names of the columns, as in --header sentence,label."
+                )
+            object.__setattr__(self, "header", names)

@@ -6,12 +6,13 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from layerbank.data._columns import unclear_labels
-from layerbank.data._read import Data, read
+from layerbank.data._read import Data, read, read_with
 from layerbank.data._write import check_destination, write
 from layerbank.data.literal_controls._control_pool import Pool, has_idiom
 from layerbank.data.readers._grid import HEADER_ADVICE
@@ -22,7 +23,7 @@ from layerbank.data.targets._locate import RowError, locate
 from layerbank.data.targets._targets import cells
 from layerbank.data.targets._words import Text, fold
 from layerbank.errors import LayerbankError
-from layerbank.options import Where
+from layerbank.options import Reading, Where
 from layerbank.spelling import counted
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ def controls(
     idiomatic: str | None = None,
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
-    seed: int = 0,
+    seed: int = Reading.seed,
 ) -> pd.DataFrame:
     """Give each row two sentences of `corpus`, of similar length, that have its target but not its idiom.
 
@@ -58,24 +59,14 @@ def controls(
     The `corpus_` options say how to read `corpus`, and the others are those of `read`, for `data`.
     Where both name one file, it is read the same way twice, but whole as the corpus.
     """
+    reading = Reading.among(locals())
     if out is not None:
         check_destination(Path(out), data, corpus)
-    dataset = read(
-        data,
-        format=format,
-        header=header,
-        columns=columns,
-        marks=marks,
-        where=where,
-        encoding=encoding,
-        idiomatic=idiomatic,
-        min_per_label=min_per_label,
-        sample_per_idiom=sample_per_idiom,
-        seed=seed,
-    )
+    dataset = read_with(data, reading)
     _check(dataset)
     if _same_input(data, corpus) and not (corpus_format or corpus_columns):
-        source = read(corpus, format=format, header=header, columns=columns, marks=marks, encoding=encoding)
+        whole = replace(reading, where=None, idiomatic=None, min_per_label=None, sample_per_idiom=None)
+        source = read_with(corpus, whole)
     else:
         source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
     for note in dataset.notes:
