@@ -26,6 +26,8 @@ class Raw:
     table: pd.DataFrame  # text cells; the index is the row's place in the input, and survives selection
     faults: dict[int, str] = field(default_factory=dict)  # by index
     notes: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)  # as in Dataset
+    has_words: bool = False
 
     def fault(self, row: int, reason: str) -> None:
         self.faults[row] = f"{self.faults[row]}; {reason}" if row in self.faults else reason

@@ -20,6 +20,7 @@ from layerbank.data.bundled import BUNDLED, bundled_path
 from layerbank.data.readers._files import FILE_TYPES, plain_name, read_file
 from layerbank.data.table import (
     KNOWN_COLUMNS,
+    LATER_TEXTS,
     TEXT_COLUMNS,
     BadRow,
     Dataset,
@@ -34,7 +35,13 @@ from layerbank.options import Reading, Where
 from layerbank.spelling import counted, listing
 
 Data: TypeAlias = (
-    str | os.PathLike[str] | pd.DataFrame | Iterable[str] | Iterable[Mapping[str, Any]] | Dataset
+    str
+    | os.PathLike[str]
+    | Iterable[os.PathLike[str]]
+    | pd.DataFrame
+    | Iterable[str]
+    | Iterable[Mapping[str, Any]]
+    | Dataset
 )
 
 
@@ -52,6 +59,7 @@ def read(
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
     seed: int = Reading.seed,
+    texts: str | Sequence[str] | None = None,
 ) -> Dataset:
     """Read a corpus and locate its targets. A bad row raises nothing: it is listed in `bad_rows`.
 
@@ -69,6 +77,7 @@ def read(
         min_per_label: Keep the idioms with more than this many rows of each label.
         sample_per_idiom: Draw at most this many rows of each idiom.
         seed: Of that draw.
+        texts: Further columns of text, for `extract` to run the model on.
     """
     return read_with(data, Reading.among(locals()), name)
 
@@ -89,6 +98,9 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
         raise LayerbankError(f"{raw.source} has no rows.")
     unescape(raw)
     moved = rename(raw, columns)
+    raw.texts = list(data.texts if isinstance(data, Dataset) else TEXT_COLUMNS + LATER_TEXTS)
+    raw.texts += [find_column(raw.table.columns, text, "--text") for text in as_values(reading.texts or ())]
+    raw.has_words = isinstance(data, Dataset) and data.has_words
     _number(raw)
     _select(raw, reading.where or {}, moved, reading.idiomatic)
     if reading.marks is not None:
@@ -227,4 +239,6 @@ def _finish(raw: Raw, name: str) -> Dataset:
         table=table[order].reset_index(drop=True),
         bad_rows=tuple(BadRow(row, every_id[row], reason) for row, reason in bad_rows),
         notes=tuple(raw.notes),
+        texts=tuple(raw.texts),
+        has_words=raw.has_words,
     )

@@ -5,6 +5,7 @@ The store and the jobs import this module, so it needs nothing heavier than pand
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,7 +20,15 @@ from layerbank.spelling import listing
 Span = tuple[int, int]
 
 TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
-SPANS_COLUMNS = {"sentence": "spans", "literal_1": "literal_1_spans", "literal_2": "literal_2_spans"}
+# Release 1 took these names for the user's own. So they count only as spelt here, and only where
+# `Dataset.texts` has them, and nothing in such a column makes a row bad unless an option named it.
+LATER_TEXTS = ("sentence_2", "foil")
+SPANS_COLUMNS = {
+    "sentence": "spans",
+    "literal_1": "literal_1_spans",
+    "literal_2": "literal_2_spans",
+    "sentence_2": "sentence_2_spans",
+}
 # In the order that a table has them; the user's other columns follow.
 KNOWN_COLUMNS = (
     *("id", "idiom", "target", "lemmas", "label", "sentence", "spans", "paraphrase"),
@@ -51,6 +60,12 @@ class Dataset:
     table: pd.DataFrame
     bad_rows: tuple[BadRow, ...] = ()  # these rows are still in the table
     notes: tuple[str, ...] = ()  # what was left out or decided, in sentences for the user
+    texts: tuple[str, ...] = ()  # the columns to extract; those of TEXT_COLUMNS are always among them
+    has_words: bool = False  # whether `word_spans` holds the corpus's own words; a row's cell may be empty
+
+    def __post_init__(self) -> None:
+        texts = dict.fromkeys((*TEXT_COLUMNS, *self.texts))
+        object.__setattr__(self, "texts", tuple(name for name in texts if name in self.table))
 
     def __repr__(self) -> str:
         columns = ", ".join(self.table.columns)
@@ -70,6 +85,45 @@ def parse_spans(cell: str) -> tuple[Span, ...]:
 
 def format_spans(spans: Iterable[Span]) -> str:
     return " ".join(f"{start}:{end}" for start, end in spans)
+
+
+def parse_words(cell: str) -> list[str]:
+    """Read a cell of a word column, such as '["DET", "NOUN"]'. An empty cell has no values."""
+    return json.loads(cell) if cell else []
+
+
+def format_words(values: Iterable[str]) -> str:
+    return json.dumps(list(values), ensure_ascii=False)
+
+
+def as_list(cell: str) -> list[object] | None:
+    """The cell's values, if it is a JSON list."""
+    try:
+        return json.loads(cell) if cell.startswith("[") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def word_columns(table: pd.DataFrame) -> list[str]:
+    """The columns in which each filled cell has a string for each of its row's `word_spans`.
+
+    A row without `word_spans`, such as a bad row, has no say.
+    """
+    if "word_spans" not in table:
+        return []
+    counts = table["word_spans"].str.count(":").tolist()
+
+    def fits(cell: str, count: int) -> bool:
+        values = as_list(cell) or ()
+        return len(values) == count and set(map(type, values)) == {str}
+
+    def holds_words(column: pd.Series) -> bool:
+        filled = [
+            (cell, count) for cell, count in zip(column.tolist(), counts, strict=True) if cell and count
+        ]
+        return bool(filled) and all(fits(*pair) for pair in filled)
+
+    return [name for name, column in table.items() if holds_words(column)]
 
 
 def header_key(header: str) -> str:

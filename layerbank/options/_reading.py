@@ -39,6 +39,8 @@ class Reading(Rows):
     )
     sample_per_idiom: int | None = option(None, "Draw at most N rows of each idiom.", metavar="N", least=1)
     seed: int = option(0, "The seed of random draws.")
+    # To become the option --text once `extract` takes the keyword `texts`; its command would fail before.
+    texts: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -50,6 +50,7 @@ def controls(
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
     seed: int = Reading.seed,
+    texts: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Give each row two sentences of `corpus`, of similar length, that have its target but not its idiom.
 
