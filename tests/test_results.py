@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from layerbank import results
@@ -103,7 +104,7 @@ def saved_values(out):
 
 def test_a_run_is_saved_whole_or_not_at_all_wherever_the_disk_fills(tmp_path, monkeypatch, caplog):
     steps = [(os, "replace"), (os, "rename"), (pd.DataFrame, "to_csv"), (type(tmp_path), "write_text")]
-    steps += [(results.pq.ParquetWriter, "write_table")]
+    steps += [(pq.ParquetWriter, "write_table")]
 
     def failing(function, countdown):
         def call(*arguments, **options):
@@ -140,7 +141,7 @@ def test_runs_are_all_kept_where_flock_fails(tmp_path, monkeypatch, code):
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
     test_runs_that_finish_together_are_all_kept(tmp_path)
-    monkeypatch.setattr(results, "_PATIENCE", 0)
+    monkeypatch.setattr("layerbank.results._run._PATIENCE", 0)
     (tmp_path / ".lock.held").touch()  # left by a killed job
     save_run(tmp_path, 1.0)
     assert results.load(tmp_path, "x")["model"].nunique() == 9
