@@ -17,8 +17,9 @@ import pandas as pd
 from benchmarks import harness
 from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import make_splits
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes._linear import fit_linear
-from layerbank.classify.probes._mlp import Run, fit_mlps, stack_size
+from layerbank.classify.probes._network import Run, fit_mlps, stack_size
 from layerbank.cluster import choose_device
 
 IDIOMS, LAYERS, SEEDS = 28, 13, 5
@@ -49,7 +50,7 @@ def time_mlp(problem: tuple, device: str, folds: int, repeats: int) -> tuple[int
     """The size of a stack, the seconds in a loop, and the seconds in stacks."""
     vectors, labels, splits = problem
     runs = [Run(0, split[fold], split.seed, fold) for split in splits for fold in range(IDIOMS)][:folds]
-    train = partial(fit_mlps, vectors[None], labels, 2, device=device)
+    train = partial(fit_mlps, vectors[None], Problem(labels, 2, device=device))
     train(runs[:1])  # the first call loads kernels
     together = min(stack_size(device, vectors.shape[1]) if device.startswith("cuda") else 7, len(runs))
     loop, stacked = (median_seconds(partial(train, runs, together=n), repeats) for n in (1, together))
@@ -72,7 +73,9 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"mlp, {min(options.folds, IDIOMS * SEEDS)} folds one at a time: {loop:.1f} s")
     print(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
 
-    linear = median_seconds(lambda: fit_linear(unit_rows([vectors]), labels, 2, splits), repeats)
+    linear = median_seconds(
+        lambda: fit_linear(unit_rows([vectors.copy()]), Problem(labels, 2, splits)), repeats
+    )
     print(
         f"linear, {IDIOMS} folds and {SEEDS} seeds: {linear:.2f} s a layer, "
         f"so {linear * LAYERS:.0f} s for {LAYERS} layers (always on the CPU)"

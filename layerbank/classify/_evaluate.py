@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,26 +13,26 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._cache import Cache
-from layerbank.classify._options import LAYER_SEARCHES, as_list, check_choice
 from layerbank.classify._search import Outcome, Search
 from layerbank.classify._significance import compare
 from layerbank.classify._tables import Scorer
-from layerbank.classify._tasks import Problem
-from layerbank.classify.inputs._features import POOLED, FeatureSet, default_sets, warn_of_middle_targets
+from layerbank.classify.inputs._features import FeatureSet, default_sets, warn_of_middle_targets
 from layerbank.classify.inputs._folds import choose_split, make_splits
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.inputs._rows import candidate_layers, encode_labels, usable_rows
-from layerbank.classify.probes._lexical import check_japanese
-from layerbank.cluster import choose_device, connect
+from layerbank.classify.options import Evaluating
+from layerbank.classify.probes import LINEAR
+from layerbank.classify.probes._probe import Probe
+from layerbank.cluster import connect
 from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
+from layerbank.options import Selection
 from layerbank.spelling import spell_layers
 from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View
 
-PROBES = ("mlp", "linear", "svm", "lexical-svm")
-MAX_SEEDS = 100
 # With these, the settings of a run name one system's rows in every table.
 SYSTEM = ["model", "dataset", "probe", "features", "split", "layer_search", "layers"]
 SETTINGS = ["label", "group", "where", "seeds"]
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _System:
     view: View
-    probe: str
+    probe: Probe
     features: FeatureSet | None = None  # None for a baseline that reads nothing of the model
     layers: tuple[int, ...] = ()
 
@@ -58,9 +58,9 @@ def evaluate(
     probes: str | Sequence[str] | None = None,
     features: str | Sequence[str] | None = None,
     layers: Sequence[int] | None = None,
-    layer_search: str = "linear",
-    seeds: int = 5,
-    label: str = "label",
+    layer_search: str = Evaluating.layer_search,
+    seeds: int = Evaluating.seeds,
+    label: str = Evaluating.label,
     group: str | None = None,
     split: str | None = None,
     device: str | None = None,
@@ -73,19 +73,8 @@ def evaluate(
     without targets) with zero-shot folds (random ones without idioms). With `out`, the tables are saved
     there, along with the finished folds from which a repeated call resumes.
     """
-    probes = as_list(probes or "mlp")
-    for probe in probes:
-        check_choice("--probe", probe, PROBES)
-    check_choice("--layer-search", layer_search, LAYER_SEARCHES)
-    if not 1 <= seeds <= MAX_SEEDS:
-        raise LayerbankError(f"--seeds must be between 1 and {MAX_SEEDS}, not {seeds}.")
-    sets = list(dict.fromkeys(map(FeatureSet.parse, as_list(features)))) if features else None
-    if sets and sets != [POOLED] and not {"mlp", "linear"} & set(probes):
-        raise LayerbankError(
-            "--features is for the mlp and linear probes; the SVMs have their own. Leave it out."
-        )
-
-    views = as_store(bank).views(as_list(models) if models else None, dataset, where=where)
+    options, selection = Evaluating.among(locals()), Selection.among(locals())
+    views = as_store(bank).views(selection.models, dataset, where=where)
     label = find_column(views[0].table.columns, label, "--label")
     split, group = choose_split(views[0].table, split, group)
     if label == group and split in ("zero-shot", "by-group"):
@@ -93,18 +82,16 @@ def evaluate(
             f"--split {split} holds out whole values of {label!r}, so they could never be predicted. "
             "Use --split random."
         )
-    systems = [system for view in views for system in _plan(view, probes, sets, layers)]
-    needs_targets = "lexical-svm" in probes or any(s.features and s.features.needs_targets for s in systems)
+    systems = [system for view in views for system in _plan(view, options)]
+    needs_targets = any((system.features or system.probe).needs_targets for system in systems)
     rows = usable_rows(views, columns=[label, group] if group else [label], needs_targets=needs_targets)
     usable = {view.model: view.take(rows) for view in views}
-    systems = [_System(usable[s.view.model], s.probe, s.features, s.layers) for s in systems]
+    systems = [replace(system, view=usable[system.view.model]) for system in systems]
     for system in systems:
         if system.features:
             system.features.require(system.view, system.layers)
     warn_of_middle_targets(systems[0].view, [system.features for system in systems if system.features])
     table = systems[0].view.table.reset_index(drop=True)
-    if "lexical-svm" in probes:
-        check_japanese(table["sentence"])
     classes, labels = encode_labels(table[label])
     problem = Problem(labels, len(classes), make_splits(table, labels, split, group, seeds))
     folder = None if out is None else results.folder(out, views)
@@ -115,9 +102,14 @@ def evaluate(
 
     with connect(workers, scheduler) as cluster:
         search = Search(problem, cluster, Cache(folder / ".folds" if folder else None), layer_search)
-        if "mlp" in probes:
-            [search.device] = cluster.map(choose_device, [(device,)])  # as the workers see it
-        outcomes = _run(search, systems)
+        search.choose_device(options.chosen, device)
+        shared = {probe: search.on_table(probe, table) for probe in options.chosen if not probe.from_vectors}
+        outcomes = [
+            search.on_vectors(own.probe, own.view, own.features, own.layers)
+            if own.features
+            else shared[own.probe]
+            for own in systems
+        ]
 
     scorer = Scorer(problem, table, classes, group)
     settings = {"label": label, "group": group, "where": results.where_text(where), "seeds": seeds}
@@ -125,48 +117,33 @@ def evaluate(
     summary = _stack(keys, [scorer.summary(outcome) for outcome in outcomes])
     summary = summary[[*SYSTEM[:-1], "accuracy", "std", "macro_f1", "shuffled", "n", SYSTEM[-1], *SETTINGS]]
     if folder:
-        device_used = search.device if "mlp" in probes else "cpu"
-        provenance = results.provenance(views, classes=classes, device=device_used, split=split, **settings)
+        provenance = results.provenance(
+            views, classes=classes, device=search.problem.device, split=split, **settings
+        )
         with results.together(folder) as run:
             run.save("classify", summary, keys=SYSTEM + SETTINGS, provenance=provenance)
             _save_details(run, scorer, search, systems, keys, outcomes)
     return summary
 
 
-def _plan(
-    view: View, probes: list[str], sets: list[FeatureSet] | None, layers: Sequence[int] | None
-) -> list[_System]:
-    candidates = candidate_layers(view, layers)
-    systems = [_System(view, "majority")]
-    for probe in probes:
-        if probe == "lexical-svm":
-            systems.append(_System(view, probe))
+def _plan(view: View, options: Evaluating) -> list[_System]:
+    candidates, systems = candidate_layers(view, options.layers), []
+    for probe in options.chosen:
+        if probe.from_vectors:
+            sets = [probe.features] if probe.features else options.sets or default_sets(view)
+            systems += [_System(view, probe, features, candidates) for features in sets]
         else:
-            chosen = [POOLED] if probe == "svm" else sets or default_sets(view)
-            systems += [_System(view, probe, features, candidates) for features in chosen]
+            systems.append(_System(view, probe))
     return systems
 
 
-def _run(search: Search, systems: list[_System]) -> list[Outcome]:
-    baselines = {"majority": search.majority()}
-    if any(system.probe == "lexical-svm" for system in systems):
-        baselines["lexical-svm"] = search.lexical_svm(systems[0].view)
-    probes = {"linear": search.linear, "svm": search.svm, "mlp": search.mlp}
-    return [
-        probes[system.probe](system.view, system.features, system.layers)
-        if system.features
-        else baselines[system.probe]
-        for system in systems
-    ]
-
-
 def _describe(system: _System, split: str, layer_search: str) -> dict[str, Any]:
-    if (system.probe, layer_search) == ("linear", "exhaustive"):
+    if system.probe.all_folds and layer_search == "exhaustive":
         layer_search = "linear"  # the two are the same search
     return {
         "model": system.view.model,
         "dataset": system.view.dataset,
-        "probe": system.probe,
+        "probe": system.probe.name,
         "features": system.features.name if system.features else "",
         "split": split,
         "layer_search": layer_search if system.features else "",
@@ -194,8 +171,8 @@ def _save_details(
     curves = {tuple(key.items()): outcome for key, outcome in zip(keys, outcomes, strict=True)}
     for system, key in zip(systems, keys, strict=True):
         if system.features and key["layer_search"] == "linear" and len(system.layers) > 1:
-            linear = search.linear(system.view, system.features, system.layers)
-            curves[tuple((key | {"probe": "linear"}).items())] = linear
+            linear = search.on_vectors(LINEAR, system.view, system.features, system.layers)
+            curves[tuple((key | {"probe": LINEAR.name}).items())] = linear
     tables = {
         "classify_layers": _stack([dict(key) for key in curves], list(map(scorer.by_layer, curves.values()))),
         "classify_groups": _stack(keys, list(map(scorer.by_group, outcomes))) if scorer.group else [],

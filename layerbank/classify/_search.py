@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from layerbank._progress import progress
-from layerbank.classify import _tasks
 from layerbank.classify._cache import Cache, fingerprint
-from layerbank.classify._tasks import Cell, Problem
 from layerbank.classify.inputs._features import FeatureSet, digest
-from layerbank.classify.probes._baselines import fit_majority
+from layerbank.classify.inputs._problem import Problem
+from layerbank.classify.probes import LINEAR
 from layerbank.classify.probes._fit import Fit
-from layerbank.classify.probes._lexical import lexical_inputs
-from layerbank.cluster import Cluster
+from layerbank.classify.probes._probe import Cell, Probe
+from layerbank.cluster import Cluster, choose_device
 
 if TYPE_CHECKING:
     from layerbank.store import View
-
-_GPU_FOLDS = 64  # in one task, and so lost together in an interruption
-_GPU_INPUT_BYTES = 2**31
 
 log = logging.getLogger(__name__)
 
@@ -52,73 +49,62 @@ class Search:
     cluster: Cluster
     cache: Cache
     layer_search: str
-    device: str = "cpu"
-    keep_weights: bool = False
     _digests: dict[tuple[str, str, int], str] = field(default_factory=dict)
-    _linear: dict[tuple[str, str, tuple[int, ...]], Outcome] = field(default_factory=dict)
+    _outcomes: dict[tuple[str, str, str, tuple[int, ...]], Outcome] = field(default_factory=dict)
 
-    def majority(self) -> Outcome:
-        problem = self.problem
-        return Outcome(
-            [fit_majority(problem.labels, problem.classes, problem.splits[s][f]) for s, f in problem.folds]
-        )
+    def choose_device(self, probes: Iterable[Probe], device: str | None) -> None:
+        """As the workers see it, and only if a probe uses one, since that imports torch."""
+        if any(probe.on_device for probe in probes):
+            [chosen] = self.cluster.map(choose_device, [(device,)])
+            self.problem = replace(self.problem, device=chosen)
 
-    def linear(self, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
-        memo = (view.model, features.name, tuple(layers))
-        if memo not in self._linear:
-            task = partial(_tasks.linear_task, self.problem, view, features)
-            keys = [
-                fingerprint("linear", *self._inputs_key(view, features, layer), *self._split_keys)
-                for layer in layers
-            ]
-            self._linear[memo] = self._combine(
-                self._run(f"linear on {features.name}", "layers", task, layers, keys)
-            )
-        return self._linear[memo]
-
-    def svm(self, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
-        return self._at_layers(
-            "svm", partial(_tasks.svm_task, self.problem, view, features), view, features, layers
-        )
-
-    def mlp(self, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
-        task = partial(_tasks.mlp_task, self.problem, view, features, self.device, self.keep_weights)
-        return self._at_layers("mlp", task, view, features, layers)
-
-    def lexical_svm(self, view: View) -> Outcome:
-        inputs = lexical_inputs(view.table)
-        cells = [(0, seed, fold) for seed, fold in self.problem.folds]
-        source = fingerprint(inputs.indices, inputs.indptr)
-        keys = [fingerprint("lexical-svm", source, self._split_keys[seed], fold) for _, seed, fold in cells]
-        task = partial(_tasks.lexical_task, self.problem, inputs)
-        fits = dict(self._run("lexical-svm", "folds", task, cells, keys))
+    def on_table(self, probe: Probe, table: pd.DataFrame) -> Outcome:
+        """A probe that reads nothing of the model."""
+        inputs: Any = probe.from_table(table) if probe.from_table else None
+        cells = [(0, *fold) for fold in self.problem.folds]
+        task = partial(probe.fit, {0: inputs}, self.problem)
+        if probe.baseline:
+            return Outcome(task(cells))
+        source = fingerprint(inputs.indices, inputs.indptr)  # which features each row has
+        keys = {cell: fingerprint(probe.name, source, self._split_keys[cell[1]], cell[2]) for cell in cells}
+        fits = dict(self._run(probe.name, "folds", task, keys))
         return Outcome([fits[cell][0] for cell in cells])
 
-    def _at_layers(
-        self,
-        probe: str,
-        task: Callable[..., list[Fit]],
-        view: View,
-        features: FeatureSet,
-        layers: Sequence[int],
-    ) -> Outcome:
+    def on_vectors(self, probe: Probe, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
+        memo = (probe.name, view.model, features.name, tuple(layers))
+        if memo not in self._outcomes:
+            search = self._by_layer if probe.all_folds else self._by_fold
+            self._outcomes[memo] = search(probe, view, features, layers)
+        return self._outcomes[memo]
+
+    def _by_layer(self, probe: Probe, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
+        keys = {
+            layer: fingerprint(probe.name, *self._inputs_key(view, features, layer), *self._split_keys)
+            for layer in layers
+        }
+        task = partial(_fit_layers, probe, self.problem, view, features)
+        return self._combine(self._run(f"{probe.name} on {features.name}", "layers", task, keys))
+
+    def _by_fold(self, probe: Probe, view: View, features: FeatureSet, layers: Sequence[int]) -> Outcome:
         folds = self.problem.folds
         everywhere = self.layer_search != "linear" or len(layers) == 1
         if everywhere:
             cells = [(layer, *fold) for layer in layers for fold in folds]
         else:
-            chosen = self.linear(view, features, layers).fits
+            chosen = self.on_vectors(LINEAR, view, features, layers).fits
             cells = [(int(fit.layer), *fold) for fit, fold in zip(chosen, folds, strict=True)]
-        ordered = sorted(cells)  # so that a task of several folds reads few layers
-        keys = [
-            fingerprint(probe, *self._inputs_key(view, features, layer), self._split_keys[seed], fold)
-            for layer, seed, fold in ordered
-        ]
+        keys = {
+            (layer, seed, fold): fingerprint(
+                probe.name, *self._inputs_key(view, features, layer), self._split_keys[seed], fold
+            )
+            for layer, seed, fold in sorted(cells)  # so that a task of several folds reads few layers
+        }
         batches = None
-        if probe == "mlp" and self.device.startswith("cuda"):
-            layer_bytes = 4 * len(view) * features.width(view)
-            batches = partial(_gpu_batches, workers=self.cluster.size, layers=_GPU_INPUT_BYTES // layer_bytes)
-        fits = dict(self._run(f"{probe} on {features.name}", "folds", task, ordered, keys, batches))
+        if on_device := probe.on_device:
+            layer_bytes = 4 * len(self.problem.labels) * features.width(view)
+            batches = lambda todo: on_device(self.problem, todo, self.cluster.size, layer_bytes)  # noqa: E731
+        task = partial(_fit_cells, probe, self.problem, view, features)
+        fits = dict(self._run(f"{probe.name} on {features.name}", "folds", task, keys, batches))
         if not everywhere:
             return Outcome([fits[cell][0] for cell in cells])
         return self._combine((layer, [fits[layer, *fold][0] for fold in folds]) for layer in layers)
@@ -142,20 +128,19 @@ class Search:
         text: str,
         unit: str,
         task: Callable[[list[Any]], list[Fit]],
-        items: Sequence[Any],
-        keys: Sequence[str],
+        keys: dict[Any, str],
         batches: Callable[[list[Any]], list[list[Any]]] | None = None,
     ) -> Iterator[tuple[Any, list[Fit]]]:
-        """Yield each item with its fits: from the cache, or else as soon as its task has finished."""
+        """Yield each item of `keys` with its fits: from the cache, or else when its task has finished."""
         missing = {}
-        for item, key in zip(items, keys, strict=True):
+        for item, key in keys.items():
             if (fits := self.cache.get(key)) is None:
                 missing[item] = key
             else:
                 yield item, fits
-        if len(missing) < len(items):
+        if len(missing) < len(keys):
             log.info(
-                "%s: %d of %d %s were finished earlier.", text, len(items) - len(missing), len(items), unit
+                "%s: %d of %d %s were finished earlier.", text, len(keys) - len(missing), len(keys), unit
             )
         todo = batches(list(missing)) if batches else [[item] for item in missing]
         with progress(text, len(missing), unit) as advance:
@@ -186,6 +171,22 @@ class Search:
         ]
 
 
+def _fit_cells(
+    probe: Probe, problem: Problem, view: View, features: FeatureSet, cells: Sequence[Cell]
+) -> list[Fit]:
+    """The work that goes to the cluster. It reads its own vectors from the store."""
+    inputs = {layer: probe.inputs(view, features, layer) for layer in sorted({cell[0] for cell in cells})}
+    fits = probe.fit(inputs, problem, cells)
+    return [replace(fit, layer=cell[0]) for fit, cell in zip(fits, cells, strict=True)]
+
+
+def _fit_layers(
+    probe: Probe, problem: Problem, view: View, features: FeatureSet, layers: Sequence[int]
+) -> list[Fit]:
+    cells = [(layer, *fold) for layer in layers for fold in problem.folds]
+    return _fit_cells(probe, problem, view, features, cells)
+
+
 def _better(one: Fit, other: Fit) -> Fit:
     return min(one, other, key=lambda fit: (-fit.dev_accuracy, fit.dev_loss, fit.layer))
 
@@ -196,18 +197,3 @@ def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
         (mean.probabilities * count + other.probabilities) / (count + 1),
         shuffled=(mean.shuffled * count + other.shuffled) / (count + 1),
     )
-
-
-def _gpu_batches(cells: list[Cell], *, workers: int, layers: int) -> list[list[Cell]]:
-    """Tasks of many folds, to be trained together, that each hold at most `layers` layers' inputs."""
-    most = min(_GPU_FOLDS, -(-len(cells) // workers))
-    batches: list[list[Cell]] = []
-    for cell in cells:
-        if (
-            not batches
-            or len(batches[-1]) == most
-            or len({c[0] for c in (*batches[-1], cell)}) > max(layers, 1)
-        ):
-            batches.append([])
-        batches[-1].append(cell)
-    return batches

@@ -11,16 +11,15 @@ import pandas as pd
 
 from layerbank import stats
 from layerbank.classify._search import Outcome
-from layerbank.classify._tasks import Problem
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.inputs._sentences import sentence_codes
 
 
 def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:
     """The mean F1 of the classes that occur among either."""
-    size = max(labels.max(), predicted.max()) + 1
-    hits = np.bincount(labels[labels == predicted], minlength=size)
-    both = np.bincount(labels, minlength=size) + np.bincount(predicted, minlength=size)
-    return float(np.mean(2 * hits[both > 0] / both[both > 0]))
+    from sklearn.metrics import f1_score
+
+    return float(f1_score(labels, predicted, average="macro"))
 
 
 def _std(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:

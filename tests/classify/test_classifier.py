@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from layerbank.classify.inputs._folds import final_split
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
+from layerbank.saved import needs
 
 LIGHT = {"tokens": False, "attention": False}
 
@@ -164,6 +166,14 @@ def test_commands_train_on_one_store_and_label_another(store, labelled, tiny_ber
     assert written["id"][3] == "'=1+1"
     expected = predict(classifier, store, dataset="uses")["p_literal"][1:6]
     np.testing.assert_allclose(written["p_literal"][1:], expected, atol=0.01)
+
+
+def test_what_a_classifier_needs_is_read_from_any_version(store, saved):
+    wanted = needs(saved["mlp"])
+    assert (wanted.features, wanted.layers) == (("contextual", "static", "masked"), (1, 3))
+    assert wanted.model["id"] == layerbank.open(store).view(dataset="uses").info.id
+    first = Path(__file__).parents[1] / "compatibility" / "format1" / "linear"
+    assert needs(first).model == describe(first)["model"]
 
 
 def test_three_classes_from_pooled_vectors(store, tmp_path, caplog):

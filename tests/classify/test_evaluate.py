@@ -14,10 +14,12 @@ from sklearn.metrics import f1_score
 
 import layerbank
 from layerbank import results
-from layerbank.classify import _tasks, evaluate
+from layerbank.classify import evaluate
 from layerbank.classify._tables import Scorer
 from layerbank.classify.inputs._features import FeatureSet
 from layerbank.classify.inputs._folds import make_splits
+from layerbank.classify.inputs._problem import Problem
+from layerbank.classify.probes import _network
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
@@ -200,7 +202,7 @@ def test_the_lexical_svm_learns_japanese_cues_across_idioms(tiny_bert, tmp_path)
 
 
 def test_an_interrupted_run_resumes_from_finished_folds(store, out, tmp_path, monkeypatch):
-    trained, real = [], _tasks.mlp_task
+    trained, real = [], _network.fit_mlps
 
     def interrupted_once(*arguments):
         trained.append(arguments[-1])
@@ -208,7 +210,7 @@ def test_an_interrupted_run_resumes_from_finished_folds(store, out, tmp_path, mo
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(_tasks, "mlp_task", interrupted_once)
+    monkeypatch.setattr(_network, "fit_mlps", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         evaluate(store, out=tmp_path, **EVERY)
     evaluate(store, out=tmp_path, **EVERY)
@@ -274,7 +276,7 @@ def test_a_perfect_accuracy_is_exactly_one():
     for size in range(20, 120):
         table = pd.DataFrame({"sentence": np.arange(size), "idiom": np.arange(size) % 7})
         labels = np.arange(size) % 2
-        problem = _tasks.Problem(labels, 2, make_splits(table, labels, "by-group", "idiom", 1))
+        problem = Problem(labels, 2, make_splits(table, labels, "by-group", "idiom", 1))
         for group in ("", "idiom"):
             assert Scorer(problem, table, ["a", "b"], group)._accuracies(labels[None]) == 1
 

@@ -126,12 +126,18 @@ def default_sets(view: View) -> list[FeatureSet]:
     return [FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")]
 
 
+def joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
+    """[vector][row, width] to [row, input]. A single vector is not copied."""
+    return vectors[0] if len(vectors) == 1 else np.concatenate(vectors, axis=1)
+
+
 def unit_rows(vectors: Sequence[np.ndarray]) -> np.ndarray:
     """[vector][row, width] to [row, input] of length 1, in which every vector has the same length.
 
     This is the linear probes' scaling. It looks at one row at a time, so it is the same in every fold.
+    A single vector is scaled in place.
     """
-    inputs = np.concatenate(vectors, axis=1)
+    inputs = joined(vectors)
     for part in np.split(inputs, np.cumsum([vector.shape[1] for vector in vectors[:-1]], dtype=int), axis=1):
         lengths = np.sqrt(np.einsum("rw,rw->r", part, part, dtype=np.float64) * len(vectors))
         part /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]

@@ -1,1 +1,9 @@
 """A module for each probe or baseline."""
+
+from layerbank.classify.probes._lexical import LEXICAL_SVM
+from layerbank.classify.probes._linear import LINEAR
+from layerbank.classify.probes._majority import MAJORITY
+from layerbank.classify.probes._mlp import MLP
+from layerbank.classify.probes._svm import SVM
+
+PROBES = {probe.name: probe for probe in (MAJORITY, MLP, LINEAR, SVM, LEXICAL_SVM)}

@@ -5,15 +5,19 @@ The algebra is all NumPy's. SciPy brings a second BLAS, and the two thread pools
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import Fold, Split
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes._fit import Fit, calibrated, sharpness
+from layerbank.classify.probes._probe import Cell, Probe
 
 # For rows of length 1. The small ones serve models whose vectors all point much the same way, like GPT-2's.
 PENALTIES = 10.0 ** np.array([-4, -3, -2, -1, -0.5, 0, 0.5, 1, 2])
@@ -22,9 +26,21 @@ _BLOCK_ROWS = 4096
 _BLOCK_VALUES = 2**25  # float64 scores held at once
 
 
-def fit_linear(inputs: np.ndarray, labels: np.ndarray, classes: int, splits: Sequence[Split]) -> list[Fit]:
+def _fit(inputs: Mapping[int, np.ndarray], problem: Problem, _: Sequence[Cell]) -> list[Fit]:
+    [own] = inputs.values()
+    fits = fit_linear(own, problem)
+    if not problem.keep_weights:
+        return fits
+    weights = linear_weights(own, problem.labels, problem.classes, problem.splits[0][0], fits[0].penalty)
+    return [replace(fits[0], weights=weights)]
+
+
+LINEAR = Probe("linear", _fit, from_vectors=unit_rows, saved=("output",), all_folds=True)
+
+
+def fit_linear(inputs: np.ndarray, problem: Problem) -> list[Fit]:
     """A Fit for every fold of every split, in order. `inputs` is [row, input]."""
-    gram = None
+    labels, classes, splits, gram = problem.labels, problem.classes, problem.splits, None
     if len(inputs) <= 1.25 * inputs.shape[1]:  # fewer training rows than inputs: the dual form is smaller
         centred = inputs - inputs.mean(axis=0, dtype=np.float64)  # any shift gives the same fit
         gram = centred @ centred.T

@@ -1,302 +1,42 @@
-"""The Embed-Encode-Predict network: dropout, a hidden layer of half the input's width, ReLU, dropout, output.
-
-Several folds train at once as a stack of networks, which is what keeps a GPU busy; a CPU takes a stack of
-one. Gradients are written out by hand, so that the large one is made and used a cache-sized block at a time.
-"""
+"""The MLP probe. Its network is in a module of its own, so that only training imports torch."""
 
 from __future__ import annotations
 
-import logging
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
-from torch.optim.adam import adam
 
-from layerbank.classify.inputs._folds import Fold
-from layerbank.classify.probes._fit import Fit, accuracy_and_loss, calibrated, sharpness
-from layerbank.errors import LayerbankError
+from layerbank.classify.inputs._features import joined
+from layerbank.classify.inputs._problem import Problem
+from layerbank.classify.probes._fit import Fit
+from layerbank.classify.probes._probe import Cell, Probe
 
-BATCH = 128
-LEARNING_RATE = 1e-3
-MAX_EPOCHS = 20
-PATIENCE = 3  # epochs without a better development score before training stops
-_CPU_BLOCK_VALUES = 2**21
-_SCORED_ROWS = 1024
-# A stack takes at most these bytes and this share of what is free: other workers and users share the GPU.
-_STACK_BYTES, _STACK_SHARE = 2**32, 0.25
-
-log = logging.getLogger(__name__)
+_GPU_FOLDS = 64  # in one task, and so lost together in an interruption
+_GPU_INPUT_BYTES = 2**31
 
 
-@dataclass(frozen=True)
-class Run:
-    """One network to train."""
+def _fit(inputs: Mapping[int, np.ndarray], problem: Problem, cells: Sequence[Cell]) -> list[Fit]:
+    from layerbank.classify.probes._network import Run, fit_mlps
 
-    source: int  # which of the input matrices it reads
-    fold: Fold
-    seed: int
-    stream: int  # the fold's number: folds of one seed share their first weights, but no other draw
-
-
-def stack_size(device: str, inputs: int) -> int:
-    """How many networks to train together."""
-    if not device.startswith("cuda"):
-        return 1
-    # Weights, gradients, Adam's two moments, and a copy of three of them when some networks stop.
-    each = 7 * 4 * inputs * (inputs // 2 + 1)
-    room = min(torch.cuda.mem_get_info(device)[0] * _STACK_SHARE, _STACK_BYTES)
-    return int(np.clip(room // each, 1, 64))
-
-
-def steps_per_epoch(fold: Fold) -> int:
-    return -(-len(fold.train) // BATCH)
-
-
-def first_weights(seed: int, inputs: int, classes: int) -> list[np.ndarray]:
-    """Hidden weight, hidden bias, output weight and output bias, distributed as torch.nn.Linear's are."""
-    hidden = max(inputs // 2, 1)
-    generator = np.random.default_rng(seed)
-    shapes = [
-        ((hidden, inputs), inputs),
-        ((hidden,), inputs),
-        ((classes, hidden), hidden),
-        ((classes,), hidden),
+    layers = list(inputs)
+    sources = inputs[layers[0]][None] if len(layers) == 1 else np.stack(list(inputs.values()))
+    runs = [
+        Run(layers.index(layer), problem.splits[seed][fold], problem.splits[seed].seed, fold)
+        for layer, seed, fold in cells
     ]
-    weights = [generator.random(shape, dtype=np.float32) for shape, _ in shapes]
-    for weight, (_, fan_in) in zip(weights, shapes, strict=True):
-        weight -= 0.5
-        weight *= 2 / fan_in**0.5
-    return weights
+    return fit_mlps(sources, problem, runs)
 
 
-def draw_batches(generator: np.random.Generator, fold: Fold) -> list[np.ndarray]:
-    """An epoch's batches. They are nearly equal in size, so that no step rests on a few leftover rows."""
-    return np.array_split(generator.permutation(fold.train), steps_per_epoch(fold))
+def _batches(problem: Problem, cells: list[Cell], workers: int, layer_bytes: int) -> list[list[Cell]]:
+    """On a GPU, tasks of many folds that each hold the inputs of few layers."""
+    most = min(_GPU_FOLDS, -(-len(cells) // workers)) if problem.device.startswith("cuda") else 1
+    layers = max(_GPU_INPUT_BYTES // layer_bytes, 1)
+    batches: list[list[Cell]] = []
+    for cell in cells:
+        if not batches or len(batches[-1]) == most or len({c[0] for c in (*batches[-1], cell)}) > layers:
+            batches.append([])
+        batches[-1].append(cell)
+    return batches
 
 
-def draw_mask(generator: np.random.Generator, width: int) -> np.ndarray:
-    """A batch's dropout mask as bytes [row, width / 8]. At a rate of a half, each unit takes one raw bit."""
-    return generator.bit_generator.random_raw((BATCH, -(-width // 64))).view(np.uint8)
-
-
-def fit_mlps(
-    sources: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    runs: Sequence[Run],
-    *,
-    device: str,
-    together: int | None = None,
-    keep_weights: bool = False,
-) -> list[Fit]:
-    """A Fit for each run, in order. `sources` is [source, row, input].
-
-    When memory runs out, the unfinished runs start again in smaller stacks, with the same random draws.
-    """
-    together = min(together or stack_size(device, sources.shape[2]), len(runs))
-    fits: dict[int, Fit] = {}
-    with _own_arithmetic(device):
-        while True:
-            todo = {index: run for index, run in enumerate(runs) if index not in fits}
-            try:
-                for index, fit in _fit_stacks(sources, labels, classes, todo, device, together, keep_weights):
-                    fits[index] = fit
-            except RuntimeError as error:  # CUDA has a class for it, the other devices only words
-                if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
-                    raise
-            torch.cuda.empty_cache()  # not in the handler, where the traceback still holds the tensors
-            if len(fits) == len(runs):
-                return [fits[index] for index in range(len(runs))]
-            if together == 1:
-                raise LayerbankError(
-                    f"One MLP on {sources.shape[1]:,} rows of {sources.shape[2]:,} inputs does not fit in "
-                    f"the memory of {device}. Use fewer --workers, smaller --features or another --device."
-                )
-            together //= 2
-            log.info("%s ran out of memory, so folds now train %d at a time.", device, together)
-
-
-@contextmanager
-def _own_arithmetic(device: str) -> Iterator[None]:
-    """Plain float32 whatever the caller has set, which is restored afterwards."""
-    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
-    precisions = [backend.fp32_precision for backend in backends]
-    flushing = sys.float_info.min / 2 == 0  # torch can set this mode, but not tell it
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        torch.set_flush_denormal(True)  # the moments of dead units decay into denormals, which are slow
-        with torch.autocast(torch.device(device).type, enabled=False):
-            yield
-    finally:
-        torch.set_flush_denormal(flushing)
-        for backend, precision in zip(backends, precisions, strict=True):
-            backend.fp32_precision = precision
-
-
-def _fit_stacks(
-    sources: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    runs: dict[int, Run],
-    device: str,
-    together: int,
-    keep_weights: bool,
-) -> Iterator[tuple[int, Fit]]:
-    squares = np.einsum("sri,sri->sr", sources, sources, dtype=np.float64) / sources.shape[2]
-    on_device = torch.from_numpy(sources).to(device)
-    # A stack shares its optimizer steps, so its folds need epochs of the same length.
-    for steps in sorted({steps_per_epoch(run.fold) for run in runs.values()}):
-        alike = [index for index, run in runs.items() if steps_per_epoch(run.fold) == steps]
-        for start in range(0, len(alike), together):
-            chosen = alike[start : start + together]
-            own = [runs[index] for index in chosen]
-            # The stack has no name here, so it is freed before the next is made.
-            fits = _train(_Stack(on_device, squares, labels, classes, own), keep_weights)
-            yield from zip(chosen, fits, strict=True)
-
-
-def _train(stack: _Stack, keep_weights: bool) -> list[Fit]:
-    best: dict[int, Fit] = {}
-    active = list(range(len(stack.runs)))
-    for epoch in range(1, MAX_EPOCHS + 1):
-        batches = [draw_batches(g, run.fold) for g, run in zip(stack.generators, stack.runs, strict=True)]
-        for rows in zip(*batches, strict=True):
-            stack.step(rows)
-        scores = stack.scores([np.concatenate([run.fold.dev, run.fold.test]) for run in stack.runs])
-        for slot, (index, run) in enumerate(zip(active, stack.runs, strict=True)):
-            dev, test = np.split(scores[slot], [len(run.fold.dev)])
-            truth = stack.labels[run.fold.dev]
-            accuracy, loss = accuracy_and_loss(dev, truth)
-            if index in best and (accuracy, -loss) <= (best[index].dev_accuracy, -best[index].dev_loss):
-                continue
-            factor = sharpness(dev, truth)
-            fit = Fit(calibrated(test, factor), accuracy, loss, epoch=epoch, scale=float(stack.scales[slot]))
-            best[index] = replace(fit, weights=stack.export(slot, factor)) if keep_weights else fit
-        going = [slot for slot, index in enumerate(active) if epoch - best[index].epoch < PATIENCE]
-        if not going:
-            break
-        if len(going) < len(active):
-            stack.keep(going)
-            active = [active[slot] for slot in going]
-    return [best[index] for index in sorted(best)]
-
-
-class _Stack:
-    """Networks side by side with their optimizer's state. Every tensor's first axis is the run."""
-
-    def __init__(
-        self, sources: torch.Tensor, squares: np.ndarray, labels: np.ndarray, classes: int, runs: list[Run]
-    ) -> None:
-        self.sources, self.labels, self.runs = sources, labels, runs
-        self.generators = [np.random.default_rng([run.seed, run.stream, 1]) for run in runs]
-        # One number for all inputs, from the training rows: Flan-T5's states are thousands of times BERT's.
-        self.scales = np.array([np.sqrt(squares[run.source, run.fold.train].mean()) or 1 for run in runs])
-        inputs = sources.shape[2]
-        drawn = {
-            seed: [self._put(weight) for weight in first_weights(seed, inputs, classes)]
-            for seed in {run.seed for run in runs}
-        }
-        self.block = max(_CPU_BLOCK_VALUES // inputs // 64, 1) * 64 if sources.is_cpu else inputs
-        parts = [(*drawn[run.seed][0].split(self.block), *drawn[run.seed][1:]) for run in runs]
-        # Blocks of the hidden weight [run, hidden, input]; the hidden bias; the output's weight and bias.
-        self.weights = [torch.stack(part) for part in zip(*parts, strict=True)]
-        self.means = [torch.zeros_like(weight) for weight in self.weights]
-        self.variances = [torch.zeros_like(weight) for weight in self.weights]
-        self.steps = [sources.new_zeros(()) for _ in self.weights]
-        # [byte, bit]: 0 for a dropped unit and 2 for a kept one.
-        self.bits = self._put(2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)).float()
-
-    def step(self, rows: Sequence[np.ndarray]) -> None:
-        """One step of Adam on each run's batch of rows."""
-        *blocks, _, output, output_bias = self.weights
-        padded, real = _pad(rows)
-        inputs = self._inputs(padded)  # [run, row, input]
-        inputs *= self._mask(*inputs.shape[1:])
-        hidden = self._hidden(inputs)  # [run, row, hidden]
-        hidden *= self._mask(*hidden.shape[1:])
-
-        error = torch.baddbmm(output_bias[:, None], hidden, output.mT).softmax(dim=2)  # [run, row, class]
-        error -= self._put(self.labels[padded][:, :, None] == np.arange(output.shape[1])).float()
-        error *= self._put((real / real.sum(axis=1, keepdims=True)).astype(np.float32))[:, :, None]
-        # A unit that is above zero passed both the ReLU and the dropout, which doubled it.
-        back = torch.bmm(2 * error, output).mul_(hidden.sign())  # [run, row, hidden]
-        self._update(len(blocks), [back.sum(dim=1), torch.bmm(error.mT, hidden), error.sum(dim=1)])
-        across = inputs.mT.contiguous()
-        for index, part in enumerate(back.mT.split(self.block, dim=1)):
-            self._update(index, [_products(part, across)])
-
-    def scores(self, rows: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """[run][row, class], without dropout."""
-        output, output_bias = self.weights[-2:]
-        padded, _ = _pad(rows)
-        parts = [
-            torch.baddbmm(output_bias[:, None], self._hidden(self._inputs(part)), output.mT)
-            for part in np.array_split(padded, -(-padded.shape[1] // _SCORED_ROWS), axis=1)
-        ]
-        scores = torch.cat(parts, dim=1).cpu().numpy()
-        return [each[: len(own)] for each, own in zip(scores, rows, strict=True)]
-
-    def keep(self, slots: list[int]) -> None:
-        """Drop the other runs."""
-        self.runs = [self.runs[slot] for slot in slots]
-        self.generators = [self.generators[slot] for slot in slots]
-        self.scales = self.scales[slots]
-        for tensors in (self.weights, self.means, self.variances):
-            tensors[:] = [tensor[slots] for tensor in tensors]
-
-    def export(self, slot: int, factor: float) -> dict[str, np.ndarray]:
-        """One network, with the input's scale and the calibration multiplied in."""
-        *blocks, bias, output, output_bias = (weight[slot].cpu().numpy() for weight in self.weights)
-        return {
-            "hidden.weight": np.concatenate(blocks) / float(self.scales[slot]),
-            "hidden.bias": bias.copy(),
-            "output.weight": output * factor,
-            "output.bias": output_bias * factor,
-        }
-
-    def _put(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.sources.device)
-
-    def _inputs(self, rows: np.ndarray) -> torch.Tensor:
-        starts = np.array([run.source for run in self.runs])[:, None] * self.sources.shape[1]
-        inputs = torch.nn.functional.embedding(self._put(starts + rows), self.sources.flatten(0, 1))
-        return inputs.div_(self._put(self.scales.astype(np.float32))[:, None, None])
-
-    def _hidden(self, inputs: torch.Tensor) -> torch.Tensor:
-        *blocks, bias = self.weights[:-2]
-        return torch.cat([_products(inputs, block) for block in blocks], dim=2).add_(bias[:, None]).relu_()
-
-    def _mask(self, rows: int, width: int) -> torch.Tensor:
-        drawn = self._put(np.stack([draw_mask(generator, width)[:rows] for generator in self.generators]))
-        return torch.nn.functional.embedding(drawn.int(), self.bits).flatten(2)[:, :, :width]
-
-    def _update(self, first: int, gradients: list[torch.Tensor]) -> None:
-        chosen = slice(first, first + len(gradients))
-        state: tuple[list[torch.Tensor], ...] = (
-            self.means[chosen],
-            self.variances[chosen],
-            [],
-            self.steps[chosen],
-        )
-        settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "lr": LEARNING_RATE}
-        adam(self.weights[chosen], gradients, *state, fused=True, amsgrad=False, maximize=False, **settings)
-
-
-def _pad(rows: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Row positions [run, row], repeated to one length, and which of them are not repeats."""
-    longest = max(map(len, rows))
-    real = np.arange(longest) < np.array([len(own) for own in rows])[:, None]
-    return np.stack([np.resize(own, longest) for own in rows]), real
-
-
-def _products(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """[run, a, n] and [run, b, n] to [run, a, b]."""
-    if left.is_cpu and len(left) == 1 and torch.backends.mkldnn.is_available():
-        # Through oneDNN: torch's own float32 product goes to MKL, which runs at half the speed on AMD.
-        return torch.nn.functional.linear(left[0].contiguous().to_mkldnn(), right[0]).to_dense()[None]
-    return torch.bmm(left, right.mT)
+MLP = Probe("mlp", _fit, from_vectors=joined, saved=("hidden", "output"), on_device=_batches)

@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge, RidgeClassifier
 
 from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import make_splits
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes import _linear
 from layerbank.classify.probes._fit import sharpness
 from layerbank.classify.probes._linear import PENALTIES, fit_linear
@@ -41,7 +42,7 @@ def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monk
     monkeypatch.setattr(_linear, "_SMALL_VALUES", 4000)
     monkeypatch.setattr(_linear, "_BLOCK_VALUES", 10_000)
     inputs, labels, splits = problem(rows, width, classes, split, seeds=2)
-    fits = fit_linear(inputs, labels, classes, splits)
+    fits = fit_linear(inputs, Problem(labels, classes, splits))
     folds = [each[index] for each in splits for index in range(len(each))]
     inputs, wanted = inputs.astype(float), np.eye(classes)[labels]
     for fit, fold in zip(fits, folds, strict=True):
@@ -63,7 +64,7 @@ def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monk
 
 def test_probabilities_are_calibrated_and_shuffled_labels_teach_nothing():
     inputs, labels, [split] = problem(6000, 10, 2, "by-group")
-    fits = fit_linear(inputs, labels, 2, [split])
+    fits = fit_linear(inputs, Problem(labels, 2, [split]))
     truth = labels[np.concatenate(split.tests)]
     probability = np.concatenate([fit.probabilities[:, 1] for fit in fits])
     for low in (0, 0.25, 0.5, 0.75):
@@ -84,5 +85,5 @@ def test_a_few_development_rows_that_are_all_right_do_not_give_certainty():
 def test_identical_rows_predict_the_training_majority():
     _, labels, [split] = problem(30, 40, 2, "by-group")
     labels[:] = np.arange(30) >= 6
-    for fit in fit_linear(np.full((30, 40), 0.158, np.float32), labels, 2, [split]):
+    for fit in fit_linear(np.full((30, 40), 0.158, np.float32), Problem(labels, 2, [split])):
         assert (fit.probabilities.argmax(1) == 1).all()

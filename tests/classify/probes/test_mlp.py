@@ -5,11 +5,11 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from layerbank.classify._search import _gpu_batches
 from layerbank.classify.inputs._folds import Fold
-from layerbank.classify.probes import _mlp
+from layerbank.classify.inputs._problem import Problem
+from layerbank.classify.probes import MLP, _network
 from layerbank.classify.probes._fit import sharpness
-from layerbank.classify.probes._mlp import Run, fit_mlps
+from layerbank.classify.probes._network import Run, fit_mlps
 from layerbank.errors import LayerbankError
 
 WIDTH, CLASSES = 150, 3
@@ -36,20 +36,20 @@ def plain_loop(sources, labels, run):
     inputs = torch.from_numpy(sources[run.source] / np.sqrt(np.mean(sources[run.source, fold.train] ** 2)))
     hidden, output = torch.nn.Linear(WIDTH, WIDTH // 2), torch.nn.Linear(WIDTH // 2, CLASSES)
     parameters = [*hidden.parameters(), *output.parameters()]
-    for parameter, first in zip(parameters, _mlp.first_weights(run.seed, WIDTH, CLASSES), strict=True):
+    for parameter, first in zip(parameters, _network.first_weights(run.seed, WIDTH, CLASSES), strict=True):
         assert parameter.abs().max() <= 1 / np.sqrt(WIDTH // 2) >= np.abs(first).max()
         parameter.data.copy_(torch.from_numpy(first))
     optimizer = torch.optim.Adam(parameters, lr=1e-3)
     generator = np.random.default_rng([run.seed, run.stream, 1])
 
     def dropout(values):
-        kept = np.unpackbits(_mlp.draw_mask(generator, values.shape[1]), axis=1)
+        kept = np.unpackbits(_network.draw_mask(generator, values.shape[1]), axis=1)
         assert kept.mean() == pytest.approx(0.5, abs=0.02)
         return values * torch.from_numpy(kept[: len(values), : values.shape[1]]) / 0.5
 
     history = []
     for epoch in range(1, 21):
-        for rows in _mlp.draw_batches(generator, fold):
+        for rows in _network.draw_batches(generator, fold):
             scores = output(dropout(hidden(dropout(inputs[rows])).relu()))
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(scores, torch.from_numpy(labels[rows])).backward()
@@ -74,10 +74,10 @@ def plain_loop(sources, labels, run):
     ],
 )
 def test_folds_trained_together_equal_a_plain_loop(problem, device, together, monkeypatch):
-    monkeypatch.setattr(_mlp, "_CPU_BLOCK_VALUES", 1)  # two blocks of hidden units
-    monkeypatch.setattr(_mlp, "_SCORED_ROWS", 64)
+    monkeypatch.setattr(_network, "_CPU_BLOCK_VALUES", 1)  # two blocks of hidden units
+    monkeypatch.setattr(_network, "_SCORED_ROWS", 64)
     sources, labels, runs = problem
-    fits = fit_mlps(sources, labels, CLASSES, runs, device=device, together=together)
+    fits = fit_mlps(sources, Problem(labels, CLASSES, device=device), runs, together=together)
     for fit, run in zip(fits, runs, strict=True):
         epoch, probabilities = plain_loop(sources, labels, run)
         assert fit.epoch == epoch
@@ -87,8 +87,8 @@ def test_folds_trained_together_equal_a_plain_loop(problem, device, together, mo
 
 def test_a_stack_that_runs_out_of_memory_is_halved(problem, monkeypatch):
     sources, labels, runs = problem
-    expected = fit_mlps(sources, labels, CLASSES, runs, device="cpu")
-    step, sizes, room = _mlp._Stack.step, set(), 1
+    expected = fit_mlps(sources, Problem(labels, CLASSES), runs)
+    step, sizes, room = _network._Stack.step, set(), 1
 
     def limited(stack, rows):
         sizes.add(len(rows))
@@ -96,20 +96,20 @@ def test_a_stack_that_runs_out_of_memory_is_halved(problem, monkeypatch):
             raise torch.OutOfMemoryError("CUDA out of memory.")
         step(stack, rows)
 
-    monkeypatch.setattr(_mlp._Stack, "step", limited)
-    fits = fit_mlps(sources, labels, CLASSES, runs, device="cpu", together=4)
+    monkeypatch.setattr(_network._Stack, "step", limited)
+    fits = fit_mlps(sources, Problem(labels, CLASSES), runs, together=4)
     assert sizes == {4, 2, 1}
     for fit, alone in zip(fits, expected, strict=True):
         np.testing.assert_array_equal(fit.probabilities, alone.probabilities)
     room = 0
     with pytest.raises(LayerbankError, match="does not fit in the memory of cpu"):
-        fit_mlps(sources, labels, CLASSES, runs, device="cpu", together=4)
+        fit_mlps(sources, Problem(labels, CLASSES), runs, together=4)
 
 
 @pytest.mark.parametrize(("free", "inputs"), [(80e9, 4608), (80e9, 1536), (2e9, 1536)])
 def test_a_stack_leaves_most_of_the_chosen_gpu_free(free, inputs, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", {"cuda:1": (free, 80e9)}.get)
-    size = _mlp.stack_size("cuda:1", inputs)
+    size = _network.stack_size("cuda:1", inputs)
     assert size > 1 and size * 7 * 4 * inputs**2 / 2 <= min(free / 4, 4 * 2**30)
 
 
@@ -119,14 +119,14 @@ def test_a_stack_leaves_most_of_the_chosen_gpu_free(free, inputs, monkeypatch):
 )
 def test_the_callers_torch_settings_change_nothing_and_are_kept(problem, device):
     sources, labels, runs = problem
-    arguments = (sources, labels, CLASSES, runs[:2])
-    expected = fit_mlps(*arguments, device=device, together=2)
+    arguments = (sources, Problem(labels, CLASSES, device=device), runs[:2])
+    expected = fit_mlps(*arguments, together=2)
     matmul = torch.backends.cuda.matmul
     precision, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     flushing = torch.set_flush_denormal(True)
     try:
         with torch.autocast(device, torch.bfloat16):
-            fits = fit_mlps(*arguments, device=device, together=2)
+            fits = fit_mlps(*arguments, together=2)
             assert torch.is_autocast_enabled(device)
         assert (sys.float_info.min / 2 == 0) == flushing
         assert matmul.fp32_precision == "tf32"
@@ -139,6 +139,7 @@ def test_the_callers_torch_settings_change_nothing_and_are_kept(problem, device)
 
 def test_gpu_tasks_hold_many_folds_of_few_layers():
     cells = [(layer, 0, fold) for layer in (1, 2, 3) for fold in range(50)]
-    assert [len(batch) for batch in _gpu_batches(cells, workers=1, layers=9)] == [64, 64, 22]
-    assert [len(batch) for batch in _gpu_batches(cells, workers=1, layers=0)] == [50, 50, 50]
-    assert [cell for batch in _gpu_batches(cells, workers=5, layers=9) for cell in batch] == cells
+    gpu = Problem(np.zeros(0), 2, device="cuda:0")
+    assert [len(batch) for batch in MLP.on_device(gpu, cells, 1, 2**27)] == [64, 64, 22]
+    assert [len(batch) for batch in MLP.on_device(gpu, cells, 1, 2**32)] == [50, 50, 50]
+    assert [cell for batch in MLP.on_device(gpu, cells, 5, 2**27) for cell in batch] == cells

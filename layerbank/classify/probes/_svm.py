@@ -1,4 +1,4 @@
-"""The majority class, and the linear SVM that both feature-based baselines use."""
+"""The linear SVM that both feature-based baselines use."""
 
 from __future__ import annotations
 
@@ -7,24 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from layerbank.classify.inputs._features import POOLED, unit_rows
 from layerbank.classify.inputs._folds import Fold
+from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes._fit import Fit, accuracy_and_loss, calibrated, sharpness
+from layerbank.classify.probes._probe import Probe, each_fold
 
 # The penalty is 1 / C, for rows of length 1. The strongest comes first, and so wins a tie.
 SVM_PENALTIES = (10.0, 1.0, 0.1)
 
 
-def fit_majority(labels: np.ndarray, classes: int, fold: Fold) -> Fit:
-    """The classes' shares among the training rows: those that the probes and `shuffled` are fitted on."""
-    counts = np.bincount(labels[fold.train], minlength=classes)
-    return Fit(np.tile(counts / counts.sum(), (len(fold.test), 1)))
-
-
-def fit_svm(inputs: Any, labels: np.ndarray, classes: int, fold: Fold) -> Fit:
+def fit_svm(inputs: Any, problem: Problem, fold: Fold) -> Fit:
     """`inputs` is [row, input], dense or sparse."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
+    labels, classes = problem.labels, problem.classes
     if len(np.unique(labels[fold.train])) < 2:  # there is nothing to separate
         return Fit(np.eye(classes)[np.full(len(fold.test), labels[fold.train[0]])], 0.0, np.inf)
     train, scored = inputs[fold.train], inputs[np.concatenate([fold.dev, fold.test])]
@@ -49,3 +47,8 @@ def fit_svm(inputs: Any, labels: np.ndarray, classes: int, fold: Fold) -> Fit:
         accuracy, loss = accuracy_and_loss(dev * factor, labels[fold.dev])
         fits.append(Fit(calibrated(test, factor), accuracy, loss, penalty=penalty))
     return max(fits, key=lambda fit: fit.dev_accuracy)
+
+
+SVM = Probe(
+    "svm", each_fold(fit_svm), from_vectors=unit_rows, features=POOLED, title="svm, pooled (for Skip-Thought)"
+)
