@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from layerbank.errors import LayerbankError
+from layerbank.options import Workers
 
 __all__: list[str] = []
 
@@ -111,17 +112,10 @@ def choose_device(device: str | None) -> str:
     return wanted
 
 
-def check_options(workers: int | None, scheduler: str | None) -> None:
-    if workers is not None and scheduler is not None:
-        raise LayerbankError("--workers starts a cluster and --scheduler joins one. Give only one of them.")
-    if workers is not None and workers < 1:
-        raise LayerbankError(f"--workers must be at least 1, not {workers}.")
-
-
 @contextmanager
 def connect(workers: int | None = None, scheduler: str | None = None) -> Iterator[Cluster]:
     """Start or join a cluster. With no option, use the one already open, or else this process."""
-    check_options(workers, scheduler)
+    Workers(workers, scheduler)  # checks them
     if workers is None and scheduler is None:
         yield _open.get() or Cluster()
         return

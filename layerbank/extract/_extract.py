@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from layerbank import cluster
-from layerbank.data import Data, read
+from layerbank.data import Data, read_with
 from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import LayerbankError
 from layerbank.extract._job import Job, prepare, run
-from layerbank.extract._plan import Request
-from layerbank.extract.models._source import PRECISIONS, resolve
-from layerbank.options import Where
+from layerbank.extract.models._source import resolve
+from layerbank.options import Extracting, Features, Loading, Reading, Where, Workers
 from layerbank.spelling import counted, spell_bytes
 from layerbank.store.format import Column, DatasetInfo, Pin, contains, digest, distinct_cells, text_columns
 from layerbank.store.writing import Catalog, Destination, Location, table_record, writing
@@ -33,20 +32,20 @@ def extract(
     models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     *,
     name: str | None = None,
-    replace: bool = False,
-    attention: bool = True,
-    tokens: bool = True,
+    replace: bool = Extracting.replace,
+    attention: bool = Features.attention,
+    tokens: bool = Features.tokens,
     masked: bool | None = None,
-    pad_states: bool = False,
+    pad_states: bool = Features.pad_states,
     layers: Sequence[int] | None = None,
-    dtype: str = "float16",
-    precision: str = "float32",
+    dtype: str = Features.dtype,
+    precision: str = Loading.precision,
     random_weights: int | None = None,
-    trust_remote_code: bool = False,
+    trust_remote_code: bool = Loading.trust_remote_code,
     device: str | None = None,
     backend: str | None = None,
-    on_bad_row: str = "stop",
-    dry_run: bool = False,
+    on_bad_row: str = Extracting.on_bad_row,
+    dry_run: bool = Extracting.dry_run,
     workers: int | None = None,
     scheduler: str | None = None,
     format: str | None = None,
@@ -58,7 +57,7 @@ def extract(
     idiomatic: str | None = None,
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
-    seed: int = 0,
+    seed: int = Reading.seed,
 ) -> pd.DataFrame:
     """Run each model over the texts of `data` that `store` lacks. docs/extraction.md explains the options.
 
@@ -71,29 +70,13 @@ def extract(
     models = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not models:
         raise LayerbankError("Name at least one model with -m.")
-    if precision not in PRECISIONS:
-        raise LayerbankError(f"--precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
-    if on_bad_row not in ("stop", "skip"):
-        raise LayerbankError(f"--on-bad-row is stop or skip, not {on_bad_row!r}.")
-    request = Request(attention, tokens, masked, pad_states, layers, dtype)
-    devices, workers = _devices(device, workers, scheduler)
+    given = locals()
+    features, loading, running = Features.among(given), Loading.among(given), Extracting.among(given)
+    devices, spread = _devices(device, Workers.among(given))
 
     with writing(store, backend) as destination:
         stored = _stored(data)
-        dataset = read(
-            stored or data,
-            name=name,
-            format=format,
-            header=header,
-            columns=columns,
-            marks=marks,
-            where=where,
-            encoding=encoding,
-            idiomatic=idiomatic,
-            min_per_label=min_per_label,
-            sample_per_idiom=sample_per_idiom,
-            seed=seed,
-        )
+        dataset = read_with(stored or data, Reading.among(given), name)
         for note in dataset.notes:
             log.info("%s", note)
         bad_rows = tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
@@ -101,11 +84,10 @@ def extract(
         catalog, texts = destination.catalog(), text_columns(dataset.table)
         _check_name(catalog, info, texts, replace, from_store=stored is not None)
 
-        settings = {"precision": precision, "random_weights": random_weights}
-        sources = [resolve(m, catalog.pins, trust_remote_code=trust_remote_code, **settings) for m in models]
+        sources = [resolve(model, catalog.pins, loading) for model in models]
         distinct = {source.id: source for source in reversed(sources)}
-        jobs = [prepare(s, catalog, request, info, texts) for s in sources if distinct.pop(s.id, None)]
-        _check_rows(dataset, jobs, on_bad_row)
+        jobs = [prepare(s, catalog, features, info, texts) for s in sources if distinct.pop(s.id, None)]
+        _check_rows(dataset, jobs, running.on_bad_row)
         _announce(jobs, destination)
         if not dry_run:
             if scheduler is None and any(job.has_work for job in jobs):
@@ -115,24 +97,21 @@ def extract(
             for source in sources:
                 if not source.local and source.spelt not in catalog.pins:
                     destination.put(Pin(source.spelt, source.revision))
-            _run_all(jobs, destination, catalog, dataset, devices, workers, scheduler)
+            _run_all(jobs, destination, catalog, dataset, devices, spread)
             destination.finish()
     return pd.DataFrame([job.summary for job in jobs])
 
 
-def _devices(
-    device: str | None, workers: int | None, scheduler: str | None
-) -> tuple[list[str | None], int | None]:
-    cluster.check_options(workers, scheduler)
+def _devices(device: str | None, spread: Workers) -> tuple[list[str | None], Workers]:
     devices: list[str | None] = [part.strip() for part in device.split(",")] if device else [None]
     if len(devices) == 1:
-        return devices, workers
-    if scheduler is not None or (workers or len(devices)) < len(devices):
+        return devices, spread
+    if spread.scheduler is not None or (spread.workers or len(devices)) < len(devices):
         raise LayerbankError(
             f"--device {device} starts one local worker for each device. Leave out --workers and "
             "--scheduler; on a cluster, give each worker its GPU with CUDA_VISIBLE_DEVICES."
         )
-    return devices, workers or len(devices)
+    return devices, Workers(spread.workers or len(devices))
 
 
 def _stored(data: Data) -> Dataset | None:
@@ -204,13 +183,12 @@ def _run_all(
     catalog: Catalog,
     dataset: Dataset,
     devices: Sequence[str | None],
-    workers: int | None,
-    scheduler: str | None,
+    spread: Workers,
 ) -> None:
     with ExitStack() as stack:
         if any(job.has_work for job in jobs):
             destination.begin()
-            running = stack.enter_context(cluster.connect(workers, scheduler))
+            running = stack.enter_context(cluster.connect(spread.workers, spread.scheduler))
         for job in jobs:
             if job.has_work:
                 run(job, destination, running, devices)

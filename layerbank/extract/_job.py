@@ -14,9 +14,10 @@ from layerbank._progress import progress
 from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
-from layerbank.extract._plan import Item, Pass, Plan, Request, Work, plan
+from layerbank.extract._plan import Item, Pass, Plan, Work, chosen_features, chosen_layers, has_padding, plan
 from layerbank.extract.check import Survey
 from layerbank.extract.models._source import Source
+from layerbank.options import Features
 from layerbank.spelling import spell_bytes
 from layerbank.store.format import (
     Column,
@@ -48,7 +49,7 @@ log = logging.getLogger(__name__)
 class Job:
     source: Source
     info: ModelInfo
-    request: Request
+    options: Features
     dataset: DatasetInfo
     columns: dict[str, Column]
     wanted: Need
@@ -75,10 +76,10 @@ class Job:
 
     @property
     def record(self) -> Extraction:
-        dataset, layers = self.dataset, self.request.layers_for(self.info)
+        dataset, layers = self.dataset, chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
         return Extraction(
-            self.info.id, dataset.name, dataset.table, tuple(self.wanted), layers, self.request.dtype, skipped
+            self.info.id, dataset.name, dataset.table, tuple(self.wanted), layers, self.options.dtype, skipped
         )
 
     @property
@@ -96,10 +97,10 @@ class Job:
 
     def lacking(self, catalog: Catalog) -> Plan:
         coverage = catalog.coverage(self.info.id)
-        return plan(coverage, self.columns, self.kept, self.wanted, self.request.dtype, self.pad_length)
+        return plan(coverage, self.columns, self.kept, self.wanted, self.options.dtype, self.pad_length)
 
     def measure_padding(self, catalog: Catalog, new_lengths: dict[str, int]) -> None:
-        if "pad_states" in self.wanted:
+        if has_padding(self.wanted):
             cells, columns = distinct_cells(self.columns, "pad", self.kept), list(self.columns.values())
             stored = catalog.coverage(self.info.id).token_counts(cells.keys)
             new = zip(cells.columns[stored < 0], cells.rows[stored < 0], strict=True)
@@ -108,13 +109,13 @@ class Job:
 
 
 def prepare(
-    source: Source, catalog: Catalog, request: Request, dataset: DatasetInfo, columns: dict[str, Column]
+    source: Source, catalog: Catalog, options: Features, dataset: DatasetInfo, columns: dict[str, Column]
 ) -> Job:
     """Loads the tokenizer only if something is missing, and never the weights."""
 
     def start(info: ModelInfo) -> tuple[Job, Plan]:
         skipped = catalog.skipped(info.id, dataset)
-        job = Job(source, info, request, dataset, columns, request.wanted(info, columns), skipped)
+        job = Job(source, info, options, dataset, columns, chosen_features(options, info, columns), skipped)
         job.measure_padding(catalog, {})
         return job, job.lacking(catalog)
 
@@ -133,7 +134,7 @@ def prepare(
     job.is_new = is_new
     survey.add(item for items in lacking.values() for item in items)
     skipped = survey.skipped(columns)
-    if skipped or "pad_states" in job.wanted:
+    if skipped or has_padding(job.wanted):
         job.skipped = skipped | job.skipped
         job.measure_padding(catalog, survey.lengths)
         lacking = job.lacking(catalog)
@@ -143,7 +144,7 @@ def prepare(
         lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
         _check_limits(job.info, survey.tokenizer, step, lengths)
         targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
-        job.size += int(step.size(job.info, lengths, targets).sum())
+        job.size += step.size(job.info, lengths, targets)
         for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
             order = window[np.argsort(-lengths[window], kind="stable")]
             job.windows.append((step, [items[i] for i in order], np.maximum(lengths[order], step.length)))
@@ -152,7 +153,7 @@ def prepare(
 
 def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray) -> None:
     longest = max(int(lengths.max()), step.length)
-    attention = 4 * max(step.need.get("attention", (0,))) * info.heads * longest**2
+    attention = 4 * step.last_map * info.heads * longest**2
     if attention > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
             f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in "
@@ -168,7 +169,7 @@ def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np
         )
     # A model's record has no word for chunks, so the attention analysis would take a wrong baseline.
     chunk, switch = tokenizer.attention_chunk, tokenizer.rope_switch
-    if chunk and longest > chunk and {"attention", "pad_states"} & set(step.need):
+    if chunk and longest > chunk and (step.last_map or step.length):
         raise LayerbankError(
             f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. Past one "
             "chunk, only states are kept: use --no-attention, and leave out --pad-states."

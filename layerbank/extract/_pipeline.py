@@ -67,7 +67,7 @@ class _Run:
         self.model, self.step, self.copier, self.windows = model, step, copier, windows
         self.budget, self.streams = budget(model, step), 1
         # A model's own code may not be safe to call from several threads.
-        if model.device.type == "cpu" and not model.source.trust_remote_code:
+        if model.device.type == "cpu" and not model.source.options.trust_remote_code:
             longest = max(step.length, *map(len, tokenize(model.tokenizer, [items[0] for items in windows])))
             batches = sum(map(len, windows)) * longest // self.budget.tokens
             most = max(min(_MOST_STREAMS, batches // 2, self.budget.cells // longest**2), 1)
@@ -111,7 +111,7 @@ class _Run:
 
 def computed(model: Model, work: Work) -> Generator[tuple[Batch, list[Piece]]]:
     """Each batch with its features. Close the generator to stop its threads and restore the model."""
-    if not model.gives_probabilities and any("attention" in step.need for step, _ in work):
+    if not model.gives_probabilities and any(step.last_map for step, _ in work):
         raise LayerbankError(
             f"{model.source.spelt} gives attention scores, not probabilities. Use --no-attention."
         )
@@ -119,7 +119,7 @@ def computed(model: Model, work: Work) -> Generator[tuple[Batch, list[Piece]]]:
         with closing(Copier(model.device)) as copier:
             run = _Run(model, step, copier, [items for _, items in windows])
             with (
-                model.set_for(step.depth, attention="attention" in step.need),
+                model.set_for(step.depth, attention=bool(step.last_map)),
                 closing(_ahead(run.batches())) as lists,
             ):
                 yield from side_by_side(run.compute, chain.from_iterable(lists), run.streams)

@@ -9,74 +9,49 @@ from typing import NamedTuple
 import numpy as np
 
 from layerbank.errors import LayerbankError
+from layerbank.extract.features._methods import METHODS
+from layerbank.options import Features
 from layerbank.spelling import spell_layers
-from layerbank.store.format import (
-    DTYPES,
-    KINDS,
-    Column,
-    Coverage,
-    ModelInfo,
-    Need,
-    distinct_cells,
-    layers_of,
-    leading_shape,
-    row_counts,
-)
+from layerbank.store.format import FEATURES, Column, Coverage, ModelInfo, Need, distinct_cells, implicit
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options of `extract` that choose features."""
+def chosen_layers(options: Features, model: ModelInfo) -> tuple[int, ...]:
+    every = range(model.depth + 1)
+    if options.layers is None:
+        return tuple(every)
+    if not len(options.layers) or not set(options.layers) <= set(every):
+        raise LayerbankError(f"--layers must be among {spell_layers(every)} for {model.label}.")
+    return tuple(sorted(set(map(int, options.layers))))
 
-    attention: bool
-    tokens: bool
-    masked: bool | None
-    pad_states: bool
-    layers: Sequence[int] | None
-    dtype: str
 
-    def __post_init__(self) -> None:
-        if self.dtype not in DTYPES:
-            raise LayerbankError(f"--dtype is float16 or float32, not {self.dtype!r}.")
-        if self.pad_states and not self.tokens:
-            raise LayerbankError(
-                "--pad-states continues each sentence's token states. Leave out --no-tokens."
-            )
+def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, Column]) -> Need:
+    """One that cannot be had is an error if an option asked for it, and is left out otherwise."""
+    has_targets = any(column.target_counts.any() for column in columns.values())
+    layers, chosen = chosen_layers(options, model), {}
+    for name, method in METHODS.items():
+        feature = method.feature
+        switches = [getattr(options, option) for option in feature.options]
+        obstacle, lacks_targets = feature.obstacle(model), feature.kind == "target" and not has_targets
+        if switches and all(switches):
+            flag = "--" + feature.options[0].replace("_", "-")
+            if lacks_targets:
+                raise LayerbankError(f"{flag} needs targets. Give the dataset a `target` or `spans` column.")
+            if obstacle:
+                raise LayerbankError(f"{model.label} {obstacle}. Leave out {flag}.")
+        elif (
+            False in switches
+            or obstacle
+            or lacks_targets
+            or not method.by_default(model, columns["sentence"].table)
+        ):
+            continue
+        if own := feature.layers_among(layers):
+            chosen[name] = own
+    return chosen
 
-    def layers_for(self, model: ModelInfo) -> tuple[int, ...]:
-        every = range(model.depth + 1)
-        if self.layers is None:
-            return tuple(every)
-        if not len(self.layers) or not set(self.layers) <= set(every):
-            raise LayerbankError(f"--layers must be among {spell_layers(every)} for {model.label}.")
-        return tuple(sorted(set(map(int, self.layers))))
 
-    def wanted(self, model: ModelInfo, columns: Mapping[str, Column]) -> Need:
-        table = columns["sentence"].table
-        targets = any(column.target_counts.any() for column in columns.values())
-        labelled = "label" in table and bool((table["label"] != "").any())
-        if self.masked and not targets:
-            raise LayerbankError("--masked needs targets. Give the dataset a `target` or `spans` column.")
-        if self.masked and model.causal:
-            raise LayerbankError(
-                f"{model.label} is causal, so it has no mask token that it can fill. Leave out --masked."
-            )
-        if self.masked and not model.has_mask:
-            raise LayerbankError(f"{model.label} has no mask token. Leave out --masked.")
-        if self.pad_states and not model.has_pad:
-            raise LayerbankError(f"{model.label} has no padding token. Leave out --pad-states.")
-        can_mask = model.has_mask and not model.causal
-        chosen = {
-            "hidden": self.tokens,
-            "attention": self.attention,
-            "pooled": True,
-            "contextual": targets,
-            "static": targets,
-            "masked": targets and labelled and can_mask if self.masked is None else self.masked,
-            "pad_states": self.pad_states,
-        }
-        layers = self.layers_for(model)
-        return {name: own for name, on in chosen.items() if on and (own := layers_of(name, layers))}
+def has_padding(need: Need) -> bool:
+    return any(FEATURES[name].kind == "pad" for name in need)
 
 
 class Item(NamedTuple):
@@ -88,7 +63,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Pass:
-    """What to keep of one forward pass. With the masked feature, it is a pass over the masked copy."""
+    """What to keep of one forward pass."""
 
     features: tuple[tuple[str, tuple[int, ...]], ...]
     dtype: str
@@ -102,18 +77,25 @@ class Pass:
     def depth(self) -> int:
         return max(max(layers) for _, layers in self.features)
 
-    def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """The bytes that are stored for each item, from its counts of tokens and targets."""
+    @property
+    def last_map(self) -> int:
+        """The last layer whose attention is read, or 0 for none."""
+        return max((max(layers) for name, layers in self.features if METHODS[name].reads_maps), default=0)
+
+    @property
+    def masks_targets(self) -> bool:
+        return any(METHODS[name].masks_targets for name in self.need)
+
+    def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> int:
+        """The bytes that are stored, from each item's counts of tokens and targets."""
         counts = {"text": tokens, "target": targets, "pad": np.maximum(self.length - tokens, 0)}
-        total = 16 * tokens * any(KINDS[feature] == "text" for feature in self.need)
-        for feature, layers in self.features:
-            row = (
-                np.prod(leading_shape(feature, layers))
-                * model.width_of(feature)
-                * np.dtype(self.dtype).itemsize
-            )
-            total = total + int(row) * row_counts(feature, counts[KINDS[feature]])
-        return total
+        stored = dict(self.features)
+        for name in self.need:
+            stored |= implicit(FEATURES[name].kind)
+        return sum(
+            int(FEATURES[name].size(model, layers, self.dtype, counts[FEATURES[name].kind]).sum())
+            for name, layers in stored.items()
+        )
 
 
 Plan = dict[Pass, list[Item]]
@@ -132,7 +114,7 @@ def plan(
         own = {
             name: layers
             for name, layers in wanted.items()
-            if (KINDS[name], name == "masked") == (kind, masked)
+            if (FEATURES[name].kind, METHODS[name].masks_targets) == (kind, masked)
         }
         if not own:
             continue
@@ -158,6 +140,6 @@ def plan(
         if numbers not in passes:
             layers = {name: {x for n in numbers for x in needs[n].get(name, ())} for name in wanted}
             features = tuple((name, tuple(sorted(own))) for name, own in layers.items() if own)
-            passes[numbers] = Pass(features, dtype, length if layers.get("pad_states") else 0)
+            passes[numbers] = Pass(features, dtype, length if has_padding(dict(features)) else 0)
         result.setdefault(passes[numbers], []).append(Item(text, sets))
     return result

@@ -12,6 +12,7 @@ import numpy as np
 from layerbank.data.table import BadRow, Dataset, parse_spans
 from layerbank.extract._plan import Item
 from layerbank.extract.models._source import resolve
+from layerbank.options import Loading
 from layerbank.store.format import Column, overlapping, text_columns
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class TokenReport:
 
 
 def _tokenizer_of(model: str, trust_remote_code: bool = False) -> Tokenizer:
-    source = resolve(model, {}, trust_remote_code=trust_remote_code)
+    source = resolve(model, {}, Loading(trust_remote_code=trust_remote_code))
 
     from layerbank.extract.models._tokenizer import Tokenizer
 

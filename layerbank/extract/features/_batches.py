@@ -80,9 +80,9 @@ def assemble(tokenizer: Tokenizer, step: Pass, items: Sequence[Item], tables: Se
     ids = np.full(mask.shape, tokenizer.pad_id or 0, np.int64)
     ids[mask] = np.concatenate(tables)[:, 0]
     first = np.arange(len(items)) * width
-    indexes = {"ids": ids, "mask": mask.astype(np.int64), "lengths": lengths, "first": first}
+    indexes = {"ids": ids, "mask": mask.astype(np.int64), "first": first}
     indexes |= {"last": first + lengths - 1, "real": np.flatnonzero(mask), "pads": np.flatnonzero(~mask)}
-    if "attention" in step.need:
+    if step.last_map:
         indexes["cells"] = np.flatnonzero(mask[:, :, None] & mask[:, None, :])
 
     sets = [(row, cell, parse_spans(cell)) for row, item in enumerate(items) for cell in item.spans]
@@ -91,7 +91,7 @@ def assemble(tokenizer: Tokenizer, step: Pass, items: Sequence[Item], tables: Se
         sizes = np.array([len(target) for target in targets])
         pieces = np.concatenate(targets)
         indexes |= {"pieces": pieces, "owners": np.repeat(np.arange(len(targets)), sizes), "sizes": sizes}
-        if "masked" in step.need:
+        if step.masks_targets:
             ids.reshape(-1)[pieces] = tokenizer.mask_id
     return Batch(
         step,

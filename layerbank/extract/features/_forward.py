@@ -10,11 +10,12 @@ import torch
 from layerbank.extract._plan import Pass
 from layerbank.extract.features._batches import Batch, Budget
 from layerbank.extract.features._copier import Copier
+from layerbank.extract.features._methods import METHODS
 from layerbank.extract.models._model import Model, not_finite
-from layerbank.store.format import KINDS
+from layerbank.store.format import FEATURES, TOKENS, implicit
 from layerbank.store.writing import Piece
 
-# Past these, a processor's caches overflow, and a GPU gains nothing more.
+# Past these, a CPU's caches overflow, and a GPU gains nothing more.
 _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 _HOST_BATCH_BYTES = 2**30
 _GPU_BATCH_BYTES = 3 * 2**30  # then no float16 feature of a batch is larger than a segment
@@ -29,54 +30,46 @@ def budget(model: Model, step: Pass) -> Budget:
         unused = torch.cuda.memory_reserved(model.device) - torch.cuda.memory_allocated(model.device)
         memory = min((torch.cuda.mem_get_info(model.device)[0] + unused) // 3, _GPU_BATCH_BYTES)
     tokens = min(memory // (12 * (info.depth + 4) * info.width), _BATCH_TOKENS[model.device.type])
-    maps = info.heads * (info.depth if "attention" in step.need else 1)
+    maps = info.heads * (info.depth if step.last_map else 1)
     return Budget(tokens, memory // (12 * maps))
 
 
-class _Outputs:
-    """What the model gave for one batch, still on its device."""
+class Outputs:
+    """What the model gives for one batch, still on its device."""
 
     def __init__(self, model: Model, batch: Batch) -> None:
-        self.model, self.need = model, batch.step.need
+        self.model, self.batch = model, batch
         self.index = {name: torch.from_numpy(array).to(model.device) for name, array in batch.indexes.items()}
-        self.hidden, self.attention = model(self.index["ids"], self.index["mask"])
+        self._hidden, self._attention = model(self.index["ids"], self.index["mask"])
 
-    def _target_means(self, vectors: Any) -> Any:
+    def states(self, layer: int) -> Any:
+        """[batch * token, width]"""
+        return self._hidden[layer].flatten(0, 1)
+
+    def maps(self, layer: int) -> Any:
+        """[batch, head, query, key]"""
+        return self._attention[layer - 1]
+
+    def text_means(self, layer: int, among: str) -> Any:
+        """[batch, width], over the tokens at which the index `among` is not 0."""
+        chosen = self.index[among]  # [batch, token]
+        states = self.states(layer).view(*chosen.shape, -1).masked_fill(chosen[..., None] == 0, 0)
+        return states.sum(1, dtype=torch.float32) / chosen.sum(1, keepdim=True)
+
+    def target_means(self, vectors: Any) -> Any:
         """[piece, width] to [target, width]"""
         sums = vectors.new_zeros(len(self.index["sizes"]), vectors.shape[1], dtype=torch.float32)
         return sums.index_add_(0, self.index["owners"], vectors.float()) / self.index["sizes"][:, None]
 
-    def _layer(self, feature: str, layer: int) -> Any:
-        index = self.index
-        if feature == "attention":
-            cells = self.attention[layer - 1].permute(0, 2, 3, 1).flatten(0, 2)  # [batch * query * key, head]
-            return cells.index_select(0, index["cells"])
-        states = self.hidden[layer].flatten(0, 1)  # [batch * token, width]
-        if feature == "pooled":
-            sums = (
-                states.index_fill(0, index["pads"], 0)
-                .view(*index["ids"].shape, -1)
-                .sum(1, dtype=torch.float32)
-            )
-            return torch.stack(
-                [sums / index["lengths"][:, None], states[index["first"]], states[index["last"]]]
-            )
-        if feature in ("contextual", "masked"):
-            return self._target_means(states.index_select(0, index["pieces"]))
-        return states.index_select(0, index["real" if feature == "hidden" else "pads"])
-
-    def feature(self, feature: str, dtype: str) -> Any:
+    def feature(self, name: str, dtype: str) -> Any:
         """[*planes, row, width]. Made a layer at a time, so that no whole float32 copy exists."""
-        if feature == "static":
-            ids = self.index["ids"].flatten()[self.index["pieces"]]
-            return self._target_means(self.model.embeddings[ids]).to(getattr(torch, dtype))
-        layers, values = self.need[feature], None
+        method, layers, values = METHODS[name], self.batch.step.need[name], None
         for number, layer in enumerate(layers):
-            own = self._layer(feature, layer)
+            own = method.compute(self, layer)
             if values is None:
-                values = _empty((len(layers), *own.shape), dtype, own.device)
+                values = _empty((len(layers), *own.shape), method.feature.dtype or dtype, own.device)
             values[number] = own
-        return values
+        return values if method.feature.layered else values[0]
 
 
 def _empty(shape: tuple[int, ...], dtype: str, device: Any) -> Any:
@@ -99,7 +92,7 @@ def _compute(model: Model, batch: Batch) -> dict[str, Any]:
 
     The device has finished when this returns, since the peaks of all values have been read from it.
     """
-    outputs = _Outputs(model, batch)
+    outputs = Outputs(model, batch)
     features = {feature: outputs.feature(feature, batch.step.dtype) for feature in batch.step.need}
     features = {feature: values for feature, values in features.items() if values.numel()}
     peaks = _peaks(features)
@@ -123,10 +116,11 @@ def forward(model: Model, batch: Batch, copier: Copier) -> list[Piece]:
         "target": (batch.target_keys, batch.target_counts),
         "pad": (batch.text_keys[pads > 0], pads[pads > 0]),
     }
-    pieces, layers = [], {**batch.step.need, "tokens": (0,)}
-    for kind in dict.fromkeys(KINDS[feature] for feature in arrays):
-        own = {feature: array for feature, array in arrays.items() if KINDS[feature] == kind}
-        if kind == "text":
-            own["tokens"] = np.concatenate(batch.tables)
+    pieces = []
+    for kind in dict.fromkeys(FEATURES[name].kind for name in arrays):
+        own = {name: array for name, array in arrays.items() if FEATURES[name].kind == kind}
+        if kind == TOKENS.kind:
+            own[TOKENS.name] = np.concatenate(batch.tables)
+        layers = {**batch.step.need, **implicit(kind)}
         pieces.append(Piece(*keys[kind], own, layers, batch.step.length if kind == "pad" else 0, wait))
     return pieces

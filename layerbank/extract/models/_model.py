@@ -30,11 +30,11 @@ def _load(source: Source, config: Any) -> Any:
         config.is_encoder_decoder and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
     )
     kind = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
-    options = {"dtype": _DTYPES[source.precision], "attn_implementation": "eager"}
-    if source.random_weights is not None:
+    options = {"dtype": _DTYPES[source.options.precision], "attn_implementation": "eager"}
+    if source.options.random_weights is not None:
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(source.random_weights)
-            model = kind.from_config(config, trust_remote_code=source.trust_remote_code, **options)
+            torch.default_generator.manual_seed(source.options.random_weights)
+            model = kind.from_config(config, trust_remote_code=source.options.trust_remote_code, **options)
     else:
         model, report = kind.from_pretrained(
             source.path, output_loading_info=True, **options, **source.loading_options
@@ -60,7 +60,7 @@ def _without_loading_bar() -> Iterator[None]:
 
 class Model:
     def __init__(self, source: Source, device: str) -> None:
-        if source.precision == "tf32" and not device.startswith("cuda"):
+        if source.options.precision == "tf32" and not device.startswith("cuda"):
             raise LayerbankError(f"--precision tf32 needs a CUDA device, and this run uses {device}.")
         self.source, self.device = source, torch.device(device)
         self.tokenizer = Tokenizer(source)
@@ -106,7 +106,7 @@ class Model:
         plain = torch.cat(output.hidden_states).float()  # [layer, token, width]
         if not plain.isfinite().all():
             raise not_finite(self.source)
-        tolerance = 1e-3 if self.source.precision == "float32" else 0.1
+        tolerance = 1e-3 if self.source.options.precision == "float32" else 0.1
 
         padded = torch.nn.functional.pad(ids, (0, 3), value=self.tokenizer.pad_id or 0)
         mask = (torch.arange(count + 3, device=self.device) < count).long()[None]
@@ -124,7 +124,7 @@ class Model:
             except Exception:  # a model that cannot take a short cut fails in its own way, and runs without
                 return False
 
-        if self.device.type == "cpu" and self.source.precision == "float32":
+        if self.device.type == "cpu" and self.source.options.precision == "float32":
             use_onednn(self.inner)
         if not agrees(info.depth, attention=True):
             raise cannot_align(self.source, config, "its states in a padded batch differ from a plain call's")
@@ -153,7 +153,7 @@ class Model:
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """Whatever the calling program has set, float32 means float32."""
-        cuda, onednn = "tf32" if self.source.precision == "tf32" else "ieee", torch.backends.mkldnn
+        cuda, onednn = "tf32" if self.source.options.precision == "tf32" else "ieee", torch.backends.mkldnn
         # Convolutions have switches of their own, and cuDNN's is on by default.
         wanted = [(torch.backends.cuda.matmul, cuda), (torch.backends.cudnn.conv, cuda)]
         wanted += [(onednn.matmul, "ieee"), (onednn.conv, "ieee")]
@@ -213,7 +213,7 @@ class Model:
 
 
 def not_finite(source: Source) -> LayerbankError:
-    remedy = "Use --precision float32." if "16" in source.precision else "Check its weights."
+    remedy = "Use --precision float32." if "16" in source.options.precision else "Check its weights."
     return LayerbankError(
-        f"{source.spelt} gave inf or NaN in {source.precision}, which is never stored. {remedy}"
+        f"{source.spelt} gave inf or NaN in {source.options.precision}, which is never stored. {remedy}"
     )

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from layerbank.errors import LayerbankError
+from layerbank.options import Loading
 from layerbank.store.format import Pin, digest
 from layerbank.store.writing import Folder, cache_folder
 
 # Raise this when a fix changes the values that are stored. Old and new features then never mix.
 RECIPE = 1
-PRECISIONS = ("float32", "tf32", "bfloat16", "float16")
 
 # What a trainer leaves beside a model, and transformers does not read.
 _NOT_THE_MODEL = re.compile(r"\..*|(optimizer|scheduler|scaler|rng_state|train|eval_|all_results).*")
@@ -34,9 +34,7 @@ class Source:
     path: str  # a hub name, or an absolute folder
     revision: str
     local: bool
-    precision: str = "float32"
-    random_weights: int | None = None
-    trust_remote_code: bool = False
+    options: Loading
 
     @property
     def name(self) -> str:
@@ -44,31 +42,31 @@ class Source:
 
     @property
     def id(self) -> str:
-        return digest([self.revision, self.precision, self.random_weights, RECIPE])
+        return digest([self.revision, self.options.precision, self.options.random_weights, RECIPE])
 
     @property
     def label(self) -> str:
         revision = f"@{self.revision[:7]}" if "@" in self.spelt and not self.local else ""
-        precision = f"+{self.precision}" if self.precision != "float32" else ""
-        random = f"+random{self.random_weights}" if self.random_weights is not None else ""
+        precision = f"+{self.options.precision}" if self.options.precision != "float32" else ""
+        random = f"+random{self.options.random_weights}" if self.options.random_weights is not None else ""
         return self.name + revision + precision + random
 
     @property
     def loading_options(self) -> dict[str, Any]:
         hub = {} if self.local else {"revision": self.revision, "local_files_only": _is_offline(self.path)}
-        return {"trust_remote_code": self.trust_remote_code, **hub}
+        return {"trust_remote_code": self.options.trust_remote_code, **hub}
 
 
-def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], **settings: Any) -> Source:
+def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], options: Loading) -> Source:
     spelt = os.fspath(model)
     folder = Path(os.path.expanduser(spelt))
     if (folder / "config.json").is_file():
-        return Source(spelt, os.path.abspath(folder), _hash_folder(folder.resolve()), True, **settings)
+        return Source(spelt, os.path.abspath(folder), _hash_folder(folder.resolve()), True, options)
     name, _, revision = spelt.partition("@")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or folder.is_dir():
         raise LayerbankError(f"-m {spelt} is neither a hub name nor a folder with a config.json.")
     commit = pins[spelt].revision if spelt in pins else _hub_commit(spelt, name, revision or None)
-    return Source(spelt, name, commit, False, **settings)
+    return Source(spelt, name, commit, False, options)
 
 
 def _hub_commit(spelt: str, name: str, revision: str | None) -> str:
