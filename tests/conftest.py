@@ -1,4 +1,8 @@
 import os
+import ssl
+import urllib.error
+import urllib.request
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -14,12 +18,35 @@ def private_cache(tmp_path_factory):
     os.environ["LAYERBANK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@cache
+def has_network():
+    """Any answer from the hub counts, an error too: a test must then fail, not skip."""
+    from huggingface_hub import constants
+
+    if constants.HF_HUB_OFFLINE:
+        return False
+    try:
+        urllib.request.urlopen(urllib.request.Request(constants.ENDPOINT, method="HEAD"), timeout=20).close()
+    except urllib.error.HTTPError:
+        return True
+    except urllib.error.URLError as error:
+        return isinstance(error.reason, ssl.SSLError)
+    return True
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("hub") and not has_network():
+        pytest.skip("there is no network")
+
+
 def _tiny(name, family, **options):
     @pytest.fixture(scope="session", name=f"tiny_{name}")
     def fixture(tmp_path_factory):
         from tests import tiny
 
-        return tiny.build(family, tmp_path_factory.mktemp("models") / f"tiny-{name}", **options)
+        return tiny.build(
+            family, tmp_path_factory.mktemp("models") / f"tiny-{name}", head=family != "t5", **options
+        )
 
     return fixture
 

@@ -154,8 +154,17 @@ def _family(family, depth, folder):
     return _rarer_family(family, size, folder)
 
 
-def build(family, folder, *, depth=3, seed=0, edit=None):
-    """Save a model and its tokenizer in `folder`, after `edit(model)` if given, and return the path."""
+def _with_head(config):
+    return (
+        tf.AutoModelForMaskedLM if type(config) in tf.MODEL_FOR_MASKED_LM_MAPPING else tf.AutoModelForCausalLM
+    )
+
+
+def build(family, folder, *, depth=3, seed=0, edit=None, head=False):
+    """Save a model and its tokenizer in `folder`, after `edit(model)` if given, and return the path.
+
+    With `head`, the same model is saved under a language-model head.
+    """
     tokenizer, config = _family(family, depth, Path(folder))
     config.vocab_size = len(tokenizer)
     torch.manual_seed(seed)
@@ -166,6 +175,11 @@ def build(family, folder, *, depth=3, seed=0, edit=None):
                 parameter += 0.1 * torch.randn_like(parameter)
         if edit:
             edit(model)
+    if head:
+        whole = _with_head(config).from_config(config)
+        body = next(part for part in whole.children() if type(part) is type(model))
+        body.load_state_dict(model.state_dict(), strict=False)  # which may have no pooler
+        model = whole
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerbank.cluster import choose_device
@@ -49,8 +49,11 @@ def _using(source: Source, devices: Sequence[str | None]) -> Iterator[Model]:
     worker = _dask_worker()
     # A local cluster numbers its workers, and one that is restarted keeps its number.
     device = choose_device(devices[int(worker.name) % len(devices)] if len(devices) > 1 else devices[0])
-    with _lock, torch.cuda.device(device) if device.startswith("cuda") else nullcontext():
+    with _lock, ExitStack() as stack:
+        if device.startswith("cuda"):
+            stack.enter_context(torch.cuda.device(device))
         if worker and worker.state.nthreads > torch.get_num_threads():
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(worker.state.nthreads)
         if (source, device) not in _loaded:
             _drop()

@@ -25,7 +25,7 @@ KINDS = ["bert", "roberta", "gpt2", "xlmr", "t5"]
 
 def as_row(case):
     return {"id": case["kind"]} | {
-        name: case.get(name, "") for name in ("sentence", "target", "spans", "idiom")
+        name: case.get(name, "") for name in ("sentence", "target", "spans", "idiom", "language")
     }
 
 

@@ -32,9 +32,8 @@ def _load(source: Source, config: Any) -> Any:
     kind = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
     options = {"dtype": _DTYPES[source.options.precision], "attn_implementation": "eager"}
     if source.options.random_weights is not None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(source.options.random_weights)
-            model = kind.from_config(config, trust_remote_code=source.options.trust_remote_code, **options)
+        torch.default_generator.manual_seed(source.options.random_weights)
+        model = kind.from_config(config, trust_remote_code=source.options.trust_remote_code, **options)
     else:
         model, report = kind.from_pretrained(
             source.path, output_loading_info=True, **options, **source.loading_options
@@ -64,7 +63,8 @@ class Model:
             raise LayerbankError(f"--precision tf32 needs a CUDA device, and this run uses {device}.")
         self.source, self.device = source, torch.device(device)
         self.tokenizer = Tokenizer(source)
-        with loading(source.spelt), _without_loading_bar():
+        # Loading draws random numbers for any weight that the checkpoint lacks, such as a pooler.
+        with loading(source.spelt), _without_loading_bar(), torch.random.fork_rng(devices=[]):
             self.inner = _load(source, self.tokenizer.config)
         samples = (weight.flatten()[-64:].double().abs().sum() for weight in self._own_weights())
         self.info = replace(self.tokenizer.outline(), fingerprint=float(sum(samples)))
@@ -124,9 +124,14 @@ class Model:
             except Exception:  # a model that cannot take a short cut fails in its own way, and runs without
                 return False
 
+        changed = []
         if self.device.type == "cpu" and self.source.options.precision == "float32":
-            use_onednn(self.inner)
-        if not agrees(info.depth, attention=True):
+            changed = use_onednn(self.inner)
+        is_right = allows(info.depth, attention=True)
+        if not is_right:
+            for module in changed:
+                del module.forward
+        if not is_right and not agrees(info.depth, attention=True):
             raise cannot_align(self.source, config, "its states in a padded batch differ from a plain call's")
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False)
         self._can_fuse = self._can_fuse and allows(info.depth, attention=False)

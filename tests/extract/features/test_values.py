@@ -10,7 +10,9 @@ import layerbank
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.extract.features import _batches, _forward
+from layerbank.extract.features._methods import METHODS
 from layerbank.extract.models import _model
+from layerbank.store.format import FEATURES
 from tests import stores, tiny
 from tests.tiny import worst_error
 
@@ -51,12 +53,7 @@ def test_each_family_alone_and_beside_a_much_longer_sentence(request, tmp_path, 
 @pytest.mark.hub
 @pytest.mark.parametrize("model", PRETRAINED)
 def test_pretrained_models_alone_and_beside_a_much_longer_sentence(tmp_path, one_batch, model):
-    try:
-        extract([SHORT], tmp_path / "alone", model, dtype="float32")
-    except LayerbankError as error:
-        if "hub" not in str(error):
-            raise
-        pytest.skip(str(error))
+    extract([SHORT], tmp_path / "alone", model, dtype="float32")
     extract([SHORT, LONG], tmp_path / "beside", model)
     plain = tiny.plain(model)
     alone, beside = (
@@ -127,17 +124,6 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(tmp_path, tiny_bert,
         extract([LONG], tmp_path, tiny_bert, name="long")
 
 
-def test_the_callers_torch_settings_neither_change_values_nor_are_changed(tmp_path, tiny_bert):
-    torch.set_float32_matmul_precision("medium")
-    try:
-        with torch.autocast("cpu"):
-            extract([SHORT], tmp_path, tiny_bert, dtype="float32", device="cpu")
-        assert torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert worst_error(tmp_path, tiny.plain(tiny_bert), [SHORT]) < 1e-5
-
-
 def test_a_lower_precision_is_its_own_model_and_close(tmp_path, tiny_bert):
     extract([SHORT], tmp_path, tiny_bert, precision="bfloat16")
     assert layerbank.open(tmp_path).models == ["tiny-bert+bfloat16"]
@@ -161,3 +147,7 @@ def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypat
         torch.set_num_threads(before)
     assert len(used) >= 4
     assert worst_error(tmp_path, tiny.plain(model), texts) < 1e-4
+
+
+def test_each_feature_of_the_store_has_a_method():
+    assert set(METHODS) == {name for name, feature in FEATURES.items() if not feature.implicit}

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -108,8 +107,8 @@ def test_hub_names_are_pinned_work_offline_and_fail_in_one_sentence(hub, tmp_pat
 
 
 @pytest.fixture
-def model(tmp_path, tiny_bert):
-    return Path(shutil.copytree(tiny_bert, tmp_path / "model"))
+def model(tmp_path):
+    return Path(tiny.build("bert", tmp_path / "model"))
 
 
 def refusal(tmp_path, model, **options):
