@@ -9,24 +9,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from layerbank import results
-from layerbank.analyze import _attention, _layers, _ranking, _shift, _similarity, _words
-from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, Settings
+from layerbank.analyze.records import ANALYSES
+from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, chosen
+from layerbank.analyze.shared._settings import Settings
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.options import Where
-from layerbank.store import as_store
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View
-
-ANALYSES = (
-    _similarity.ANALYSIS,
-    _ranking.ANALYSIS,
-    _words.ANALYSIS,
-    _attention.ANALYSIS,
-    _shift.ANALYSIS,
-    _layers.ANALYSIS,
-)
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +29,14 @@ def all(
     models: Sequence[str] | None = None,
     dataset: str | None = None,
     where: Where | None = None,
-    pooling: str = "mean",
+    pooling: str = Settings.pooling,
     idiomatic: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> dict[str, pd.DataFrame]:
     """Run each analysis for the models that allow it, and log what is left out. Returns tables by name."""
-    settings = Settings(pooling, where, idiomatic)
-    views = as_store(bank).views(models, dataset, where=where)
+    settings = Settings.among(locals())
+    views = chosen(bank, settings)
     if out is not None:
         results.folder(out, views)
     tables: dict[str, pd.DataFrame] = {}

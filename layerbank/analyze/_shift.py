@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,17 +16,33 @@ from layerbank.analyze.shared._job import (
     Job,
     Location,
     NotApplicableError,
-    Settings,
     has_columns,
     run,
 )
+from layerbank.analyze.shared._runs import (
+    COSINES,
+    COUNTING_NOTE,
+    TEST_COLUMNS,
+    by_layer,
+    caveat,
+    run_panels,
+    runs,
+    tally,
+    widest,
+)
+from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, clusters, compare, identify
 from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, cosine
 from layerbank.errors import MissingFeatureError
+from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Where
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from layerbank.store import Store, View
+
+_KINDS = ("static", "masked")
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +108,44 @@ def compute(job: Job) -> Iterator[Part]:
             yield Part("shift", job.labels(view, layer, against=kind), summary, identity, {"cosine": values})
 
 
-ANALYSIS = Analysis("shift", check, compute)
+def section(table: pd.DataFrame, out: Path) -> Section:
+    caption = (
+        "Where a solid line lies below its dashed one, idiomatic uses are further than literal ones from "
+        "the word out of context (left), or from what the model expects in its place (right). "
+        "Bands are 95% confidence intervals."
+    )
+    columns = ["against", "literal", "idiomatic", *TEST_COLUMNS]
+    return Section(
+        title="Embedding shift",
+        intro="The cosine between a target's hidden state and two other vectors: its static input embedding, "
+        "and its hidden state when all targets are masked.",
+        items=[Plot("shift", caption, table, _draw), *by_layer(table, columns)],
+        findings=[
+            f"Shift ({name}, {kind}): "
+            + tally(
+                part,
+                f"literal uses are {{}} like their {kind} vectors than idiomatic ones are",
+                "more",
+                "less",
+            )
+            + f".{widest(part, 'literal', 'idiomatic')}{caveat(part)}"
+            for name, lines in runs(table)
+            for kind, part in lines.groupby("against", sort=False)
+        ],
+        note=COUNTING_NOTE,
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, *row in run_panels(figure, table, colours, ["idiomatic", "literal"]):
+        for kind, axes in zip(_KINDS, row, strict=True):
+            part = lines[lines["against"] == kind]
+            if part.empty:
+                axes.set_axis_off()
+                axes.text(0.5, 0.5, f"No {kind} vectors", ha="center", color="#555555")
+            else:
+                curves(axes, part, ["idiomatic", "literal"], colours, COSINES)
+                axes.set_ylabel(f"Cosine with the {kind} vector")
 
 
 def shift(
@@ -106,5 +160,9 @@ def shift(
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """For each layer, the cosine of a target with its static and its masked vector, by label."""
-    settings = Settings(where=where, idiomatic=idiomatic)
-    return run(ANALYSIS, bank, out, models, dataset, settings, workers, scheduler)
+    return run(ANALYSIS, locals())
+
+
+ANALYSIS = Analysis(
+    shift, "Cosine of a word with its static and masked vectors, by label.", check, compute, section
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +11,31 @@ import pandas as pd
 
 from layerbank import stats
 from layerbank.analyze.shared import _concat, _pairs
-from layerbank.analyze.shared._job import Analysis, Job, Location, Settings, run
+from layerbank.analyze.shared._job import Analysis, Job, Location, run
+from layerbank.analyze.shared._runs import (
+    COSINES,
+    COUNTING_NOTE,
+    TEST_COLUMNS,
+    by_layer,
+    caveat,
+    difference,
+    run_panels,
+    runs,
+    tally,
+    widest,
+)
+from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, clusters, compare, identify
 from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, bounded, cosine, unit
+from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Where
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from layerbank.store import Store, View
+
+_CLAIM = "a sentence is {} like its own paraphrase than like the others"
 
 
 def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[np.ndarray, np.ndarray]:
@@ -48,7 +67,34 @@ def compute(job: Job) -> Iterator[Part]:
         yield Part("similarity", job.labels(view, layer, pooling=pooling), summary, identity, values)
 
 
-ANALYSIS = Analysis("similarity", _pairs.check, compute)
+def section(table: pd.DataFrame, out: Path) -> Section:
+    caption = (
+        "Where a solid line lies above its dashed one, that layer puts a sentence closer to its own "
+        "paraphrase than to the others. The right panel shows the gap. Bands are 95% confidence intervals."
+    )
+    return Section(
+        title="Sentence similarity",
+        intro="The cosine between a sentence and its paraphrase. The baseline is the sentence's mean cosine "
+        "with the paraphrases of all other sentences.",
+        items=[
+            Plot("similarity", caption, table, _draw),
+            *by_layer(table, ["pair", "baseline", *TEST_COLUMNS]),
+        ],
+        findings=[
+            f"Similarity ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, 'pair', 'baseline')}"
+            + caveat(lines)
+            for name, lines in runs(table)
+        ],
+        note=COUNTING_NOTE,
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in run_panels(figure, table, colours, ["own paraphrase", "other paraphrases"]):
+        curves(left, lines, ["pair", "baseline"], colours, COSINES)
+        left.set_ylabel("Cosine with the sentence")
+        difference(right, lines, "pair", "baseline", colours)
+        right.set_ylabel("Own minus others")
 
 
 def similarity(
@@ -58,9 +104,14 @@ def similarity(
     models: Sequence[str] | None = None,
     dataset: str | None = None,
     where: Where | None = None,
-    pooling: str = "mean",
+    pooling: str = Settings.pooling,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """For each layer, the mean cosine of a sentence with its paraphrase (`pair`) and with all others."""
-    return run(ANALYSIS, bank, out, models, dataset, Settings(pooling, where), workers, scheduler)
+    return run(ANALYSIS, locals())
+
+
+ANALYSIS = Analysis(
+    similarity, "Cosine of a sentence with its paraphrase and with others.", _pairs.check, compute, section
+)

@@ -4,20 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from layerbank.analyze.shared import _uses
-from layerbank.analyze.shared._job import Analysis, Job, Location, Settings, run
+from layerbank.analyze.shared._job import Analysis, Job, Location, run
+from layerbank.analyze.shared._runs import (
+    COSINES,
+    COUNTING_NOTE,
+    TEST_COLUMNS,
+    by_layer,
+    caveat,
+    difference,
+    run_panels,
+    runs,
+    tally,
+    widest,
+)
+from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
 from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, bounded, unit
 from layerbank.data.table import spans_column
+from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Where
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from layerbank.store import Store, View
+
+_COLUMNS = ("idiom_literal", "literal_literal")
+_CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 
 @dataclass(frozen=True)
@@ -103,7 +123,33 @@ def compute(job: Job) -> Iterator[Part]:
         yield Part("words", job.labels(view, layer), summary, identity, values)
 
 
-ANALYSIS = Analysis("words", check, compute)
+def section(table: pd.DataFrame, out: Path) -> Section:
+    caption = (
+        "Where a solid line lies below its dashed one, the word inside an idiom has moved away from its "
+        "literal sense. The right panel shows the gap. Bands are 95% confidence intervals."
+    )
+    return Section(
+        title="Words in idioms",
+        intro="The cosine between a word inside an idiom and the same word used literally. The baseline is "
+        "the cosine between two literal uses.",
+        items=[Plot("words", caption, table, _draw), *by_layer(table, [*_COLUMNS, *TEST_COLUMNS])],
+        findings=[
+            f"Words ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, *_COLUMNS)}"
+            + caveat(lines)
+            for name, lines in runs(table)
+        ],
+        note=COUNTING_NOTE,
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in run_panels(
+        figure, table, colours, ["idiom with literal", "literal with literal"]
+    ):
+        curves(left, lines, _COLUMNS, colours, COSINES)
+        left.set_ylabel("Cosine between two uses of a word")
+        difference(right, lines, *_COLUMNS, colours)
+        right.set_ylabel("Gap (solid minus dashed)")
 
 
 def words(
@@ -118,5 +164,7 @@ def words(
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """For each layer, the target's cosine between an idiomatic and a literal use, and two literal ones."""
-    settings = Settings(where=where, idiomatic=idiomatic)
-    return run(ANALYSIS, bank, out, models, dataset, settings, workers, scheduler)
+    return run(ANALYSIS, locals())
+
+
+ANALYSIS = Analysis(words, "Cosine of a word in an idiom with its literal uses.", check, compute, section)

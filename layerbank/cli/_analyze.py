@@ -1,60 +1,58 @@
-"""`layerbank analyze`: one subcommand for each function of layerbank.analyze."""
+"""`layerbank analyze`: a subcommand for each analysis, and `all`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import click
 
-from layerbank.cli import _options
-from layerbank.options import Reading, Selection, Workers
-
-_pooling = click.option(
-    "--pooling",
-    type=click.Choice(["mean", "first", "last", "concat"]),
-    default="mean",
-    help="How a sentence becomes one vector; concat needs `extract --pad-states`. Default: mean.",
-)
+from layerbank.cli import _options, _report
+from layerbank.options import Option, Workers
 
 
-@click.group("analyze")
+class _Analyses(click.Group):
+    """The records import NumPy, which `layerbank --help` must not wait for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_commands())
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return _commands().get(name)
+
+
+@click.group("analyze", cls=_Analyses)
 def command() -> None:
     """Measure every layer, into tables, figures and a report."""
 
 
-def _add(name: str, summary: str, *options: _options.Decorator) -> None:
-    common = (
-        _options.store,
-        _options.out,
-        _options.of(Selection, "models"),
-        _options.of(Selection, "dataset"),
-        _options.of(Selection, "where"),
-    )
+@cache
+def _commands() -> dict[str, click.Command]:
+    from layerbank import analyze
+    from layerbank.analyze.records import ANALYSES, options_of
 
-    @command.command(name, help=summary)
-    @_options.together(*common, *options, _options.of(Workers))
+    commands = {own.name: _command(own.function, own.summary, own.options) for own in ANALYSES}
+    summary = "Every analysis that the dataset and the store allow."
+    return commands | {"all": _command(analyze.all, summary, options_of(analyze.all))}
+
+
+def _command(function: Callable[..., Any], summary: str, options: Mapping[str, Option]) -> click.Command:
+    own = [_options.single(name, option) for name, option in options.items()]
+
+    @click.command(function.__name__, help=summary)
+    @_options.together(_options.store, _options.out, *own, _options.of(Workers))
     def run(store: str, out: str, **arguments: Any) -> None:
-        from layerbank import analyze
-        from layerbank.report import report
         from layerbank.report.findings import findings
 
-        done = getattr(analyze, name)(store, out=out, **arguments)
-        page = report(out)
-        for sentence in findings(out, list(done) if name == "all" else [name]):
+        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it hands
+        # each layer's arrays back to the system, and page faults take a tenth of the time. The change
+        # lasts, so the library leaves it to us.
+        bytes(30 * 2**20)
+        done = function(store, out=out, **arguments)
+        page = _report.write(out)
+        for sentence in findings(out, list(done) if isinstance(done, dict) else [function.__name__]):
             click.echo(sentence)
         click.echo(f"Report: {page}")
 
-
-_add("similarity", "Cosine of a sentence with its paraphrase and with others.", _pooling)
-_add("ranking", "Rank of each sentence's paraphrase among all paraphrases.", _pooling)
-_add("words", "Cosine of a word in an idiom with its literal uses.", _options.of(Reading, "idiomatic"))
-_add("attention", "Attention to a word in an idiom and in literal uses.", _options.of(Reading, "idiomatic"))
-_add(
-    "shift",
-    "Cosine of a word with its static and masked vectors, by label.",
-    _options.of(Reading, "idiomatic"),
-)
-_add("layers", "Linear CKA between all layers of all models.", _pooling)
-_add(
-    "all", "Every analysis that the dataset and the store allow.", _pooling, _options.of(Reading, "idiomatic")
-)
+    return run

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import click
 
+from layerbank.cli import _report
+
 _MODEL = "distilbert/distilbert-base-uncased"
 
 log = logging.getLogger(__name__)
@@ -35,7 +37,6 @@ def command(out: str, models: tuple[str, ...]) -> None:
     from layerbank.cli._extract import describe
     from layerbank.extract import extract
     from layerbank.extract.check import has_padding_token
-    from layerbank.report import report
     from layerbank.report.findings import findings
 
     results.folder(out)
@@ -58,7 +59,7 @@ def command(out: str, models: tuple[str, ...]) -> None:
     classify.evaluate(
         store, out=out, models=labels, dataset="verb-nouns", probes=["linear"], features=["contextual"]
     )
-    page = report(out)
+    page = _report.write(out)
     click.echo("Findings on the bundled sets, which are model-written and model-labelled:")
     for sentence in findings(out):
         click.echo(f"- {sentence}")

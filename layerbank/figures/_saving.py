@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -50,20 +48,7 @@ _STYLE: dict[Any, Any] = {
 def refresh(out: Path, plots: Sequence[Plot]) -> dict[str, bytes]:
     """Bring each OUT/<name>.png and .pdf up to date, and return the PNGs by name."""
     colours = _colours(plots)
-    with _no_garbage_collection():
-        return {plot.name: _png(out, plot, colours) for plot in plots}
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    # Embedding a font makes so many small objects that the collector would take a third of the time.
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+    return {plot.name: _png(out, plot, colours) for plot in plots}
 
 
 def _colours(plots: Iterable[Plot]) -> Colours:

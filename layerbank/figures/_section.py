@@ -45,3 +45,4 @@ class Section:
     items: Sequence[Plot | Table]
     findings: Sequence[str] = ()  # a few sentences, for the top of the page and the end of the demo
     sources: Sequence[str] = ()  # names of result tables: the page links them and shows their provenance
+    note: str = ""  # how to read the findings; one that several sections share is shown once

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from importlib import import_module
 from pathlib import Path
 
 from layerbank import results
+from layerbank.analyze import records
 from layerbank.figures import Section
 
-# Each has its table OUT/<name>.csv, and its module _<name>.py, which is imported only if the table is there.
-SECTIONS = ("similarity", "ranking", "words", "attention", "shift", "layers", "classify")
 
-
-def sections(out: str | os.PathLike[str], names: Collection[str] = SECTIONS) -> dict[str, Section]:
-    """Those of the sections `names` for which OUT has a table."""
+def sections(out: str | os.PathLike[str], names: Collection[str] | None = None) -> dict[str, Section]:
+    """The sections for which OUT has a table: all, or those in `names`."""
+    out = Path(out)
     with results.settled(out):
-        return {
-            name: import_module(f"layerbank.report._{name}").section(Path(out))
-            for name in SECTIONS
-            if name in names and Path(out, f"{name}.csv").exists()
-        }
+        found = dict(records.sections(out, names))
+        if (names is None or "classify" in names) and (out / "classify.csv").exists():
+            from layerbank.report._classify import section  # slow to import
+
+            if part := section(out):
+                found["classify"] = part
+        return found

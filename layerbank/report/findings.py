@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 
-from layerbank.report._contents import SECTIONS, sections
+from layerbank.report._contents import sections
 
 
-def findings(out: str | os.PathLike[str], names: Collection[str] = SECTIONS) -> list[str]:
+def findings(out: str | os.PathLike[str], names: Collection[str] | None = None) -> list[str]:
     """What the tables show, for every job or for those in `names`."""
     return [sentence for section in sections(out, names).values() for sentence in section.findings]

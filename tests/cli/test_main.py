@@ -7,9 +7,12 @@ from tests import stores
 LIGHT = """
 import sys
 from layerbank.cli import main
-for command in ("", "extract", "analyze all", "classify evaluate", "store copy", "data check"):
+for command in ("", "extract", "store copy", "data check"):
     main([*command.split(), "--help"], standalone_mode=False)
 assert not {"numpy", "pandas", "torch", "dask", "rich"} & set(sys.modules)
+for command in ("analyze all", "classify evaluate"):  # these come from records, which need NumPy
+    main([*command.split(), "--help"], standalone_mode=False)
+assert not {"scipy.stats", "sklearn", "matplotlib", "dask", "torch"} & set(sys.modules)
 """
 
 

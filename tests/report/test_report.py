@@ -1,4 +1,5 @@
 import base64
+import gc
 import shutil
 from html.parser import HTMLParser
 
@@ -102,6 +103,14 @@ def test_only_missing_and_outdated_figures_are_drawn(study, tmp_path, monkeypatc
     results.save(out, "words", results.load(out, "words").assign(idiom_literal=0.1), keys=["model"])
     report(out)
     assert drawn == ["ranking", "words"]
+
+
+def test_drawing_leaves_the_garbage_collector_on(tmp_path, monkeypatch):
+    results.save(tmp_path, "words", words_table([0.1], 0.01), keys=["model"])
+    states, draw = [], _saving._draw
+    monkeypatch.setattr(_saving, "_draw", lambda *task: states.append(gc.isenabled()) or draw(*task))
+    report(tmp_path)
+    assert states == [True]
 
 
 def test_a_figure_shows_its_tables_values(tmp_path):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from inspect import signature
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -14,21 +16,22 @@ import pandas as pd
 
 from layerbank import results
 from layerbank._progress import progress
+from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, collect, keys
 from layerbank.cluster import Cluster, connect
 from layerbank.data.table import spans_column, usage_labels
 from layerbank.errors import LayerbankError
-from layerbank.options import Where
+from layerbank.figures import Section
+from layerbank.options import Option, Selection, Workers, declared
 from layerbank.spelling import counted
 from layerbank.store import as_store
 
 if TYPE_CHECKING:
-    from layerbank.store import View
+    from layerbank.store import Store, View
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
-POOLINGS = ("mean", "first", "last", "concat")
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +41,29 @@ class NotApplicableError(LayerbankError):
 
 
 @dataclass(frozen=True)
-class Settings:
-    pooling: str = "mean"
-    where: Where | None = None
-    idiomatic: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.pooling not in POOLINGS:
-            raise LayerbankError(f"--pooling must be one of {', '.join(POOLINGS)}, not {self.pooling!r}.")
-
-
-@dataclass(frozen=True)
 class Analysis:
-    name: str
+    """All that the command line, `all` and the report know of an analysis."""
+
+    function: Callable[..., pd.DataFrame]  # the public one, which gives the name and the options
+    summary: str  # for --help
     check: Callable[[View, Settings], None]  # raises if this model's view does not allow the analysis
     compute: Callable[[Job], Iterator[Part]]
+    section: Callable[[pd.DataFrame, Path], Section]  # the figure and findings, from its table and OUT
+    details: tuple[str, ...] = ()  # the names of its other tables
+    settings: type[Settings] = Settings  # a subclass where an option has other choices or another default
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return options_of(self.function, self.settings)
+
+
+def options_of(function: Callable[..., Any], group: type[Settings] = Settings) -> dict[str, Option]:
+    options = declared(group)
+    return {name: options[name] for name in signature(function).parameters if name in options}
 
 
 @dataclass
@@ -106,9 +117,6 @@ class Job:
 
     def run(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
         """Yield the tasks' results in order, so that files do not depend on which worker was quicker."""
-        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it hands
-        # each layer's arrays back to the system, and page faults take a tenth of the time.
-        np.empty(30 * 2**20, np.uint8)
         early: dict[int, T] = {}
         due = 0
         with progress(self.name, len(tasks), "tasks") as advance:
@@ -157,25 +165,21 @@ class Job:
         return ", ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
 
 
-def run(
-    analysis: Analysis,
-    bank: Any,
-    out: Location | None,
-    models: Sequence[str] | None,
-    dataset: str | None,
-    settings: Settings,
-    workers: int | None,
-    scheduler: str | None,
-) -> pd.DataFrame:
-    """One analysis from start to end. Whatever can be refused is refused before a cluster starts."""
-    views = as_store(bank).views(models, dataset, where=settings.where)
+def run(analysis: Analysis, arguments: Mapping[str, Any]) -> pd.DataFrame:
+    """One analysis, from its public function's `locals()`. Refusals come before a cluster starts."""
+    settings, workers, out = analysis.settings.among(arguments), Workers.among(arguments), arguments["out"]
+    views = chosen(arguments["bank"], settings)
     for view in views:
         analysis.check(view, settings)
     if out is not None:
         results.folder(out, views)
-    with connect(workers, scheduler) as cluster:
+    with connect(workers.workers, workers.scheduler) as cluster:
         job = Job(analysis.name, views, settings, cluster)
         return job.finish(analysis.compute(job), out)
+
+
+def chosen(bank: Store | Location, selection: Selection) -> list[View]:
+    return as_store(bank).views(selection.models, selection.dataset, where=selection.where)
 
 
 def has_columns(view: View, *columns: str) -> bool:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank.analyze.shared._job import Job, NotApplicableError, Settings, check_pooling, has_columns
+from layerbank.analyze.shared._job import Job, NotApplicableError, check_pooling, has_columns
+from layerbank.analyze.shared._settings import Settings
 
 if TYPE_CHECKING:
     from layerbank.store import View

@@ -25,6 +25,11 @@ TEST_NOTE = (
     "take rows to be independent, while p_clustered_holm allows for rows that share an idiom or a sentence. "
     "Both p-values are corrected for the number of the model's layers."
 )
+COUNTING_NOTE = (
+    "A layer is counted if p is under 0.05 after Holm's correction over its model's layers. Rows that share "
+    "an idiom, or else a sentence, count as one cluster in that test. The bands in the figures take rows to "
+    "be independent."
+)
 # What the tables of release 1.0 lack.
 _ADDED = (
     *("clusters", "p_clustered_holm", "p_clustered_holm_relative"),
@@ -32,8 +37,8 @@ _ADDED = (
 )
 
 
-def load_tests(out: Path, name: str) -> pd.DataFrame | None:
-    """A table of comparisons, with empty cells for what the release that wrote it did not compute."""
+def load(out: Path, name: str) -> pd.DataFrame | None:
+    """A result table, with empty cells for what the release that wrote it did not compute."""
     table = results.load(out, name)
     return None if table is None else table.assign(**{new: np.nan for new in _ADDED if new not in table})
 
