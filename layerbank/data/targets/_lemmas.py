@@ -6,14 +6,10 @@ Both are loaded on first use. Words here are folded, unless they are called writ
 
 from __future__ import annotations
 
-import gzip
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
-from importlib.util import find_spec
+from functools import lru_cache
 from itertools import islice, product
-from pathlib import Path
 
 from layerbank.data._limits import MAX_TARGETS
 from layerbank.data.targets import _german, _japanese
@@ -22,25 +18,22 @@ from layerbank.data.targets._words import fold, is_unspaced, tidy
 
 # Folding merges these letters, but a dictionary lists a word under only one of them.
 _UNFOLDED = {"de": ("ss", "ß"), "el": ("σ", "ς"), "grc": ("σ", "ς"), "tr": ("i", "ı")}
+_CLITICS = ("'d", "'ll", "'m", "'re", "'s", "'ve")  # words of their own in a tokenized corpus
 _ELIDED = re.compile(r"^(?:[cdjlmnst]|qu|un|[a-z]{1,2}ll)'(?=\w{2})(?!un$)")  # l'eau, dell'acqua
 
 
-@cache
-def _english() -> tuple[dict[str, list[tuple[str, str]]], dict[str, list[str]]]:
-    """Each word's (part of speech, lemma) readings, and each lemma's words."""
-    # The lexicon is read as a file because importing lemminflect imports spaCy, and with it torch,
-    # wherever those are installed.
-    spec = find_spec("lemminflect")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("No module named 'lemminflect'")
-    lexicon = Path(spec.origin).parent / "resources" / "lemma_lu.csv.gz"
-    readings, forms = defaultdict(list), defaultdict(list)
-    for line in gzip.decompress(lexicon.read_bytes()).decode().lower().splitlines():
-        word, part, lemmas = line.split(",")
-        for lemma in lemmas.split("/"):
-            readings[word].append((part, lemma))
-            forms[lemma].append(word)
-    return dict(readings), dict(forms)
+@lru_cache(maxsize=2**18)
+def _readings(word: str) -> tuple[tuple[str, str], ...]:
+    """An English word's parts of speech, each with a lemma."""
+    from lemminflect import getAllLemmas
+
+    found = (*getAllLemmas(word).items(), *getAllLemmas(word, "PROPN").items())
+    return tuple((part, lemma) for part, own in found for lemma in own)
+
+
+@lru_cache(maxsize=2**18)
+def _english_lemmas(word: str) -> frozenset[str]:
+    return frozenset(lemma for _, lemma in _readings(word))
 
 
 def _spellings(word: str, language: str) -> list[str]:
@@ -77,8 +70,8 @@ def lemmas(word: str, language: str) -> frozenset[str]:
     """Every dictionary form that `word` can stand for: "found" gives "find" and "found"."""
     if language == "en":
         word = word.removesuffix("'s") or word
-        if readings := _english()[0].get(word):
-            return frozenset(lemma for _, lemma in readings)
+        if listed := _english_lemmas(word):
+            return listed
     if (
         (language == "en" and word in function_words("en"))
         or is_unspaced(word)
@@ -89,17 +82,19 @@ def lemmas(word: str, language: str) -> frozenset[str]:
     return frozenset(map(fold, found))
 
 
-@lru_cache(maxsize=2**16)
-def known_forms(word: str, language: str) -> tuple[str, ...]:
-    """The other forms of `word`, as far as they can be listed: only in English and Japanese."""
+def known_forms(word: str, language: str, words: Iterable[str] = ()) -> list[str]:
+    """The other forms of `word`: in Japanese all, and in English those that a text of `words` may hold.
+
+    LemmInflect's lists of inflections lack forms that its lemmatizer knows, such as "proven" and "lain".
+    """
     if _japanese.is_japanese(word):
         forms: Iterable[str] = _japanese.conjugations(word)
     elif language == "en":
-        readings, words = _english()
-        forms = sorted({form for _, lemma in readings.get(word, ()) for form in words[lemma]})
+        own = _english_lemmas(word)
+        forms = (form for form in (*words, *_CLITICS) if not own.isdisjoint(_english_lemmas(form)))
     else:
         forms = ()
-    return tuple(form for form in forms if form != word)
+    return [form for form in forms if form != word]
 
 
 @lru_cache(maxsize=2**16)
@@ -165,8 +160,7 @@ def dictionary_forms(target: str, idiom: str, language: str) -> str:
             choices = frozenset(named)
         elif language == "en" and word in (context or words)[1:]:
             # Verbs come first in an idiom, so "ground" in "break ground" is no form of "grind".
-            readings = _english()[0].get(word, ())
-            choices = frozenset(lemma for part, lemma in readings if part != "verb") or choices
+            choices = frozenset(lemma for part, lemma in _readings(word) if part != "VERB") or choices
         forms += sorted(choices)
     return " ".join({fold(form): form for form in forms}.values())
 

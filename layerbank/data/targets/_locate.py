@@ -54,7 +54,7 @@ def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -
     exact = text.find(word)
     if len(exact) >= needed and not idiom:
         return _few(exact, word)
-    others = _find_forms(text, known_forms(word, language))
+    others = _find_forms(text, known_forms(word, language, text.compounds))
     if is_unspaced(word):
         others = _find_forms(text, (word, *known_forms(word, language)))
     elif not others and (len(exact) < needed or language != "en"):
@@ -95,8 +95,10 @@ def _same_case(text: Text, pool: list[Span], target: str, needed: int) -> list[S
 
 def occurrences(text: Text, word: str, language: str) -> list[Span]:
     """Every match of the folded `word`, in any of its forms."""
-    listable = language == "en" or is_unspaced(word)
-    others = known_forms(word, language) if listable else forms_among(word, text.words, language)
+    if language == "en" or is_unspaced(word):
+        others = known_forms(word, language, text.compounds)
+    else:
+        others = forms_among(word, text.words, language)
     return _find_forms(text, (word, *others))
 
 

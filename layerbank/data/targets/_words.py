@@ -18,6 +18,7 @@ _unspaced = regex.compile(_UNSPACED)
 _letter = regex.compile(r"[\p{L}\p{Nd}\p{Nl}\p{M}]")
 _spaced = regex.compile(_SPACED, regex.V1)
 _word = regex.compile(rf"{_SPACED}+|{_UNSPACED}", regex.V1)
+_hyphenated = regex.compile(r"\b\w++(?:-\w++)+")
 _cluster = regex.compile(r"\X")
 _invisible = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 _name_symbol = regex.compile(r"\+\+|[+#♯](?!\w)")
@@ -96,6 +97,11 @@ class Text:
     @cached_property
     def words(self) -> list[str]:
         return split_words(self.folded)
+
+    @cached_property
+    def compounds(self) -> set[str]:
+        """The words, and those that a hyphen joins, as in "re-did"."""
+        return {*self.words, *(_hyphenated.findall(self.folded) if "-" in self.folded else ())}
 
     @cached_property
     def word_starts(self) -> list[int]:

@@ -64,6 +64,7 @@ def test_faults_that_depend_on_the_model_are_left_to_it(kind, spans):
         ("He broke the ice.", "break ice", {}, "He [1 broke] the [2 ice]."),
         ("We shot the breeze.", "shoot", {}, "We [1 shot] the breeze."),
         ("I 've a word to say.", "have word", {}, "I [1 've] a [2 word] to say."),
+        ("It has lain there.", "lie", {}, "It has [1 lain] there."),
         ("Two feet and a foot.", "foot", {}, "Two feet and a [1 foot]."),
         ("No more selfies.", "selfie", {}, "No more [1 selfies]."),
         ("It won't do, but we won.", "win", {}, "It won't do, but we [1 won]."),
@@ -206,10 +207,10 @@ def test_limits_make_bad_rows():
 
 def test_plain_rows_load_no_lemmatizer():
     code = (
-        "import sys; from layerbank.data import read, _lemmas; read(['Just text.']);"
-        "assert not _lemmas._english.cache_info().currsize and 'simplemma' not in sys.modules;"
+        "import sys; from layerbank.data import read; read(['Just text.']);"
+        "assert not {'lemminflect', 'simplemma'} & set(sys.modules);"
         "read([{'sentence': 'He blew it.', 'target': 'blow'}]);"
-        "assert not {'lemminflect', 'spacy', 'torch'} & set(sys.modules)"
+        "assert not {'simplemma', 'torch'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
