@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pandas as pd
 
 from layerbank.data._columns import ESCAPED
 from layerbank.errors import LayerbankError
+from layerbank.files import escape, replacing, unescape
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 
 
 def check_destination(path: Path, *inputs: object) -> None:
@@ -27,8 +26,7 @@ def check_destination(path: Path, *inputs: object) -> None:
 def write(table: pd.DataFrame, path: Path) -> None:
     suffix = path.suffix.lower()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with replacing(path) as partial:
         if suffix == ".parquet":
             table.to_parquet(partial, index=False)
         elif suffix == ".jsonl":
@@ -37,16 +35,14 @@ def write(table: pd.DataFrame, path: Path) -> None:
             # With CRLF as the line end, a cell that holds either character gets its quotes.
             separator = "," if suffix == ".csv" else "\t"
             _escaped(table).to_csv(partial, sep=separator, index=False, lineterminator="\r\n")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _escaped(table: pd.DataFrame) -> pd.DataFrame:
     """An apostrophe before whatever could be a formula, and a column that says where one was put."""
-    table = table.rename(columns=lambda name: f"'{name}" if _FORMULA.match(name) else name)
-    risky = table.map(lambda cell: _FORMULA.match(cell) is not None)  # [row, column]
+    table = table.rename(columns=lambda name: escape(unescape(name)))
+    escaped = table.map(escape)
+    risky = escaped != table  # [row, column]
     if not risky.any(axis=None):
         return table
     names = [json.dumps(table.columns[row].tolist()) if row.any() else "" for row in risky.to_numpy()]
-    return table.mask(risky, "'" + table).assign(**{ESCAPED: names})
+    return escaped.assign(**{ESCAPED: names})

@@ -91,7 +91,7 @@ def test_the_seed_chooses_among_equals():
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet"])
 def test_the_written_table_runs_no_formula_and_reads_back_the_same(tmp_path, suffix):
     rows = [
-        ROW | {"id": "-1", "sentence": "=1+1 broke the ice at once.", "a|b": "@x", "note": "\t=2"},
+        ROW | {"id": "-a1", "sentence": "=1+1 broke the ice at once.", "a|b": "@x", "note": "\t=2"},
         ROW | {"id": "007", "sentence": "'=1+1' broke\rthe\r\nice at once.", "a|b": "'@x", "note": "NA"},
     ]
     out = tmp_path / "new" / f"table{suffix}"
