@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from layerbank.data._catalog import CORPORA
 from layerbank.data._columns import rename, spell_labels, unclear_labels, unescape
 from layerbank.data._limits import MAX_CHARACTERS
 from layerbank.data._raw import Raw, from_frame, from_records, known_name
 from layerbank.data._sample import keep_frequent, sample
 from layerbank.data.bundled import BUNDLED, bundled_path
-from layerbank.data.readers._files import FILE_TYPES, plain_name, read_file
+from layerbank.data.readers import CORPORA, named_reader, read_path
+from layerbank.data.readers._reader import plain_name
 from layerbank.data.table import (
     KNOWN_COLUMNS,
     LATER_TEXTS,
@@ -87,10 +87,9 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     if isinstance(data, Dataset) and replace(reading, format=None, encoding=None, seed=0) == Reading():
         return data if name is None else replace(data, name=name)
     columns = {known_name(new) or new: header for new, header in (reading.columns or {}).items()}
+    is_corpus = named_reader(reading.format) in CORPORA
     try:
-        raw, stem = _load(
-            data, reading.format, columns.get("sentence", "sentence"), reading.encoding, reading.header
-        )
+        raw, stem = _load(data, replace(reading, columns=columns))
     except MemoryError:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
         raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
@@ -105,7 +104,6 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     _select(raw, reading.where or {}, moved, reading.idiomatic)
     if reading.marks is not None:
         read_marks(raw, reading.marks)
-    is_corpus = reading.format in CORPORA
     if is_corpus:  # what a corpus cannot use goes first, so that it has no part in counts and draws
         _check_rows(raw)
         _drop_faulty(raw)
@@ -122,29 +120,23 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     return _finish(raw, stem if name is None else name)
 
 
-def _load(
-    data: Data, format: str | None, wanted: str, encoding: str | None, header: Sequence[str] | None
-) -> tuple[Raw, str]:
+def _load(data: Data, reading: Reading) -> tuple[Raw, str]:
     """The input's cells as text, and its default name."""
-    if format is not None and format not in (*FILE_TYPES, *CORPORA):
-        raise LayerbankError(f"--format {format}: choose from {', '.join([*FILE_TYPES, *CORPORA])}.")
-    if header and (format in CORPORA or not isinstance(data, str | os.PathLike)):
-        raise LayerbankError("--header is for a CSV, TSV or Excel file that has no header. Leave it out.")
     if isinstance(data, str | os.PathLike):
         path = Path(os.path.expanduser(data))
         # A folder of that name is likely the user's results.
-        if isinstance(data, str) and data in BUNDLED and not path.is_file() and format is None:
-            return read_file(bundled_path(data), wanted=wanted, header=header), data
+        if isinstance(data, str) and data in BUNDLED and not path.is_file() and reading.format is None:
+            return read_path(bundled_path(data), replace(reading, encoding=None)), data
         if not os.fspath(data) or not os.path.exists(path):
             raise LayerbankError(
                 f"There is no file {os.fspath(data)!r}. Give a path, or a bundled set: {', '.join(BUNDLED)}."
             )
-        if format in CORPORA:
-            stem = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
-            return CORPORA[format].read(path, encoding), stem
-        return read_file(path, format, wanted=wanted, encoding=encoding, header=header), plain_name(path).stem
-    if format is not None:
-        raise LayerbankError(f"--format {format} is for files. Give a path, or leave it out.")
+        stem = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
+        return read_path(path, reading), stem
+    if reading.header:
+        raise LayerbankError("--header is for a CSV, TSV or Excel file that has no header. Leave it out.")
+    if reading.format is not None:
+        raise LayerbankError(f"--format {reading.format} is for files. Give a path, or leave it out.")
     if isinstance(data, Dataset):
         raw = from_frame(f"The dataset {data.name!r}", data.table)
         raw.faults, raw.notes = {bad.row: bad.reason for bad in data.bad_rows}, list(data.notes)

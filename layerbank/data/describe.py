@@ -7,9 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from layerbank.data._catalog import CORPORA
 from layerbank.data.bundled import BUNDLED
-from layerbank.data.readers._files import FILE_TYPES
+from layerbank.data.readers import CORPORA, FILE_TYPES
 from layerbank.data.table import KNOWN_COLUMNS, SPANS_COLUMNS, BadRow, Dataset, parse_spans
 from layerbank.data.targets._targets import cells
 from layerbank.spelling import counted
@@ -22,13 +21,13 @@ _CONTEXT = 45  # characters shown on either side of the targets
 def describe_catalog() -> str:
     sections = {
         "Bundled sets, given as DATA": BUNDLED,
-        "Public corpora, read with --format": {name: corpus.description for name, corpus in CORPORA.items()},
+        "Public corpora, read with --format": {reader.name: reader.description for reader in CORPORA},
         "File types, told by the file's name or by --format; each may be gzipped": {
-            name: " ".join(suffixes) for name, suffixes in FILE_TYPES.items()
+            reader.name: f"{reader.description}: {' '.join(reader.endings)}" for reader in FILE_TYPES
         },
     }
     return "\n\n".join(
-        "\n".join([f"{title}:", *(f"  {name:<12}{text}" for name, text in entries.items())])
+        "\n".join([f"{title}:", *(f"  {name:<13}{text}" for name, text in entries.items())])
         for title, entries in sections.items()
     )
 

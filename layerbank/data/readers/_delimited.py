@@ -6,14 +6,16 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
 
 from layerbank.data._limits import MAX_TITLE_ROWS
 from layerbank.data._raw import Raw, known_name
 from layerbank.data.readers._grid import Rows, find_header, from_grid, no_header, under_header
 from layerbank.data.readers._r import name_row_names, quoted_rows
+from layerbank.data.readers._reader import sentence_header
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 from layerbank.spelling import counted
 
 _SEPARATORS = ",\t;|"
@@ -30,7 +32,8 @@ def has_header(text: str, wanted: str) -> bool:
     return found is not None and (found[0] > 1 or separator is not None)
 
 
-def read_delimited(source: str, text: str, wanted: str, usual: str, header: Sequence[str] | None) -> Raw:
+def read_delimited(source: str, text: str, reading: Reading, usual: str) -> Raw:
+    wanted, header = sentence_header(reading), reading.header
     of_r = _r_separator(text)
     heads = {s: _head(text, s) for s in dict.fromkeys((of_r or "") + usual + _SEPARATORS)}
     if header:

@@ -5,18 +5,20 @@ from __future__ import annotations
 from pathlib import Path
 
 from layerbank.data._raw import Raw, from_columns, stack
-from layerbank.data.readers._files import read_text, split_lines
+from layerbank.data.readers._reader import Reader
+from layerbank.data.readers._text import read_text, split_lines
 from layerbank.data.readers.corpora.layout import files
 from layerbank.data.readers.corpora.tagged import content_only, flagged_spans, in_idiom_order
 from layerbank.data.table import format_spans
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 
 _LABELS = {"1": "idiomatic", "0": "literal"}
 
 
-def read(path: Path, encoding: str | None) -> Raw:
+def read(path: Path, reading: Reading) -> Raw:
     found = files(path, r".*_Words\.txt", "Formal_Idioms_Words.txt or Static_Idioms_Words.txt")
-    return stack(str(path), [_one_part(file, encoding) for file in found])
+    return stack(str(path), [_one_part(file, reading.encoding) for file in found])
 
 
 def _one_part(file: Path, encoding: str | None) -> Raw:
@@ -70,3 +72,6 @@ def _one_part(file: Path, encoding: str | None) -> Raw:
     raw.table = raw.table.assign(language="EN", kind=kind)
     raw.faults |= faults
     return raw
+
+
+READER = Reader("epie", (), "EPIE (Saxena and Paul 2020): its folder, or the formal or static part's", read)

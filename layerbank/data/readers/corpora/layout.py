@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from layerbank.data._raw import Raw
-from layerbank.data.readers._files import file_type, read_file
+from layerbank.data.readers.filetypes import csv, file_type
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 
 
 def files(path: Path, pattern: str, described: str) -> list[Path]:
@@ -25,7 +26,8 @@ def files(path: Path, pattern: str, described: str) -> list[Path]:
 
 def read_table(path: Path, encoding: str | None, corpus: str, names: Mapping[str, str]) -> Raw:
     """A table that must have the headers in `names`, which are renamed to its values."""
-    raw = read_file(path, file_type(path) or "csv", wanted=next(iter(names)), encoding=encoding)
+    reading = Reading(columns={"sentence": next(iter(names))}, encoding=encoding)
+    raw = (file_type(path) or csv.READER).read(path, reading)
     headers = {header_key(header): header for header in raw.table.columns}
     for header in names:
         if header_key(header) not in headers:

@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from layerbank.data._raw import Raw, from_records
-from layerbank.data.readers._files import file_type, json_records, read_text, split_lines
+from layerbank.data.readers._reader import Reader
+from layerbank.data.readers._text import read_text, split_lines
 from layerbank.data.readers.corpora.layout import files
 from layerbank.data.readers.corpora.tagged import flagged_spans, in_idiom_order
+from layerbank.data.readers.filetypes import file_type, jsonl
 from layerbank.data.table import USAGES, format_spans
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 
 _SPLITS = {"training": "train", "development": "dev"}
 
 
-def read(path: Path, encoding: str | None) -> Raw:
+def read(path: Path, reading: Reading) -> Raw:
     records = []
     for file in files(path, r".*\.tsv(\.gz)?", "*.tsv files (a .jsonl file is named itself)"):
-        text = read_text(file, encoding)
-        records += _native(file, text) if file_type(file) == "jsonl" else _tsv(file, text)
+        text = read_text(file, reading.encoding)
+        records += _native(file, text) if file_type(file) is jsonl.READER else _tsv(file, text)
     raw = from_records(str(path), records)
     raw.table["language"] = "EN"
     for row, record in enumerate(records):
@@ -33,7 +36,7 @@ def read(path: Path, encoding: str | None) -> Raw:
 
 def _native(file: Path, text: str) -> list[dict[str, Any]]:
     records = []
-    for number, item in enumerate(json_records(str(file), text), 1):
+    for number, item in enumerate(jsonl.json_records(str(file), text), 1):
         try:
             sentence = item["context"][len(item["context"]) // 2]  # two sentences stand on either side
             spans = [(operator.index(start), operator.index(end)) for start, end in item["offsets"]]
@@ -79,3 +82,6 @@ def _tsv(file: Path, text: str) -> list[dict[str, Any]]:
             }
         )
     return records
+
+
+READER = Reader("magpie", (), "MAGPIE (Haagsma et al. 2020): a .jsonl file, or the TSV copy's folder", read)

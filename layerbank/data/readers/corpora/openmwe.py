@@ -12,11 +12,13 @@ from pathlib import Path, PurePosixPath
 
 from layerbank.data._limits import MAX_BYTES
 from layerbank.data._raw import Raw, from_columns
-from layerbank.data.readers._files import decode, read_bytes, split_lines
+from layerbank.data.readers._reader import Reader
+from layerbank.data.readers._text import decode, read_bytes, split_lines
 from layerbank.data.readers.corpora.layout import files
 from layerbank.data.table import Span, format_spans
 from layerbank.data.targets._japanese import conjugations, content_words
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 from layerbank.spelling import counted
 
 _FILE = r"\d{4}"
@@ -42,11 +44,11 @@ _WORDS = {
 _SPELLINGS = {"つく": "付く", "無い": "ない", "延ばす": "伸ばす"}
 
 
-def read(path: Path, encoding: str | None) -> Raw:
+def read(path: Path, reading: Reading) -> Raw:
     rows: list[tuple[str, ...]] = []
     faults, unmarked = {}, 0
     for name, data in _contents(path):
-        for number, line in enumerate(split_lines(decode(name, data, encoding or "euc_jp")), 1):
+        for number, line in enumerate(split_lines(decode(name, data, reading.encoding or "euc_jp")), 1):
             if not line.strip():
                 continue
             match = _LINE.fullmatch(line)
@@ -134,3 +136,6 @@ def _apart(spans: tuple[Span, ...]) -> bool:
 def _cost(spans: tuple[Span, ...]) -> tuple[bool, int]:
     """The verb comes last in Japanese; then the nearer the better."""
     return spans[0] != max(spans), max(spans)[0] - min(spans)[0]
+
+
+READER = Reader("openmwe", (), "OpenMWE (Hashimoto and Kawahara 2008): its archive or its folder", read)

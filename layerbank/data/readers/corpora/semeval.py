@@ -5,17 +5,19 @@ from __future__ import annotations
 from pathlib import Path
 
 from layerbank.data._raw import Raw, stack
+from layerbank.data.readers._reader import Reader
 from layerbank.data.readers.corpora.layout import files, read_table
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 from layerbank.spelling import listing
 
 _LABELS = {"0": "idiomatic", "1": "literal", "": ""}
 _NAMES = {"Label": "label", "Setting": "setting", "Previous": "previous", "Next": "next"}
 
 
-def read(path: Path, encoding: str | None) -> Raw:
+def read(path: Path, reading: Reading) -> Raw:
     found = files(path, r"(train_(zero|one)_shot|dev)\.csv(\.gz)?", "train_zero_shot.csv or dev.csv")
-    return stack(str(path), [_one_file(file, encoding) for file in found])
+    return stack(str(path), [_one_file(file, reading.encoding) for file in found])
 
 
 def _one_file(file: Path, encoding: str | None) -> Raw:
@@ -41,3 +43,6 @@ def _one_file(file: Path, encoding: str | None) -> Raw:
         table["split"] = split
     raw.table = table.assign(target=table["idiom"].str.replace("-", " "))
     return raw
+
+
+READER = Reader("semeval", (), "SemEval-2022 task 2A (Tayyar Madabushi et al. 2022): a file or folder", read)

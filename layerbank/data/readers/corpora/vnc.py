@@ -6,14 +6,16 @@ import re
 from pathlib import Path
 
 from layerbank.data._raw import Raw, stack
+from layerbank.data.readers._reader import Reader
 from layerbank.data.readers.corpora.layout import files, read_table
 from layerbank.errors import LayerbankError
+from layerbank.options import Reading
 from layerbank.spelling import listing
 
 
-def read(path: Path, encoding: str | None) -> Raw:
+def read(path: Path, reading: Reading) -> Raw:
     found = files(path, r"(DEV|TEST)-(Train|Test)\.csv(\.gz)?", "DEV-*.csv or TEST-*.csv")
-    raw = stack(str(path), [_one_file(file, encoding) for file in found])
+    raw = stack(str(path), [_one_file(file, reading.encoding) for file in found])
     if len(found) < 4:
         raw.notes.append(f"Read {len(found)} of the corpus's four files. Name their folder to read them all.")
     return raw
@@ -39,3 +41,6 @@ def _one_file(file: Path, encoding: str | None) -> Raw:
     for row in table.index[~table["label"].str.strip().str.upper().isin(["I", "L"])]:
         raw.fault(row, "the label is neither idiomatic nor literal")
     return raw
+
+
+READER = Reader("vnc", (), "VNC-Tokens (Cook et al. 2008): the folder of DEV-*.csv and TEST-*.csv", read)
