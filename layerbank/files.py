@@ -17,11 +17,14 @@ _FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)'*([\t\r]|\s*[=+\-@＝＋－＠])")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that takes the place of `path` if the block ends without an error."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(8)}{TEMPORARY}")
+def replacing(path: Path, *, within: Path | None = None) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block ends without an error.
+
+    It lies beside `path`, or in the folder `within`, which must be on the same file system.
+    """
+    partial = (within or path.parent) / f".{path.name}.{secrets.token_hex(8)}{TEMPORARY}"
     try:
-        with naming(path):
+        with naming(path, instead_of=partial):
             yield partial
             partial.replace(path)
     finally:
@@ -29,14 +32,26 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one."""
+def naming(path: Path, *, instead_of: Path | None = None) -> Iterator[None]:
+    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one.
+
+    With `instead_of`, an error that names another file is left alone: it comes from something being read.
+    """
     try:
         yield
     except OSError as error:
+        if instead_of and error.filename and not str(error.filename).startswith(str(instead_of)):
+            raise
         if error.errno is None:
             raise OSError(f"Cannot write {path}: {error}") from error
         raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+
+
+def cache_folder() -> Path:
+    """For what is remembered outside any store. All of it can be deleted."""
+    import platformdirs
+
+    return Path(os.environ.get("LAYERBANK_CACHE") or platformdirs.user_cache_dir("layerbank"))
 
 
 def escape(cell: Any) -> Any:

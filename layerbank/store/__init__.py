@@ -1,8 +1,7 @@
 """Stores: reading them, and copying, checking, trimming and exporting them."""
 
-from layerbank.store._store import Store, open
-from layerbank.store._store import as_store as as_store
-from layerbank.store._view import View
+from layerbank.store._view import Store, View, open
+from layerbank.store._view import as_store as as_store
 from layerbank.store.format._records import ModelInfo
 from layerbank.store.tools._copy import copy
 from layerbank.store.tools._export import export

@@ -64,7 +64,7 @@ def runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def widen(values: np.ndarray) -> np.ndarray:
-    """Stored values as float32."""
+    """Stored float16 values as float32."""
     if values.dtype != np.float16:
         return values
     # The short cut below passes through subnormal numbers, which any library can make a thread read as zero.

@@ -35,36 +35,13 @@ from layerbank.store.format._records import (
     vocabulary_path,
 )
 from layerbank.store.places._files import Files
+from layerbank.store.places._marker import read_backend
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._segment import open_array
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
-
-
-def read_backend(files: Files) -> str | None:
-    """The back end that the store's marker names, or None if there is no marker."""
-    data = files.read([_format.MARKER]).get(_format.MARKER)
-    if data is None:
-        return None
-
-    def parse(record: Any) -> str:
-        if record["format"] > _format.FORMAT:
-            raise LayerbankError(
-                f"{files.location} has store format {record['format']}, and this release reads up to "
-                f"{_format.FORMAT}. Upgrade layerbank."
-            )
-        check(record["backend"] in _format.BACKENDS, "unknown back end")
-        return record["backend"]
-
-    try:
-        return decode(files.name(_format.MARKER), data, parse)
-    except DamagedStoreError as error:
-        raise DamagedStoreError(
-            f"{files.name(_format.MARKER)} is damaged, or this is not a store. That file holds only the "
-            "format's version and the back end, so a copy from another store mends it."
-        ) from error
 
 
 class Catalog:

@@ -4,33 +4,44 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from layerbank.errors import MissingFeatureError
+from layerbank.options import Features, declared
 from layerbank.spelling import spell_layers
+from layerbank.store.format._features import Feature
+from layerbank.store.format._records import ModelInfo
 
-if TYPE_CHECKING:
-    from layerbank.store._view import View
 
-
-def missing_feature(view: View, feature: str, layers: Sequence[int], *, skipped: bool) -> MissingFeatureError:
-    info = view.info
-    if (feature == "masked" and not info.has_mask) or (feature == "pad_states" and not info.has_pad):
-        token = "mask" if feature == "masked" else "padding"
-        return MissingFeatureError(f"{view.model} has no {token} token, so it has no {feature} feature.")
+def missing_feature(
+    store: str,
+    dataset: str,
+    info: ModelInfo,
+    feature: Feature,
+    lacking: Sequence[int],
+    extracted: Sequence[int],
+    *,
+    skipped: bool,
+) -> MissingFeatureError:
+    """`lacking` and `extracted` are layers."""
+    if obstacle := feature.obstacle(info):
+        return MissingFeatureError(f"{info.label} {obstacle}. It has no {feature.name} feature.")
     model = f"{info.name}@{info.revision}" if "@" in info.label and not info.local else info.name
-    command = ["layerbank", "extract", f"{view.store.location}#{view.dataset}", view.store.location]
+    usual = [name for name, option in declared(Features).items() if option.default is True]
+    command = ["layerbank", "extract", f"{store}#{dataset}", store]
     command += ["-m", f"PATH/TO/{model}" if info.local else model]
-    command += {"masked": ["--masked"], "pad_states": ["--pad-states"]}.get(feature, [])
+    command += [_flag(name) for name in feature.options if name not in usual]
     command += ["--precision", info.precision] * (info.precision != "float32")
     command += ["--random-weights", str(info.random_weights)] * (info.random_weights is not None)
-    command += ["--no-attention"] * (feature != "attention")
-    command += ["--no-tokens"] * (feature not in ("hidden", "pad_states"))
-    wanted = view.layers if feature in ("tokens", "static") else {*layers, *view.layers}
+    command += [_flag(f"no_{name}") for name in usual if name not in feature.options]
+    wanted = {*lacking, *extracted} if feature.layered else extracted
     command += ["--layers", spell_layers(wanted)] * (0 < len(wanted) <= info.depth)
     command += ["--on-bad-row", "skip"] * skipped
-    where = "" if feature in ("tokens", "static") else f" at layers {spell_layers(layers)}"
+    where = f" at layers {spell_layers(lacking)}" if feature.layered else ""
     return MissingFeatureError(
-        f"The store lacks the {feature} feature{where} for rows of {view.dataset!r} with {view.model}. "
+        f"The store lacks the {feature.name} feature{where} for rows of {dataset!r} with {info.label}. "
         f"Add it with: {shlex.join(command)}"
     )
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

@@ -1,42 +1,110 @@
-"""The read API: one model's features of one text column of a dataset."""
+"""The read API: a store, and a view of one model's features of one text column. Each leads to the other."""
 
 from __future__ import annotations
 
-import operator
+import os
 import re
+import secrets
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import parse_spans
-from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.data.table import parse_spans, select
+from layerbank.errors import MissingFeatureError
+from layerbank.options import Where
 from layerbank.spelling import spell_layers
-from layerbank.store._blocks import Block, read_blocks, runs, widen
-from layerbank.store._missing import missing_feature
-from layerbank.store.format._coverage import Places
-from layerbank.store.format._features import FEATURES, POOLED
-from layerbank.store.format._keys import PADDED_COLUMNS, overlapping
-from layerbank.store.format._records import (
-    DatasetInfo,
-    ModelInfo,
-    damaged,
-    vocabulary_path,
-)
+from layerbank.store._blocks import widen
+from layerbank.store._catalog import Catalog
+from layerbank.store._reader import Reader, choose
+from layerbank.store._vectors import padded, per_token, pooled, targets
+from layerbank.store.format._features import ATTENTION, FEATURES, HIDDEN, POOLED, TARGET_KINDS
+from layerbank.store.format._keys import overlapping
+from layerbank.store.format._records import DatasetInfo, ModelInfo, damaged, vocabulary_path
+from layerbank.store.places._location import Location
 
-if TYPE_CHECKING:
-    from layerbank.store._store import Store
-
-TARGET_KINDS = tuple(name for name, feature in FEATURES.items() if feature.kind == "target")
-_FEATURES = tuple(name for name, feature in FEATURES.items() if not feature.implicit)
 _DASK_CHUNK_BYTES = 128 * 2**20
 
 
-def _choose(value: str, allowed: Sequence[str], what: str) -> None:
-    if value not in allowed:
-        raise LayerbankError(f"There is no {what} {value!r}. Choose from: {', '.join(allowed)}.")
+class Store:
+    """A store as it stood when it was opened. Open it again to see later extractions."""
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        location = Location.parse(store)
+        self._location = location.path
+        self._catalog = Catalog(location.files())
+        self._token = secrets.token_hex(8)
+
+    @property
+    def location(self) -> str:
+        return self._location
+
+    @property
+    def models(self) -> list[str]:
+        """The models' labels."""
+        return [info.label for info in self._catalog.models.values()]
+
+    @property
+    def datasets(self) -> list[str]:
+        return sorted(self._catalog.datasets)
+
+    def views(
+        self,
+        models: Sequence[str] | None = None,
+        dataset: str | None = None,
+        column: str = "sentence",
+        *,
+        where: Where | None = None,
+    ) -> list[View]:
+        """One view for each model named, or for each that was extracted for the dataset."""
+        chosen = self._catalog.choose_dataset(dataset)
+        table = self._catalog.table(chosen)
+        rows = select(table, where) if where else np.arange(len(table))
+        return [
+            View(self, info, chosen, column, rows)
+            for info in self._catalog.choose_models(models, chosen.name)
+        ]
+
+    def view(
+        self,
+        model: str | None = None,
+        dataset: str | None = None,
+        column: str = "sentence",
+        *,
+        where: Where | None = None,
+    ) -> View:
+        """The features of one text column of a dataset, for one model."""
+        views = self.views([model] if model else None, dataset, column, where=where)
+        if len(views) > 1:
+            raise self._catalog.no_choice("model", "-m", None, [view.model for view in views])
+        return views[0]
+
+    def __fspath__(self) -> str:
+        """So that an open store can be given wherever its location can."""
+        return self._location
+
+    def __repr__(self) -> str:
+        return f"<layerbank store {self.location!r}: models {self.models}, datasets {self.datasets}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.location, self._token)
+
+
+@lru_cache(maxsize=2)
+def _reopen(location: str, token: str) -> Store:
+    """A worker opens a store once for all the tasks of one opening by the user."""
+    return Store(location)
+
+
+def open(store: str | os.PathLike[str]) -> Store:
+    """Open a folder, a single `.h5` or `.zip` file, or an fsspec URL, for reading."""
+    return Store(store)
+
+
+def as_store(bank: Store | str | os.PathLike[str]) -> Store:
+    return bank if isinstance(bank, Store) else Store(bank)
 
 
 class View:
@@ -45,12 +113,11 @@ class View:
     def __init__(
         self, store: Store, info: ModelInfo, dataset: DatasetInfo, column: str, rows: np.ndarray
     ) -> None:
+        columns = store._catalog.columns(dataset)
+        choose(column, columns, f"text column in dataset {dataset.name!r} named")
         self._store, self._info, self._dataset, self._rows = store, info, dataset, rows
-        self._catalog = store._catalog
-        self._coverage = self._catalog.coverage(info.id)
-        columns = self._catalog.columns(dataset)
-        _choose(column, list(columns), f"text column in dataset {dataset.name!r} named")
         self._column = columns[column]
+        self._reader = Reader(store.location, store._catalog, info, dataset, self._column, rows)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -100,27 +167,17 @@ class View:
     @property
     def valid(self) -> np.ndarray:
         """[row]: False where the row was skipped for this model, or has no text in this column."""
-        return self._valid.copy()
-
-    @cached_property
-    def _valid(self) -> np.ndarray:
-        return self._catalog.kept(self.info.id, self._dataset)[self._rows] & self._column.has_text[self._rows]
+        return self._reader.valid.copy()
 
     @property
     def skipped(self) -> dict[int, str]:
         """The reason for each row that was skipped for this model."""
-        reasons = self._catalog.skipped(self.info.id, self._dataset)
-        return {int(i): reasons[self._rows[i]] for i in np.flatnonzero(np.isin(self._rows, list(reasons)))}
+        return self._reader.skipped
 
-    @cached_property
+    @property
     def layers(self) -> tuple[int, ...]:
         """The layers that were extracted. Attention is there for those from 1 on."""
-        asked = self._catalog.asked(self.info.id, self.dataset_hash)
-        if asked:
-            return tuple(sorted({layer for done in asked for layer in done.layers}))
-        keys = self._column.keys("text", self._rows[self._valid])
-        located = self._coverage.locate(keys, "pooled", range(self.info.depth + 1))
-        return tuple(sorted(layer for layers, places in located if places.found.all() for layer in layers))
+        return self._reader.layers
 
     def take(self, rows: Sequence[int] | np.ndarray) -> View:
         """A view of some rows, given as positions or as a mask."""
@@ -133,7 +190,6 @@ class View:
 
     def has(self, feature: str) -> bool:
         """Whether every valid row has the feature at every extracted layer."""
-        _choose(feature, _FEATURES, "feature")
         try:
             self.require(feature)
         except MissingFeatureError:
@@ -142,31 +198,24 @@ class View:
 
     def require(self, feature: str, layers: Sequence[int] | None = None) -> None:
         """Raise MissingFeatureError unless the feature is there, by default at every extracted layer."""
-        _choose(feature, _FEATURES, "feature")
-        wanted = (
-            FEATURES[feature].layers_among(self.layers) if layers is None else self._layers(feature, layers)
-        )
-        wanted = wanted or self._layers(feature, None)
-        if FEATURES[feature].kind == "pad":
-            self._locate(feature, wanted, self._shorter_than(self._longest), self._longest)
-        else:
-            self._locate(feature, wanted, self._having(feature))
+        choose(feature, [name for name, own in FEATURES.items() if not own.implicit], "feature")
+        self._reader.require(FEATURES[feature], layers)
 
     def tokens(self, i: int) -> list[str]:
         """The row's tokens, special ones included."""
-        vocabulary = self._catalog.vocabulary(self.info)
-        ids = self._tokens(i)[:, 0]
+        vocabulary = self._store._catalog.vocabulary(self.info)
+        ids = self._reader.tokens(i)[:, 0]
         if ids.max() >= len(vocabulary):
-            raise damaged(self._catalog.files.name(vocabulary_path(self.info.id)), "is cut short")
+            raise damaged(self._store._catalog.files.name(vocabulary_path(self.info.id)), "is cut short")
         return [vocabulary[token] for token in ids]
 
     def token_spans(self, i: int) -> list[tuple[int, int]]:
         """Each token's character offsets; (0, 0) for a special one."""
-        return [(start, stop) for start, stop in self._tokens(i)[:, 1:3].tolist()]
+        return [(start, stop) for start, stop in self._reader.tokens(i)[:, 1:3].tolist()]
 
     def special(self, i: int) -> np.ndarray:
         """[token]: True for the tokens that the tokenizer added, such as [CLS]."""
-        return self._tokens(i)[:, 3] != 0
+        return self._reader.tokens(i)[:, 3] != 0
 
     def word_spans(self, i: int) -> list[tuple[int, int]]:
         """The character offsets of the words between white space."""
@@ -174,19 +223,19 @@ class View:
 
     def target_tokens(self, i: int) -> list[np.ndarray]:
         """For each target, the positions of its tokens."""
-        return overlapping(self._tokens(i), parse_spans(self._column.spans.iat[self._rows[i]]))
+        return overlapping(self._reader.tokens(i), parse_spans(self._column.spans.iat[self._rows[i]]))
 
     def hidden(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
         """[layer, token, width]. Layer 0 is the embedding output."""
-        return self._read_row("hidden", i, layers)
+        return self._reader.row(HIDDEN, i, layers)
 
     def attention(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
         """[layer, head, query, key]. The first layer is 1."""
-        return _square(self._read_row("attention", i, layers))
+        return _square(self._reader.row(ATTENTION, i, layers))
 
     def words(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
         """[layer, word, width]: the mean of each word's tokens, or NaN for a word that has none."""
-        hidden, words = self.hidden(i, layers), overlapping(self._tokens(i), self.word_spans(i))
+        hidden, words = self.hidden(i, layers), overlapping(self._reader.tokens(i), self.word_spans(i))
         vectors = np.full((len(hidden), len(words), hidden.shape[-1]), np.nan, np.float32)
         for word, tokens in enumerate(words):
             if len(tokens):
@@ -195,41 +244,21 @@ class View:
 
     def pooled(self, layer: int, pooling: str = "mean") -> np.ndarray:
         """[row, width], with NaN in invalid rows. `pooling` is mean, first or last."""
-        _choose(pooling, POOLED.poolings, "pooling")
-        blocks = self._blocks("pooled", layer, self._having("pooled"), pooling=pooling)
-        vectors = self._unfilled(self.info.width, missing=~self._valid)
-        _scatter(blocks, vectors, np.arange(len(self)))
-        return vectors
+        choose(pooling, POOLED.poolings, "pooling")
+        return pooled(self._reader, layer, pooling)
 
     def targets(self, layer: int, kind: str = "contextual") -> np.ndarray:
         """[row, target, width], with NaN where a row has fewer. Static vectors are the same at any layer."""
-        _choose(kind, TARGET_KINDS, "kind of target vector")
-        blocks = self._blocks(kind, layer, self._having(kind))
-        # As many targets as any row of the dataset has, so that parts of a view agree in shape.
-        most, width = int(self._column.target_counts.max()), self.info.width_of(kind)
-        counts = self._column.target_counts[self._rows] * self._valid
-        vectors = self._unfilled(width, missing=np.arange(most) >= counts[:, None])
-        _scatter(blocks, vectors.reshape(-1, width), np.arange(len(self)) * most)
-        return vectors
+        choose(kind, TARGET_KINDS, "kind of target vector")
+        return targets(self._reader, FEATURES[kind], layer)
 
     def padded(self, layer: int, length: int) -> np.ndarray:
         """[row, position, width]: the states of each row when it is padded to `length` tokens."""
-        counts, width = np.diff(self.offsets), self.info.width
-        if not counts.max(initial=0) <= length <= self._longest:
-            raise LayerbankError(
-                f"The padded length must be from {counts.max(initial=0)} to {self._longest}."
-            )
-        real = self._blocks("hidden", layer, self._having("hidden"))
-        pads = self._blocks("pad_states", layer, self._shorter_than(length), length=length)
-        states = self._unfilled(length * width, missing=~self._valid).reshape(-1, width)
-        starts = np.arange(len(self)) * length
-        _scatter(real, states, starts)
-        _scatter(pads, states, starts + counts, most=length - counts)
-        return states.reshape(len(self), length, width)
+        return padded(self._reader, layer, length)
 
     def iter_attention(self, layer: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each valid row with its [head, query, key], in the order that is fastest to read."""
-        for rows, block in self._blocks("attention", layer, self._having("attention")):
+        for rows, block in self._reader.blocks(ATTENTION, layer):
             cells = widen(block.values[0])
             for row, start, size in zip(
                 rows.tolist(), block.starts.tolist(), block.sizes.tolist(), strict=True
@@ -239,13 +268,13 @@ class View:
     @property
     def offsets(self) -> np.ndarray:
         """[row + 1]: where each row's tokens begin in `to_dask`. An invalid row has none."""
-        return np.concatenate([[0], np.cumsum(np.maximum(self._token_places.counts, 0))])
+        return self._reader.offsets
 
     def to_dask(self, layer: int) -> Any:
         """A lazy Dask array [all tokens, width] of hidden states, in row order."""
         import dask.array
 
-        self.require("hidden", [layer])
+        self._reader.require(HIDDEN, [layer])
         offsets, width = self.offsets, self.info.width
         cuts = np.flatnonzero(np.diff(offsets[:-1] // max(_DASK_CHUNK_BYTES // (4 * width), 1))) + 1
         parts = []
@@ -255,92 +284,6 @@ class View:
             parts.append(dask.array.from_delayed(read, (int(part.offsets[-1]), width), np.float32))
         return dask.array.concatenate(parts)
 
-    def _unfilled(self, width: int, missing: np.ndarray) -> np.ndarray:
-        vectors = np.empty((*missing.shape, width), np.float32)
-        vectors[missing] = np.nan
-        return vectors
-
-    def _layers(self, feature: str, layers: Sequence[int] | None) -> tuple[int, ...]:
-        every = FEATURES[feature].layers_among(tuple(range(self.info.depth + 1)))
-        if layers is None or not FEATURES[feature].layered:
-            return every
-        chosen = tuple(map(operator.index, np.atleast_1d(np.asarray(layers, object))))
-        if not chosen or not set(chosen) <= set(every):
-            raise LayerbankError(
-                f"{self.model} has {feature} layers {spell_layers(every)}, so {list(chosen)} cannot be read."
-            )
-        return chosen
-
-    def _having(self, feature: str) -> np.ndarray:
-        """The rows that should have the feature."""
-        kind = FEATURES[feature].kind
-        if kind == "target" and not self._column.target_counts.any():
-            raise MissingFeatureError(
-                f"Dataset {self.dataset!r} has no targets in column {self.column!r}. "
-                "Give it a `target` or `spans` column, and run `layerbank extract` again."
-            )
-        return np.flatnonzero(self._valid & self._column.has(kind)[self._rows])
-
-    def _shorter_than(self, length: int) -> np.ndarray:
-        return np.flatnonzero(self._valid & (np.diff(self.offsets) < length))
-
-    @property
-    def _longest(self) -> int:
-        _choose(self.column, PADDED_COLUMNS, "column with pad states named")
-        return self._catalog.pad_length(self.info.id, self._dataset)
-
-    def _locate(
-        self, feature: str, layers: Sequence[int], rows: np.ndarray, length: int = 0
-    ) -> list[tuple[list[int], Places]]:
-        keys = self._column.keys(FEATURES[feature].kind, self._rows[rows])
-        located = self._coverage.locate(keys, feature, layers, length=length)
-        lacking = [layer for alike, places in located if not places.found.all() for layer in alike]
-        if lacking:
-            skipped = bool(self._catalog.skipped(self.info.id, self._dataset))
-            raise missing_feature(self, feature, lacking, skipped=skipped)
-        return located
-
-    def _blocks(
-        self, feature: str, layer: int, rows: np.ndarray, length: int = 0, pooling: str | None = None
-    ) -> Iterator[tuple[np.ndarray, Block]]:
-        """Raises at once if the feature is missing; reads as the result is consumed."""
-        ((layers, places),) = self._locate(feature, self._layers(feature, [layer]), rows, length)
-        blocks = read_blocks(self._catalog, self.info.id, feature, layers, places, pooling)
-        return ((rows[block.positions], block) for block in blocks)
-
-    def _check_row(self, i: int) -> None:
-        if not self._valid[i]:
-            reason = self.skipped.get(i % len(self), f"its {self.column} is empty")
-            raise LayerbankError(f"Row {i} has no features for {self.model}: {reason}")
-
-    def _read_row(self, feature: str, i: int, layers: Sequence[int] | None) -> np.ndarray:
-        self._check_row(i)
-        chosen = self._layers(feature, layers)
-        planes: dict[int, np.ndarray] = {}
-        for alike, places in self._locate(feature, sorted(set(chosen)), np.array([i])):
-            (block,) = read_blocks(self._catalog, self.info.id, feature, alike, places)
-            planes.update(zip(alike, widen(block.values), strict=True))
-        return np.stack([planes[layer] for layer in chosen])
-
-    @cached_property
-    def _token_places(self) -> Places:
-        rows = self._having("tokens")
-        ((_, found),) = self._locate("tokens", [0], rows)
-        places = np.full((3, len(self)), -1, np.int64)
-        places[:, rows] = found.segments, found.entries, found.counts
-        return Places(*places)
-
-    def _tokens(self, i: int) -> np.ndarray:
-        """[token, (id, start, stop, special)]"""
-        self._check_row(i)
-        try:
-            places, position = self._token_places, i
-        except MissingFeatureError:  # other rows may be missing, while this one is there
-            places, position = self._locate("tokens", [0], np.array([i]))[0][1], 0
-        manifest = self._coverage.manifests[places.segments[position]]
-        start = manifest.offsets("tokens")[places.entries[position]]
-        return self._catalog.tokens(manifest)[start : start + places.counts[position]]
-
 
 def _square(cells: np.ndarray) -> np.ndarray:
     """[..., cell, head] to [..., head, query, key]"""
@@ -348,22 +291,5 @@ def _square(cells: np.ndarray) -> np.ndarray:
     return cells.swapaxes(-1, -2).reshape(*cells.shape[:-2], -1, tokens, tokens)
 
 
-def _scatter(
-    blocks: Iterator[tuple[np.ndarray, Block]],
-    into: np.ndarray,
-    starts: np.ndarray,
-    most: np.ndarray | None = None,
-) -> None:
-    """Copy each row's vectors, or the first `most` of them, to `into[starts[row]:]`."""
-    for rows, block in blocks:
-        sizes = block.sizes if most is None else np.minimum(block.sizes, most[rows])
-        sources, targets = runs(block.starts, sizes), runs(starts[rows], sizes)
-        for first in range(0, len(sources), 128):  # steps that stay in the processor's cache
-            into[targets[first : first + 128]] = widen(block.values[0][sources[first : first + 128]])
-
-
 def _all_tokens(view: View, layer: int) -> np.ndarray:
-    offsets = view.offsets
-    states = np.empty((offsets[-1], view.info.width), np.float32)
-    _scatter(view._blocks("hidden", layer, view._having("hidden")), states, offsets)
-    return states
+    return per_token(view._reader, HIDDEN, layer)

@@ -15,8 +15,9 @@ import filelock
 import pandas as pd
 
 from layerbank.errors import LayerbankError
+from layerbank.files import TEMPORARY
 from layerbank.spelling import spell_bytes
-from layerbank.store._catalog import Catalog, read_backend
+from layerbank.store._catalog import Catalog
 from layerbank.store.format import _records as _format
 from layerbank.store.format._records import (
     DatasetInfo,
@@ -27,11 +28,12 @@ from layerbank.store.format._records import (
     path_of,
     vocabulary_path,
 )
-from layerbank.store.places._files import TEMPORARY, Files, Folder, is_link, refused_link, sync_folder
+from layerbank.store.places._files import Files, Folder, durable_file, is_link, refused_link
 from layerbank.store.places._location import Location
+from layerbank.store.places._marker import Marker, read_backend, write_marker
 from layerbank.store.places._remote import Remote
-from layerbank.store.places._single import pack
 from layerbank.store.places._staged import Staged
+from layerbank.store.segments._pack import pack
 
 _RESERVE = 64 * 2**20  # for records and file system overhead
 
@@ -111,7 +113,7 @@ class Destination:
         if read_backend(folder) is None:
             if self.location.packed_backend and not folder.is_empty():
                 raise LayerbankError(f"{folder.location} is in the way, and is not a store. Move it.")
-            folder.write(_format.MARKER, encode({"format": _format.FORMAT, "backend": self.backend}))
+            write_marker(folder, Marker(_format.FORMAT, self.backend))
         self._begun = True
 
     def _lock(self) -> None:
@@ -194,10 +196,8 @@ class Destination:
             for path in self.files.new.list():
                 if path.endswith(TEMPORARY):
                     self.files.new.delete(path)
-            with self.files.new.create(f"packed{TEMPORARY}") as file:
+            with durable_file(Path(self.location.path), within=self.location.staging) as file:
                 pack(self.files, manifests, self.backend, file)
-            os.replace(self.files.new.name(f"packed{TEMPORARY}"), self.location.path)
-            sync_folder(Path(self.location.path).parent)
         # Manifests go first and the marker last, so that a kill in between leaves a sound staging folder.
         for name in sorted(
             os.listdir(self.location.staging), key=lambda n: (n != "manifests", n == _format.MARKER)

@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from layerbank.store.format._records import ModelInfo
+Model = Any  # a ModelInfo, whose module builds on this one
 
 DTYPES = ("float16", "float32")  # narrowest first
 
@@ -23,12 +22,12 @@ class Feature:
     name: str
     kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)
     rows: Callable[[np.ndarray], np.ndarray] = np.asarray  # of each key, from its tokens, targets or pads
-    width: Callable[[ModelInfo], int] = attrgetter("width")
+    width: Callable[[Model], int] = attrgetter("width")
     first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
     poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
     dtype: str | None = None  # its only type; else it has the one that was asked for
     chunk_rows: int = 64  # so that a sentence's read touches one or two chunks a layer
-    obstacle: Callable[[ModelInfo], str] = lambda model: ""  # why a model cannot give it, after its label
+    obstacle: Callable[[Model], str] = lambda model: ""  # why a model cannot give it, after its label
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
     implicit: bool = False  # never asked for, since every segment of its kind has it
 
@@ -54,7 +53,7 @@ class Feature:
             return ()
         return (len(layers), len(self.poolings)) if len(self.poolings) > 1 else (len(layers),)
 
-    def size(self, model: ModelInfo, layers: tuple[int, ...], dtype: str, counts: np.ndarray) -> np.ndarray:
+    def size(self, model: Model, layers: tuple[int, ...], dtype: str, counts: np.ndarray) -> np.ndarray:
         """The bytes of each key, from its count of tokens, targets or pads."""
         row = math.prod(self.planes(layers)) * self.width(model) * np.dtype(self.dtype or dtype).itemsize
         return row * self.rows(counts)
@@ -64,7 +63,7 @@ def _named(name: str) -> Feature:
     return FEATURES[name]
 
 
-def _without_mask(model: ModelInfo) -> str:
+def _without_mask(model: Model) -> str:
     if model.causal:
         return "is causal, so it has no mask token that it can fill"
     return "" if model.has_mask else "has no mask token"
@@ -105,6 +104,7 @@ FEATURES = {
     for feature in (TOKENS, HIDDEN, ATTENTION, POOLED, CONTEXTUAL, STATIC, MASKED, PAD_STATES)
 }
 KEY_KINDS = tuple(dict.fromkeys(feature.kind for feature in FEATURES.values()))
+TARGET_KINDS = tuple(name for name, feature in FEATURES.items() if feature.kind == "target")
 
 
 def implicit(kind: str) -> dict[str, tuple[int, ...]]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from layerbank.errors import DamagedStoreError
+from layerbank.files import TEMPORARY, replacing
 from layerbank.store.format._records import damaged
 
 Ranges = Sequence[tuple[int, int]]
 
-TEMPORARY = ".partial"
 _RELEASE_BYTES = 16 * 2**20
 
 
@@ -201,7 +201,7 @@ class Folder(Files):
         if found is None or not stat.S_ISREG(found.st_mode):
             if is_link(full):
                 raise LinkError(f"{full} is a symbolic link to no file. Restore that, or download it again.")
-            raise FileNotFoundError(full)
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), full)
 
         def fetch(ranges: Ranges) -> list[bytes]:
             with open(full, "rb") as file:
@@ -209,22 +209,8 @@ class Folder(Files):
 
         return Blob(full, found.st_size, fetch)
 
-    @contextmanager
-    def create(self, path: str) -> Iterator[IO[bytes]]:
-        target = Path(self.resolve(path))
-        new_folders = [parent for parent in target.parents if not status(parent)]
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f"{target.name}.{secrets.token_hex(4)}{TEMPORARY}")
-        try:
-            with io.BufferedRandom(_Streamed(temporary, "x+")) as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-        for made in (target, *new_folders):
-            sync_folder(made.parent)
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        return durable_file(Path(self.resolve(path)))
 
     def delete(self, path: str) -> None:
         full = self.resolve(path)
@@ -232,7 +218,20 @@ class Folder(Files):
             (shutil.rmtree if is_folder(full) else os.remove)(full)
 
 
-def sync_folder(folder: Path) -> None:
+@contextmanager
+def durable_file(path: Path, within: Path | None = None) -> Iterator[IO[bytes]]:
+    """A file that appears at `path` once it is whole and on the disk. It is written in `within`."""
+    new_folders = [parent for parent in path.parents if not status(parent)]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, within=within) as partial, io.BufferedRandom(_Streamed(partial, "x+")) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    for made in (path, *new_folders):
+        _sync_folder(made.parent)
+
+
+def _sync_folder(folder: Path) -> None:
     if os.name == "posix":
         handle = os.open(folder, os.O_RDONLY)
         try:

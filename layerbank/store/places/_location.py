@@ -8,17 +8,11 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from layerbank.errors import LayerbankError
+from layerbank.files import cache_folder
 from layerbank.store.format._records import digest
 from layerbank.store.places._files import Files, Folder, is_folder, status
 from layerbank.store.places._remote import Remote
 from layerbank.store.places._single import BACKEND_OF_SUFFIX, Hdf5Files, ZipFiles, open_local, open_remote
-
-
-def cache_folder() -> Path:
-    """For what is remembered outside any store. All of it can be deleted."""
-    import platformdirs
-
-    return Path(os.environ.get("LAYERBANK_CACHE") or platformdirs.user_cache_dir("layerbank"))
 
 
 def _backend_of(path: str) -> str | None:

@@ -15,8 +15,8 @@ import numpy as np
 from layerbank._progress import progress
 from layerbank.errors import LayerbankError
 from layerbank.options import Where
-from layerbank.store._store import Store, as_store
-from layerbank.store._view import TARGET_KINDS, View
+from layerbank.store._view import Store, View, as_store
+from layerbank.store.format._features import TARGET_KINDS
 from layerbank.store.format._records import MARKER
 from layerbank.store.places._files import Folder
 from layerbank.store.places._location import Location
@@ -73,7 +73,7 @@ def _is_store(path: Path) -> bool:
 def _write_neurox(file: IO[bytes], view: View, feature: str, pooling: str, layers: list[int]) -> None:
     import h5py
 
-    from layerbank.store.segments._hdf5 import creating
+    from layerbank.store.places._hdf5 import creating
 
     # That layout is matched to labels by position, so a gap would shift every later row.
     if not view.valid.all():

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from layerbank.errors import LayerbankError
+from layerbank.files import TEMPORARY
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import writing
 from layerbank.store.format._keys import contains
@@ -22,7 +23,6 @@ from layerbank.store.format._records import (
     table_path,
     vocabulary_path,
 )
-from layerbank.store.places._files import TEMPORARY
 
 ABANDONED_SECONDS = 3600
 
@@ -116,7 +116,8 @@ def _abandoned(catalog: Catalog) -> Iterator[tuple[str, int]]:
         unused = {"segments": segment_id(path) not in committed, "tables": owner not in tables}.get(
             folder, False
         )
-        if ID.fullmatch(name.partition(".")[0]) and (unused or name.endswith(TEMPORARY)):
+        # A temporary name begins with a dot, except in release 1.
+        if ID.fullmatch(name.removeprefix(".").partition(".")[0]) and (unused or name.endswith(TEMPORARY)):
             sizes[owner] = sizes.get(owner, 0) + entry.size
             touched[owner] = max(touched.get(owner, 0), entry.modified)
     return (

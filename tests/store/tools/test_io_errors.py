@@ -46,7 +46,7 @@ class Faults:
         self.seen, self.failing = [], None
 
     def meet(self, *operation):
-        self.seen.append(re.sub(r"[0-9a-f]{32}|[0-9a-f]{8}\.partial", "", repr(operation)))
+        self.seen.append(re.sub(r"[0-9a-f]{32}|[0-9a-f]{16}\.partial", "", repr(operation)))
         if len(self.seen) - 1 == self.failing:
             raise OSError(errno.EIO, "Injected")
 

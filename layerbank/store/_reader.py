@@ -1,0 +1,168 @@
+"""Finding and reading one model's stored features for some rows of a text column."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.spelling import spell_layers
+from layerbank.store._blocks import Block, read_blocks, widen
+from layerbank.store._catalog import Catalog
+from layerbank.store._missing import missing_feature
+from layerbank.store.format._coverage import Coverage, Places
+from layerbank.store.format._features import POOLED, TOKENS, Feature
+from layerbank.store.format._keys import PADDED_COLUMNS, Column
+from layerbank.store.format._records import DatasetInfo, ModelInfo
+
+
+def choose(value: str, allowed: Collection[str], what: str) -> None:
+    if value not in allowed:
+        raise LayerbankError(f"There is no {what} {value!r}. Choose from: {', '.join(allowed)}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """What is behind a view. Its methods take and give positions in `rows`."""
+
+    location: str
+    catalog: Catalog
+    info: ModelInfo
+    dataset: DatasetInfo
+    column: Column
+    rows: np.ndarray  # positions in the stored table
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: np.ndarray) -> Reader:
+        return replace(self, rows=self.rows[rows])
+
+    @property
+    def coverage(self) -> Coverage:
+        return self.catalog.coverage(self.info.id)
+
+    @cached_property
+    def valid(self) -> np.ndarray:
+        return self.catalog.kept(self.info.id, self.dataset)[self.rows] & self.column.has_text[self.rows]
+
+    @property
+    def skipped(self) -> dict[int, str]:
+        reasons = self.catalog.skipped(self.info.id, self.dataset)
+        return {int(i): reasons[self.rows[i]] for i in np.flatnonzero(np.isin(self.rows, list(reasons)))}
+
+    @cached_property
+    def layers(self) -> tuple[int, ...]:
+        asked = self.catalog.asked(self.info.id, self.dataset.table)
+        if asked:
+            return tuple(sorted({layer for done in asked for layer in done.layers}))
+        located = self.find(POOLED, range(self.info.depth + 1), self.having(POOLED))
+        return tuple(sorted(layer for layers, places in located if places.found.all() for layer in layers))
+
+    def checked_layers(self, feature: Feature, layers: Sequence[int] | None) -> tuple[int, ...]:
+        """By default, all that the model has."""
+        every = feature.layers_among(range(self.info.depth + 1))
+        if layers is None or not feature.layered:
+            return every
+        chosen = tuple(map(operator.index, np.atleast_1d(np.asarray(layers, object))))
+        if not chosen or not set(chosen) <= set(every):
+            raise LayerbankError(
+                f"{self.info.label} has {feature.name} layers {spell_layers(every)}, so {list(chosen)} "
+                "cannot be read."
+            )
+        return chosen
+
+    def having(self, feature: Feature, length: int = 0) -> np.ndarray:
+        """The rows that should have the feature. `length` is the padded length, for pads."""
+        if feature.kind == "pad":
+            return np.flatnonzero(self.valid & (np.diff(self.offsets) < length))
+        if feature.kind == "target" and not self.column.target_counts.any():
+            raise MissingFeatureError(
+                f"Dataset {self.dataset.name!r} has no targets in column {self.column.name!r}. "
+                "Give it a `target` or `spans` column, and run `layerbank extract` again."
+            )
+        return np.flatnonzero(self.valid & self.column.has(feature.kind)[self.rows])
+
+    @property
+    def pad_length(self) -> int:
+        choose(self.column.name, PADDED_COLUMNS, "column with pad states named")
+        return self.catalog.pad_length(self.info.id, self.dataset)
+
+    def find(
+        self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0
+    ) -> list[tuple[list[int], Places]]:
+        keys = self.column.keys(feature.kind, self.rows[rows])
+        return self.coverage.locate(keys, feature.name, layers, length=length)
+
+    def locate(
+        self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0
+    ) -> list[tuple[list[int], Places]]:
+        """As `find`, but raises if anything is missing."""
+        located = self.find(feature, layers, rows, length)
+        if lacking := [layer for alike, places in located if not places.found.all() for layer in alike]:
+            raise self._missing(feature, lacking)
+        return located
+
+    def _missing(self, feature: Feature, layers: Sequence[int]) -> MissingFeatureError:
+        skipped = bool(self.catalog.skipped(self.info.id, self.dataset))
+        return missing_feature(
+            self.location, self.dataset.name, self.info, feature, layers, self.layers, skipped=skipped
+        )
+
+    def require(self, feature: Feature, layers: Sequence[int] | None) -> None:
+        wanted = feature.layers_among(self.layers) if layers is None else self.checked_layers(feature, layers)
+        wanted = wanted or self.checked_layers(feature, None)
+        length = self.pad_length if feature.kind == "pad" else 0
+        self.locate(feature, wanted, self.having(feature, length), length)
+
+    def blocks(
+        self, feature: Feature, layer: int, length: int = 0, pooling: str | None = None
+    ) -> Iterator[tuple[np.ndarray, Block]]:
+        """Each block with its rows. Raises at once if any is missing; reads as the result is consumed."""
+        rows = self.having(feature, length)
+        ((layers, places),) = self.locate(feature, self.checked_layers(feature, [layer]), rows, length)
+        blocks = read_blocks(self.catalog, self.info.id, feature.name, layers, places, pooling)
+        return ((rows[block.positions], block) for block in blocks)
+
+    def _check_row(self, i: int) -> None:
+        if not self.valid[i]:
+            reason = self.skipped.get(i % len(self), f"its {self.column.name} is empty")
+            raise LayerbankError(f"Row {i} has no features for {self.info.label}: {reason}")
+
+    def row(self, feature: Feature, i: int, layers: Sequence[int] | None) -> np.ndarray:
+        """[layer, the key's rows, width]"""
+        self._check_row(i)
+        chosen = self.checked_layers(feature, layers)
+        planes: dict[int, np.ndarray] = {}
+        for alike, places in self.locate(feature, sorted(set(chosen)), np.array([i])):
+            (block,) = read_blocks(self.catalog, self.info.id, feature.name, alike, places)
+            planes.update(zip(alike, widen(block.values), strict=True))
+        return np.stack([planes[layer] for layer in chosen])
+
+    @cached_property
+    def _token_places(self) -> Places:
+        rows = self.having(TOKENS)
+        ((_, found),) = self.locate(TOKENS, [0], rows)
+        places = np.full((3, len(self)), -1, np.int64)
+        places[:, rows] = found.segments, found.entries, found.counts
+        return Places(*places)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """[row + 1]: where each row's tokens begin among those of all rows."""
+        return np.concatenate([[0], np.cumsum(np.maximum(self._token_places.counts, 0))])
+
+    def tokens(self, i: int) -> np.ndarray:
+        """[token, (id, start, stop, special)]"""
+        self._check_row(i)
+        try:
+            places, position = self._token_places, i
+        except MissingFeatureError:  # other rows may be missing, while this one is there
+            places, position = self.locate(TOKENS, [0], np.array([i]))[0][1], 0
+        manifest = self.coverage.manifests[places.segments[position]]
+        start = manifest.offsets(TOKENS.name)[places.entries[position]]
+        return self.catalog.tokens(manifest)[start : start + places.counts[position]]

@@ -1,0 +1,74 @@
+"""One layer's vectors for all of a view's rows, gathered from the segments into one array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from layerbank.errors import LayerbankError
+from layerbank.store._blocks import Block, runs, widen
+from layerbank.store._reader import Reader
+from layerbank.store.format._features import HIDDEN, PAD_STATES, POOLED, Feature
+
+
+def _unfilled(width: int, missing: np.ndarray) -> np.ndarray:
+    vectors = np.empty((*missing.shape, width), np.float32)
+    vectors[missing] = np.nan
+    return vectors
+
+
+def _scatter(
+    blocks: Iterator[tuple[np.ndarray, Block]],
+    into: np.ndarray,
+    starts: np.ndarray,
+    most: np.ndarray | None = None,
+) -> None:
+    """Copy each row's vectors, or the first `most` of them, to `into[starts[row]:]`."""
+    for rows, block in blocks:
+        sizes = block.sizes if most is None else np.minimum(block.sizes, most[rows])
+        sources, targets = runs(block.starts, sizes), runs(starts[rows], sizes)
+        for first in range(0, len(sources), 128):  # steps that stay in the CPU's cache
+            into[targets[first : first + 128]] = widen(block.values[0][sources[first : first + 128]])
+
+
+def per_token(reader: Reader, feature: Feature, layer: int = 0) -> np.ndarray:
+    """[all tokens, width], with each row's at `reader.offsets`."""
+    blocks, offsets = reader.blocks(feature, layer), reader.offsets
+    values = np.empty((offsets[-1], feature.width(reader.info)), feature.dtype or np.float32)
+    _scatter(blocks, values, offsets)
+    return values
+
+
+def pooled(reader: Reader, layer: int, pooling: str) -> np.ndarray:
+    """[row, width]"""
+    blocks = reader.blocks(POOLED, layer, pooling=pooling)
+    vectors = _unfilled(reader.info.width, missing=~reader.valid)
+    _scatter(blocks, vectors, np.arange(len(reader)))
+    return vectors
+
+
+def targets(reader: Reader, feature: Feature, layer: int) -> np.ndarray:
+    """[row, target, width]"""
+    blocks = reader.blocks(feature, layer)
+    # As many targets as any row of the dataset has, so that parts of a view agree in shape.
+    most, width = int(reader.column.target_counts.max()), feature.width(reader.info)
+    counts = reader.column.target_counts[reader.rows] * reader.valid
+    vectors = _unfilled(width, missing=np.arange(most) >= counts[:, None])
+    _scatter(blocks, vectors.reshape(-1, width), np.arange(len(reader)) * most)
+    return vectors
+
+
+def padded(reader: Reader, layer: int, length: int) -> np.ndarray:
+    """[row, position, width]"""
+    counts, width = np.diff(reader.offsets), reader.info.width
+    if not counts.max(initial=0) <= length <= reader.pad_length:
+        raise LayerbankError(
+            f"The padded length must be from {counts.max(initial=0)} to {reader.pad_length}."
+        )
+    real, pads = reader.blocks(HIDDEN, layer), reader.blocks(PAD_STATES, layer, length)
+    states = _unfilled(length * width, missing=~reader.valid).reshape(-1, width)
+    starts = np.arange(len(reader)) * length
+    _scatter(real, states, starts)
+    _scatter(pads, states, starts + counts, most=length - counts)
+    return states.reshape(len(reader), length, width)

@@ -1,0 +1,47 @@
+"""The file that makes a place a store, and says which format and back end it has."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.store.format._records import BACKENDS, FORMAT, MARKER, check, decode, encode
+from layerbank.store.places._files import Files
+
+
+class Marker(NamedTuple):
+    format: int
+    backend: str
+
+
+def read_marker(files: Files) -> Marker | None:
+    data = files.read([MARKER]).get(MARKER)
+    if data is None:
+        return None
+
+    def parse(record: Any) -> Marker:
+        if record["format"] > FORMAT:
+            raise LayerbankError(
+                f"{files.location} has store format {record['format']}, and this release reads up to "
+                f"{FORMAT}. Upgrade layerbank."
+            )
+        check(record["backend"] in BACKENDS, "unknown back end")
+        return Marker(record["format"], record["backend"])
+
+    try:
+        return decode(files.name(MARKER), data, parse)
+    except DamagedStoreError as error:
+        raise DamagedStoreError(
+            f"{files.name(MARKER)} is damaged, or this is not a store. That file holds only the "
+            "format's version and the back end, so a copy from another store mends it."
+        ) from error
+
+
+def write_marker(files: Files, marker: Marker) -> None:
+    files.write(MARKER, encode(marker._asdict()))
+
+
+def read_backend(files: Files) -> str | None:
+    """The back end that the store's marker names, or None if there is no marker."""
+    marker = read_marker(files)
+    return marker.backend if marker else None
