@@ -16,6 +16,7 @@ from scipy import special
 __all__: list[str] = []
 
 CONFIDENCE = 0.95
+_NORMAL = special.ndtri((1 + CONFIDENCE) / 2)
 # Measurements come from float32 arithmetic. A spread below this share of their size is rounding,
 # and a t-test of rounding can be as significant as one likes.
 _RESOLUTION = 1e-6
@@ -123,6 +124,53 @@ def holm(p: ArrayLike) -> np.ndarray:
     adjusted = np.full(p.shape, np.nan)
     adjusted[order] = np.minimum(np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)), 1)
     return adjusted
+
+
+def pearson(a: ArrayLike, b: ArrayLike) -> float:
+    """The correlation of two series."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    return float(np.corrcoef(a, b)[0, 1]) if _varies(a) and _varies(b) else np.nan
+
+
+def spearman(a: ArrayLike, b: ArrayLike) -> float:
+    """The correlation of their ranks. Equal values share their mean rank."""
+    return pearson(_ranks(a), _ranks(b)) if _varies(a) and _varies(b) else np.nan
+
+
+def rho_interval(rho: float, n: int) -> tuple[float, float]:
+    """The 95% interval of Spearman's rho, by Fisher's z with the variance of Bonett and Wright (2000)."""
+    if n <= 3:
+        return np.nan, np.nan
+    reach = _NORMAL * np.sqrt((1 + rho**2 / 2) / (n - 3))
+    with np.errstate(divide="ignore"):
+        return np.tanh(np.arctanh(rho) - reach), np.tanh(np.arctanh(rho) + reach)
+
+
+def auc(values: np.ndarray, positive: np.ndarray) -> float:
+    """The chance that a positive row has a higher value than another row. A tie counts half."""
+    n, others = np.count_nonzero(positive), np.count_nonzero(~positive)
+    if not (n and others and _varies(values)):
+        return np.nan
+    return float((_ranks(values)[positive].mean() - (n + 1) / 2) / others)
+
+
+def wilson(share: np.ndarray, n: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% Wilson interval of a share of `n`."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pull = _NORMAL**2 / n
+        centre, reach = share + pull / 2, np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+        return np.clip((centre - reach) / (1 + pull), 0, 1), np.clip((centre + reach) / (1 + pull), 0, 1)
+
+
+def _ranks(values: ArrayLike) -> np.ndarray:
+    _, value, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[value]
+
+
+def _varies(values: ArrayLike) -> bool:
+    """False also if a value is NaN."""
+    values = np.asarray(values)
+    return len(values) > 1 and bool(np.ptp(values) > _RESOLUTION * np.abs(values).max())
 
 
 def _describe(values: ArrayLike) -> _Sample:

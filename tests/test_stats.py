@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.stats
+from sklearn.metrics import roc_auc_score
 
 from layerbank import stats
 
@@ -108,3 +109,22 @@ def test_adjusted_is_the_intercept_of_a_regression():
     _, test = stats.adjusted(a[:, 0], b[:, 0], x * [1, 0], clusters)  # a covariate of zeros drops out
     assert test.p == pytest.approx(2 * scipy.stats.t.sf(abs(line.intercept / line.intercept_stderr), 58))
     assert np.isnan(stats.adjusted(a, b, x * [1, 0] + [0, 2], clusters)[0]).all()
+
+
+def test_correlations_auc_and_intervals_equal_scipys_and_scikit_learns():
+    rng = np.random.default_rng(0)
+    a = rng.integers(8, size=40)  # with ties
+    b = a + rng.integers(9, size=40)
+    assert stats.pearson(a, b) == pytest.approx(scipy.stats.pearsonr(a, b).statistic)
+    assert stats.spearman(a, b) == pytest.approx(scipy.stats.spearmanr(a, b).statistic)
+    assert stats.auc(b, a > 4) == pytest.approx(roc_auc_score(a > 4, b))
+    for right in (0, 7, 20):
+        interval = scipy.stats.binomtest(right, 20).proportion_ci(method="wilson")
+        assert stats.wilson(right / 20, 20) == pytest.approx(tuple(interval))
+    # tanh(atanh(0.5) ± 1.96 sqrt(1.125 / 25))
+    assert stats.rho_interval(0.5, 28) == pytest.approx((0.1327, 0.7465), abs=1e-4)
+
+
+@pytest.mark.parametrize("values", [[1, 1 - 1e-7, 1], [0.1, np.nan, 0.3]])
+def test_rounding_and_missing_values_have_no_correlation(values):
+    assert np.isnan([stats.spearman(values, [1, 2, 3]), stats.pearson(values, [1, 2, 3])]).all()

@@ -7,10 +7,24 @@ of every row and the provenance into that folder. `models`, `dataset` and `where
 
 from layerbank.analyze._all import all
 from layerbank.analyze._attention import attention
+from layerbank.analyze._contrast import contrast
 from layerbank.analyze._layers import layers
+from layerbank.analyze._per_layer import per_layer
 from layerbank.analyze._ranking import ranking
+from layerbank.analyze._relatedness import relatedness
 from layerbank.analyze._shift import shift
 from layerbank.analyze._similarity import similarity
 from layerbank.analyze._words import words
 
-__all__ = ["all", "attention", "layers", "ranking", "shift", "similarity", "words"]
+__all__ = [
+    "all",
+    "attention",
+    "contrast",
+    "layers",
+    "per_layer",
+    "ranking",
+    "relatedness",
+    "shift",
+    "similarity",
+    "words",
+]

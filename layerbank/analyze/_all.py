@@ -30,6 +30,9 @@ def all(
     dataset: str | None = None,
     where: Where | None = None,
     pooling: str = Settings.pooling,
+    standardize: bool = Settings.standardize,
+    score: str = Settings.score,
+    group: str | None = None,
     idiomatic: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -37,14 +40,15 @@ def all(
     """Run each analysis for the models that allow it, and log what is left out. Returns tables by name."""
     settings = Settings.among(locals())
     views = chosen(bank, settings)
+    plans = [(analysis, *_able(analysis, views, settings)) for analysis in ANALYSES]
     if out is not None:
         results.folder(out, views)
     tables: dict[str, pd.DataFrame] = {}
     shared: dict[Any, Any] = {}
     with connect(workers, scheduler) as cluster:
-        for analysis in ANALYSES:
-            if able := _able(analysis, views, settings):
-                job = Job(analysis.name, able, settings, cluster, shared)
+        for analysis, able, own in plans:
+            if able:
+                job = Job(analysis.name, able, own, cluster, shared)
                 try:
                     tables[analysis.name] = job.finish(analysis.compute(job), out)
                 except (NotApplicableError, MissingFeatureError) as error:
@@ -56,7 +60,16 @@ def all(
     return tables
 
 
-def _able(analysis: Analysis, views: Sequence[View], settings: Settings) -> list[View]:
+def _able(analysis: Analysis, views: Sequence[View], given: Settings) -> tuple[list[View], Settings]:
+    """The views that allow the analysis, and its settings: its own defaults, but for the options changed."""
+    changed = {
+        name: value for name in analysis.options if (value := getattr(given, name)) != getattr(Settings, name)
+    }
+    try:
+        settings = analysis.settings(**changed)
+    except LayerbankError as error:  # a choice that only other analyses have
+        log.warning("Left out `%s`. %s", analysis.name, error)
+        return [], given
     able, reasons = [], []
     for view in views:
         try:
@@ -66,4 +79,4 @@ def _able(analysis: Analysis, views: Sequence[View], settings: Settings) -> list
             reasons.append(str(error))
     for reason in dict.fromkeys(reasons):
         log.warning("Left out `%s`%s. %s", analysis.name, " for one model" if able else "", reason)
-    return able
+    return able, settings

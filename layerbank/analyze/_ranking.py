@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from layerbank import results, stats
-from layerbank.analyze.shared import _concat, _pairs
+from layerbank import stats
+from layerbank.analyze.shared import _concat, _overlap, _pairs
 from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, run
 from layerbank.analyze.shared._runs import (
-    brief,
+    best_lines,
+    best_places,
     by_layer,
+    load,
     run_panels,
     runs,
 )
@@ -34,21 +36,34 @@ BLOCK_SCORES = 2**25  # held at once: 128 MB
 _EXAMPLES = 5  # at each end
 
 
-def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[np.ndarray, np.ndarray]:
+def measure(view: View, layer: int, pairs: _pairs.Pairs, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """[row] The cosine with the row's paraphrase, and its rank."""
+    read = _pairs.reader(view, layer, settings)
     paraphrases = np.empty((len(pairs.paraphrase_rows), view.info.width), np.float32)
     for place, block in blocks(pairs.paraphrases(view)):
-        paraphrases[place] = unit(block.pooled(layer, pooling))
+        paraphrases[place] = unit(read(block))
     # Where all cosines are near 1, float32 products err by about the width of a tie. Taking out the
     # paraphrases' mean lowers all of a row's scores alike, and leaves small numbers with small errors.
     centre = paraphrases.mean(axis=0)
     paraphrases -= centre
     pair, rank = np.empty((2, len(view)))
     for place, block in blocks(view, max(BLOCK_SCORES // len(paraphrases), 1)):
-        sentences = unit(block.pooled(layer, pooling))
+        sentences = unit(read(block))
         pair[place] = np.vecdot(sentences, paraphrases[pairs.paraphrase[place]] + centre)
         rank[place] = [pairs.rank(*line) for line in enumerate(sentences @ paraphrases.T, place.start)]
     return pair, rank
+
+
+def rank_by_overlap(view: View, pairs: _pairs.Pairs) -> np.ndarray:
+    """[row] The rank when texts are compared by their words alone."""
+    sentences, paraphrases = _overlap.vectors(view.table, _pairs.COLUMNS)
+    paraphrases = paraphrases[pairs.paraphrase_rows].T.tocsr()
+    size = max(BLOCK_SCORES // 8 // paraphrases.shape[1], 1)  # a sparse product takes more room
+    rank: list[float] = []
+    for start in range(0, len(view), size):
+        scores = (sentences[start : start + size] @ paraphrases).toarray()
+        rank += [pairs.rank(*line) for line in enumerate(scores, start)]
+    return np.array(rank)
 
 
 def summarize(rank: np.ndarray, rivals: np.ndarray) -> dict[str, Any]:
@@ -81,14 +96,16 @@ def compute(job: Job) -> Iterator[Part]:
             "No row has a rival to be ranked against. Give at least two sentences with different paraphrases."
         )
     identity, table = identify(job.views[0]), job.table
+    (baseline,) = job.run(rank_by_overlap, [(job.views[0], pairs)])
+    overlap = {"overlap": stats.mean(baseline), "overlap_mrr": stats.mean(1 / (baseline + 1))}
     measured = (
         _concat.scores(job, pairs)
         if pooling == "concat"
-        else job.each_layer(measure, lambda view: (pairs, pooling))
+        else job.each_layer(measure, lambda view: (pairs, job.settings))
     )
     for view, layer, (pair, *_, rank) in measured:
-        labels = job.labels(view, layer, pooling=pooling)
-        yield Part("ranking", labels, summarize(rank, pairs.rivals), identity, {"rank": rank})
+        labels = job.labels(view, layer, pooling=pooling, standardize=job.settings.standardize)
+        yield Part("ranking", labels, summarize(rank, pairs.rivals) | overlap, identity, {"rank": rank})
         yield Part("ranking_examples", labels, extremes(table, bounded(pair), rank))
 
 
@@ -96,10 +113,10 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
         "Higher is better in both panels. A mean rank of 0 would put every sentence's own paraphrase first, "
         "and chance is half the number of rivals. A few bad rows can dominate the mean rank, but not the "
-        "reciprocal rank. Bands are 95% confidence intervals."
+        f"reciprocal rank. Bands are 95% confidence intervals. {_overlap.CAPTION}"
     )
-    columns = ["mean_rank", "median_rank", "mrr", "top1", "rivals"]
-    note = "mrr is the mean of 1 / (rank + 1), and top1 the share of rows with rank 0."
+    columns = ["mean_rank", "median_rank", "mrr", "top1", "rivals", "overlap"]
+    note = "mrr is the mean of 1 / (rank + 1), and top1 the share of rows with rank 0. " + _overlap.NOTE
     return Section(
         title="Paraphrase ranking",
         intro="For each sentence, the number of other paraphrases, its rivals, that are closer to it than "
@@ -114,23 +131,25 @@ def section(table: pd.DataFrame, out: Path) -> Section:
 
 
 def _best(lines: pd.DataFrame) -> pd.DataFrame:
-    """Each model's best layer, the lowest of equals."""
-    ranked = lines.dropna(subset="mean_rank")
-    return ranked.loc[ranked.groupby("model", sort=False)["mean_rank"].idxmin()]
+    return best_lines(lines, -lines["mean_rank"])
 
 
 def _finding(name: str, best: pd.DataFrame) -> str:
-    places = [f"layer {x.layer} of {x.model} ({x.mean_rank:,.2f})" for x in brief(best).itertuples()]
+    places = best_places(best, "mean_rank", decimals=2)
     return (
-        f"Ranking ({name}): the own paraphrase's mean rank, where 0 is first, is best at {', '.join(places)}."
+        f"Ranking ({name}): the own paraphrase's mean rank, where 0 is first, is best at {places}."
+        + _overlap.verdict(best, best["mean_rank"] < best["overlap"], decimals=2)
     )
 
 
 def _examples(out: Path, table: pd.DataFrame) -> list[Table]:
-    examples = results.load(out, "ranking_examples")
+    examples = load(out, "ranking_examples")
     if examples is None:
         return []
-    keys, columns = ["model", "dataset", "where", "pooling", "layer"], ["id", "sentence", "paraphrase"]
+    keys, columns = (
+        ["model", "dataset", "where", "pooling", "standardize", "layer"],
+        ["id", "sentence", "paraphrase"],
+    )
     tables: list[Table] = []
     for name, lines in runs(table):
         models = short_names(lines["model"])
@@ -144,9 +163,12 @@ def _examples(out: Path, table: pd.DataFrame) -> list[Table]:
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in run_panels(figure, table, colours):
         curves(left, lines, ["mean_rank"], colours, within=(0, lines["rivals"].max()))
-        left.set_ylim(left.get_ylim()[1], 0)
+        _overlap.draw(left, lines["overlap"])
+        worst = left.get_ylim()[1]
+        left.set_ylim(worst, -0.1 * worst)  # room for a line at 0 and its label
         left.set_ylabel("Mean rank (0 is best)")
         curves(right, lines, ["mrr"], colours)
+        _overlap.draw(right, lines["overlap_mrr"])
         right.set_ylabel("Mean reciprocal rank")
 
 
@@ -158,6 +180,7 @@ def ranking(
     dataset: str | None = None,
     where: Where | None = None,
     pooling: str = Settings.pooling,
+    standardize: bool = Settings.standardize,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:

@@ -38,16 +38,17 @@ if TYPE_CHECKING:
 _CLAIM = "a sentence is {} like its own paraphrase than like the others"
 
 
-def measure(view: View, layer: int, pairs: _pairs.Pairs, pooling: str) -> tuple[np.ndarray, np.ndarray]:
+def measure(view: View, layer: int, pairs: _pairs.Pairs, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """[row] The cosine with the row's paraphrase, and the mean cosine with its rivals."""
+    read = _pairs.reader(view, layer, settings)
     # A sum of cosines is one product with the sum of unit vectors, so no pair of rows is ever formed.
     everything = np.zeros(view.info.width)
     for _, block in blocks(pairs.paraphrases(view)):
-        everything += unit(block.pooled(layer, pooling)).sum(axis=0, dtype=np.float64)
+        everything += unit(read(block)).sum(axis=0, dtype=np.float64)
     pair, total = np.empty((2, len(view)))
     for place, block in blocks(view):
-        sentences = block.pooled(layer, pooling)
-        pair[place] = cosine(sentences, block.with_column("paraphrase").pooled(layer, pooling))
+        sentences = read(block)
+        pair[place] = cosine(sentences, read(block.with_column("paraphrase")))
         total[place] = cosine(sentences, everything.astype(np.float32)) * np.linalg.norm(everything)
     return pair, pairs.baseline(pair, total)
 
@@ -58,13 +59,14 @@ def compute(job: Job) -> Iterator[Part]:
     measured = (
         _concat.scores(job, pairs)
         if pooling == "concat"
-        else job.each_layer(measure, lambda view: (pairs, pooling))
+        else job.each_layer(measure, lambda view: (pairs, job.settings))
     )
     for view, layer, (pair, baseline, *_) in measured:
         values = {"pair": bounded(pair), "baseline": bounded(baseline)}
         test = stats.paired(values["pair"], values["baseline"], cluster)
         summary = {"n": len(view), "clusters": cluster.max() + 1, **compare(values, test, WIDEST_GAP)}
-        yield Part("similarity", job.labels(view, layer, pooling=pooling), summary, identity, values)
+        labels = job.labels(view, layer, pooling=pooling, standardize=job.settings.standardize)
+        yield Part("similarity", labels, summary, identity, values)
 
 
 def section(table: pd.DataFrame, out: Path) -> Section:
@@ -105,6 +107,7 @@ def similarity(
     dataset: str | None = None,
     where: Where | None = None,
     pooling: str = Settings.pooling,
+    standardize: bool = Settings.standardize,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:

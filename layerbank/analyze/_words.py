@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.analyze.shared import _uses
+from layerbank.analyze.shared._embeddings import Compared, Targets
 from layerbank.analyze.shared._job import Analysis, Job, Location, run
 from layerbank.analyze.shared._runs import (
     COSINES,
@@ -26,8 +26,7 @@ from layerbank.analyze.shared._runs import (
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
-from layerbank.analyze.shared._vectors import WIDEST_GAP, blocks, bounded, unit
-from layerbank.data.table import spans_column
+from layerbank.analyze.shared._vectors import WIDEST_GAP, bounded, unit
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Where
 
@@ -40,64 +39,31 @@ _COLUMNS = ("idiom_literal", "literal_literal")
 _CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 
-@dataclass(frozen=True)
-class Targets:
-    """How to get the mean of all of a row's target tokens from the stored mean of each target."""
-
-    column: str
-    tokens: np.ndarray  # [row, target] the weight of each target, 0 where the row has fewer
-    overlap: np.ndarray  # [row] two targets share a token, which weighting would count twice
-
-    @classmethod
-    def of(cls, view: View) -> Targets:
-        counts = view.table[spans_column(view.column)].str.count(":").to_numpy()
-        tokens, overlap = np.zeros((len(view), counts.max()), np.float32), np.zeros(len(view), bool)
-        tokens[:, 0] = 1
-        for row in np.flatnonzero(counts > 1).tolist():
-            targets = view.target_tokens(row)
-            tokens[row, : len(targets)] = [len(target) for target in targets]
-            overlap[row] = len(set(np.concatenate(targets).tolist())) < tokens[row].sum()
-        if overlap.any():
-            view.take(overlap).require("hidden")
-        return cls(view.column, tokens, overlap)
-
-    def directions(self, block: View, place: slice, layer: int) -> np.ndarray:
-        """[row, width] Unit vectors for `block`, which is the rows at `place`."""
-        block = block.with_column(self.column)
-        vectors = block.targets(layer)[:, : self.tokens.shape[1]]  # [row, target, width]
-        if self.tokens.shape[1] == 1:
-            return unit(vectors[:, 0])
-        weights = self.tokens[place, :, None]
-        sums = np.sum(vectors * weights, axis=1, where=weights > 0)
-        for row in np.flatnonzero(self.overlap[place]).tolist():
-            tokens = np.unique(np.concatenate(block.target_tokens(row)))
-            sums[row] = block.hidden(row, layers=[layer])[0, tokens].sum(axis=0)
-        return unit(sums)
-
-
-def with_controls(view: View, layer: int, targets: Sequence[Targets]) -> tuple[np.ndarray, np.ndarray]:
+def with_controls(view: View, layer: int, compared: Compared) -> tuple[np.ndarray, np.ndarray]:
     """[row] The mean cosine of the word in the idiom with its two literal uses, and that between them."""
+    scale = compared.scaler(view, layer)
     idiom_literal, literal_literal = np.empty((2, len(view)))
-    for place, block in blocks(view):
-        idiom, first, second = (column.directions(block, place, layer) for column in targets)
+    for place, parts in compared.read(view, layer):
+        idiom, first, second = (unit(scale(part)) for part in parts)
         idiom_literal[place] = (np.vecdot(idiom, first) + np.vecdot(idiom, second)) / 2
         literal_literal[place] = np.vecdot(first, second)
     return idiom_literal, literal_literal
 
 
 def with_labels(
-    view: View, layer: int, targets: Targets, uses: _uses.Labelled
+    view: View, layer: int, compared: Compared, uses: _uses.Labelled
 ) -> tuple[np.ndarray, np.ndarray]:
     """[row] The mean cosine with the idiom's other literal rows: for idiomatic rows, and for literal ones."""
+    scale = compared.scaler(view, layer)
     sums = np.zeros((uses.idiom.max() + 1, view.info.width))  # [idiom, width] of literal unit vectors
-    for place, block in blocks(view):
+    for place, (vectors,) in compared.read(view, layer):
         literal = uses.literal[place]
-        by_idiom = pd.DataFrame(targets.directions(block, place, layer)[literal], dtype=np.float64)
+        by_idiom = pd.DataFrame(unit(scale(vectors))[literal], dtype=np.float64)
         found = by_idiom.groupby(uses.idiom[place][literal]).sum()
         sums[found.index] += found.to_numpy()
     total = np.empty(len(view))
-    for place, block in blocks(view):
-        total[place] = np.vecdot(targets.directions(block, place, layer), sums[uses.idiom[place]])
+    for place, (vectors,) in compared.read(view, layer):
+        total[place] = np.vecdot(unit(scale(vectors)), sums[uses.idiom[place]])
     # A literal row is in its idiom's sum too, with a cosine of 1.
     others = np.bincount(uses.idiom, uses.literal)[uses.idiom] - uses.literal
     return uses.split((total - uses.literal) / others)
@@ -111,16 +77,19 @@ def check(view: View, settings: Settings) -> None:
 def compute(job: Job) -> Iterator[Part]:
     uses = _uses.choose(job)
     identity = identify(job.views[0])
+    standardize = job.settings.standardize
+
+    def compared(view: View) -> Compared:
+        return Compared([Targets.of(view.with_column(column)) for column in uses.columns], standardize)
+
     if uses.labelled:
-        measured = job.each_layer(with_labels, lambda view: (Targets.of(view), uses.labelled))
+        measured = job.each_layer(with_labels, lambda view: (compared(view), uses.labelled))
     else:
-        measured = job.each_layer(
-            with_controls, lambda view: ([Targets.of(view.with_column(column)) for column in uses.columns],)
-        )
+        measured = job.each_layer(with_controls, lambda view: (compared(view),))
     for view, layer, (idiom_literal, literal_literal) in measured:
         values = {"idiom_literal": bounded(idiom_literal), "literal_literal": bounded(literal_literal)}
         summary = uses.size | uses.compare(values, WIDEST_GAP)
-        yield Part("words", job.labels(view, layer), summary, identity, values)
+        yield Part("words", job.labels(view, layer, standardize=standardize), summary, identity, values)
 
 
 def section(table: pd.DataFrame, out: Path) -> Section:
@@ -159,6 +128,7 @@ def words(
     models: Sequence[str] | None = None,
     dataset: str | None = None,
     where: Where | None = None,
+    standardize: bool = Settings.standardize,
     idiomatic: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,

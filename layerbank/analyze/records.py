@@ -7,6 +7,8 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from layerbank import results
+from layerbank.analyze.shared import _own
 from layerbank.analyze.shared._job import Analysis, options_of  # noqa: F401
 from layerbank.analyze.shared._runs import load
 from layerbank.figures import Section
@@ -15,6 +17,8 @@ from layerbank.figures import Section
 _NAMES = (
     "similarity",
     "ranking",
+    "contrast",
+    "relatedness",
     "words",
     "attention",
     "shift",
@@ -24,8 +28,11 @@ ANALYSES: list[Analysis] = [import_module(f"layerbank.analyze._{name}").ANALYSIS
 
 
 def sections(out: Path, names: Collection[str] | None = None) -> Iterator[tuple[str, Section]]:
-    """The section of each analysis that has a table in OUT, or of those in `names`."""
+    """A section for each table of an analysis or of `per_layer` in OUT, or for those in `names`."""
     for analysis in ANALYSES:
         if (names is None or analysis.name in names) and (table := load(out, analysis.name)) is not None:
             sources = [analysis.name, *analysis.details]
             yield analysis.name, replace(analysis.section(table, out), sources=sources)
+    for name in _own.names(out):
+        if (names is None or name in names) and (table := results.load(out, name)) is not None:
+            yield name, _own.section(name, table)

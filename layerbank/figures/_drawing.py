@@ -61,11 +61,12 @@ def curves(
     columns: Sequence[str],
     colours: Colours,
     within: tuple[float, float] = (0, 1),
+    band: Sequence[str] = (),
 ) -> None:
     """One colour a model across `layer`: the first column solid, the second dashed.
 
     A column with a `<column>_margin` beside it gets a band of that half-width, cut off at the ends
-    of the measure's range, `within`.
+    of the measure's range, `within`. Or `band` names the two columns that hold the ends of the first's band.
     """
     for model, rows in table.sort_values("layer", kind="stable").groupby("model", sort=False):
         layers, colour = rows["layer"].to_numpy(), colours[str(model)]
@@ -75,6 +76,8 @@ def curves(
                 margin = rows[f"{column}_margin"].to_numpy(float)
                 low, high = np.clip([values - margin, values + margin], *within)
                 axes.fill_between(layers, low, high, color=colour, alpha=0.16, lw=0)
+            elif band and not position:
+                axes.fill_between(layers, *rows[list(band)].to_numpy(float).T, color=colour, alpha=0.16, lw=0)
             style, face = _STYLES[position], "white" if position else colour
             axes.plot(layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face)
     axes.set_xticks(layer_ticks(table["layer"], 8))

@@ -62,4 +62,6 @@ def section(out: Path, names: Iterable[str]) -> Section:
 
 
 def _listed(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in values.items() if value not in (None, ""))
+    return ", ".join(
+        f"{name} {value}" for name, value in values.items() if value not in (None, "") and value is not False
+    )

@@ -33,8 +33,8 @@ log = logging.getLogger(__name__)
 class Run:
     """The tables of one run, which `together` puts into OUT."""
 
-    def __init__(self, out: Path, staged: Path, closing: ExitStack) -> None:
-        self._out, self._staged, self._closing = out, staged, closing
+    def __init__(self, out: Path, staged: Path, closing: ExitStack, added: Mapping[str, Any]) -> None:
+        self._out, self._staged, self._closing, self._added = out, staged, closing, added
         self._tables: dict[str, tuple[pd.DataFrame, list[str], Mapping[str, Any] | None]] = {}
         self._streams: dict[str, tuple[pq.ParquetWriter, list[str], set[tuple[Any, ...]]]] = {}
 
@@ -69,19 +69,21 @@ class Run:
         check_sources(self._out, [record for _, _, record in self._tables.values() if record])
         for file, (table, keys, record) in self._tables.items():
             with naming(self._out / file):
-                stage(self._out / file, self._staged / file, table, keys, record)
+                stage(self._out / file, self._staged / file, table, keys, record, self._added)
         for file, (writer, keys, fresh) in self._streams.items():
             with naming(self._out / file):
-                copy_other_runs(self._out / file, writer, keys, fresh)
+                copy_other_runs(self._out / file, writer, keys, fresh, self._added)
                 writer.close()
 
 
 @contextmanager
-def together(out: str | os.PathLike[str]) -> Iterator[Run]:
+def together(out: str | os.PathLike[str], added: Mapping[str, Any] | None = None) -> Iterator[Run]:
     """Yield a run whose tables all enter OUT if the block ends without an error, and otherwise none.
 
     They are written into a hidden folder, and renaming that to `.pending` is the one step that counts.
     If the moves from there are cut short, the next job or report finishes them.
+
+    `added` has the keys that earlier releases did not write, each with the value that their lines stand for.
     """
     out = folder(out)
     staged = out / f".{uuid.uuid4().hex}.partial"
@@ -89,7 +91,7 @@ def together(out: str | os.PathLike[str]) -> Iterator[Run]:
         with naming(out):
             staged.mkdir()
         closing.callback(shutil.rmtree, staged, ignore_errors=True)
-        run = Run(out, staged, closing)
+        run = Run(out, staged, closing, added or {})
         yield run
         with _locked(out):
             run._stage()

@@ -70,13 +70,18 @@ def mixtures(out: str | os.PathLike[str]) -> list[str]:
     ]
 
 
-def _saved_runs(out: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    files = [path.name for path in Path(out).iterdir()]
+def recorded(out: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The provenance of every run in OUT, each with the name of its table."""
+    files = sorted(path.name for path in Path(out).glob("*"))
     tables = [name for name in files if name.endswith((".csv", ".parquet"))]
     for name in (name.removesuffix(".json") for name in files if name.endswith(".json")):
         if any(table.startswith((f"{name}.", f"{name}_")) for table in tables):
             with suppress(LayerbankError):  # the user's own file
-                yield from runs(out, name)
+                yield from ((name, run) for run in runs(out, name))
+
+
+def _saved_runs(out: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    return [run for _, run in recorded(out)]
 
 
 def _sources(records: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], set[str]]:

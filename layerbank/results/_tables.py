@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layerbank.errors import LayerbankError
@@ -37,10 +38,16 @@ def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
 
 
 def stage(
-    path: Path, staged: Path, table: pd.DataFrame, keys: list[str], provenance: Mapping[str, Any] | None
+    path: Path,
+    staged: Path,
+    table: pd.DataFrame,
+    keys: list[str],
+    provenance: Mapping[str, Any] | None,
+    added: Mapping[str, Any],
 ) -> None:
     parquet = path.suffix == ".parquet"
-    merged = _merge(_read(path), table, keys, path) if path.exists() else table
+    added = {key: value for key, value in added.items() if key in keys}
+    merged = _merge(_read(path), table, keys, added, path) if path.exists() else table
     if provenance is not None or not parquet:
         record = _record(path)
         if not path.exists():
@@ -49,7 +56,7 @@ def stage(
             record["text_columns"] = _text_columns(merged)
         if provenance is not None:
             fresh = json.loads(table[keys].drop_duplicates().to_json(orient="records"))
-            kept = [run for run in record["runs"] if run["key"] not in fresh]
+            kept = [run for run in record["runs"] if added | run["key"] not in fresh]
             record["runs"] = kept + [{"key": key, **provenance} for key in fresh]
         text = json.dumps(record, indent=1, ensure_ascii=False) + "\n"
         staged.with_suffix(".json").write_text(text, encoding="utf-8")
@@ -60,13 +67,22 @@ def stage(
 
 
 def copy_other_runs(
-    path: Path, writer: pq.ParquetWriter, keys: list[str], fresh: set[tuple[Any, ...]]
+    path: Path,
+    writer: pq.ParquetWriter,
+    keys: list[str],
+    fresh: set[tuple[Any, ...]],
+    added: Mapping[str, Any],
 ) -> None:
     if path.exists():
         with _readable(path), pq.ParquetFile(path) as old:
-            if not old.schema_arrow.equals(writer.schema):
+            lacking = [key for key in keys if key in added and key not in old.schema_arrow.names]
+            if list(old.schema_arrow) != [field for field in writer.schema if field.name not in lacking]:
                 raise foreign(path)
             for batch in old.iter_batches():
+                for key in lacking:
+                    batch = batch.add_column(
+                        writer.schema.names.index(key), key, pa.repeat(added[key], len(batch))
+                    )
                 replaced = pd.MultiIndex.from_frame(batch.select(keys).to_pandas()).isin(fresh)
                 if not replaced.all():
                     writer.write_batch(batch.filter(~replaced))
@@ -86,7 +102,10 @@ def _write_csv(table: pd.DataFrame, path: Path) -> None:
     safe.rename(columns=escape).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
 
 
-def _merge(old: pd.DataFrame, new: pd.DataFrame, keys: list[str], path: Path) -> pd.DataFrame:
+def _merge(
+    old: pd.DataFrame, new: pd.DataFrame, keys: list[str], added: Mapping[str, Any], path: Path
+) -> pd.DataFrame:
+    old = old.assign(**{key: value for key, value in added.items() if key not in old})
     if not set(keys) <= set(old.columns):
         raise foreign(path)
     both = pd.concat([old, new], ignore_index=True)[list(dict.fromkeys([*new.columns, *old.columns]))]
@@ -95,6 +114,8 @@ def _merge(old: pd.DataFrame, new: pd.DataFrame, keys: list[str], path: Path) ->
     # Runs are numbered by first appearance, so a repeated run keeps its place in the table.
     run = both.groupby(keys, sort=False, dropna=False).ngroup()
     keep = (both.index >= len(old)) | ~run.isin(run.iloc[len(old) :])
+    if not keep[: len(old)].any():
+        return new  # without the columns that only the replaced lines had
     return both.loc[run[keep].sort_values(kind="stable").index].reset_index(drop=True)
 
 
@@ -109,7 +130,7 @@ def _read(path: Path) -> pd.DataFrame:
             dtype=dict.fromkeys(text, str),
             keep_default_na=False,
             na_values=[""],
-        )
+        ).rename(columns=unescape)
     for column in text.intersection(table.columns):
         table[column] = table[column].fillna("").map(unescape)
     return table

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import scipy.stats
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tests import tiny
 
@@ -26,6 +27,22 @@ def cosine(a, b):
 def pooled(model, text, layer, pooling):
     states = run(model, text)[0][layer]
     return {"mean": states.mean(axis=0), "first": states[0], "last": states[-1]}[pooling]
+
+
+def cosines(a, b):
+    """[a, b]"""
+    return np.array([[cosine(x, y) for y in b] for x in a])
+
+
+def standardized(*columns):
+    everything = np.concatenate(columns)
+    return [(np.array(column) - everything.mean(axis=0)) / everything.std(axis=0) for column in columns]
+
+
+def tf_idf(table, *columns):
+    texts = set(table[list(columns)].to_numpy().ravel())
+    fitted = TfidfVectorizer(token_pattern=r"\w+").fit(texts)
+    return [fitted.transform(table[column]).toarray() for column in columns]
 
 
 def sentence_cosine(model, a, b, layer, pooling):

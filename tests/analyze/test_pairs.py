@@ -1,9 +1,16 @@
+import re
+
 import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import layerbank
 from layerbank import analyze, results
+from layerbank.analyze.shared import _overlap
 from layerbank.errors import LayerbankError
+from layerbank.report import report
+from layerbank.report.findings import findings
 from tests.analyze import direct
 
 CASES = [("bert", "mean"), ("bert", "last"), ("bert", "concat"), ("gpt2", "mean"), ("gpt2", "last")]
@@ -39,6 +46,74 @@ def test_similarity_and_ranking_equal_a_direct_computation(
             "mrr_margin": direct.margin(1 / (rank + 1)),
         }
         direct.assert_line(ranking.iloc[layer], expected)
+
+
+def ranks(table, sentences, paraphrases):
+    scores, distinct = direct.cosines(sentences, paraphrases), ~table["paraphrase"].duplicated()
+    found = []
+    for row, sentence in enumerate(table["sentence"]):
+        rivals = distinct & ~table["paraphrase"].isin(table["paraphrase"][table["sentence"] == sentence])
+        gaps = scores[row, rivals] - scores[row, row]
+        found.append((gaps > 1e-6).sum() + (abs(gaps) <= 1e-6).sum() / 2)
+    return np.array(found)
+
+
+def test_standardising_and_overlap_equal_a_direct_computation(bank, pairs, tiny_bert, blocks):
+    used, options = (
+        pairs[pairs["paraphrase"] != ""],
+        {"models": [tiny_bert], "dataset": "pairs", "standardize": True},
+    )
+    columns = ("sentence", "paraphrase")
+    vectors = direct.standardized(
+        *([direct.pooled(tiny_bert, text, 2, "mean") for text in used[own]] for own in columns)
+    )
+    overlap = ranks(used, *direct.tf_idf(used, *columns))
+    direct.assert_line(
+        analyze.similarity(bank, **options).iloc[2], {"pair": direct.cosines(*vectors).diagonal().mean()}
+    )
+    direct.assert_line(
+        analyze.ranking(bank, **options).iloc[2],
+        {
+            "mean_rank": ranks(used, *vectors).mean(),
+            "overlap": overlap.mean(),
+            "overlap_mrr": np.mean(1 / (overlap + 1)),
+        },
+    )
+    with pytest.raises(LayerbankError, match="one width"):
+        analyze.ranking(bank, pooling="concat", **options)
+    assert analyze.similarity(bank, pooling="first", **options)["pair"].isna().tolist() == [
+        True,
+        False,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "expected"),
+    [("手を切るCafe\u0301", "CAFÉ る 切 を 手", 1), ("किताब", "बात", 0), ("...", "a", 0), ("?", "!", 0)],
+)
+def test_overlap_finds_the_words_of_any_script(a, b, expected):
+    first, second = _overlap.vectors(pd.DataFrame({"a": [a], "b": [b]}), ["a", "b"])
+    assert (first * second).sum() == pytest.approx(expected)
+
+
+def test_a_folder_of_the_first_release_is_added_to(bank, tiny_bert, tiny_gpt2, tmp_path):
+    analyze.ranking(bank, dataset="pairs", models=[tiny_bert, tiny_gpt2], out=tmp_path)
+    for path in [*tmp_path.glob("*.csv")]:
+        results.write_csv(results.load(tmp_path, path.stem).filter(regex="^(?!standardize|overlap)"), path)
+        record = path.with_suffix(".json")
+        record.write_text(re.sub(r',\s*"standardize": false', "", record.read_text()))
+    rows = tmp_path / "ranking_rows.parquet"
+    pq.write_table(pq.read_table(rows).drop_columns("standardize"), rows)
+    assert "no word-overlap baseline" in findings(tmp_path)[0]
+
+    for standardize in (True, False):
+        analyze.ranking(bank, dataset="pairs", models=[tiny_bert], standardize=standardize, out=tmp_path)
+    for name, size in {"ranking": 4, "ranking_rows": 4 * 11, "ranking_examples": 4 * 10}.items():
+        assert results.load(tmp_path, name).groupby(["model", "standardize"]).size().tolist() == [size] * 3
+    assert len(results.runs(tmp_path, "ranking")) == 3
+    assert "mean pooling, standardised" in report(tmp_path).read_text(encoding="utf-8")
 
 
 def test_holm_corrects_within_each_model(bank):

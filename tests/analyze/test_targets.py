@@ -258,3 +258,27 @@ def test_a_model_that_attends_evenly_within_its_windows_has_relative_attention_o
     layerbank.extract.extract([texts | {"target": "cat"}], tmp_path / "store", model, dtype="float32")
     table = layerbank.analyze.attention(tmp_path / "store")
     np.testing.assert_allclose(table[["idiom_relative", "literal_relative"]], 1, rtol=1e-5)
+
+
+def test_standardised_words_equal_a_direct_computation(bank, tiny_bert, blocks):
+    table = bank.view(tiny_bert, "pairs").table.query("literal_2 != ''")
+    columns = {"sentence": "spans", "literal_1": "literal_1_spans", "literal_2": "literal_2_spans"}
+    idiom, first, second = direct.standardized(
+        *([direct.word(tiny_bert, *row, 2) for row in table[list(own)].to_numpy()] for own in columns.items())
+    )
+    expected = {
+        "idiom_literal": np.mean([direct.cosines(idiom, literal).diagonal() for literal in (first, second)]),
+        "literal_literal": direct.cosines(first, second).diagonal().mean(),
+    }
+    direct.assert_line(
+        analyze.words(bank, models=[tiny_bert], dataset="pairs", standardize=True).iloc[2], expected
+    )
+
+    options = {"models": [tiny_bert], "dataset": "uses", "where": {"idiom": "cold feet"}}
+    table = bank.views(**options)[0].table
+    (uses,) = direct.standardized(
+        [direct.word(tiny_bert, *row, 2) for row in table[["sentence", "spans"]].to_numpy()]
+    )
+    cosines = direct.cosines(uses, uses)
+    expected = {"idiom_literal": cosines[0, 1:].mean(), "literal_literal": cosines[1, 2]}
+    direct.assert_line(analyze.words(bank, standardize=True, **options).iloc[2], expected)

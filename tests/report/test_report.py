@@ -197,6 +197,32 @@ def test_the_best_layer_and_the_closest_models_are_named(tmp_path):
     assert "b and c resemble each other most, with a mean CKA of 0.900" in second
 
 
+@pytest.mark.parametrize(
+    ("overlap", "sentence"),
+    [
+        (0.5, "No layer beats word overlap (0.50)"),
+        (1, "No layer of b beats word overlap (1.00)"),
+        (3, "Word overlap, which needs no model, gives 3.00."),
+    ],
+)
+def test_a_ranking_that_word_overlap_matches_is_no_finding_about_the_model(tmp_path, overlap, sentence):
+    line = {
+        "model": list("aabb"),
+        "dataset": "d",
+        "where": "",
+        "pooling": "mean",
+        "n": 9,
+        "layer": [0, 1] * 2,
+    }
+    line |= dict.fromkeys(["median_rank", "mrr", "top1", "rivals"], 1.0)
+    table = pd.DataFrame(line | {"mean_rank": [4, 0.5, 2, 5], "overlap": overlap})
+    results.save(tmp_path, "ranking", table, keys=["model"])
+    assert sentence in findings(tmp_path)[0]
+    plot, figure = sections(tmp_path)["ranking"].items[0], Figure()
+    plot.draw(figure, plot.table, {"a": "red", "b": "blue"})
+    assert list(figure.axes[0].lines[-1].get_ydata()) == [overlap] * 2
+
+
 def test_one_row_and_one_layer_still_make_a_report(pairs_csv, tiny_bert, tmp_path):
     layerbank.extract.extract(pd.read_csv(pairs_csv).head(1), tmp_path / "store", [tiny_bert], layers=[2])
     analyze.all(tmp_path / "store", out=tmp_path / "out")

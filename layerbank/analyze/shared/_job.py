@@ -17,10 +17,10 @@ import pandas as pd
 from layerbank import results
 from layerbank._progress import progress
 from layerbank.analyze.shared._settings import Settings
-from layerbank.analyze.shared._tables import Part, collect, keys
+from layerbank.analyze.shared._tables import ADDED_KEYS, Part, collect, keys
 from layerbank.cluster import Cluster, connect
 from layerbank.data.table import spans_column, usage_labels
-from layerbank.errors import LayerbankError
+from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.figures import Section
 from layerbank.options import Option, Selection, Workers, declared
 from layerbank.spelling import counted
@@ -138,28 +138,32 @@ class Job:
         for (view, layer, *_), result in zip(tasks, self.run(function, tasks), strict=True):
             yield view, layer, result
 
-    def labels(self, view: View, layer: int, **more: Any) -> dict[str, Any]:
+    def labels(self, view: View, layer: int | None, **more: Any) -> dict[str, Any]:
         """The columns that say what a line of a table is about."""
         where = results.where_text(self.settings.where)
-        return {"model": view.model, "dataset": view.dataset, "where": where, **more, "layer": layer}
+        return {"model": view.model, "dataset": view.dataset, "where": where, **more} | (
+            {} if layer is None else {"layer": layer}
+        )
+
+    def provenance(self, **settings: Any) -> dict[str, Any]:
+        record = results.provenance(self.views, **settings)
+        return record | {"rows": len(self.views[0]), "left_out": self.left_out}
 
     def finish(self, parts: Iterable[Part], out: Location | None) -> pd.DataFrame:
         """Compute the parts, save them if there is an `out`, and return the analysis's own table."""
-        with nullcontext() if out is None else results.together(out) as saved:
+        with nullcontext() if out is None else results.together(out, ADDED_KEYS) as saved:
             tables = collect(parts, saved)
             if saved is not None:
-                record = results.provenance(self.views, idiomatic=self.settings.idiomatic)
-                record |= {"rows": len(self.views[0]), "left_out": self.left_out}
+                record = self.provenance(idiomatic=self.settings.idiomatic)
                 for name, table in tables.items():
                     saved.save(name, table, keys=keys(table.columns), provenance=record)
-        if self.left_out:
-            log.warning(
-                "`%s` used %s, and left out %s.",
-                self.name,
-                counted(len(self.views[0]), "row"),
-                self._reasons(),
-            )
+        self.warn_of_left_out()
         return tables[self.name]
+
+    def warn_of_left_out(self) -> None:
+        if self.left_out:
+            rows = counted(len(self.views[0]), "row")
+            log.warning("`%s` used %s, and left out %s.", self.name, rows, self._reasons())
 
     def _reasons(self) -> str:
         return ", ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
@@ -185,6 +189,16 @@ def chosen(bank: Store | Location, selection: Selection) -> list[View]:
 def has_columns(view: View, *columns: str) -> bool:
     table = view.table
     return all(column in table and (table[column] != "").any() for column in columns)
+
+
+def has_texts(view: View, *columns: str) -> bool:
+    """Whether these columns were extracted. A table may also have a column `foil` that never was."""
+    try:
+        return all(has_columns(view.with_column(column), column) for column in columns)
+    except DamagedStoreError:
+        raise
+    except LayerbankError:
+        return False
 
 
 def check_pooling(view: View, pooling: str) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from layerbank.analyze.shared._embeddings import Compared, Pooled
 from layerbank.analyze.shared._job import Job, NotApplicableError, check_pooling, has_columns
 from layerbank.analyze.shared._settings import Settings
 
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from layerbank.store import View
 
 TIE = 1e-6
+COLUMNS = ("sentence", "paraphrase")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Pairs:
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Pairs:
-        sentence, paraphrase = (pd.factorize(table[column])[0] for column in ("sentence", "paraphrase"))
+        sentence, paraphrase = (pd.factorize(table[column])[0] for column in COLUMNS)
         paraphrase_rows = np.unique(paraphrase, return_index=True)[1]
         link_rows = np.unique(sentence * len(paraphrase_rows) + paraphrase, return_index=True)[1]
         link_starts = np.append(0, np.cumsum(np.bincount(sentence[link_rows])))
@@ -67,10 +70,21 @@ def check(view: View, settings: Settings) -> None:
             f"The dataset {view.dataset!r} has no paraphrases to compare its sentences with. "
             "Extract a table with a `paraphrase` column; --column paraphrase=HEADER names yours."
         )
-    for column in ("sentence", "paraphrase"):
+    if settings.standardize and settings.pooling == "concat":
+        raise NotApplicableError(
+            "--standardize needs vectors of one width, which --pooling concat does not give. Leave one out."
+        )
+    for column in COLUMNS:
         check_pooling(view.with_column(column), settings.pooling)
 
 
+def reader(view: View, layer: int, settings: Settings) -> Callable[[View], np.ndarray]:
+    """From a block of sentences or of paraphrases to its [row, width], as the settings ask."""
+    sources = [Pooled(column, settings.pooling) for column in COLUMNS]
+    scale = Compared(sources, settings.standardize).scaler(view, layer)
+    return lambda block: scale(block.pooled(layer, settings.pooling))
+
+
 def choose(job: Job) -> Pairs:
-    job.keep_texts("sentence", "paraphrase")
+    job.keep_texts(*COLUMNS)
     return Pairs.of(job.table)

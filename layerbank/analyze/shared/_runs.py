@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
+from layerbank.analyze.shared._tables import ADDED_KEYS
 from layerbank.figures import Colours, Table, curves, legend, panels, short_names, shorten
 from layerbank.spelling import counted
 
@@ -31,16 +32,28 @@ COUNTING_NOTE = (
     "be independent."
 )
 # What the tables of release 1.0 lack.
-_ADDED = (
-    *("clusters", "p_clustered_holm", "p_clustered_holm_relative"),
-    *("adjusted", "t_adjusted", "p_holm_adjusted", "p_clustered_holm_adjusted"),
+_ADDED = ADDED_KEYS | dict.fromkeys(
+    [
+        *("clusters", "p_clustered_holm", "p_clustered_holm_relative", "overlap", "overlap_mrr"),
+        *("adjusted", "t_adjusted", "p_holm_adjusted", "p_clustered_holm_adjusted"),
+    ],
+    np.nan,
 )
+# The settings that tell runs apart, as their names spell them.
+_SPELLINGS = {
+    "dataset": "{}",
+    "where": "{}",
+    "pooling": "{} pooling",
+    "standardize": "standardised",
+    "score": "against {}",
+    "group": "by {}",
+}
 
 
 def load(out: Path, name: str) -> pd.DataFrame | None:
     """A result table, with empty cells for what the release that wrote it did not compute."""
     table = results.load(out, name)
-    return None if table is None else table.assign(**{new: np.nan for new in _ADDED if new not in table})
+    return None if table is None else table.assign(**{new: _ADDED[new] for new in _ADDED if new not in table})
 
 
 def deciding_p(lines: pd.DataFrame, suffix: str = "") -> pd.Series:
@@ -57,12 +70,27 @@ def caveat(lines: pd.DataFrame) -> str:
 
 def runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """Each run's lines under a name such as "idioms, concat pooling"."""
-    columns = [column for column in ("dataset", "where", "pooling") if column in table]
-    found = []
-    for values, lines in table.groupby(columns, sort=False):
-        dataset, where, *pooling = values
-        found.append((", ".join(filter(None, [dataset, where, *(f"{p} pooling" for p in pooling)])), lines))
-    return found
+    columns = [column for column in _SPELLINGS if column in table]
+    return [
+        (
+            ", ".join(
+                _SPELLINGS[key].format(value) for key, value in zip(columns, values, strict=True) if value
+            ),
+            lines,
+        )
+        for values, lines in table.groupby(columns, sort=False)
+    ]
+
+
+def best_lines(lines: pd.DataFrame, scores: pd.Series) -> pd.DataFrame:
+    """Each model's line with the highest score, the first of equals."""
+    return lines.loc[scores.dropna().groupby(lines["model"], sort=False).idxmax()]
+
+
+def best_places(best: pd.DataFrame, column: str, decimals: int = 3) -> str:
+    """Such as "layer 5 of bert (0.599), layer 2 of gpt2 (0.524)"."""
+    lines = brief(best)[["layer", "model", column]].itertuples(index=False)
+    return ", ".join(f"layer {layer} of {model} ({value:,.{decimals}f})" for layer, model, value in lines)
 
 
 def run_panels(
@@ -73,7 +101,7 @@ def run_panels(
     grid = panels(figure, len(named), 2, height=2.3, legend_lines=max(len(models), len(styles)))
     legend(figure, {name: colours[model] for model, name in models.items()}, styles)
     for (name, lines), (left, right) in zip(named, grid, strict=True):
-        left.set_title(f"{shorten(name, 70)} ({_size(lines)})")
+        left.set_title(f"{shorten(name, 85)} ({size(lines)})")
         yield lines, left, right
 
 
@@ -125,7 +153,7 @@ def widest(lines: pd.DataFrame, first: str, second: str) -> str:
     )
 
 
-def _size(lines: pd.DataFrame) -> str:
+def size(lines: pd.DataFrame) -> str:
     low, high = lines["n"].min(), lines["n"].max()
     unit = lines["unit"].iloc[0] if "unit" in lines else "row"
     return ("" if low == high else f"{low:,} to ") + counted(high, unit)

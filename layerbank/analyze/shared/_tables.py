@@ -15,7 +15,9 @@ from layerbank import results, stats
 if TYPE_CHECKING:
     from layerbank.store import View
 
-_KEYS = ("model", "dataset", "where", "pooling", "model_b")  # a run replaces the lines that share these
+# A run replaces the lines that share these.
+_KEYS = ("model", "dataset", "where", "pooling", "standardize", "score", "group", "model_b")
+ADDED_KEYS = {"standardize": False}  # what the lines of release 1.0, which lack these keys, stand for
 _LINES_AT_ONCE = 2**15
 
 

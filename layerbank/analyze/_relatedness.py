@@ -1,0 +1,201 @@
+"""Whether the cosine of two texts follows a score, such as people's rating of how alike they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank import stats
+from layerbank.analyze.shared import _overlap
+from layerbank.analyze.shared._embeddings import Compared, Pooled, Targets, cosines
+from layerbank.analyze.shared._job import (
+    Analysis,
+    Job,
+    Location,
+    NotApplicableError,
+    check_pooling,
+    has_columns,
+    has_texts,
+    run,
+)
+from layerbank.analyze.shared._runs import (
+    best_lines,
+    best_places,
+    by_layer,
+    run_panels,
+    runs,
+)
+from layerbank.analyze.shared._settings import POOLINGS, Settings
+from layerbank.analyze.shared._tables import Part, identify
+from layerbank.data.table import find_column, spans_column
+from layerbank.errors import LayerbankError
+from layerbank.figures import Colours, Plot, Section, curves
+from layerbank.options import Where, option
+from layerbank.spelling import listing, quoted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from layerbank.store import Store, View
+
+_COLUMNS = ("sentence", "sentence_2")
+_TARGET = "target"  # in the column `pooling`
+_NO_SCORE = ("", "na", "n/a", "nan")
+
+
+@dataclass(frozen=True)
+class _Settings(Settings):
+    pooling: str = option(
+        None,
+        "How a sentence becomes one vector. Default: its targets if it has any, else mean.",
+        choices=POOLINGS,
+    )
+
+
+def correlate(cosine: np.ndarray, score: np.ndarray) -> dict[str, float]:
+    return {
+        "spearman": stats.spearman(cosine, score),
+        "pearson": stats.pearson(cosine, score),
+        "auc": stats.auc(cosine, score == score.max()) if len(np.unique(score)) == 2 else np.nan,
+    }
+
+
+def _pooling(view: View, settings: Settings) -> str:
+    has_targets = has_columns(view, *(str(spans_column(column)) for column in _COLUMNS))
+    return settings.pooling or (_TARGET if has_targets else "mean")
+
+
+def _scores(view: View, settings: Settings) -> pd.Series:
+    """The column that --score names, as numbers, with NaN where a row has none."""
+    try:
+        cells = view.table[find_column(view.table.columns, settings.score, "--score")]
+    except LayerbankError as error:
+        raise NotApplicableError(str(error)) from error
+    plain = cells.str.strip().str.casefold().str.replace("−", "-")
+    # Spreadsheets in many languages write 2,5. But 1,000 could be a thousand, unless another cell settles it.
+    if (
+        plain.str.fullmatch(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)").any()
+        and not plain.str.contains(".", regex=False).any()
+    ):
+        plain = plain.str.replace(",", ".")
+    scores = pd.to_numeric(plain.replace({"true": "1", "false": "0"}), errors="coerce").astype(float)
+    if len(wrong := cells[~np.isfinite(scores) & ~plain.isin(_NO_SCORE)]):
+        raise NotApplicableError(
+            f"--score needs numbers such as 3.5, but the column {quoted(str(cells.name))} has "
+            f"{listing(wrong.unique(), 5)}."
+        )
+    return scores
+
+
+def check(view: View, settings: Settings) -> None:
+    if not has_texts(view, *_COLUMNS):
+        raise NotApplicableError(
+            f"The dataset {view.dataset!r} has no pairs of texts with a score. Extract a table with "
+            "`sentence`, `sentence_2` and `score`."
+        )
+    _scores(view, settings)
+    for column in map(view.with_column, _COLUMNS):
+        if (pooling := _pooling(view, settings)) == _TARGET:
+            column.require("contextual")
+        else:
+            check_pooling(column, pooling)
+
+
+def compute(job: Job) -> Iterator[Part]:
+    settings, pooling = job.settings, _pooling(job.views[0], job.settings)
+    job.keep_texts(*_COLUMNS, targets=pooling == _TARGET)
+    scores = _scores(job.views[0], settings)
+    job.keep(scores.notna(), "without a score")
+    identity, score = identify(job.views[0]), scores.dropna().to_numpy()
+    ((overlap,),) = job.run(_overlap.cosines, [(job.views[0], _COLUMNS)])
+    baseline = dict(
+        zip(("overlap", "overlap_pearson", "overlap_auc"), correlate(overlap, score).values(), strict=True)
+    )
+
+    def compared(view: View) -> tuple[Compared]:
+        sources = [
+            Targets.of(view.with_column(own)) if pooling == _TARGET else Pooled(own, pooling)
+            for own in _COLUMNS
+        ]
+        return (Compared(sources, settings.standardize),)
+
+    for view, layer, (cosine,) in job.each_layer(cosines, compared):
+        found = correlate(cosine, score)
+        low, high = stats.rho_interval(found["spearman"], len(score))
+        labels = job.labels(view, layer, pooling=pooling, standardize=settings.standardize, score=scores.name)
+        summary = {"n": len(score), **found, "ci_low": low, "ci_high": high, **baseline}
+        yield Part(
+            "relatedness", labels, summary, identity, {"cosine": cosine, "rating": score, "overlap": overlap}
+        )
+
+
+def section(table: pd.DataFrame, out: Path) -> Section:
+    caption = f"Higher is better in both panels. Bands are 95% confidence intervals. {_overlap.CAPTION}"
+    columns = [
+        "spearman",
+        "ci_low",
+        "ci_high",
+        "pearson",
+        *["auc"] * bool(table["auc"].notna().any()),
+        "overlap",
+    ]
+    return Section(
+        title="Relatedness",
+        intro="The correlation between the cosine of each pair of texts, or of their targets, and the "
+        "pair's score.",
+        items=[
+            Plot("relatedness", caption, table, _draw),
+            *by_layer(
+                table, columns, f"The interval (95%) and overlap are of Spearman's rho. {_overlap.NOTE}"
+            ),
+        ],
+        findings=[
+            f"Relatedness ({name}): Spearman's rho is highest at {best_places(best, 'spearman')}."
+            + _overlap.verdict(best, best["spearman"] > best["overlap"])
+            for name, lines in runs(table)
+            if len(best := best_lines(lines, lines["spearman"]))
+        ],
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in run_panels(figure, table, colours):
+        curves(left, lines, ["spearman"], colours, band=["ci_low", "ci_high"])
+        _overlap.draw(left, lines["overlap"])
+        left.set_ylabel("Spearman's rho")
+        second, label = ("auc", "AUC") if lines["auc"].notna().any() else ("pearson", "Pearson's r")
+        curves(right, lines, [second], colours)
+        _overlap.draw(right, lines[f"overlap_{second}"])
+        right.set_ylabel(label)
+
+
+def relatedness(
+    bank: Store | Location,
+    *,
+    out: Location | None = None,
+    models: Sequence[str] | None = None,
+    dataset: str | None = None,
+    where: Where | None = None,
+    score: str = Settings.score,
+    pooling: str | None = _Settings.pooling,
+    standardize: bool = Settings.standardize,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """For each layer, how the cosine of `sentence` and `sentence_2` correlates with the column `score`."""
+    return run(ANALYSIS, locals())
+
+
+ANALYSIS = Analysis(
+    relatedness,
+    "Correlation of each pair's cosine with its score.",
+    check,
+    compute,
+    section,
+    settings=_Settings,
+)

@@ -1,0 +1,99 @@
+"""The vector that stands for a row, pooled or of its targets, and its standardising."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from layerbank.analyze.shared._vectors import blocks, cosine
+from layerbank.data.table import spans_column
+
+if TYPE_CHECKING:
+    from layerbank.store import View
+
+# A dimension whose deviation is below this share of its mean varies by rounding alone.
+_CONSTANT = 1e-6
+
+
+@dataclass(frozen=True)
+class Pooled:
+    column: str
+    pooling: str
+
+    def vectors(self, block: View, place: slice, layer: int) -> np.ndarray:
+        return block.with_column(self.column).pooled(layer, self.pooling)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """How to get the mean of all of a row's target tokens from the stored mean of each target."""
+
+    column: str
+    tokens: np.ndarray  # [row, target] the weight of each target, 0 where the row has fewer
+    overlap: np.ndarray  # [row] two targets share a token, which weighting would count twice
+
+    @classmethod
+    def of(cls, view: View) -> Targets:
+        counts = view.table[spans_column(view.column)].str.count(":").to_numpy()
+        tokens, overlap = np.zeros((len(view), counts.max()), np.float32), np.zeros(len(view), bool)
+        tokens[:, 0] = 1
+        for row in np.flatnonzero(counts > 1).tolist():
+            targets = view.target_tokens(row)
+            tokens[row, : len(targets)] = [len(target) for target in targets]
+            overlap[row] = len(set(np.concatenate(targets).tolist())) < tokens[row].sum()
+        if overlap.any():
+            view.take(overlap).require("hidden")
+        return cls(view.column, tokens, overlap)
+
+    def vectors(self, block: View, place: slice, layer: int) -> np.ndarray:
+        """[row, width] for `block`, which is the rows at `place`."""
+        block = block.with_column(self.column)
+        vectors = block.targets(layer)[:, : self.tokens.shape[1]]  # [row, target, width]
+        if self.tokens.shape[1] == 1:
+            return vectors[:, 0]
+        weights = self.tokens[place, :, None]
+        means = np.sum(vectors * weights, axis=1, where=weights > 0) / weights.sum(axis=1)
+        for row in np.flatnonzero(self.overlap[place]).tolist():
+            tokens = np.unique(np.concatenate(block.target_tokens(row)))
+            means[row] = block.hidden(row, layers=[layer])[0, tokens].mean(axis=0)
+        return means
+
+
+@dataclass(frozen=True)
+class Compared:
+    """The vectors that a run compares: for each row, one from each source."""
+
+    sources: Sequence[Pooled | Targets]
+    standardize: bool
+
+    def read(self, view: View, layer: int) -> Iterator[tuple[slice, list[np.ndarray]]]:
+        """For each block of rows, its place and each source's [row, width] as stored."""
+        for place, block in blocks(view):
+            yield place, [source.vectors(block, place, layer) for source in self.sources]
+
+    def scaler(self, view: View, layer: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The function to apply to this layer's vectors before they are compared."""
+        if not self.standardize:
+            return np.asarray
+        sums = np.zeros((2, view.info.width))  # of values, and of their squares
+        for _, parts in self.read(view, layer):
+            vectors = np.concatenate(parts, dtype=np.float64)
+            sums += vectors.sum(axis=0), np.vecdot(vectors, vectors, axis=0)
+        mean, square = sums / (len(view) * len(self.sources))
+        deviation = np.sqrt(np.maximum(square - mean**2, 0))
+        deviation[deviation <= _CONSTANT * np.abs(mean)] = np.inf
+        mean, deviation = mean.astype(np.float32), deviation.astype(np.float32)
+        return lambda vectors: (vectors - mean) / deviation
+
+
+def cosines(view: View, layer: int, compared: Compared) -> np.ndarray:
+    """[source, row] The cosine of the first source's vector with that of each other source."""
+    scale, found = compared.scaler(view, layer), np.empty((len(compared.sources) - 1, len(view)), np.float32)
+    for place, parts in compared.read(view, layer):
+        # In float64, so that equal vectors get exactly 1 and tie in a ranking.
+        first, *others = (scale(part).astype(np.float64) for part in parts)
+        found[:, place] = [cosine(first, other) for other in others]
+    return found
