@@ -4,11 +4,13 @@ import hashlib
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import layerbank
 
@@ -83,3 +85,47 @@ def cli(*arguments):
     from layerbank.cli import main
 
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def handmade(store, rows, features=("hidden", "pooled"), *, name="made", texts=(), backend=None, **model):
+    """Write a store with no model. Returns {text: {feature: values}}, which depend on the text alone.
+
+    A token is up to three characters of a word. A causal model has no special tokens, and no surprisal for
+    its first token. `model` changes the model's record, and `has_words` the dataset's.
+    """
+    from layerbank.data.table import Dataset
+    from layerbank.store import format as stored
+    from layerbank.store.writing import Piece, SegmentWriter, writing
+
+    table = pd.DataFrame(rows, dtype=str).fillna("")
+    table.insert(0, "id", [f"={row}" for row in table.index])
+    dataset = Dataset(name, table, texts=texts, has_words=model.pop("has_words", False))
+    record, label = stored.DatasetInfo.of(dataset), "+".join(["org/toy", *sorted(model.keys() - {"causal"})])
+    info = stored.ModelInfo(
+        stored.digest(label), label, "org/toy", "a" * 40, False, "float32", None, 1, "toy", 1, 6, 6, 1,
+        model.pop("causal", False), True, True, 1.0, {}, **model,
+    )  # fmt: skip
+    values = {text: _made_up(text, info) for column in dataset.texts for text in table[column] if text}
+    layers = {name: stored.FEATURES[name].layers_among((0, 1)) for name in ("tokens", *features)}
+    with writing(store, backend) as destination:
+        catalog = destination.catalog()
+        destination.add_model(catalog, info, ["x"])
+        with SegmentWriter(destination.files, destination.backend, info.id) as writer:
+            for text in sorted(values, key=len):
+                arrays = {name: values[text][name] for name in layers}
+                writer.add(Piece(stored.text_keys([text]), np.array([len(arrays["tokens"])]), arrays, layers))
+        asked = stored.Extraction(info.id, name, record.table, tuple(features), (0, 1), "float16", ())
+        destination.add_dataset(catalog, record, table, [asked])
+        destination.finish()
+    return values
+
+
+def _made_up(text, info):
+    draw, edge = np.random.default_rng(list(text.encode())), [] if info.causal else [(0, 0, 0, 1)]
+    pieces = [(0, *piece.span(), 0) for piece in re.finditer(r"[^\s\u200b]{1,3}", text)]
+    tokens = np.array(edge + pieces + edge, np.int32)
+    surprisal = draw.uniform(0, 20, (len(tokens), 1)).astype(np.float32)
+    surprisal[0] = surprisal[tokens[:, 3] == 1] = np.nan
+    shapes = {"hidden": (2, len(tokens), 6), "pooled": (2, 3, 1, 6), "content": (2, 1, 6)}
+    vectors = {name: draw.normal(size=shape).astype(np.float16) for name, shape in shapes.items()}
+    return vectors | {"tokens": tokens, "surprisal": surprisal}

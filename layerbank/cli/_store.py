@@ -132,7 +132,7 @@ def copy(**options: Any) -> None:
 @command.command()
 @_options.store
 @click.option(
-    "-o", "--out", required=True, metavar="FILE", help="A .h5 (NeuroX's layout), .npy or .parquet file."
+    "-o", "--out", required=True, metavar="FILE", help="A .h5 (NeuroX's layout), .npy, .parquet or .csv file."
 )
 @_options.model
 @_options.of(Selection, "dataset")
@@ -140,11 +140,14 @@ def copy(**options: Any) -> None:
 @_options.of(Selection, "where")
 @click.option(
     "--feature",
-    type=click.Choice(["words", "pooled", "contextual", "static", "masked"]),
-    help="Default: words for .h5, else pooled.",
+    type=click.Choice(["words", "pooled", "contextual", "static", "masked", "surprisal"]),
+    help="Default: words for .h5, surprisal for .csv, else pooled.",
 )
 @click.option(
-    "--pooling", type=click.Choice(["mean", "first", "last"]), default="mean", help="Default: mean."
+    "--pooling",
+    type=click.Choice(["mean", "first", "last", "content"]),
+    default="mean",
+    help="Default: mean.",
 )
 @_options.of(Features, "layers")
 def export(**options: Any) -> None:

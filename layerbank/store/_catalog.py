@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.store.format import _records as _format
 from layerbank.store.format._coverage import Coverage
-from layerbank.store.format._features import KEY_KINDS, TOKENS
+from layerbank.store.format._features import KEY_KINDS, TOKENS, format_for
 from layerbank.store.format._keys import KEY, Column, distinct_cells, text_columns
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
@@ -29,9 +30,11 @@ from layerbank.store.format._records import (
     check,
     damaged,
     decode,
+    format_of,
     model_path,
     parse_model,
     path_of,
+    switches,
     vocabulary_path,
 )
 from layerbank.store.places._files import Files
@@ -99,6 +102,13 @@ class Catalog:
                 self.unknown[path] = unknown.model
         return records
 
+    @property
+    def needed_format(self) -> int:
+        records = [*self.datasets.values(), *self.extractions, *self.models.values()]
+        return max(
+            [1, *map(format_of, records), *(format_for(manifest.arrays) for manifest in self.manifests)]
+        )
+
     def warn_of_unknown(self, consequence: str, ignored_models: Container[str] = ()) -> None:
         paths = [path for path, model in self.unknown.items() if model not in ignored_models]
         paths += [
@@ -130,6 +140,19 @@ class Catalog:
         return decode(self.files.name(path), data, parse, digest)
 
     def columns(self, dataset: DatasetInfo) -> dict[str, Column]:
+        table, has_words = self.table(dataset), dataset.has_words
+        key = ("columns", dataset.table, dataset.texts, has_words)
+        return self._cached(
+            key, lambda: text_columns(table, dataset.texts, has_words and "word_spans" in table)
+        )
+
+    def dataset(self, info: DatasetInfo) -> Dataset:
+        """The dataset as it was read, to extract from again."""
+        table = self.table(info)
+        bad_rows = tuple(BadRow(row, table["id"].iat[row], reason) for row, reason in info.bad_rows)
+        return Dataset(info.name, table, bad_rows, texts=info.texts, has_words=info.has_words)
+
+    def table(self, dataset: DatasetInfo) -> pd.DataFrame:
         def parse(record: Any) -> pd.DataFrame:
             check({"id", "sentence"} <= set(record), "a column is missing")
             for cells in record.values():
@@ -138,10 +161,7 @@ class Catalog:
             return pd.DataFrame({name: pd.Series(record.pop(name)) for name in list(record)}, copy=False)
 
         path = _format.table_path(dataset.table)
-        return self._cached((path,), lambda: text_columns(self._load(path, parse, dataset.table)))
-
-    def table(self, dataset: DatasetInfo) -> pd.DataFrame:
-        return self.columns(dataset)["sentence"].table
+        return self._cached((path,), lambda: self._load(path, parse, dataset.table))
 
     def vocabulary(self, model: ModelInfo) -> list[str]:
         path = vocabulary_path(model.id)
@@ -224,7 +244,7 @@ class Catalog:
         models = list(self.models.values())
         base, _, revision = name.partition("@")
         revision = self.pins[name].revision if name in self.pins else revision
-        plain = [info for info in models if info.random_weights is None and info.precision == "float32"]
+        plain = [info for info in models if _settings(info) == ("float32", None)]
         for found in (
             [info for info in models if name in (info.label, info.id)],
             [info for info in models if not info.local and name == info.label.partition("/")[2]],
@@ -251,8 +271,7 @@ class Catalog:
         others = [
             info.label
             for info in self.models.values()
-            if (info.name, info.precision, info.random_weights)
-            == (chosen.name, chosen.precision, chosen.random_weights)
+            if (info.name, _settings(info)) == (chosen.name, _settings(chosen))
             and info.revision != chosen.revision
         ]
         if others and name != chosen.id and "@" not in name and "#" not in name:
@@ -272,6 +291,10 @@ class Catalog:
         return LayerbankError(
             f"{self.files.location} {problem}. Choose with {option}: {', '.join(candidates)}."
         )
+
+
+def _settings(info: ModelInfo) -> tuple[object, ...]:
+    return info.precision, info.random_weights, *switches(info)
 
 
 def _is_record(path: str, folder: str) -> bool:

@@ -9,7 +9,7 @@ from layerbank.errors import MissingFeatureError
 from layerbank.options import Features, declared
 from layerbank.spelling import spell_layers
 from layerbank.store.format._features import Feature
-from layerbank.store.format._records import ModelInfo
+from layerbank.store.format._records import ModelInfo, switches
 
 
 def missing_feature(
@@ -32,6 +32,7 @@ def missing_feature(
     command += [_flag(name) for name in feature.options if name not in usual]
     command += ["--precision", info.precision] * (info.precision != "float32")
     command += ["--random-weights", str(info.random_weights)] * (info.random_weights is not None)
+    command += map(_flag, switches(info))
     command += [_flag(f"no_{name}") for name in usual if name not in feature.options]
     wanted = {*lacking, *extracted} if feature.layered else extracted
     command += ["--layers", spell_layers(wanted)] * (0 < len(wanted) <= info.depth)

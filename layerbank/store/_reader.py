@@ -14,6 +14,7 @@ from layerbank.spelling import spell_layers
 from layerbank.store._blocks import Block, read_blocks, widen
 from layerbank.store._catalog import Catalog
 from layerbank.store._missing import missing_feature
+from layerbank.store._spans import Spans
 from layerbank.store.format._coverage import Coverage, Places
 from layerbank.store.format._features import POOLED, TOKENS, Feature
 from layerbank.store.format._keys import PADDED_COLUMNS, Column
@@ -80,12 +81,20 @@ class Reader:
         """The rows that should have the feature. `length` is the padded length, for pads."""
         if feature.kind == "pad":
             return np.flatnonzero(self.valid & (np.diff(self.offsets) < length))
-        if feature.kind == "target" and not self.column.target_counts.any():
+        return self.with_targets() if feature.kind == "target" else np.flatnonzero(self.valid)
+
+    def with_targets(self) -> np.ndarray:
+        if not self.column.target_counts.any():
             raise MissingFeatureError(
                 f"Dataset {self.dataset.name!r} has no targets in column {self.column.name!r}. "
                 "Give it a `target` or `spans` column, and run `layerbank extract` again."
             )
-        return np.flatnonzero(self.valid & self.column.has(feature.kind)[self.rows])
+        return np.flatnonzero(self.valid & self.column.has("target")[self.rows])
+
+    @cached_property
+    def words(self) -> Spans:
+        rows = np.flatnonzero(self.valid)
+        return Spans.of(rows, self.column.word_spans(self.rows[rows]))
 
     @property
     def pad_length(self) -> int:
@@ -113,11 +122,26 @@ class Reader:
             self.location, self.dataset.name, self.info, feature, layers, self.layers, skipped=skipped
         )
 
+    def unstored(self, feature: Feature, layers: Sequence[int], length: int = 0) -> np.ndarray:
+        """[row]: True where the feature must be computed from its source. Raises if it cannot be."""
+        rows, unstored = self.having(feature, length), np.zeros(len(self), bool)
+        if feature.source is None:
+            self.locate(feature, layers, rows, length)
+            return unstored
+        for alike, places in self.find(feature, layers, rows):
+            try:
+                self.locate(feature.source, alike, rows[~places.found])
+            except MissingFeatureError:
+                if feature.obstacle(self.info):
+                    raise
+                raise self._missing(feature, alike) from None  # which takes less room than its source
+            unstored[rows[~places.found]] = True
+        return unstored
+
     def require(self, feature: Feature, layers: Sequence[int] | None) -> None:
         wanted = feature.layers_among(self.layers) if layers is None else self.checked_layers(feature, layers)
         wanted = wanted or self.checked_layers(feature, None)
-        length = self.pad_length if feature.kind == "pad" else 0
-        self.locate(feature, wanted, self.having(feature, length), length)
+        self.unstored(feature, wanted, self.pad_length if feature.kind == "pad" else 0)
 
     def blocks(
         self, feature: Feature, layer: int, length: int = 0, pooling: str | None = None

@@ -9,7 +9,10 @@ import numpy as np
 from layerbank.errors import LayerbankError
 from layerbank.store._blocks import Block, runs, widen
 from layerbank.store._reader import Reader
-from layerbank.store.format._features import HIDDEN, PAD_STATES, POOLED, Feature
+from layerbank.store._spans import by_row, rows_of
+from layerbank.store.format._features import HIDDEN, PAD_STATES, POOLINGS, TOKENS, Feature
+
+_PART_BYTES = 64 * 2**20
 
 
 def _unfilled(width: int, missing: np.ndarray) -> np.ndarray:
@@ -25,11 +28,12 @@ def _scatter(
     most: np.ndarray | None = None,
 ) -> None:
     """Copy each row's vectors, or the first `most` of them, to `into[starts[row]:]`."""
+    step = max(128, 2**16 // into.shape[-1])  # which stays in the CPU's cache
     for rows, block in blocks:
         sizes = block.sizes if most is None else np.minimum(block.sizes, most[rows])
         sources, targets = runs(block.starts, sizes), runs(starts[rows], sizes)
-        for first in range(0, len(sources), 128):  # steps that stay in the CPU's cache
-            into[targets[first : first + 128]] = widen(block.values[0][sources[first : first + 128]])
+        for first in range(0, len(sources), step):
+            into[targets[first : first + step]] = widen(block.values[0][sources[first : first + step]])
 
 
 def per_token(reader: Reader, feature: Feature, layer: int = 0) -> np.ndarray:
@@ -40,12 +44,34 @@ def per_token(reader: Reader, feature: Feature, layer: int = 0) -> np.ndarray:
     return values
 
 
+def parts(reader: Reader, rows: np.ndarray, layer: int) -> list[np.ndarray]:
+    """`rows` in lots whose token states lie together in the store, and are few enough to hold at once."""
+    ((_, places),) = reader.locate(HIDDEN, reader.checked_layers(HIDDEN, [layer]), rows)
+    order = np.lexsort((places.entries, places.segments))
+    lots = np.cumsum(places.counts[order], dtype=np.int64) * (4 * reader.info.width) // _PART_BYTES
+    return np.split(rows[order], np.flatnonzero(np.diff(lots)) + 1) if len(rows) else []
+
+
 def pooled(reader: Reader, layer: int, pooling: str) -> np.ndarray:
     """[row, width]"""
-    blocks = reader.blocks(POOLED, layer, pooling=pooling)
+    feature, stored, rows = POOLINGS[pooling], reader, np.arange(len(reader))
     vectors = _unfilled(reader.info.width, missing=~reader.valid)
-    _scatter(blocks, vectors, np.arange(len(reader)))
+    if feature.source:
+        unstored = reader.unstored(feature, reader.checked_layers(feature, [layer]))
+        for lot in parts(reader, rows[unstored], layer):
+            vectors[lot] = _content(reader.take(lot), layer)
+        stored, rows = reader.take(~unstored), rows[~unstored]
+    _scatter(stored.blocks(feature, layer, pooling=pooling), vectors, rows)
     return vectors
+
+
+def _content(reader: Reader, layer: int) -> np.ndarray:
+    """The mean without special tokens, and without a causal model's first, as far as any token is left."""
+    offsets = reader.offsets
+    rank = 2 * (per_token(reader, TOKENS)[:, 3] != 0)  # each row keeps its tokens of the lowest rank
+    rank[offsets[:-1]] += reader.info.causal
+    chosen = rank == np.minimum.reduceat(rank, offsets[:-1])[rows_of(offsets)]
+    return by_row(offsets, chosen).means(per_token(reader, HIDDEN, layer))
 
 
 def targets(reader: Reader, feature: Feature, layer: int) -> np.ndarray:

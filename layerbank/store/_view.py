@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import secrets
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -20,7 +19,7 @@ from layerbank.store._blocks import widen
 from layerbank.store._catalog import Catalog
 from layerbank.store._reader import Reader, choose
 from layerbank.store._vectors import padded, per_token, pooled, targets
-from layerbank.store.format._features import ATTENTION, FEATURES, HIDDEN, POOLED, TARGET_KINDS
+from layerbank.store.format._features import ATTENTION, FEATURES, HIDDEN, POOLINGS, SURPRISAL, TARGET_KINDS
 from layerbank.store.format._keys import overlapping
 from layerbank.store.format._records import DatasetInfo, ModelInfo, damaged, vocabulary_path
 from layerbank.store.places._location import Location
@@ -218,8 +217,8 @@ class View:
         return self._reader.tokens(i)[:, 3] != 0
 
     def word_spans(self, i: int) -> list[tuple[int, int]]:
-        """The character offsets of the words between white space."""
-        return [match.span() for match in re.finditer(r"\S+", self._column.texts.iat[self._rows[i]])]
+        """The character offsets of the corpus's own words, or else of those between white space."""
+        return list(self._column.word_spans([self._rows[i]])[0])
 
     def target_tokens(self, i: int) -> list[np.ndarray]:
         """For each target, the positions of its tokens."""
@@ -242,9 +241,13 @@ class View:
                 vectors[:, word] = hidden[:, tokens].mean(axis=1)
         return vectors
 
+    def surprisal(self, i: int) -> np.ndarray:
+        """[token], in bits. NaN for special tokens, and for a first token that follows nothing."""
+        return self._reader.row(SURPRISAL, i, None)[0, :, 0]
+
     def pooled(self, layer: int, pooling: str = "mean") -> np.ndarray:
-        """[row, width], with NaN in invalid rows. `pooling` is mean, first or last."""
-        choose(pooling, POOLED.poolings, "pooling")
+        """[row, width], with NaN in invalid rows. `pooling` is mean, first, last or content."""
+        choose(pooling, POOLINGS, "pooling")
         return pooled(self._reader, layer, pooling)
 
     def targets(self, layer: int, kind: str = "contextual") -> np.ndarray:

@@ -25,12 +25,14 @@ from layerbank.store.format._records import (
     ModelInfo,
     as_record,
     encode,
+    format_of,
     path_of,
+    table_record,
     vocabulary_path,
 )
 from layerbank.store.places._files import Files, Folder, durable_file, is_link, refused_link
 from layerbank.store.places._location import Location
-from layerbank.store.places._marker import Marker, read_backend, write_marker
+from layerbank.store.places._marker import Marker, raise_marker, read_backend, read_marker, write_marker
 from layerbank.store.places._remote import Remote
 from layerbank.store.places._staged import Staged
 from layerbank.store.segments._pack import pack
@@ -113,8 +115,18 @@ class Destination:
         if read_backend(folder) is None:
             if self.location.packed_backend and not folder.is_empty():
                 raise LayerbankError(f"{folder.location} is in the way, and is not a store. Move it.")
-            write_marker(folder, Marker(_format.FORMAT, self.backend))
+            write_marker(folder, Marker(1, self.backend))
+        # The staged marker will replace the single file's own.
+        raise_marker(folder, self._packed_format())
         self._begun = True
+
+    def _packed_format(self) -> int:
+        marker = read_marker(self.files.old) if isinstance(self.files, Staged) and self.files.old else None
+        return marker.format if marker else 1
+
+    def raise_format(self, needed: int) -> None:
+        self.begin()
+        raise_marker(self.files, needed)
 
     def _lock(self) -> None:
         staging = self.location.staging
@@ -140,7 +152,7 @@ class Destination:
         return list(Folder(self.location.staging).list()) == [_format.MARKER]
 
     def put(self, record: Any) -> None:
-        self.begin()
+        self.raise_format(format_of(record))
         self.files.write(path_of(record), encode(as_record(record)))
 
     def delete(self, *paths: str) -> None:
@@ -160,8 +172,10 @@ class Destination:
             self.begin()
             self.files.write(path, encode(table_record(table)))
         for extraction in extractions:
-            if not any(done.includes(extraction) for done in catalog.extractions):
-                self.put(extraction)
+            asked = replace(extraction, texts=dataset.texts) if extraction.texts is None else extraction
+            if not any(done.includes(asked) for done in catalog.extractions):
+                self.put(asked)
+        dataset = dataset.joined(catalog.datasets.get(dataset.name))
         if catalog.datasets.get(dataset.name) != dataset:
             self.put(dataset)
 
@@ -185,7 +199,8 @@ class Destination:
         if not isinstance(self.files, Staged) or read_backend(self.files.new) is None:
             return
         self.begin()
-        if not self.files.deleted and self.files.old and self._staged_nothing():
+        unchanged = self.files.old and not self.files.deleted and self._staged_nothing()
+        if unchanged and read_marker(self.files) == (self._packed_format(), self.backend):
             return
         manifests = self.catalog(tolerant=True).manifests
         if self.location.remote:
@@ -204,10 +219,6 @@ class Destination:
         ):
             self.files.new.delete(name)
         self.location.staging.rmdir()
-
-
-def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
-    return {name: table[name].tolist() for name in table.columns}
 
 
 @contextmanager

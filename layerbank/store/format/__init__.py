@@ -5,6 +5,7 @@ from typing import Any
 from layerbank.store.format._coverage import Coverage, Need
 from layerbank.store.format._features import (
     ATTENTION,
+    CONTENT,
     CONTEXTUAL,
     DTYPES,
     FEATURES,
@@ -12,7 +13,9 @@ from layerbank.store.format._features import (
     MASKED,
     PAD_STATES,
     POOLED,
+    POOLINGS,
     STATIC,
+    SURPRISAL,
     TOKENS,
     Feature,
     implicit,

@@ -30,6 +30,8 @@ class Feature:
     obstacle: Callable[[Model], str] = lambda model: ""  # why a model cannot give it, after its label
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
     implicit: bool = False  # never asked for, since every segment of its kind has it
+    source: Feature | None = None  # what readers compute it from, where it is not stored
+    format: int = 1  # the first store format that has it
 
     def __reduce__(self) -> tuple[Callable[[str], Feature], tuple[str]]:
         return _named, (self.name,)
@@ -69,6 +71,14 @@ def _without_mask(model: Model) -> str:
     return "" if model.has_mask else "has no mask token"
 
 
+def _unable_to_predict(model: Model) -> str:
+    return (
+        ""
+        if model.causal or model.has_mask
+        else "is not causal and has no mask token, so it predicts no token"
+    )
+
+
 TOKENS = Feature(
     "tokens",
     "text",
@@ -98,13 +108,50 @@ PAD_STATES = Feature(
     obstacle=lambda model: "" if model.has_pad else "has no padding token",
     options=("pad_states", "tokens"),
 )
+CONTENT = Feature(
+    "content",
+    "text",
+    rows=np.ones_like,
+    poolings=("content",),
+    obstacle=lambda model: "" if model.causal else "is not causal, so its token states serve instead",
+    source=HIDDEN,
+    format=2,
+)
+SURPRISAL = Feature(
+    "surprisal",
+    "text",
+    width=lambda model: 1,
+    first_layer=None,
+    dtype="float32",
+    chunk_rows=4096,
+    obstacle=_unable_to_predict,
+    options=("surprisal",),
+    format=2,
+)
 
 FEATURES = {
     feature.name: feature
-    for feature in (TOKENS, HIDDEN, ATTENTION, POOLED, CONTEXTUAL, STATIC, MASKED, PAD_STATES)
+    for feature in (
+        TOKENS,
+        HIDDEN,
+        ATTENTION,
+        POOLED,
+        CONTENT,
+        SURPRISAL,
+        CONTEXTUAL,
+        STATIC,
+        MASKED,
+        PAD_STATES,
+    )
 }
+POOLINGS = {pooling: feature for feature in FEATURES.values() for pooling in feature.poolings}
 KEY_KINDS = tuple(dict.fromkeys(feature.kind for feature in FEATURES.values()))
 TARGET_KINDS = tuple(name for name, feature in FEATURES.items() if feature.kind == "target")
+
+
+def format_for(names: Iterable[str]) -> int:
+    """The lowest store format that has these features. Those of a later release are passed over."""
+    return max((FEATURES[name].format for name in names if name in FEATURES), default=1)
 
 
 def implicit(kind: str) -> dict[str, tuple[int, ...]]:

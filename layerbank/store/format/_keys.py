@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import TEXT_COLUMNS, spans_column
+from layerbank.data.table import TEXT_COLUMNS, Span, parse_spans, spans_column
 
 KEY = np.dtype("S16")
 PADDED_COLUMNS = ("sentence", "paraphrase")
@@ -38,6 +39,7 @@ class Column:
 
     table: pd.DataFrame
     name: str
+    has_words: bool = False  # whether the table's `word_spans` are this column's words
 
     @cached_property
     def texts(self) -> pd.Series:
@@ -47,6 +49,15 @@ class Column:
     def spans(self) -> pd.Series:
         name = spans_column(self.name)
         return self.table[name] if name in self.table else pd.Series("", index=self.table.index)
+
+    def word_spans(self, rows: Sequence[int] | np.ndarray) -> list[Sequence[Span]]:
+        """For each row, the corpus's own words where it has them, else those between white space."""
+        texts = self.texts.iloc[rows].tolist()
+        cells = self.table["word_spans"].iloc[rows].tolist() if self.has_words else [""] * len(texts)
+        return [
+            parse_spans(cell) or [word.span() for word in re.finditer(r"\S+", text)]
+            for text, cell in zip(texts, cells, strict=True)
+        ]
 
     @cached_property
     def has_text(self) -> np.ndarray:
@@ -76,8 +87,12 @@ class Column:
         return self.has_text & (kind == "text" or self.name in PADDED_COLUMNS)
 
 
-def text_columns(table: pd.DataFrame) -> dict[str, Column]:
-    return {name: Column(table, name) for name in TEXT_COLUMNS if name in table}
+def text_columns(
+    table: pd.DataFrame, texts: Iterable[str] = (), has_words: bool = False
+) -> dict[str, Column]:
+    """`texts` and `has_words` are those of the table's `Dataset` or `DatasetInfo`."""
+    names = (name for name in (*TEXT_COLUMNS, *texts) if name in table)
+    return {name: Column(table, name, has_words and name == "sentence") for name in names}
 
 
 @dataclass(frozen=True)
@@ -95,7 +110,7 @@ class Cells:
 def distinct_cells(columns: dict[str, Column], kind: str, valid: np.ndarray) -> Cells:
     rows = [np.flatnonzero(valid & column.has(kind)) for column in columns.values()]
     keys = [column.keys(kind, own) for column, own in zip(columns.values(), rows, strict=True)]
-    numbers = np.repeat(np.arange(len(rows), dtype=np.int8), [len(own) for own in rows])
+    numbers = np.repeat(np.arange(len(rows), dtype=np.int16), [len(own) for own in rows])
     cells = Cells(np.concatenate(keys), numbers, np.concatenate(rows))
     return cells[np.sort(np.unique(cells.keys, return_index=True)[1])]
 

@@ -7,15 +7,18 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+import pandas as pd
+
+from layerbank.data.table import TEXT_COLUMNS, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.store.format._features import DTYPES, FEATURES
+from layerbank.store.format._features import DTYPES, FEATURES, format_for
 
 T = TypeVar("T")
 
-FORMAT = 1
+FORMAT = 2  # the newest that this release reads
 MARKER = "layerbank.json"
 BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
 FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
@@ -104,6 +107,16 @@ def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
     return tuple((row, str(reason)) for row, reason in pairs)
 
 
+def _added(default: Any) -> Any:
+    """A field of format 2. It is stored only when set, so that other records stay as they were."""
+    return field(default=default, metadata={"format": 2})
+
+
+def _names(values: Any) -> tuple[str, ...]:
+    check(isinstance(values, list) and all(isinstance(name, str) for name in values), "a name is not text")
+    return tuple(values)
+
+
 def _stored_fields(kind: Any) -> list[str]:
     return [own.name for own in fields(kind) if own.metadata.get("stored", True)]
 
@@ -137,6 +150,10 @@ class ModelInfo:
     versions: Mapping[str, str]
     # With sliding windows: for each layer from 1, the tokens that a query sees to a side, or None for all.
     reach: tuple[int | None, ...] = ()
+    # How texts are tokenized: each is the option of `extract` of that name.
+    bos: bool = _added(False)
+    chat: bool = _added(False)
+    special_tokens: bool = _added(False)
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -144,6 +161,11 @@ class ModelInfo:
     def width_of(self, feature: str) -> int:
         """The length of the last axis of a feature's arrays."""
         return FEATURES[feature].width(self) if feature in FEATURES else self.width
+
+
+def switches(info: ModelInfo) -> list[str]:
+    """The options of tokenizing that are on."""
+    return [name for name in ("bos", "chat", "special_tokens") if getattr(info, name)]
 
 
 def parse_model(record: Any) -> ModelInfo:
@@ -207,6 +229,20 @@ class DatasetInfo:
     table: str
     rows: int
     bad_rows: tuple[tuple[int, str], ...]  # row and reason, for those that no model can use
+    # The text columns besides TEXT_COLUMNS, and whether `word_spans` holds the corpus's words. A column's
+    # name cannot say so, since in format 1 those names were the user's own.
+    texts: tuple[str, ...] = _added(())
+    has_words: bool = _added(False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "texts", tuple(name for name in self.texts if name not in TEXT_COLUMNS))
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> DatasetInfo:
+        table, bad_rows = dataset.table, tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
+        return cls(
+            dataset.name, digest(table_record(table)), len(table), bad_rows, dataset.texts, dataset.has_words
+        )
 
     @property
     def path(self) -> str:
@@ -217,7 +253,19 @@ class DatasetInfo:
         check_ids(record["table"])
         check(isinstance(record["name"], str), "the name is not text")
         check_range(record["rows"], 1, 2**40, "the number of rows")
-        return cls(**known_fields(cls, record, bad_rows=_reasons(record["bad_rows"], record["rows"])))
+        bad_rows = _reasons(record["bad_rows"], record["rows"])
+        return cls(**known_fields(cls, record, bad_rows=bad_rows, texts=_names(record.get("texts", []))))
+
+    def joined(self, other: DatasetInfo | None) -> DatasetInfo:
+        """With what `other` says of the same table, so that columns which were extracted stay readable."""
+        if other is None or other.table != self.table:
+            return self
+        texts = tuple(dict.fromkeys((*other.texts, *self.texts)))
+        return replace(self, texts=texts, has_words=self.has_words or other.has_words)
+
+
+def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
+    return {name: table[name].tolist() for name in table.columns}
 
 
 def table_path(table: str) -> str:
@@ -235,6 +283,8 @@ class Extraction:
     layers: tuple[int, ...]
     dtype: str
     skipped: tuple[tuple[int, str], ...]  # row and reason
+    # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the record.
+    texts: tuple[str, ...] | None = _added(None)
     # Of the record as it was read, which may have fields that this release does not know.
     read_id: str = field(default="", compare=False, metadata={"stored": False})
 
@@ -252,10 +302,10 @@ class Extraction:
         check_ids(record["model"], record["table"])
         if record["dtype"] not in DTYPES:
             raise UnknownRecordError(record["model"])
-        check(all(isinstance(feature, str) for feature in record["features"]), "a feature is not text")
         check(isinstance(record["dataset"], str), "the dataset's name is not text")
         typed = {
-            "features": tuple(record["features"]),
+            "features": _names(record["features"]),
+            "texts": _names(record.get("texts", [])),
             "layers": parse_layers(record["layers"]),
             "skipped": _reasons(record["skipped"], 2**40),
             "read_id": digest(record),
@@ -266,6 +316,7 @@ class Extraction:
         return (
             (self.model, self.dataset, self.table) == (other.model, other.dataset, other.table)
             and set(self.features) >= set(other.features)
+            and set(self.texts or ()) >= set(other.texts or ())
             and set(self.layers) >= set(other.layers)
             and DTYPES.index(self.dtype) >= DTYPES.index(other.dtype)
             and set(self.skipped) >= set(other.skipped)
@@ -273,4 +324,11 @@ class Extraction:
 
 
 def as_record(value: Any) -> dict[str, Any]:
-    return {name: getattr(value, name) for name in _stored_fields(value)}
+    unset = {own.name for own in fields(value) if "format" in own.metadata and not getattr(value, own.name)}
+    return {name: getattr(value, name) for name in _stored_fields(value) if name not in unset}
+
+
+def format_of(record: Any) -> int:
+    """The lowest store format in which no reader would misread the record."""
+    formats = [own.metadata.get("format", 1) for own in fields(record) if getattr(record, own.name)]
+    return max(*formats, format_for(getattr(record, "features", ())))

@@ -33,12 +33,28 @@ def read_marker(files: Files) -> Marker | None:
     except DamagedStoreError as error:
         raise DamagedStoreError(
             f"{files.name(MARKER)} is damaged, or this is not a store. That file holds only the "
-            "format's version and the back end, so a copy from another store mends it."
+            "format's version and the back end, so a copy from another store, followed by `layerbank store "
+            "verify --repair`, mends it."
         ) from error
 
 
 def write_marker(files: Files, marker: Marker) -> None:
     files.write(MARKER, encode(marker._asdict()))
+
+
+def raise_marker(files: Files, needed: int) -> None:
+    """Call before each write of something that needs a format, so that older releases refuse the store.
+
+    Release 1 takes an array that it does not know for damage, and its `verify --repair` deletes that.
+    The marker is read anew each time: a process that was creating the store may just have written it.
+    """
+    if needed == 1:
+        return
+    marker = read_marker(files)
+    if marker is None:
+        raise LayerbankError(f"{files.name(MARKER)} was removed during this run. Run it again.")
+    if marker.format < needed:
+        write_marker(files, marker._replace(format=needed))
 
 
 def read_backend(files: Files) -> str | None:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from layerbank.errors import LayerbankError
-from layerbank.store.format._features import FEATURES
+from layerbank.store.format._features import FEATURES, format_for
 from layerbank.store.format._manifest import ArrayInfo, Manifest
 from layerbank.store.format._records import damaged, encode
 from layerbank.store.places._files import Files, Ranges
+from layerbank.store.places._marker import raise_marker
 from layerbank.store.segments._chunks import ChunkedArray
 
 
@@ -71,6 +72,7 @@ def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece
         arrays={feature: info for feature, (info, _) in arrays.items()},
         files={},
     )
+    raise_marker(files, format_for(arrays))
     try:
         manifest = replace(manifest, files=_backend(backend).write(files, manifest.segment_path, arrays))
     except BaseException:

@@ -7,23 +7,44 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from layerbank._progress import progress
 from layerbank.errors import LayerbankError
+from layerbank.files import escape
 from layerbank.options import Where
+from layerbank.store._reader import choose
 from layerbank.store._view import Store, View, as_store
-from layerbank.store.format._features import TARGET_KINDS
+from layerbank.store.bulk import token_surprisal, tokens_of, warn_of_pooling, words
+from layerbank.store.format._features import (
+    FEATURES,
+    HIDDEN,
+    POOLED,
+    POOLINGS,
+    SURPRISAL,
+    TARGET_KINDS,
+    Feature,
+)
 from layerbank.store.format._records import MARKER
 from layerbank.store.places._files import Folder
 from layerbank.store.places._location import Location
 
 _BLOCK_BYTES = 64 * 2**20
+_BLOCK_ROWS = 2**15
 
 log = logging.getLogger(__name__)
+
+
+class _Export(NamedTuple):
+    view: View
+    feature: Feature
+    pooling: str
+    layers: list[int]
 
 
 def export(
@@ -41,23 +62,28 @@ def export(
     """Write one feature to `out`, whose ending chooses the format, and return its path.
 
     `.h5` or `.hdf5` takes `words`, in NeuroX's layout. `.npy` and `.parquet` take `pooled` (the default),
-    `contextual`, `static` or `masked`. `layers` defaults to all that were extracted.
+    `contextual`, `static` or `masked`. `.csv` and `.parquet` take `surprisal`, one line a word.
+    `layers` defaults to all that were extracted.
     """
     path = Path(out).expanduser().absolute()
     view = as_store(store).view(model, dataset, column, where=where)
-    if path.suffix.lower() not in _WRITERS:
-        raise LayerbankError(f"Cannot tell the format of {path.name}. End it in {', '.join(_WRITERS)}.")
-    write = _WRITERS[path.suffix.lower()]
-    allowed = ("words",) if write is _write_neurox else ("pooled", *TARGET_KINDS)
-    feature = feature or allowed[0]
+    if path.suffix.lower() not in _FORMATS:
+        raise LayerbankError(f"Cannot tell the format of {path.name}. End it in {', '.join(_FORMATS)}.")
+    allowed = _FORMATS[path.suffix.lower()]
+    feature = feature or next(iter(allowed))
     if feature not in allowed:
         raise LayerbankError(f"A {path.suffix} export takes --feature {' or '.join(allowed)}, not {feature}.")
     if _is_store(path):
         raise LayerbankError(f"{path} is a store, and an export would replace it. Choose another name.")
-    chosen = [0] if feature == "static" else list(view.layers if layers is None else layers)
-    view.require("hidden" if feature == "words" else feature, chosen or None)
+    stored, write = allowed[feature]
+    if stored.poolings:
+        choose(pooling, POOLINGS, "pooling")
+        warn_of_pooling(view, pooling)
+        stored = POOLINGS[pooling]
+    chosen = list(view.layers if layers is None else layers) if stored.layered else [0]
+    view.require(stored.name, chosen or None)
     with Folder(path.parent).create(path.name) as file:
-        write(file, view, feature, pooling, chosen)
+        write(file, _Export(view, stored, pooling, chosen))
     return path
 
 
@@ -70,11 +96,12 @@ def _is_store(path: Path) -> bool:
     return path.is_dir() or (packed is not None and MARKER in packed.list())
 
 
-def _write_neurox(file: IO[bytes], view: View, feature: str, pooling: str, layers: list[int]) -> None:
+def _write_neurox(file: IO[bytes], job: _Export) -> None:
     import h5py
 
     from layerbank.store.places._hdf5 import creating
 
+    view = job.view
     # That layout is matched to labels by position, so a gap would shift every later row.
     if not view.valid.all():
         ids = view.table["id"][~view.valid]
@@ -87,9 +114,10 @@ def _write_neurox(file: IO[bytes], view: View, feature: str, pooling: str, layer
     empty = 0
     with creating(file) as root, progress("Exporting", len(view), "rows") as advance:
         for row, text in enumerate(view.table[view.column]):
-            root[str(row)] = words = view.words(row, layers)
-            empty += int(np.isnan(words[0, :, 0]).sum())
-            sentence = key = " ".join(text.split())  # its loader splits at single spaces
+            root[str(row)] = vectors = view.words(row, job.layers)
+            empty += int(np.isnan(vectors[0, :, 0]).sum())
+            # Its loader splits at single spaces, and a corpus's own word can have one inside.
+            sentence = key = " ".join("_".join(text[a:b].split()) for a, b in view.word_spans(row))
             while key in index:
                 seen[sentence] += 1
                 key = f"{sentence} (Occurrence {seen[sentence] + 1})"
@@ -100,36 +128,40 @@ def _write_neurox(file: IO[bytes], view: View, feature: str, pooling: str, layer
         log.warning("%d words yield no token, and their vectors are NaN.", empty)
 
 
-def _blocks(view: View, feature: str, pooling: str, layer: int) -> Iterator[tuple[View, np.ndarray]]:
+def _parts(view: View, rows: int) -> Iterator[View]:
+    return (view.take(np.arange(start, min(start + rows, len(view)))) for start in range(0, len(view), rows))
+
+
+def _blocks(job: _Export, layer: int) -> Iterator[tuple[View, np.ndarray]]:
     """Some rows, with their [row, width] or [row, target, width]."""
-    step = max(_BLOCK_BYTES // (8 * view.info.width), 1)
-    for start in range(0, len(view), step):
-        part = view.take(np.arange(start, min(start + step, len(view))))
-        yield part, part.pooled(layer, pooling) if feature == "pooled" else part.targets(layer, feature)
+    view, feature, pooling, _ = job
+    for part in _parts(view, max(_BLOCK_BYTES // (8 * view.info.width), 1)):
+        yield part, part.pooled(layer, pooling) if feature.poolings else part.targets(layer, feature.name)
 
 
-def _write_npy(file: IO[bytes], view: View, feature: str, pooling: str, layers: list[int]) -> None:
-    for layer in layers:
-        for _, vectors in _blocks(view, feature, pooling, layer):
+def _write_npy(file: IO[bytes], job: _Export) -> None:
+    for layer in job.layers:
+        for _, vectors in _blocks(job, layer):
             if not file.tell():
-                shape = (len(layers), len(view), *vectors.shape[1:])
+                shape = (len(job.layers), len(job.view), *vectors.shape[1:])
                 np.lib.format.write_array_header_1_0(
                     file, {"descr": "<f4", "fortran_order": False, "shape": shape}
                 )
             file.write(vectors.astype("<f4", copy=False).data)
 
 
-def _write_parquet(file: IO[bytes], view: View, feature: str, pooling: str, layers: list[int]) -> None:
+def _write_parquet(file: IO[bytes], job: _Export) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    width = view.info.width_of(feature)
-    fields = {"id": pa.string(), "row": pa.int64(), "layer": pa.int32(), "target": pa.int32()}
-    fields.pop({"pooled": "target", "static": "layer"}.get(feature, ""), None)
+    width = job.feature.width(job.view.info)
+    fields = {"id": pa.string(), "row": pa.int64()}
+    fields |= {"layer": pa.int32()} if job.feature.layered else {}
+    fields |= {"target": pa.int32()} if job.feature.kind == "target" else {}
     schema = pa.schema(fields | {"vector": pa.list_(pa.float32(), width)})
     with pq.ParquetWriter(file, schema, use_dictionary=["id"]) as writer:
-        for layer in layers:
-            for part, vectors in _blocks(view, feature, pooling, layer):
+        for layer in job.layers:
+            for part, vectors in _blocks(job, layer):
                 vectors = vectors.reshape(len(part), -1, width)
                 rows, targets = np.nonzero(~np.isnan(vectors[:, :, 0]))
                 columns = {
@@ -142,9 +174,49 @@ def _write_parquet(file: IO[bytes], view: View, feature: str, pooling: str, laye
                 writer.write_table(pa.table({name: columns[name] for name in schema.names}, schema))
 
 
-_WRITERS: dict[str, Callable[[IO[bytes], View, str, str, list[int]], None]] = {
-    ".h5": _write_neurox,
-    ".hdf5": _write_neurox,
-    ".npy": _write_npy,
-    ".parquet": _write_parquet,
+def _word_tables(view: View) -> Iterator[pd.DataFrame]:
+    for part in _parts(view, _BLOCK_ROWS):
+        spans, texts = words(part), part.table[part.column].tolist()
+        tokens = tokens_of(part, spans)
+        cuts = zip(spans.rows.tolist(), spans.starts.tolist(), spans.stops.tolist(), strict=True)
+        yield pd.DataFrame(
+            {
+                "id": pd.array(part.table["id"].to_numpy()[spans.rows], "string"),
+                "row": part.rows[spans.rows],
+                "position": spans.positions,
+                "word": pd.array([texts[row][start:stop] for row, start, stop in cuts], "string"),
+                "start": spans.starts,
+                "stop": spans.stops,
+                "tokens": tokens.sizes,
+                "surprisal": tokens.sums(token_surprisal(part)).astype(np.float32),
+            }
+        )
+
+
+def _write_words_csv(file: IO[bytes], job: _Export) -> None:
+    for table in _word_tables(job.view):
+        safe = table.assign(id=table["id"].map(escape), word=table["word"].map(escape))
+        file.write(safe.to_csv(index=False, header=not file.tell(), lineterminator="\r\n").encode())
+
+
+def _write_words_parquet(file: IO[bytes], job: _Export) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    tables = (pa.Table.from_pandas(table, preserve_index=False) for table in _word_tables(job.view))
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+_VECTORS = (POOLED, *(FEATURES[name] for name in TARGET_KINDS))
+# For each ending, the choices of --feature, the default first: what each reads, and how it is written.
+_FORMATS: dict[str, dict[str, tuple[Feature, Callable[[IO[bytes], _Export], None]]]] = {
+    ".h5": {"words": (HIDDEN, _write_neurox)},
+    ".hdf5": {"words": (HIDDEN, _write_neurox)},
+    ".npy": {feature.name: (feature, _write_npy) for feature in _VECTORS},
+    ".parquet": {feature.name: (feature, _write_parquet) for feature in _VECTORS}
+    | {SURPRISAL.name: (SURPRISAL, _write_words_parquet)},
+    ".csv": {SURPRISAL.name: (SURPRISAL, _write_words_csv)},
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -12,32 +13,37 @@ from layerbank.store._catalog import Catalog
 from layerbank.store.format._features import DTYPES, FEATURES, Feature
 from layerbank.store.format._keys import distinct_cells
 from layerbank.store.format._records import (
-    FORMAT,
     DatasetInfo,
     Extraction,
     ModelInfo,
-    as_record,
 )
 from layerbank.store.places._location import Location
+from layerbank.store.places._marker import read_marker
 
 
 def info(store: str | os.PathLike[str]) -> dict[str, Any]:
     """The store's `models`, `datasets` and `features`, with sizes in bytes, as plain lists and dicts."""
     location = Location.parse(store)
-    catalog = Catalog(location.files())
+    files = location.files()
+    marker = read_marker(files)
+    catalog = Catalog(files, marker.backend if marker else None)
     models = []
     for model in catalog.models.values():
         own = catalog.coverage(model.id).manifests
-        models.append(
-            as_record(model) | {"segments": len(own), "bytes": sum(manifest.size for manifest in own)}
-        )
+        models.append(asdict(model) | {"segments": len(own), "bytes": sum(manifest.size for manifest in own)})
     datasets = [
-        {"name": name, "hash": dataset.table, "rows": dataset.rows, "columns": list(catalog.table(dataset))}
+        {
+            "name": name,
+            "hash": dataset.table,
+            "rows": dataset.rows,
+            "columns": list(catalog.table(dataset)),
+            "texts": list(catalog.columns(dataset)),
+        }
         for name, dataset in sorted(catalog.datasets.items())
     ]
     return {
         "location": location.path,
-        "format": FORMAT,
+        "format": marker and marker.format,
         "backend": catalog.backend,
         "segments": len(catalog.manifests),
         "bytes": sum(manifest.size for manifest in catalog.manifests),
@@ -64,16 +70,20 @@ def _coverage(
     catalog: Catalog, dataset: DatasetInfo, model: ModelInfo, feature: Feature, asked: list[Extraction]
 ) -> dict[str, Any]:
     coverage, kept = catalog.coverage(model.id), catalog.kept(model.id, dataset)
-    keys, length = distinct_cells(catalog.columns(dataset), feature.kind, kept).keys, 0
-    if feature.kind == "pad":
-        length = catalog.pad_length(model.id, dataset)
-        keys = keys[coverage.token_counts(keys) < length]
-    lacking = np.zeros(len(keys), bool)
+    length = catalog.pad_length(model.id, dataset) if feature.kind == "pad" else 0
+    columns, wanted, lacking = catalog.columns(dataset), [], []
     for done in asked:
-        lacking |= (
-            coverage.missing(keys, {feature.name: feature.layers_among(done.layers)}, done.dtype, length)[1]
-            > 0
+        unasked = set(dataset.texts).difference(done.texts or ())
+        own = {name: column for name, column in columns.items() if name not in unasked}
+        keys = distinct_cells(own, feature.kind, kept).keys
+        if feature.kind == "pad":
+            keys = keys[coverage.token_counts(keys) < length]
+        _, needs = coverage.missing(
+            keys, {feature.name: feature.layers_among(done.layers)}, done.dtype, length
         )
+        wanted.append(keys)
+        lacking.append(keys[needs > 0])
+    total, absent = (len(np.unique(np.concatenate(keys))) for keys in (wanted, lacking))
     layers = {layer for done in asked for layer in feature.layers_among(done.layers)}
     return {
         "dataset": dataset.name,
@@ -81,7 +91,7 @@ def _coverage(
         "feature": feature.name,
         "layers": sorted(layers) if feature.layered else [],
         "dtype": feature.dtype or min((done.dtype for done in asked), key=DTYPES.index),
-        "present": int((~lacking).sum()),
-        "wanted": len(keys),
+        "present": total - absent,
+        "wanted": total,
         "skipped": int((~kept).sum()),
     }

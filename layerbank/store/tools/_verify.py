@@ -20,6 +20,7 @@ from layerbank.store.format._keys import contains
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
     BACKENDS,
+    MARKER,
     ModelInfo,
     damaged,
     model_path,
@@ -28,6 +29,7 @@ from layerbank.store.format._records import (
 )
 from layerbank.store.places._files import Folder, LinkError
 from layerbank.store.places._location import Location
+from layerbank.store.places._marker import read_marker
 from layerbank.store.segments._segment import open_array, verify_segment
 from layerbank.store.tools._info import coverage_of
 
@@ -55,6 +57,7 @@ def verify(store: str | os.PathLike[str], *, repair: bool = False) -> pd.DataFra
         problems, dropped = _repair(location, {problem.path for problem in problems})
         catalog = Catalog(location.files(), tolerant=True)
     rows = [(one.path, one.message, "dropped" if one in dropped else "damaged") for one in problems]
+    rows += _low_marker(location, catalog, repair)
     if len(dropped) == len(problems):
         rows += _unfinished(location, catalog)
         rows += _gaps(catalog)
@@ -81,6 +84,20 @@ def _repair(location: Location, suspects: set[str]) -> tuple[list[_Problem], lis
         destination.delete(*(path for problem in dropped for path in problem.drop))
         destination.finish()
     return problems, dropped
+
+
+def _low_marker(location: Location, catalog: Catalog, repair: bool) -> Iterator[tuple[str, str, str]]:
+    """A marker that was copied from another store can be too low to keep older releases out."""
+    marker, needed = read_marker(catalog.files), catalog.needed_format
+    if marker is None or marker.format >= needed:
+        return
+    if repair:
+        with writing(location.path) as destination:
+            destination.raise_format(needed)
+            destination.finish()
+        log.info("%s now says format %d.", MARKER, needed)
+    else:
+        yield MARKER, f"{MARKER} says format {marker.format}, but the store needs {needed}.", "damaged"
 
 
 def _attempt(check: Callable[[], object], path: str, *drop: str) -> Iterator[_Problem]:

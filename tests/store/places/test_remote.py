@@ -54,9 +54,9 @@ def bert_sized(tmp_path_factory):
     """Random values in BERT-base's shapes: 60 sentences of 30 tokens."""
     from dataclasses import replace
 
-    from layerbank.store._writing import table_record, writing
+    from layerbank.store._writing import writing
     from layerbank.store.format._keys import text_keys
-    from layerbank.store.format._records import DatasetInfo, ModelInfo, digest
+    from layerbank.store.format._records import DatasetInfo, ModelInfo, digest, table_record
 
     path, table = tmp_path_factory.mktemp("sized") / "store", layerbank.data.read(stores.sentences(60)).table
     blank = ModelInfo(*["0" * 32] * 4, True, "float32", None, 1, "bert", *[1] * 4, False, True, True, 0.0, {})

@@ -1,0 +1,95 @@
+"""Words and targets of many rows at once, and the tokens that belong to each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from layerbank.store._blocks import runs
+
+_ROW = 2**32  # more than any character offset
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Stretches of text, in the order of their rows. Each field has an entry for each."""
+
+    rows: np.ndarray
+    positions: np.ndarray  # among the spans of the row
+    starts: np.ndarray  # character offsets
+    stops: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @classmethod
+    def of(cls, rows: np.ndarray, spans: Iterable[Sequence[tuple[int, int]]]) -> Spans:
+        each = list(spans)
+        counts = np.fromiter(map(len, each), np.int64, len(each))
+        ends = np.fromiter(chain.from_iterable(chain.from_iterable(each)), np.int64).reshape(-1, 2)
+        return cls(np.repeat(rows, counts), runs(np.zeros_like(counts), counts), ends[:, 0], ends[:, 1])
+
+    def take(self, rows: np.ndarray) -> tuple[np.ndarray, Spans]:
+        """Which spans are in `rows`, and those spans with the rows numbered from 0."""
+        first = np.searchsorted(self.rows, rows)
+        counts = np.searchsorted(self.rows, rows, "right") - first
+        index, numbers = runs(first, counts), np.repeat(np.arange(len(rows)), counts)
+        return index, Spans(numbers, self.positions[index], self.starts[index], self.stops[index])
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Some tokens for each word, target or text."""
+
+    count: int
+    owners: np.ndarray  # each member's group, in increasing order
+    members: np.ndarray  # each member's position among the tokens of all rows
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.owners, minlength=self.count)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """[token] to [group], with NaN for a group without tokens."""
+        return np.where(self.sizes > 0, np.bincount(self.owners, values[self.members], self.count), np.nan)
+
+    def means(self, states: np.ndarray) -> np.ndarray:
+        """[token, width] to [group, width], with NaN for a group without tokens."""
+        sizes = self.sizes
+        first, groups = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
+        means = np.full((self.count, states.shape[1]), np.nan, np.float32)
+        means[groups] = states[self.members[first[groups]]]
+        # Most words have one token, so this does far less than np.add.reduceat would.
+        several = groups = np.flatnonzero(sizes > 1)
+        for member in range(1, sizes.max(initial=0)):
+            groups = groups[sizes[groups] > member]
+            means[groups] += states[self.members[first[groups] + member]]
+        means[several] /= sizes[several, None].astype(np.float32)
+        return means
+
+
+def rows_of(offsets: np.ndarray) -> np.ndarray:
+    """[all tokens]: each token's row."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def by_row(offsets: np.ndarray, chosen: np.ndarray) -> Groups:
+    """For each row, those of its tokens that the mask `chosen` marks."""
+    return Groups(len(offsets) - 1, rows_of(offsets)[chosen], np.flatnonzero(chosen))
+
+
+def by_span(tokens: np.ndarray, offsets: np.ndarray, spans: Spans) -> Groups:
+    """What `format.overlapping` gives, for all rows at once. `tokens` is [all tokens, 4]."""
+    usable = np.flatnonzero((tokens[:, 3] == 0) & (tokens[:, 1] < tokens[:, 2]))
+    # With the rows laid far apart on one line, a single search serves them all.
+    starts, stops = rows_of(offsets)[usable] * _ROW + tokens[usable, 1:3].T
+    begins, ends = spans.rows * _ROW + np.clip([spans.starts, spans.stops], 0, _ROW - 1)
+    # Tokens need not be in the order of their offsets, so these are bounds, and each pair is then checked.
+    first = np.searchsorted(np.maximum.accumulate(stops), begins, "right")
+    counts = np.maximum(np.searchsorted(np.minimum.accumulate(starts[::-1])[::-1], ends) - first, 0)
+    owners, members = np.repeat(np.arange(len(spans)), counts), runs(first, counts)
+    shared = (starts[members] < ends[owners]) & (stops[members] > begins[owners])
+    return Groups(len(spans), owners[shared], usable[members[shared]])

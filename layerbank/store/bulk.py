@@ -1,0 +1,82 @@
+"""Words and surprisal of a whole view, without a Python loop over its tokens."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from layerbank.data.table import parse_spans
+from layerbank.store._spans import Groups, Spans, by_row, by_span
+from layerbank.store._vectors import parts, per_token
+from layerbank.store._view import View
+from layerbank.store.format._features import HIDDEN, SURPRISAL, TOKENS
+
+log = logging.getLogger(__name__)
+
+
+class WordBlock(NamedTuple):
+    index: np.ndarray  # [word]: its place in `words(view)`
+    rows: np.ndarray  # [word]: its row in the view
+    positions: np.ndarray  # [word]: its number in that row
+    vectors: np.ndarray  # [word, width], NaN for a word that has no token
+
+
+def words(view: View) -> Spans:
+    """The words of the valid rows, in reading order."""
+    return view._reader.words
+
+
+def word_vectors(view: View, layer: int) -> Iterator[WordBlock]:
+    """Each word's mean token state, in blocks of whole rows, in the order that is fastest to read."""
+    reader = view._reader
+    for rows in parts(reader, reader.having(HIDDEN), layer):
+        part, (index, spans) = reader.take(rows), reader.words.take(rows)
+        groups = by_span(per_token(part, TOKENS), part.offsets, spans)
+        yield WordBlock(
+            index, rows[spans.rows], spans.positions, groups.means(per_token(part, HIDDEN, layer))
+        )
+
+
+def token_surprisal(view: View) -> np.ndarray:
+    """[all tokens], in bits, with each row's at `view.offsets`."""
+    return per_token(view._reader, SURPRISAL)[:, 0]
+
+
+def tokens_of(view: View, spans: Spans) -> Groups:
+    return by_span(per_token(view._reader, TOKENS), view.offsets, spans)
+
+
+def word_surprisal(view: View) -> np.ndarray:
+    """[word], as in `words(view)`. NaN for a word with no token, or with one that has no value."""
+    values = token_surprisal(view)
+    return tokens_of(view, words(view)).sums(values)
+
+
+def target_surprisal(view: View) -> np.ndarray:
+    """[row, target], shaped as `view.targets` is. NaN as for a word, and where a row has fewer."""
+    reader = view._reader
+    rows = reader.with_targets()
+    spans = Spans.of(rows, map(parse_spans, reader.column.spans.iloc[reader.rows[rows]].tolist()))
+    values, sums = token_surprisal(view), np.full((len(view), reader.column.target_counts.max()), np.nan)
+    sums[spans.rows, spans.positions] = tokens_of(view, spans).sums(values)
+    return sums
+
+
+def sentence_surprisal(view: View) -> np.ndarray:
+    """[row]: the sum over the tokens that have a value. NaN in an invalid row, or if none has."""
+    values = token_surprisal(view)
+    return by_row(view.offsets, ~np.isnan(values)).sums(values)
+
+
+def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:
+    """Call once for each model of a job that pools sentences."""
+    if pooling == "mean" and view.info.causal:
+        log.warning(
+            "%s is causal, so the huge state of its first token swamps the mean, and all sentences look "
+            "alike. Use %s, which leaves that token out.",
+            view.model,
+            remedy,
+        )

@@ -1,0 +1,128 @@
+"""A store says format 2 before it holds anything that release 1 would misread, and not otherwise."""
+
+import json
+
+import numpy as np
+import pytest
+
+import layerbank
+from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.store import copy, info, remove, verify
+from layerbank.store.places._files import Folder
+from layerbank.store.writing import writing
+from tests import stores
+
+ROWS = [{"sentence": "She left early.", "foil": "She leave early.", "word_spans": "0:8 9:15"}]
+NEW = {
+    "surprisal": {"features": ["pooled", "surprisal"]},
+    "content": {"features": ["pooled", "content"]},
+    "bos": {"bos": True},
+    "chat": {"chat": True},
+    "special_tokens": {"special_tokens": True},
+    "texts": {"texts": ["foil"]},
+    "has_words": {"has_words": True},
+}
+EVERYTHING = {
+    "features": ["pooled", "content", "surprisal"],
+    "texts": ["foil"],
+    "has_words": True,
+    "causal": True,
+}
+
+
+def test_a_store_with_nothing_new_is_format_1_whatever_its_columns_are_called(tmp_path):
+    stores.handmade(tmp_path, ROWS)
+    assert info(tmp_path)["format"] == 1
+    for path in tmp_path.glob("*/*.json"):
+        assert not NEW.keys() & json.loads(path.read_bytes())["record"]
+    view = layerbank.open(tmp_path).view()
+    assert view.word_spans(0) == [(0, 3), (4, 8), (9, 15)]
+    with pytest.raises(LayerbankError, match="no text column"):
+        view.with_column("foil")
+
+
+@pytest.mark.parametrize("name", NEW)
+@pytest.mark.parametrize("copied", [False, True])
+def test_the_marker_is_raised_before_anything_new_is_written(tmp_path, monkeypatch, name, copied):
+    store, create, formats = tmp_path / "store", Folder.create, []
+    stores.handmade(store, [{"sentence": "Old"}], name="old")
+    stores.handmade(tmp_path / "source", ROWS, **NEW[name])
+
+    def watched(self, path):
+        # Before every write, and so after each earlier one.
+        names = [str(file.relative_to(store)) for file in store.rglob("*")]
+        records = [file.read_text() for file in store.glob("*/*.json") if file.parent.name != "tables"]
+        if name in "".join([path, *names]) or f'"{name}"' in "".join(records):
+            formats.append(json.loads((store / "layerbank.json").read_bytes())["record"]["format"])
+        return create(self, path)
+
+    monkeypatch.setattr(Folder, "create", watched)
+    copy(tmp_path / "source", store) if copied else stores.handmade(store, ROWS, **NEW[name])
+    watched(Folder(store), "end")
+    assert set(formats) == {2}
+
+
+@pytest.mark.parametrize("place", ["zarr", "hdf5", "store.zip", "store.h5", "s3"])
+def test_new_content_is_copied_into_a_format_1_store_compacted_and_removed(tmp_path, place, request):
+    values = stores.handmade(tmp_path / "source", ROWS, **EVERYTHING)[ROWS[0]["foil"]]
+    store = f"{request.getfixturevalue('bucket')}/store" if place == "s3" else tmp_path / place
+    backend = place if place == "hdf5" else None
+    stores.handmade(store, [{"sentence": "Old"}], name="old", backend=backend, causal=True)
+    copy(tmp_path / "source", store, tokens=False, layers=[1])
+    assert info(store)["format"] == 2
+    stores.handmade(store, [{"sentence": "Later"}], name="later", causal=True)
+    copy(store, store)
+    remove(store, datasets=["old", "later"])
+    view = layerbank.open(store).view(column="foil")
+    np.testing.assert_array_equal(view.surprisal(0), values["surprisal"][:, 0])
+    np.testing.assert_array_equal(view.pooled(1, "content"), values["content"][1])
+    assert view.with_column("sentence").word_spans(0) == [(0, 8), (9, 15)]
+    found = info(store)
+    assert (found["format"], found["segments"]) == (2, 1) and verify(store).empty
+    assert [(f["feature"], f["layers"], f["dtype"], f["present"]) for f in found["features"]] == [
+        ("pooled", [1], "float16", 2),
+        ("content", [1], "float16", 2),
+        ("surprisal", [], "float32", 2),
+    ]
+
+
+def test_a_stale_staging_folder_does_not_lower_a_single_files_format(tmp_path):
+    stores.handmade(tmp_path / "a.zip", ROWS, **EVERYTHING)
+    stores.handmade(tmp_path / "a.zip.staging", [{"sentence": "Old"}], name="old", causal=True)
+    with writing(tmp_path / "a.zip") as destination:
+        destination.finish()
+    assert info(tmp_path / "a.zip")["format"] == 2
+
+
+@pytest.mark.parametrize("name", ["store", "store.zip"])
+def test_a_marker_that_is_too_low_is_found_and_mended(tmp_path, monkeypatch, name):
+    with monkeypatch.context() as patch:
+        patch.setattr("layerbank.store.places._marker.write_marker", lambda *_: None)
+        stores.handmade(tmp_path / name, ROWS, **EVERYTHING)
+    assert verify(tmp_path / name)["path"].tolist() == ["layerbank.json"]
+    assert verify(tmp_path / name, repair=True).empty and info(tmp_path / name)["format"] == 2
+
+
+def test_a_text_column_stays_when_another_model_is_extracted_without_it(tmp_path):
+    stores.handmade(tmp_path, ROWS, texts=["foil"])
+    stores.handmade(tmp_path, [{"sentence": "Other"}], name="other")
+    stores.handmade(tmp_path, ROWS, bos=True)
+    bank = layerbank.open(tmp_path)
+    assert [view.has("pooled") for view in bank.views(dataset="made", column="foil")] == [True, False]
+    assert verify(tmp_path).empty
+
+
+def test_a_plain_name_never_means_a_model_that_tokenizes_otherwise(tmp_path):
+    stores.handmade(tmp_path, ROWS, bos=True)
+    stores.handmade(tmp_path, ROWS, chat=True, special_tokens=True)
+    with pytest.raises(LayerbankError, match="has no model 'org/toy'"):
+        layerbank.open(tmp_path).view("org/toy")
+    stores.handmade(tmp_path, ROWS)
+    bank = layerbank.open(tmp_path)
+    names = ["org/toy", "toy", "org/toy@aaaa", "toy+bos"]
+    assert [bank.view(name).model for name in names] == ["org/toy"] * 3 + ["org/toy+bos"]
+    for label, flags in [("bos", "--bos"), ("chat+special_tokens", "--chat --special-tokens")]:
+        with pytest.raises(
+            MissingFeatureError, match=f"-m org/toy --surprisal {flags} --no-attention --no-t"
+        ):
+            bank.view(f"toy+{label}").surprisal(0)
