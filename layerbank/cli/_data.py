@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,7 +25,7 @@ def list_() -> None:
 
 
 @command.command()
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @click.option(
     "-m",
     "--model",
@@ -35,13 +36,13 @@ def list_() -> None:
 )
 @_options.of(Reading)
 @_options.of(Loading, "trust_remote_code")
-def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
-    """Show how DATA is understood. Exits with 1 if it has bad rows."""
+def check(data: tuple[str, ...], models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
+    """Show how DATA is understood. Several files are one dataset. Exits with 1 if it has bad rows."""
     from layerbank.data import read
     from layerbank.data.describe import describe, describe_bad_rows, describe_tokens
     from layerbank.spelling import counted
 
-    dataset = read(data, **reading)
+    dataset = read(data[0] if len(data) == 1 else list(map(Path, data)), **reading)
     click.echo(describe(dataset))
     bad_rows = list(dataset.bad_rows)
     for model in models:
@@ -52,10 +53,9 @@ def check(data: str, models: tuple[str, ...], trust_remote_code: bool, **reading
         bad_rows += report.bad_rows
     click.echo(describe_bad_rows(bad_rows))
     if bad_rows:
-        raise click.ClickException(
-            f"{data} has {counted(len({bad.row for bad in bad_rows}), 'bad row')}. "
-            "Mend them, or extract with --on-bad-row skip."
-        )
+        rows = counted(len({bad.row for bad in bad_rows}), "bad row")
+        source = data[0] if len(data) == 1 else dataset.name
+        raise click.ClickException(f"{source} has {rows}. Mend them, or extract with --on-bad-row skip.")
 
 
 @command.command()

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from layerbank.data._raw import Raw, known_name
-from layerbank.data.table import TEXT_COLUMNS, USAGES, find_column, usage_labels, whole_number
+from layerbank.data.table import LATER_TEXTS, USAGES, find_column, header_key, usage_labels, whole_number
 from layerbank.errors import LayerbankError
 from layerbank.spelling import listing
 
@@ -32,6 +32,13 @@ def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
     """Give the table layerbank's column names. Returns the new name of each column that `columns` moved."""
     table = raw.table
     taken = {name: find_column(table.columns, header, "--column") for name, header in columns.items()}
+    free = {header_key(header): header for header in table.columns if header not in taken.values()}
+    if (
+        "sentence" not in (*taken, *free)
+        and "sentence1" in free
+        and ("sentence2" in free or "sentence_2" in taken)
+    ):
+        taken = {"sentence": free["sentence1"], "sentence_2": free.get("sentence2", "")} | taken
     renamed = {name: table[header] for name, header in taken.items()}
     origin: dict[str, str] = {}
     for header in (header for header in table.columns if header not in taken.values()):
@@ -45,22 +52,29 @@ def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
                 name += "_original"
             raw.notes.append(f"The file's own column {header!r} is kept as {name!r}.")
         origin[name], renamed[name] = header, table[header]
-    if "sentence" not in renamed:
-        raise LayerbankError(
-            f"{raw.source} has no column 'sentence'; it has {listing(table.columns, 30)}. "
-            "Name the column of sentences with --column sentence=HEADER."
-        )
-    for name, values in renamed.items():
-        if name in TEXT_COLUMNS:
-            renamed[name] = values.mask(values.str.strip() == "", "")
-        elif name in _NAMES:
-            renamed[name] = _one_spelling(raw, name, values)
-        elif known_name(name):
-            renamed[name] = values.str.strip()
-        if name in ("label", "split") or not known_name(name):
-            renamed[name] = _one_number(raw, name, renamed[name])
+    for name in LATER_TEXTS:
+        if name not in renamed and (header := free.get(header_key(name), "")) in renamed:
+            raw.notes.append(
+                f"To extract the column {header!r} as `{name}`, give --column '{name}={header}'."
+            )
+    if any(name != header and {name, header} & {"sentence", "word_spans"} for name, header in taken.items()):
+        raw.has_words = False  # the offsets no longer go with the sentences
     raw.table = pd.DataFrame(renamed)
     return {header: name for name, header in taken.items()}
+
+
+def tidy_cells(raw: Raw) -> None:
+    """Set aside the differences between cells that nobody meant."""
+    table = raw.table
+    for name in list(table.columns):
+        if name in raw.texts:
+            table[name] = table[name].mask(table[name].str.strip() == "", "")
+        if name in _NAMES:
+            table[name] = _one_spelling(raw, name, table[name])
+        elif known_name(name) and name not in raw.texts:
+            table[name] = table[name].str.strip()
+        if name in ("label", "split") or not (known_name(name) or name in raw.texts):
+            table[name] = _one_number(raw, name, table[name])
 
 
 def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:

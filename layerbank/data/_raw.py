@@ -17,7 +17,8 @@ from layerbank.data.table import KNOWN_COLUMNS, header_key
 from layerbank.errors import LayerbankError
 
 _KNOWN = {header_key(column): column for column in KNOWN_COLUMNS}
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
+WORDS_HEADERS = ("words", "tokens")  # beside `words`, the tokens are likely a model's
 
 
 @dataclass
@@ -37,15 +38,28 @@ def known_name(header: str) -> str | None:
     return _KNOWN.get(header_key(header))
 
 
+def lists_words(headers: Iterable[Any]) -> bool:
+    return any(header_key(str(header)) in WORDS_HEADERS for header in headers)
+
+
+def joined_lists(headers: Sequence[Any]) -> list[str | None]:
+    """For each column whose lists become words with spaces between them, layerbank's name."""
+    kept = ("label", "lemmas") if lists_words(headers) else ()  # these may have a value for each word
+    names = (known_name(as_text(header)) for header in headers)
+    return [None if name in kept else name for name in names]
+
+
 def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence[Any]]) -> Raw:
     """Columns of any values as a table of text. No cell is dropped, whatever its header."""
     check_size(source, 0, len(headers))
     raw = Raw(source, pd.DataFrame())
     table: dict[str, pd.Series] = {}
-    for number, (header, values) in enumerate(zip(headers, columns, strict=True), 1):
-        name = _SURROGATE.sub("\ufffd", as_text(header)).strip()
+    for number, (header, joined, values) in enumerate(
+        zip(headers, joined_lists(headers), columns, strict=True), 1
+    ):
+        name = SURROGATE.sub("\ufffd", as_text(header)).strip()
         known = known_name(name)
-        texts = [value if type(value) is str else as_text(value, known) for value in values]
+        texts = [value if type(value) is str else as_text(value, joined) for value in values]
         if not name and not any(texts):
             continue
         if not name or name in table:
@@ -111,8 +125,8 @@ def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
         "".join(texts).encode()
     except UnicodeEncodeError:
         for row, text in enumerate(texts):
-            if match := _SURROGATE.search(text):
-                texts[row] = _SURROGATE.sub("\ufffd", text)
+            if match := SURROGATE.search(text):
+                texts[row] = SURROGATE.sub("\ufffd", text)
                 raw.fault(row, f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it")
     return texts
 

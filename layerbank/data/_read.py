@@ -11,10 +11,12 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from layerbank.data._columns import rename, spell_labels, unclear_labels, unescape
+from layerbank.data._columns import rename, spell_labels, tidy_cells, unclear_labels, unescape
 from layerbank.data._limits import MAX_CHARACTERS
 from layerbank.data._raw import Raw, from_frame, from_records, known_name
 from layerbank.data._sample import keep_frequent, sample
+from layerbank.data._several import join_files, shared_name
+from layerbank.data._word_lists import read_words
 from layerbank.data.bundled import BUNDLED, bundled_path
 from layerbank.data.readers import CORPORA, named_reader, read_path
 from layerbank.data.readers._reader import plain_name
@@ -64,11 +66,11 @@ def read(
     """Read a corpus and locate its targets. A bad row raises nothing: it is listed in `bad_rows`.
 
     Args:
-        data: A path, a bundled set's name, a DataFrame, a list of sentences, an iterable of dicts,
-            or a Dataset.
+        data: A path, a list of `Path` objects, a bundled set's name, a DataFrame, a list of sentences,
+            an iterable of dicts, or a Dataset.
         name: The dataset's name. By default the file's stem, or "data".
         format: A file type or a public corpus, as `layerbank data list` shows them.
-        header: The names of the columns, for a CSV, TSV or Excel file that has no header.
+        header: The names of the columns, for a CSV, TSV, Excel or conll file that has no header.
         columns: Your header for each of layerbank's names, as in {"sentence": "Text"}.
         marks: What encloses targets in the text, such as "[]".
         where: Keep the rows with one of these values, as in {"language": ["EN"]}.
@@ -89,19 +91,19 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     columns = {known_name(new) or new: header for new, header in (reading.columns or {}).items()}
     is_corpus = named_reader(reading.format) in CORPORA
     try:
-        raw, stem = _load(data, replace(reading, columns=columns))
+        raw, stem, moved = _gather(data, replace(reading, columns=columns))
     except MemoryError:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
         raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
-    if raw.table.empty:
-        raise LayerbankError(f"{raw.source} has no rows.")
-    unescape(raw)
-    moved = rename(raw, columns)
-    raw.texts = list(data.texts if isinstance(data, Dataset) else TEXT_COLUMNS + LATER_TEXTS)
-    raw.texts += [find_column(raw.table.columns, text, "--text") for text in as_values(reading.texts or ())]
-    raw.has_words = isinstance(data, Dataset) and data.has_words
+    named = [_column(raw.table, text, moved, "--text") for text in as_values(reading.texts or ())]
+    later: Sequence[str] = LATER_TEXTS
+    if isinstance(data, Dataset):  # it knows which of its columns are texts
+        later = (*data.texts, *(own for own in LATER_TEXTS if own in columns))
+    raw.texts = [own for own in dict.fromkeys((*TEXT_COLUMNS, *later, *named)) if own in raw.table]
+    tidy_cells(raw)
     _number(raw)
     _select(raw, reading.where or {}, moved, reading.idiomatic)
+    _leave_out_long(raw, [own for own in LATER_TEXTS if own in raw.texts and own not in named])
     if reading.marks is not None:
         read_marks(raw, reading.marks)
     if is_corpus:  # what a corpus cannot use goes first, so that it has no part in counts and draws
@@ -118,6 +120,40 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     if "literal_1" in raw.table and (note := unclear_labels(raw.table)):
         raw.notes.append(note)
     return _finish(raw, stem if name is None else name)
+
+
+def _gather(data: Data, reading: Reading) -> tuple[Raw, str, dict[str, str]]:
+    """The input under layerbank's column names, its default name, and the new name of each moved column."""
+    moved: dict[str, str] = {}
+
+    def one(part: Any) -> tuple[Raw, str]:
+        raw, stem = _load(part, reading)
+        if raw.table.empty:
+            raise LayerbankError(f"{raw.source} has no rows.")
+        unescape(raw)
+        headers = list(raw.table.columns)
+        moved.update(rename(raw, reading.columns or {}))
+        # Marks would move the words of a sentence that is there.
+        if not (raw.has_words or isinstance(part, Dataset) or (reading.marks and "sentence" in raw.table)):
+            read_words(raw)
+        if "sentence" not in raw.table:
+            raise LayerbankError(
+                f"{raw.source} has no column 'sentence'; it has {listing(headers, 30)}. "
+                "Name the column of sentences, or of lists of words, with --column sentence=HEADER."
+            )
+        return raw, stem
+
+    if isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping | pd.DataFrame):
+        items: list[Any] = list(data)
+        if any(isinstance(item, os.PathLike) for item in items):
+            if not all(isinstance(item, os.PathLike) for item in items):
+                raise LayerbankError("The list holds paths and other things. Give each file as a Path.")
+            paths = [Path(os.path.expanduser(item)) for item in items]
+            if len(paths) > 1:
+                return join_files(paths, lambda path: one(str(path))[0]), shared_name(paths), moved
+            return *one(paths[0]), moved
+        return *one(items), moved
+    return *one(data), moved
 
 
 def _load(data: Data, reading: Reading) -> tuple[Raw, str]:
@@ -140,6 +176,7 @@ def _load(data: Data, reading: Reading) -> tuple[Raw, str]:
     if isinstance(data, Dataset):
         raw = from_frame(f"The dataset {data.name!r}", data.table)
         raw.faults, raw.notes = {bad.row: bad.reason for bad in data.bad_rows}, list(data.notes)
+        raw.has_words = data.has_words
         return raw, data.name
     if isinstance(data, pd.DataFrame):
         return from_frame("The DataFrame", data), "data"
@@ -148,7 +185,16 @@ def _load(data: Data, reading: Reading) -> tuple[Raw, str]:
             f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, or a list of strings or dicts."
         )
     records = [item if isinstance(item, Mapping) else {"sentence": item} for item in data]
-    return from_records("The list", records), "data"
+    raw = from_records("The list", records)
+    if all(isinstance(item, str) and os.path.isfile(item) for item in data):
+        raw.notes.append("These strings were read as sentences. To read the files, give each as a Path.")
+    return raw, "data"
+
+
+def _column(table: pd.DataFrame, name: str, moved: dict[str, str], option: str) -> str:
+    """The column that `option` names, by the user's header or by ours."""
+    aliases = {header_key(header): own for header, own in moved.items() if header not in table}
+    return find_column(table.columns, name if name in table else aliases.get(header_key(name), name), option)
 
 
 def _number(raw: Raw) -> None:
@@ -161,7 +207,6 @@ def _number(raw: Raw) -> None:
 def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None) -> None:
     """Apply `where` and spell the labels. Both the user's names and ours may be used for either."""
     table = raw.table
-    aliases = {header_key(header): name for header, name in moved.items() if header not in table}
     if "label" not in table and idiomatic is not None:
         raise LayerbankError(
             f"--idiomatic needs a column `label`, and {raw.source} has none. "
@@ -169,8 +214,7 @@ def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None
         )
     conditions: dict[str, list[str]] = {}
     for name, values in where.items():
-        column = name if name in table else aliases.get(header_key(name), name)
-        conditions[find_column(table.columns, column, "--where")] = as_values(values)
+        conditions[_column(table, name, moved, "--where")] = as_values(values)
     if "label" in table:
         # Labels that are left out first need no meaning, so `idiomatic` can pick from more than two.
         if idiomatic is not None and str(idiomatic) in conditions.get("label", ()):
@@ -183,12 +227,23 @@ def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None
     raw.table = table.iloc[select(table, conditions)].copy() if conditions else table
 
 
+def _leave_out_long(raw: Raw, columns: Sequence[str]) -> None:
+    """A table that release 1 extracted may have anything under these names."""
+    for column in columns:
+        if (raw.table[column].drop(list(raw.faults), errors="ignore").str.len() > MAX_CHARACTERS).any():
+            raw.texts.remove(column)
+            raw.notes.append(
+                f"`{column}` is not extracted, because it has a text of over {MAX_CHARACTERS:,} characters. "
+                f"With --text {column} it is, and such a row is a bad row."
+            )
+
+
 def _check_rows(raw: Raw) -> None:
     table = raw.table
     place_targets(raw)
     for row in table.index[table["sentence"] == ""]:
         raw.faults.setdefault(row, "`sentence` is empty")
-    for column in (column for column in TEXT_COLUMNS if column in table):
+    for column in raw.texts:
         lengths = table[column].str.len()
         for row, length in lengths[lengths > MAX_CHARACTERS].items():
             raw.fault(row, f"`{column}` has {length:,} characters, and the limit is {MAX_CHARACTERS:,}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from layerbank.data.bundled import BUNDLED
 from layerbank.data.readers import CORPORA, FILE_TYPES
-from layerbank.data.table import KNOWN_COLUMNS, SPANS_COLUMNS, BadRow, Dataset, parse_spans
+from layerbank.data.table import KNOWN_COLUMNS, SPANS_COLUMNS, BadRow, Dataset, parse_spans, word_columns
 from layerbank.data.targets._targets import cells
 from layerbank.spelling import counted
 
@@ -34,15 +34,29 @@ def describe_catalog() -> str:
 
 def describe(dataset: Dataset) -> str:
     table = dataset.table
+    per_word = word_columns(table) if dataset.has_words else []
+    targeted = {
+        text: spans for text, spans in SPANS_COLUMNS.items() if text in dataset.texts and spans in table
+    }
+    understood = {*KNOWN_COLUMNS, *dataset.texts, *targeted.values(), *per_word}
+    understood |= {"word_spans"} if dataset.has_words else set()
     lines = [
         f"Dataset {dataset.name}: {counted(len(table), 'row')}, "
         f"{counted(len(set(table['sentence']) - {''}), 'distinct sentence')}",
-        "Columns understood: " + ", ".join(column for column in table.columns if column in KNOWN_COLUMNS),
+        "Columns understood: " + ", ".join(column for column in table.columns if column in understood),
     ]
-    if others := [column for column in table.columns if column not in KNOWN_COLUMNS]:
+    if others := [column for column in table.columns if column not in understood]:
         lines.append("Other columns, kept: " + ", ".join(others))
-    for column, title in (("label", "Labels"), ("split", "Splits"), ("language", "Languages")):
-        if column in table:
+    if dataset.has_words:
+        count = table["word_spans"].str.count(":").sum()
+        lines.append(f"Words: {count:,}; word columns: {', '.join(per_word) or 'none'}")
+    for column, title in (
+        ("label", "Labels"),
+        ("split", "Splits"),
+        ("language", "Languages"),
+        ("file", "Files"),
+    ):
+        if column in table and column not in per_word:
             counts = Counter(cells(table, column))
             shown = ", ".join(f"{value or '(none)'} {count:,}" for value, count in counts.most_common(10))
             lines.append(
@@ -52,14 +66,15 @@ def describe(dataset: Dataset) -> str:
         lines.append(f"Idioms: {len(set(table['idiom']) - {''}):,}")
     located = [
         f"{sum(map(bool, cells(table, spans))):,} of {sum(map(bool, cells(table, text))):,} in {text}"
-        for text, spans in SPANS_COLUMNS.items()
-        if spans in table
+        for text, spans in targeted.items()
     ]
     lines.append("Targets located: " + (", ".join(located) or "none given"))
     for row in table.iloc[np.unique(np.linspace(0, len(table) - 1, _EXAMPLES).astype(int))].to_dict(
         "records"
     ):
-        extras = "; ".join(f"{name}: {row[name]}" for name in ("label", "lemmas") if row.get(name))
+        extras = "; ".join(
+            f"{name}: {row[name]}" for name in ("label", "lemmas") if row.get(name) and name not in per_word
+        )
         text = _bracketed(row["sentence"], row.get("spans", ""))
         lines.append(f"  id {row['id']}: {text}" + (f"  ({extras})" if extras else ""))
     lines += [f"Note: {note}" for note in dataset.notes]

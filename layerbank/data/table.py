@@ -21,8 +21,9 @@ Span = tuple[int, int]
 
 TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
 # Release 1 took these names for the user's own. So they count only as spelt here, and only where
-# `Dataset.texts` has them, and nothing in such a column makes a row bad unless an option named it.
+# `Dataset.texts` has them, and nothing in such a column makes a row bad unless --text names it.
 LATER_TEXTS = ("sentence_2", "foil")
+LATER_SPANS = ("sentence_2_spans", "word_spans")
 SPANS_COLUMNS = {
     "sentence": "spans",
     "literal_1": "literal_1_spans",

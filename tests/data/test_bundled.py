@@ -44,3 +44,11 @@ def test_a_file_of_that_name_wins_but_a_folder_does_not(tmp_path, monkeypatch):
     (tmp_path / "idioms").write_text("Mine.")
     assert "label" in read("verb-nouns").table
     assert read("idioms", format="txt").table["sentence"].tolist() == ["Mine."]
+
+
+def test_idiom_foils_has_the_rows_of_idioms_each_with_a_foil_of_its_own():
+    dataset, idioms = read("idiom-foils"), read("idioms").table
+    table = dataset.table
+    assert dataset.texts == ("sentence", "paraphrase", "foil") and not dataset.bad_rows
+    pd.testing.assert_frame_equal(table.drop(columns="foil"), idioms[table.columns.drop("foil")])
+    assert plain(pd.concat([table[column] for column in dataset.texts])).is_unique

@@ -8,6 +8,8 @@ from pathlib import Path
 
 BUNDLED = {
     "idioms": "838 English idioms, each with a sentence, a paraphrase and two literal uses (model-written)",
+    "idiom-foils": "The sentences and paraphrases of idioms, each with a foil that takes the idiom literally "
+    "(model-written)",
     "verb-nouns": "English verb-noun expressions, used idiomatically and literally "
     "(model-written and model-labelled)",
 }

@@ -160,6 +160,10 @@ def _fill_row(row: dict[str, str], pool: Pool) -> bool:
             if len(found) == len(empty):
                 if len(parse_spans(row["spans"])) != 1 or not row["target"]:
                     row["target"], row["spans"] = sentence[start:end], format_spans([(start, end)])
+                    if "sentence_2_spans" in row:
+                        row["sentence_2_spans"] = (
+                            ""  # located again, for the one target, as the table is read
+                        )
                 for column, (control, span) in zip(empty, found, strict=True):
                     row[column], row[f"{column}_spans"] = control, format_spans([span])
                 return True

@@ -13,7 +13,8 @@ from layerbank.data._limits import MAX_TITLE_ROWS
 from layerbank.data._raw import Raw, known_name
 from layerbank.data.readers._grid import Rows, find_header, from_grid, no_header, under_header
 from layerbank.data.readers._r import name_row_names, quoted_rows
-from layerbank.data.readers._reader import sentence_header
+from layerbank.data.readers._reader import sentence_headers
+from layerbank.data.table import LATER_SPANS
 from layerbank.errors import LayerbankError
 from layerbank.options import Reading
 from layerbank.spelling import counted
@@ -33,27 +34,31 @@ def has_header(text: str, wanted: str) -> bool:
 
 
 def read_delimited(source: str, text: str, reading: Reading, usual: str) -> Raw:
-    wanted, header = sentence_header(reading), reading.header
+    sought, header = sentence_headers(reading), reading.header
     of_r = _r_separator(text)
     heads = {s: _head(text, s) for s in dict.fromkeys((of_r or "") + usual + _SEPARATORS)}
     if header:
         separator, skipped, names = _separator_for(len(header), heads, text), 0, header
     else:
-        found = {separator: at for separator, head in heads.items() if (at := find_header(head, wanted))}
-        if not found:
-            raise no_header(source, wanted, max(heads.values(), key=_usual_width))
+        for wanted in sought:
+            if found := {
+                separator: at for separator, head in heads.items() if (at := find_header(head, wanted))
+            }:
+                break
+        else:
+            raise no_header(source, sought[0], max(heads.values(), key=_usual_width))
         separator = max(found, key=lambda separator: found[separator][0])
         skipped = found[separator][1]
         names = heads[separator][skipped]
         if len(names) == 1 and separator != of_r:
             separator = _NO_SEPARATOR
-    if not any((known_name(cell) or "").endswith("spans") for cell in names):
+    if not any((known_name(cell) or "").endswith("spans") or cell.strip() in LATER_SPANS for cell in names):
         text = text.replace("\r\n", "\n")  # also inside cells, unless offsets were counted in them
     lines = list(islice(io.StringIO(text, newline=""), skipped, None))
     quoted = quoted_rows("".join(lines), separator, skipped + 1)
     rows, notes = (quoted, []) if quoted else _split(source, lines, skipped, separator, len(names))
     if header:
-        rows = under_header(source, header, rows, wanted)
+        rows = under_header(source, header, rows, sought)
     elif quoted or separator == "\t":
         trailing = text.rstrip("\r\n").endswith(separator)
         rows = name_row_names(rows, quoted=bool(quoted) and not trailing)

@@ -44,13 +44,13 @@ def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> Layerb
     )
 
 
-def under_header(source: str, header: Sequence[str], rows: Rows, wanted: str) -> Rows:
+def under_header(source: str, header: Sequence[str], rows: Rows, sought: Sequence[str]) -> Rows:
     """The rows of a file that has no header, under the one that the user gave."""
     rows = [(number, row) for number, row in rows if any(map(str.strip, row))]
     first = [header_key(cell) for cell in rows[0][1]] if rows else []
     if first == list(map(header_key, header)):
         rows = rows[1:]
-    elif header_key(wanted) in first:
+    elif any(header_key(name) in first for name in sought):
         raise LayerbankError(
             f"{source} has a header already: {listing(rows[0][1])}. "
             "Leave --header out, and rename columns with --column NAME=HEADER."

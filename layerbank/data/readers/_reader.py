@@ -23,6 +23,7 @@ def plain_name(path: Path) -> Path:
     return Path(path.stem if path.suffix.lower() == ".gz" else path.name)
 
 
-def sentence_header(reading: Reading) -> str:
-    """The column that a table must have, by which its header is known."""
-    return (reading.columns or {}).get("sentence", "sentence")
+def sentence_headers(reading: Reading) -> tuple[str, ...]:
+    """The columns by which a table's header is known. A later one counts only where no earlier is found."""
+    named = (reading.columns or {}).get("sentence")
+    return ("sentence", "sentence1") if named is None else (named,)

@@ -6,11 +6,15 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from layerbank.data._limits import MAX_LINE_BYTES, MAX_ROWS
 from layerbank.data._raw import check_bytes
 from layerbank.errors import LayerbankError
+
+Block = list[tuple[int, str]]  # lines, each with its number
 
 
 def read_bytes(path: Path, *, is_text: bool = False) -> bytes:
@@ -68,3 +72,10 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
 def split_lines(text: str) -> list[str]:
     # Not str.splitlines, which also breaks at characters that corpora have inside sentences.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+
+
+def blocks(text: str) -> Iterator[Block]:
+    """The runs of lines between blank ones."""
+    runs = groupby(enumerate(split_lines(text), 1), key=lambda numbered: bool(numbered[1].strip()))
+    # Files that were joined have a byte-order mark where each began.
+    return ([(number, line.lstrip("\ufeff")) for number, line in run] for filled, run in runs if filled)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from layerbank.data._limits import MAX_CHARACTERS, MAX_TARGETS
 from layerbank.data._raw import Raw
-from layerbank.data.table import SPANS_COLUMNS, TEXT_COLUMNS, Span, format_spans, parse_spans
+from layerbank.data.table import LATER_TEXTS, SPANS_COLUMNS, Span, format_spans, parse_spans
 from layerbank.data.targets._japanese import looks_conjugated
 from layerbank.data.targets._languages import function_words, language_code, other_than_english
 from layerbank.data.targets._lemmas import dictionary_forms
@@ -20,6 +20,7 @@ from layerbank.spelling import counted, listing, quoted
 
 # A spreadsheet takes 30:35 for a time, and saves it as 30:35:00.
 _SPAN = re.compile(r"(\d{1,9}):(\d{1,9})(?::00)?")
+_PAIR = re.compile(r"\[(\d+), ?(\d+)\]")  # from a list of pairs in a typed file
 _SETTLED = {
     "inflected": "{rows} had a target only in another form of the word ({ids}).",
     "inside": "{rows} had a span that begins or ends inside a word ({ids}). Offsets count characters "
@@ -41,10 +42,15 @@ def read_marks(raw: Raw, marks: str) -> None:
         raise LayerbankError(
             f"--marks {marks!r}: give two characters, as in '[]', or two strings, as in '<t> </t>'."
         )
+    if raw.has_words:
+        raise LayerbankError(
+            f"--marks is for plain sentences, and {raw.source} has its own words. Leave it out."
+        )
     table = raw.table
     if not table["sentence"].str.contains(pair[0], regex=False).any():
         raise LayerbankError(f"--marks {marks!r}: no sentence of {raw.source} has {pair[0]!r}.")
-    for column in (column for column in TEXT_COLUMNS if column in table):
+    for column in raw.texts:
+        faults = {}
         texts, spans = cells(table, column), cells(table, SPANS_COLUMNS.get(column, ""))
         for row, key in enumerate(table.index):
             try:
@@ -53,10 +59,24 @@ def read_marks(raw: Raw, marks: str) -> None:
                     raise RowError("it has both marks and spans; keep one of them")
                 spans[row] = format_spans(marked) or spans[row]
             except RowError as error:
-                raw.fault(key, f"in `{column}`, {error}")
+                faults[key] = str(error)
+        _report(raw, column, faults)
         table[column] = pd.Series(texts, table.index, dtype=str)
         if column in SPANS_COLUMNS:
             table[SPANS_COLUMNS[column]] = pd.Series(spans, table.index, dtype=str)
+
+
+def _report(raw: Raw, column: str, faults: dict[int, str]) -> None:
+    """What is wrong with the targets of a column, as bad rows or, for one of LATER_TEXTS, as a note."""
+    if column not in LATER_TEXTS:
+        for key, reason in faults.items():
+            raw.fault(key, f"in `{column}`, {reason}")
+    elif faults:
+        key, reason = next(iter(faults.items()))
+        raw.notes.append(
+            f"`{column}` has no targets in {counted(len(faults), 'row')}, such as id "
+            f"{quoted(raw.table.at[key, 'id'])}: {reason}."
+        )
 
 
 def _unmark(text: str, opening: str, closing: str) -> tuple[str, list[Span]]:
@@ -76,9 +96,13 @@ def _unmark(text: str, opening: str, closing: str) -> tuple[str, list[Span]]:
 def place_targets(raw: Raw) -> None:
     """Check the spans that are given, and locate `target` where none are."""
     table = raw.table
-    if not any(column in table for column in ("target", *SPANS_COLUMNS.values())):
+    columns = [column for column in SPANS_COLUMNS if column in raw.texts]
+    given_spans = (
+        own for column, own in SPANS_COLUMNS.items() if column not in LATER_TEXTS or column in columns
+    )
+    if not any(column in table for column in ("target", *given_spans)):
         return
-    columns = [column for column in SPANS_COLUMNS if column in table]
+    faults: dict[str, dict[int, str]] = defaultdict(dict)
     texts = {column: cells(table, column) for column in columns}
     spans = {column: cells(table, SPANS_COLUMNS[column]) for column in columns}
     ids, targets, idioms, languages = (cells(table, name) for name in ("id", "target", "idiom", "language"))
@@ -93,7 +117,7 @@ def place_targets(raw: Raw) -> None:
                 if max(len(words), given.count(":") - given.count(":00")) > MAX_TARGETS:
                     raise RowError(f"there are more than the limit of {MAX_TARGETS} targets")
                 if given:
-                    found = _check_spans(given, text)
+                    found = check_spans(given, text)
                     if any(splits_word(text, edge) for span in found for edge in span):
                         settled["inside"][row] = ids[row]
                     if column == "sentence" and len(words) != len(found):
@@ -109,8 +133,9 @@ def place_targets(raw: Raw) -> None:
                     continue
                 spans[column][row] = format_spans(found)
             except RowError as error:
-                raw.fault(key, f"in `{column}`, {error}")
+                faults[column][key] = str(error)
     for column in columns:
+        _report(raw, column, faults[column])
         table[SPANS_COLUMNS[column]] = pd.Series(spans[column], table.index, dtype=str)
     for how, message in _SETTLED.items():
         if rows := settled[how]:
@@ -119,9 +144,9 @@ def place_targets(raw: Raw) -> None:
             )
 
 
-def _check_spans(cell: str, text: str) -> tuple[Span, ...]:
+def check_spans(cell: str, text: str) -> tuple[Span, ...]:
     spans = []
-    for part in re.split(r"[\s,;]+", cell):
+    for part in re.split(r"[\s,;]+", _PAIR.sub(r"\1:\2", cell).strip("[] ") if cell[0] == "[" else cell):
         match = _SPAN.fullmatch(part)
         if not match:
             raise RowError(f"the spans {quoted(cell)} are not character offsets as in 4:8 13:20")

@@ -124,3 +124,8 @@ def test_mistakes_are_explained_and_nothing_is_overwritten(tmp_path):
         with pytest.raises(LayerbankError, match=message):
             controls(*arguments, **options)
     assert data.read_bytes() == before
+
+
+def test_escaped_cells_as_release_1_wrote_them_read_back(tmp_path):
+    (tmp_path / "a.csv").write_text('id,sentence,layerbank_escaped\r\n\'-1,\'=own,"[""id""]"\r\n')
+    assert read(tmp_path / "a.csv").table.to_dict("records") == [{"id": "-1", "sentence": "'=own"}]

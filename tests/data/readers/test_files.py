@@ -239,7 +239,7 @@ def test_a_file_past_the_limit_is_refused_also_when_packed(saved, monkeypatch):
 
 
 def test_a_missing_file_or_a_folder_is_explained(tmp_path):
-    with pytest.raises(LayerbankError, match=r"no file .*idioms, verb-nouns"):
+    with pytest.raises(LayerbankError, match=r"no file .*idioms, idiom-foils, verb-nouns"):
         read(tmp_path / "idiom")
     with pytest.raises(LayerbankError, match="is a folder"):
         read(tmp_path)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from layerbank.data.readers._reader import Reader, plain_name
-from layerbank.data.readers.filetypes import csv, excel, jsonl, parquet, tsv, txt
+from layerbank.data.readers.filetypes import conll, conllu, csv, excel, jsonl, parquet, tsv, txt
 
-FILE_TYPES = tuple(module.READER for module in (csv, tsv, jsonl, parquet, excel, txt))
+FILE_TYPES = tuple(module.READER for module in (csv, tsv, jsonl, parquet, excel, txt, conllu, conll))
 
 
 def file_type(path: Path) -> Reader | None:

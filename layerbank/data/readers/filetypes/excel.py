@@ -12,7 +12,7 @@ from typing import Any
 from layerbank.data._limits import MAX_CELLS, MAX_TITLE_ROWS
 from layerbank.data._raw import Raw, as_text, check_bytes, check_size
 from layerbank.data.readers._grid import Rows, find_header, from_grid, no_header, under_header
-from layerbank.data.readers._reader import Reader, sentence_header
+from layerbank.data.readers._reader import Reader, sentence_headers
 from layerbank.data.readers._text import read_bytes
 from layerbank.errors import LayerbankError
 from layerbank.options import Reading
@@ -27,7 +27,7 @@ _SHARED = re.compile(rb"""t=["']s["'][^<>]*+>\s*+<(?:\w+:)?v>(\d{1,9})""")
 def read(path: Path, reading: Reading) -> Raw:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    source, data, wanted, header = str(path), read_bytes(path), sentence_header(reading), reading.header
+    source, data, sought, header = str(path), read_bytes(path), sentence_headers(reading), reading.header
     try:
         _check_unpacked(source, data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -37,17 +37,16 @@ def read(path: Path, reading: Reading) -> Raw:
             f"{source} cannot be read as a workbook ({error}). If it is text, give --format csv."
         ) from error
     sheets = {name: rows for name, rows in sheets.items() if rows}
-    if header:
-        found = dict.fromkeys(sheets, (1, 0))
-    else:
-        found = {
+    found = dict.fromkeys(sheets, (1, 0)) if header else {}
+    for wanted in sought:
+        found = found or {
             name: at for name, rows in sheets.items() if (at := find_header((r for _, r in rows), wanted))
         }
     if not found:
-        raise no_header(source, wanted, (row for _, row in next(iter(sheets.values()), [])))
+        raise no_header(source, sought[0], (row for _, row in next(iter(sheets.values()), [])))
     name = max(found, key=lambda name: found[name][0] > 1)  # the first; a lone cell may be part of a legend
     rows = sheets[name][found.pop(name)[1] :]
-    raw = _table(source, under_header(source, header, rows, wanted) if header else rows)
+    raw = _table(source, under_header(source, header, rows, sought) if header else rows)
     if found:
         raw.notes.append(
             f"Read the sheet {name!r} only. Save {listing(found)} as a file of its own to read it."

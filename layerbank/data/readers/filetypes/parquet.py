@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from layerbank.data._raw import Raw, as_text, check_bytes, check_size, from_columns, known_name
+from layerbank.data._limits import MAX_CELLS
+from layerbank.data._raw import Raw, as_text, check_bytes, check_size, from_columns, joined_lists, lists_words
 from layerbank.data.readers._reader import Reader
 from layerbank.data.readers._text import read_bytes
 from layerbank.errors import LayerbankError
@@ -24,19 +28,51 @@ def read(path: Path, reading: Reading) -> Raw:
         columns: dict[int, list[str]] = {
             i: [] for i, name in enumerate(names) if not name.startswith("__index_level_")
         }
-        known, size = [known_name(name) for name in names], 0
+        known, size = joined_lists(names), 0
+        classes = _class_names(file.schema_arrow.metadata) if lists_words(names) else {}
+        if lists_words(names):
+            _check_values(source, metadata)
         # A few rows at a time: the file holds a repeated value once, so its size does not tell the table's.
         for batch in file.iter_batches(128, use_threads=False):
             for i, column in columns.items():
-                texts = [
-                    cell if type(cell) is str else as_text(cell, known[i]) for cell in batch[i].to_pylist()
-                ]
+                cells = batch[i].to_pylist()
+                if own := classes.get(names[i]):
+                    cells = [_named(cell, own) for cell in cells]
+                texts = [cell if type(cell) is str else as_text(cell, known[i]) for cell in cells]
                 size += sum(map(len, texts))
                 check_bytes(source, size)
                 column += texts
     except (pa.ArrowException, OSError) as error:
         raise LayerbankError(f"{source} cannot be read as Parquet: {error}") from error
     return from_columns(source, [names[i] for i in columns], columns.values())
+
+
+def _check_values(source: str, metadata: Any) -> None:
+    """A list is unpacked whole, and a few bytes can hold millions of equal tags."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    values = sum(group.column(i).num_values for group in groups for i in range(group.num_columns))
+    if values > MAX_CELLS:
+        raise LayerbankError(
+            f"{source} has {values:,} words, tags and other values, and the limit is {MAX_CELLS:,}. "
+            "Split it into several datasets."
+        )
+
+
+def _class_names(metadata: dict[bytes, bytes] | None) -> dict[str, dict[int, str]]:
+    """For each list of Hugging Face's ClassLabel, the name of each number. -1 and -100 stand for no label."""
+    classes = {}
+    with suppress(LookupError, ValueError, TypeError, AttributeError):  # other programs write no such record
+        for column, kind in json.loads((metadata or {})[b"huggingface"])["info"]["features"].items():
+            inner = kind[0] if isinstance(kind, list) else kind.get("feature")
+            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
+                classes[column] = dict(enumerate(inner["names"])) | {-1: "", -100: ""}
+    return classes
+
+
+def _named(cell: Any, names: dict[int, str]) -> Any:
+    if not isinstance(cell, list):
+        return cell
+    return [names.get(value, value) if type(value) is int else value for value in cell]
 
 
 READER = Reader("parquet", (".parquet", ".pq"), "Apache Parquet", read)

@@ -1,0 +1,84 @@
+"""Several files as one dataset."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from pathlib import Path
+
+from layerbank.data._raw import Raw, check_bytes, check_size, stack
+from layerbank.data.readers._reader import plain_name
+from layerbank.errors import LayerbankError
+from layerbank.spelling import listing
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation"), "dev"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def join_files(paths: Sequence[Path], read: Callable[[Path], Raw]) -> Raw:
+    """The files' tables in their order, with the column `file`, and `split` where their names tell it."""
+    source = f"The dataset of {len(paths):,} files"
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise LayerbankError(f"One of the files {listing(map(str, paths))} is given twice. Name each once.")
+    check_bytes(source, sum(path.stat().st_size for path in paths if os.path.isfile(path)))
+    parts: dict[str, Raw] = {}
+    columns: set[str] = set()
+    rows = size = 0
+    for label, path in zip(_labels(paths), paths, strict=True):
+        parts[label] = part = read(path)
+        table = part.table
+        rows, columns = rows + len(table), columns.union(table.columns)
+        size += sum(int(column.str.len().sum()) for _, column in table.items())
+        check_size(source, rows, len(columns))
+        check_bytes(source, size)
+        if "file" in table:
+            table["file_original"] = table.pop("file")
+            part.notes.append("The file's own column 'file' is kept as 'file_original'.")
+        table["file"] = label
+        if "split" not in table and (split := _split(label)):
+            table["split"] = split
+        part.notes = [f"{label}: {note}" for note in part.notes]
+        part.faults = {row: f"{reason} ({label})" for row, reason in part.faults.items()}
+    raw = stack(source, list(parts.values()))
+    with_spans = [part.has_words for part in parts.values() if "word_spans" in part.table]
+    raw.has_words = bool(with_spans) and all(with_spans)
+    lacking: dict[tuple[str, ...], list[str]] = {}
+    for column in raw.table.columns:
+        if labels := tuple(label for label, part in parts.items() if column not in part.table):
+            lacking.setdefault(labels, []).append(column)
+    raw.notes += [
+        f"Left {listing(own)} empty in the rows of {listing(labels, 3)}." for labels, own in lacking.items()
+    ]
+    return raw
+
+
+def shared_name(paths: Sequence[Path]) -> str:
+    """The words that all the files' names begin with, or else the name of their folder."""
+    words = [re.findall(r"[^\W_]+|[\W_]", plain_name(path).stem) for path in paths]
+    alike = takewhile(lambda own: len(set(own)) == 1, zip(*words, strict=False))
+    name = re.sub(r"[\W_]+$", "", "".join(own[0] for own in alike))
+    if name and not _split(name):
+        return name
+    return _folder(paths).name or "data"
+
+
+def _folder(paths: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([Path(os.path.abspath(path)).parent for path in paths]))
+
+
+def _labels(paths: Sequence[Path]) -> list[str]:
+    """The files' names, with the folders that tell them apart if the names do not."""
+    if len({path.name for path in paths}) == len(paths):
+        return [path.name for path in paths]
+    folder = _folder(paths)
+    return [Path(os.path.abspath(path)).relative_to(folder).as_posix() for path in paths]
+
+
+def _split(label: str) -> str | None:
+    said = {_SPLITS[word] for word in re.findall("[a-z]+", label.lower()) if word in _SPLITS}
+    return said.pop() if len(said) == 1 else None
