@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from layerbank.store.format._features import HIDDEN, SURPRISAL, TOKENS
 log = logging.getLogger(__name__)
 
 
-class WordBlock(NamedTuple):
+@dataclass(frozen=True)
+class WordBlock:
     index: np.ndarray  # [word]: its place in `words(view)`
     rows: np.ndarray  # [word]: its row in the view
     positions: np.ndarray  # [word]: its number in that row

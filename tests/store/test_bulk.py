@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,7 +63,7 @@ def test_words_are_the_corpus_own_where_it_has_them(made):
 def test_blocks_of_word_vectors_hold_every_word_once(made):
     view, _ = made
     words, blocks = bulk.words(view), list(bulk.word_vectors(view, 1))
-    index, rows, positions, vectors = map(np.concatenate, zip(*blocks, strict=True))
+    index, rows, positions, vectors = map(np.concatenate, zip(*map(astuple, blocks), strict=True))
     order = np.argsort(index)
     assert len(blocks) > 2 and index[order].tolist() == list(range(len(words)))
     expected = [(i, n) for i in VALID for n in range(len(view.word_spans(i)))]

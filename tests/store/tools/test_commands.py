@@ -14,6 +14,7 @@ import pytest
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
+from layerbank.files import replacing
 from layerbank.store import copy, export, info, remove, verify
 from layerbank.store._catalog import Catalog
 from layerbank.store.places._files import Folder
@@ -174,6 +175,17 @@ def test_only_partial_segments_untouched_for_an_hour_are_abandoned(folder, expec
     (running / "c.0.0.0.1a2b3c4d.partial").write_text("being written")
     assert remove(folder, abandoned=True) == 5
     assert not old.parent.exists() and (running / "zarr.json").exists() and (folder / "my notes.txt").exists()
+    stores.assert_same(stores.everything(folder), expected)
+
+
+def test_temporary_files_of_this_release_and_of_the_first_are_abandoned(folder, expected):
+    record = next((folder / "manifests").iterdir())
+    stopped = replacing(record)
+    left = [stopped.__enter__(), record.with_name(f"{record.name}.1a2b3c4d.partial")]
+    for path in left:
+        path.write_text("123")
+        os.utime(path, (0, time.time() - 4000))
+    assert remove(folder, abandoned=True) == 6 and not any(path.exists() for path in left)
     stores.assert_same(stores.everything(folder), expected)
 
 
