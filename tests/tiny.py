@@ -205,6 +205,39 @@ def plain_call(tokenizer, model, sentence=None, *, ids=None, mask=None):
     return torch.cat(out.hidden_states).numpy(), torch.cat(out.attentions).numpy()
 
 
+def plain_surprisal(name, texts):
+    """For each text, [token] in bits, as the definition reads: one plain call for each token."""
+    tokenizer, kind = tf.AutoTokenizer.from_pretrained(name), _with_head(tf.AutoConfig.from_pretrained(name))
+    model = kind.from_pretrained(name, attn_implementation="eager", dtype=torch.float32).eval()
+
+    def bits(ids, position, wanted):
+        with torch.no_grad():
+            logits = model(input_ids=torch.tensor([ids])).logits[0, position].double()
+        return -np.log2(logits.softmax(0)[wanted].item())
+
+    def token(encoded, n):
+        ids, added = encoded["input_ids"], encoded["special_tokens_mask"]
+        if added[n]:
+            return np.nan
+        if kind is tf.AutoModelForMaskedLM:
+            words = encoded.word_ids()
+            masked = [
+                tokenizer.mask_token_id if m >= n and words[m] == words[n] else x for m, x in enumerate(ids)
+            ]
+            return bits(masked, n, ids[n])
+        before = [tokenizer.bos_token_id] * (tokenizer.bos_token_id is not None and not added[0]) + ids[:n]
+        return bits(before, -1, ids[n]) if before else np.nan
+
+    every = (tokenizer(text, return_special_tokens_mask=True) for text in texts)
+    return [np.array([token(own, n) for n in range(len(own["input_ids"]))]) for own in every]
+
+
+def assert_surprisal(store, name, texts, tolerance=1e-4):
+    view = layerbank.open(store).view()
+    for row, expected in enumerate(plain_surprisal(name, texts)):
+        np.testing.assert_allclose(view.surprisal(row), expected, atol=tolerance)
+
+
 def worst_error(store, plain, texts):
     """The largest relative error of any layer's states, maps or pooled vectors against plain calls."""
     view, worst = layerbank.open(store).view(), 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,31 +12,40 @@ from layerbank.options import Extracting, Features, Loading, Reading, Workers
 
 
 @click.command("extract")
-@click.argument("data")
+@click.argument("data", nargs=-1, required=True)
 @_options.store
 @click.option(
     "-m",
     "--model",
     "models",
     multiple=True,
-    required=True,
     metavar="MODEL",
     help="A hub name, NAME@REVISION or a local folder; repeatable.",
+)
+@click.option(
+    "--for",
+    "for_",
+    metavar="CLASSIFIER",
+    help="Extract just what this saved classifier needs, with its model.",
 )
 @_options.of(Features)
 @_options.of(Loading)
 @_options.of(Extracting)
 @_options.of(Workers)
 @_options.of(Reading)
-def command(**options: Any) -> None:
+def command(data: tuple[str, ...], **options: Any) -> None:
     """Run models over DATA, and write to STORE what it lacks.
 
-    DATA is a file, a bundled set (`layerbank data list`) or STORE#DATASET. STORE is a folder, a .h5 or .zip
-    file, or a URL such as s3://bucket/features.zarr.
+    DATA is one or more files, a bundled set (`layerbank data list`) or STORE#DATASET. STORE is a folder,
+    a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
     """
+    if not options["models"] and options["for_"] is None:
+        raise click.UsageError("Missing option '-m' / '--model'. Name a model, or a classifier with --for.")
+
     from layerbank.extract import extract
 
-    click.echo("\n".join(describe(extract(**options), dry_run=options["dry_run"])))
+    results = extract(data[0] if len(data) == 1 else list(map(Path, data)), **options)
+    click.echo("\n".join(describe(results, dry_run=options["dry_run"])))
 
 
 def describe(results: Any, *, dry_run: bool = False) -> list[str]:

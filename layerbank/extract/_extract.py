@@ -14,12 +14,13 @@ from layerbank import cluster
 from layerbank.data import Data, read_with
 from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import LayerbankError
+from layerbank.extract._classifier import Classifier
 from layerbank.extract._job import Job, prepare, run
 from layerbank.extract.models._source import resolve
 from layerbank.options import Extracting, Features, Loading, Reading, Where, Workers
 from layerbank.spelling import counted, spell_bytes
-from layerbank.store.format import Column, DatasetInfo, Pin, contains, digest, distinct_cells, text_columns
-from layerbank.store.writing import Catalog, Destination, Location, table_record, writing
+from layerbank.store.format import Column, DatasetInfo, Pin, contains, distinct_cells, text_columns
+from layerbank.store.writing import Catalog, Destination, Location, writing
 
 _BAD_ROWS_SHOWN = 50
 
@@ -29,18 +30,23 @@ log = logging.getLogger(__name__)
 def extract(
     data: Data,
     store: str | os.PathLike[str],
-    models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     *,
+    for_: str | os.PathLike[str] | None = None,
     name: str | None = None,
     replace: bool = Extracting.replace,
     attention: bool = Features.attention,
     tokens: bool = Features.tokens,
     masked: bool | None = None,
     pad_states: bool = Features.pad_states,
+    surprisal: bool = Features.surprisal,
     layers: Sequence[int] | None = None,
     dtype: str = Features.dtype,
     precision: str = Loading.precision,
     random_weights: int | None = None,
+    bos: bool = Loading.bos,
+    chat: bool = Loading.chat,
+    special_tokens: bool = Loading.special_tokens,
     trust_remote_code: bool = Loading.trust_remote_code,
     device: str | None = None,
     backend: str | None = None,
@@ -58,35 +64,45 @@ def extract(
     min_per_label: int | None = None,
     sample_per_idiom: int | None = None,
     seed: int = Reading.seed,
+    texts: str | Sequence[str] | None = None,
 ) -> pd.DataFrame:
     """Run each model over the texts of `data` that `store` lacks. docs/extraction.md explains the options.
 
     `data`, `name` and the options from `format` on are those of `layerbank.data.read`. `data` can also be
-    "STORE#DATASET", a dataset that a store holds.
+    "STORE#DATASET", a dataset that a store holds. `for_` is a saved classifier, which then chooses the model
+    and the features.
 
     Returns one row a model: `model`, `dataset`, `rows`, `skipped` (rows), and what this run computed and
     wrote: `texts`, `tokens`, `bytes` and `seconds`. With `dry_run`, what it would.
     """
     models = [models] if isinstance(models, str | os.PathLike) else list(models)
-    if not models:
-        raise LayerbankError("Name at least one model with -m.")
+    if not models and for_ is None:
+        raise LayerbankError("Name at least one model with -m, or a classifier with --for.")
     given = locals()
     features, loading, running = Features.among(given), Loading.among(given), Extracting.among(given)
     devices, spread = _devices(device, Workers.among(given))
+    classifier = None if for_ is None else Classifier(for_)
 
     with writing(store, backend) as destination:
         stored = _stored(data)
         dataset = read_with(stored or data, Reading.among(given), name)
         for note in dataset.notes:
             log.info("%s", note)
-        bad_rows = tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
-        info = DatasetInfo(dataset.name, digest(table_record(dataset.table)), len(dataset.table), bad_rows)
-        catalog, texts = destination.catalog(), text_columns(dataset.table)
-        _check_name(catalog, info, texts, replace, from_store=stored is not None)
+        catalog = destination.catalog()
+        info = DatasetInfo.of(dataset).joined(catalog.datasets.get(dataset.name))
+        cells = text_columns(dataset.table, info.texts, info.has_words)
+        _check_name(catalog, info, cells, replace, from_store=stored is not None)
 
-        sources = [resolve(model, catalog.pins, loading) for model in models]
+        if classifier:
+            classifier.check(cells)
+            features, sources = (
+                classifier.features(features),
+                [classifier.source(models, catalog.pins, loading)],
+            )
+        else:
+            sources = [resolve(model, catalog.pins, loading) for model in models]
         distinct = {source.id: source for source in reversed(sources)}
-        jobs = [prepare(s, catalog, features, info, texts) for s in sources if distinct.pop(s.id, None)]
+        jobs = [prepare(s, catalog, features, info, cells) for s in sources if distinct.pop(s.id, None)]
         _check_rows(dataset, jobs, running.on_bad_row)
         _announce(jobs, destination)
         if not dry_run:
@@ -125,7 +141,7 @@ def _stored(data: Data) -> Dataset | None:
             info = catalog.choose_dataset(data[position + 1 :])
             table = catalog.table(info)
             bad_rows = tuple(BadRow(row, table["id"].iat[row], reason) for row, reason in info.bad_rows)
-            return Dataset(info.name, table, bad_rows, ())
+            return Dataset(info.name, table, bad_rows, (), info.texts, info.has_words)
     return None
 
 
@@ -172,6 +188,16 @@ def _announce(jobs: Sequence[Job], destination: Destination) -> None:
         if job.windows:
             work = f"{counted(job.texts, 'text')} to compute, {job.tokens:,} tokens"
             log.info("%s: %s, about %s to write.", job.info.label, work, spell_bytes(job.size))
+            if job.copies:
+                tokens = sum(int(cost.sum()) for step, _, cost in job.windows if step.masks_each)
+                log.info(
+                    "%s: surprisal takes a pass for each token: %s passes and %s of those tokens, which is "
+                    "%.0f times one pass over the texts.",
+                    job.info.label,
+                    f"{job.copies:,}",
+                    f"{tokens:,}",
+                    tokens / job.scored,
+                )
         else:
             log.info("%s: everything is in the store already.", job.info.label)
     destination.check_room(sum(job.size for job in jobs))
@@ -198,4 +224,4 @@ def _run_all(
                         f"Features of {job.info.label} left the store during this run. Run it again."
                     )
             # Last, so that readers meet a dataset, or its new version, only when its features are there.
-            destination.add_dataset(catalog, job.dataset, dataset.table, [job.record])
+            destination.add_dataset(catalog, job.dataset, dataset.table, [job.record(catalog)])

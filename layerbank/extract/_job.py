@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +20,7 @@ from layerbank.extract.models._source import Source
 from layerbank.options import Features
 from layerbank.spelling import spell_bytes
 from layerbank.store.format import (
+    FEATURES,
     Column,
     DatasetInfo,
     Extraction,
@@ -59,6 +60,8 @@ class Job:
     # Windows of items, longest first, with the tokens that each runs to.
     windows: list[tuple[Pass, list[Item], np.ndarray]] = field(default_factory=list)
     texts: int = 0
+    copies: int = 0  # for surprisal, each with one token masked
+    scored: int = 0  # the tokens of the texts that are so copied
     size: int = 0
     seconds: float = 0.0
 
@@ -74,12 +77,19 @@ class Job:
     def kept(self) -> np.ndarray:
         return ~np.isin(np.arange(self.dataset.rows), list(self.skipped))
 
-    @property
-    def record(self) -> Extraction:
+    def record(self, catalog: Catalog) -> Extraction:
+        """It leaves out a feature that some rows have only by way of its source."""
+
+        def is_stored(name: str) -> bool:
+            keys = distinct_cells(self.columns, FEATURES[name].kind, self.kept).keys
+            need = {name: self.wanted[name]}
+            return not catalog.coverage(self.info.id).missing(keys, need, self.options.dtype)[1].any()
+
+        features = tuple(name for name in self.wanted if not FEATURES[name].source or is_stored(name))
         dataset, layers = self.dataset, chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
         return Extraction(
-            self.info.id, dataset.name, dataset.table, tuple(self.wanted), layers, self.options.dtype, skipped
+            self.info.id, dataset.name, dataset.table, features, layers, self.options.dtype, skipped
         )
 
     @property
@@ -139,16 +149,29 @@ def prepare(
         job.measure_padding(catalog, survey.lengths)
         lacking = job.lacking(catalog)
         survey.add(item for items in lacking.values() for item in items if item.text not in survey.lengths)
+    survey.remark(columns, job.kept)
     job.texts = len({item.text for items in lacking.values() for item in items})
+    if any(step.reads_head for step in lacking):
+        survey.tokenizer.check_scoring()
+        job.source = replace(source, with_head=True)
     for step, items in lacking.items():
-        lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
-        _check_limits(job.info, survey.tokenizer, step, lengths)
-        targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
-        job.size += step.size(job.info, lengths, targets)
-        for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
-            order = window[np.argsort(-lengths[window], kind="stable")]
-            job.windows.append((step, [items[i] for i in order], np.maximum(lengths[order], step.length)))
+        apart = step.reads_head and not survey.tokenizer.scores_in_place
+        for part in step.split(masks_each=not job.info.causal) if apart else [step]:
+            _schedule(job, survey, part, items)
     return job
+
+
+def _schedule(job: Job, survey: Survey, step: Pass, items: list[Item]) -> None:
+    lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
+    own = np.array([survey.own_lengths[item.text] for item in items], np.int64)
+    targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
+    _check_limits(job.info, survey.tokenizer, step, lengths)
+    job.size += step.size(job.info, lengths, targets)
+    job.copies += int(own.sum()) * step.masks_each
+    job.scored += int(lengths.sum()) * step.masks_each
+    for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
+        order = window[np.argsort(-lengths[window], kind="stable")]
+        job.windows.append((step, [items[i] for i in order], step.cost(lengths[order], own[order])))
 
 
 def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray) -> None:

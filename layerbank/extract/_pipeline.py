@@ -68,7 +68,9 @@ class _Run:
         self.budget, self.streams = budget(model, step), 1
         # A model's own code may not be safe to call from several threads.
         if model.device.type == "cpu" and not model.source.options.trust_remote_code:
-            longest = max(step.length, *map(len, tokenize(model.tokenizer, [items[0] for items in windows])))
+            longest = max(
+                step.length, *map(len, tokenize(model.tokenizer, step, [items[0] for items in windows]))
+            )
             batches = sum(map(len, windows)) * longest // self.budget.tokens
             most = max(min(_MOST_STREAMS, batches // 2, self.budget.cells // longest**2), 1)
             if longest > (model.tokenizer.rope_switch or longest):  # each call rewrites shared frequencies
@@ -79,18 +81,21 @@ class _Run:
     def _cut(self, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:
         lengths = np.maximum([len(table) for table in tables], self.step.length)
         parts = cut(lengths, self.budget, self.model.tokenizer.rope_switch)
-        return [assemble(self.model.tokenizer, self.step, items[part], tables[part]) for part in parts]
+        return [
+            assemble(self.model.tokenizer, self.step, items[part], tables[part], self.budget)
+            for part in parts
+        ]
 
     def batches(self) -> Iterator[list[Batch]]:
         count = _ITEMS_AT_ONCE // 8  # few at first, so that the model starts at once
         for items in self.windows:
             start = 0
             while some := items[start : start + count]:
-                yield self._cut(some, tokenize(self.model.tokenizer, some))
+                yield self._cut(some, tokenize(self.model.tokenizer, self.step, some))
                 start, count = start + count, _ITEMS_AT_ONCE
 
     def compute(self, batch: Batch) -> tuple[Batch, list[Piece]]:
-        rows, width = batch.indexes["ids"].shape
+        rows, width = batch.room, batch.indexes["ids"].shape[1]
         if rows == 1 or rows * width <= self.budget.tokens:
             try:
                 return batch, forward(self.model, batch, self.copier)
@@ -119,7 +124,9 @@ def computed(model: Model, work: Work) -> Generator[tuple[Batch, list[Piece]]]:
         with closing(Copier(model.device)) as copier:
             run = _Run(model, step, copier, [items for _, items in windows])
             with (
-                model.set_for(step.depth, attention=bool(step.last_map)),
+                model.set_for(
+                    model.info.depth if step.reads_head else step.depth, attention=bool(step.last_map)
+                ),
                 closing(_ahead(run.batches())) as lists,
             ):
                 yield from side_by_side(run.compute, chain.from_iterable(lists), run.streams)

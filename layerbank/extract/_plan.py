@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +68,7 @@ class Pass:
     features: tuple[tuple[str, tuple[int, ...]], ...]
     dtype: str
     length: int  # what each text is padded to, for pad states
+    masks_each: bool = False  # each token in turn, in a copy of its own
 
     @property
     def need(self) -> Need:
@@ -86,6 +87,21 @@ class Pass:
     def masks_targets(self) -> bool:
         return any(METHODS[name].masks_targets for name in self.need)
 
+    @property
+    def reads_head(self) -> bool:
+        return any(METHODS[name].reads_head for name in self.need)
+
+    def split(self, *, masks_each: bool) -> list[Pass]:
+        """A pass of its own for a head that must see other tokens than the text's, after the rest."""
+        scored = tuple(own for own in self.features if METHODS[own[0]].reads_head)
+        rest = tuple(own for own in self.features if own not in scored)
+        parts = replace(self, features=rest), Pass(scored, self.dtype, 0, masks_each)
+        return [part for part in parts if part.features]
+
+    def cost(self, tokens: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """The tokens that run through the model, from each item's counts of all and of non-special ones."""
+        return tokens * own if self.masks_each else np.maximum(tokens, self.length)
+
     def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> int:
         """The bytes that are stored, from each item's counts of tokens and targets."""
         counts = {"text": tokens, "target": targets, "pad": np.maximum(self.length - tokens, 0)}
@@ -100,6 +116,23 @@ class Pass:
 
 Plan = dict[Pass, list[Item]]
 Work = Sequence[tuple[Pass, Sequence[Item]]]  # each list of items is sorted longest first
+
+
+def _missing(
+    coverage: Coverage, keys: np.ndarray, wanted: Need, dtype: str, length: int
+) -> tuple[list[Need], np.ndarray]:
+    """As `Coverage.missing`, less the layers at which readers can compute a feature from its source."""
+    sources = {name: own.name for name in wanted if (own := FEATURES[name].source)}
+    asked = {own: wanted[name] for name, own in sources.items()} | dict(wanted)
+    found, codes = coverage.missing(keys, asked, dtype, length)
+    needs = []
+    for need in found:
+        left = {
+            name: tuple(x for x in need.get(name, ()) if x in need.get(sources.get(name, name), ()))
+            for name in wanted
+        }
+        needs.append({name: layers for name, layers in left.items() if layers})
+    return needs, np.where(np.array(list(map(bool, needs)))[codes], codes, 0)
 
 
 def plan(
@@ -121,7 +154,7 @@ def plan(
         cells = distinct_cells(columns, kind, kept)
         if kind == "pad":
             cells = cells[coverage.token_counts(cells.keys) < length]
-        found, codes = coverage.missing(cells.keys, own, dtype, length)
+        found, codes = _missing(coverage, cells.keys, own, dtype, length)
         for number, column in enumerate(listed):
             chosen = (codes > 0) & (cells.columns == number)
             rows = cells.rows[chosen]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from layerbank.data.table import BadRow, Dataset, parse_spans
 from layerbank.extract._plan import Item
 from layerbank.extract.models._source import resolve
 from layerbank.options import Loading
+from layerbank.spelling import counted
 from layerbank.store.format import Column, overlapping, text_columns
 
 if TYPE_CHECKING:
     from layerbank.extract.models._tokenizer import Tokenizer
 
 _TEXTS_AT_ONCE = 1024
+
+log = logging.getLogger(__name__)
 
 
 class Survey:
@@ -27,6 +31,9 @@ class Survey:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.lengths: dict[str, int] = {}
+        self.own_lengths: dict[str, int] = {}  # less the special tokens
+        self._spelt: set[str] = set()  # the texts in which a special token is split
+        self._leading: set[tuple[str, str]] = set()  # texts and spans with a target in first position
         self._faults: dict[tuple[str, str], str] = {}  # by text and spans; no spans for the text's own
 
     def add(self, items: Iterable[Item]) -> None:
@@ -37,12 +44,40 @@ class Survey:
                     self._faults[item.text, ""] = tokens
                     continue
                 self.lengths[item.text] = len(tokens)
+                self.own_lengths[item.text] = len(tokens) - np.count_nonzero(tokens[:, 3])
+                if self.tokenizer.spells_special(item.text):
+                    self._spelt.add(item.text)
                 for cell in item.spans:
                     spans = parse_spans(cell)
                     for (start, stop), own in zip(spans, overlapping(tokens, spans), strict=True):
                         if not len(own):
                             target = item.text[start:stop]
                             self._faults[item.text, cell] = f"has a target, {target!r}, that yields no token"
+                        elif own[0] == 0:
+                            self._leading.add((item.text, cell))
+
+    def remark(self, columns: dict[str, Column], kept: np.ndarray) -> None:
+        """Tell of the rows that can be used, but likely not as the user means."""
+        label, spelt, leading = self.tokenizer.source.label, np.zeros_like(kept), np.zeros_like(kept)
+        for column in columns.values():
+            if self._spelt:
+                spelt |= column.texts.isin(list(self._spelt)).to_numpy()
+            if self._leading:
+                leading |= [cell in self._leading for cell in zip(column.texts, column.spans, strict=True)]
+        if count := int((spelt & kept).sum()):
+            log.info(
+                "%s: special tokens are read as ordinary text in %s. --special-tokens reads them whole.",
+                label,
+                counted(count, "row"),
+            )
+        if (count := int((leading & kept).sum())) and self.tokenizer.outline().causal:
+            log.warning(
+                "%s: a target is in first position in %s, where a causal model gives nearly the same vector "
+                "to every word. %s",
+                label,
+                counted(count, "row"),
+                "Put some text before it." if self.tokenizer.start_id is None else "Pass --bos.",
+            )
 
     def skipped(self, columns: dict[str, Column]) -> dict[int, str]:
         """The reason for each row of a table that has a fault."""
@@ -63,8 +98,8 @@ class TokenReport:
     bad_rows: tuple[BadRow, ...]
 
 
-def _tokenizer_of(model: str, trust_remote_code: bool = False) -> Tokenizer:
-    source = resolve(model, {}, Loading(trust_remote_code=trust_remote_code))
+def _tokenizer_of(model: str, **loading: Any) -> Tokenizer:
+    source = resolve(model, {}, Loading(**loading))
 
     from layerbank.extract.models._tokenizer import Tokenizer
 
@@ -75,13 +110,15 @@ def has_padding_token(model: str) -> bool:
     return _tokenizer_of(model).pad_id is not None
 
 
-def check_tokens(dataset: Dataset, model: str, *, trust_remote_code: bool = False) -> TokenReport:
-    survey, columns = Survey(_tokenizer_of(model, trust_remote_code)), text_columns(dataset.table)
+def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:
+    """`loading` holds options of the group `Loading`."""
+    survey, columns = Survey(_tokenizer_of(model, **loading)), text_columns(dataset.table, dataset.texts)
     kept = ~np.isin(np.arange(len(dataset.table)), [bad.row for bad in dataset.bad_rows])
     for column in columns.values():
         rows = kept & column.has_text
         cells = dict.fromkeys(zip(column.texts[rows], column.spans[rows], strict=True))
         survey.add(Item(text, (spans,)) for text, spans in cells)
+    survey.remark(columns, kept)
     ids = dataset.table["id"]
     skipped = sorted(survey.skipped(columns).items())
     bad_rows = tuple(BadRow(row, ids.iat[row], reason) for row, reason in skipped if kept[row])

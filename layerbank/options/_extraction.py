@@ -18,6 +18,9 @@ class Loading(Options):
     random_weights: int | None = option(
         None, "Use the same architecture, untrained.", metavar="SEED", least=0, most=2**63 - 1
     )
+    bos: bool = option(False, "Put the start token before each text, where the tokenizer adds none.")
+    chat: bool = option(False, "Wrap each text in the model's chat template, as a user's turn.")
+    special_tokens: bool = option(False, "Read special tokens in a text, such as [MASK] or <e1>, whole.")
     trust_remote_code: bool = option(False, "Let a model run the Python code that comes with it.")
 
 
@@ -29,6 +32,7 @@ class Features(Options):
         None, "Keep masked target vectors. Default: with labels and targets.", flags="--masked/--no-masked"
     )
     pad_states: bool = option(False, "Keep the states of padding, for --pooling concat.")
+    surprisal: bool = option(False, "Keep each token's surprisal, from the language-model head.")
     layers: Sequence[int] | None = option(
         None, "Only these layers. Default: all.", metavar="0,8-12", parse=parse_layers
     )

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import click
 import layerbank
 from layerbank.cli import main
 
+PROMISED = Path(__file__).with_name("surface.txt")
 PACKAGES = ["", ".data", ".extract", ".store", ".analyze", ".classify", ".report", ".errors", ".cli"]
 
 
@@ -63,10 +65,29 @@ def surface():
     for package in (importlib.import_module(layerbank.__name__ + suffix) for suffix in PACKAGES):
         for name in package.__all__:
             lines += names(getattr(package, name), f"{package.__name__}.{name}")
+    # Whatever is optional now may have been promised as required, and still serves those who give it.
+    promised = set(PROMISED.read_text().splitlines())
+    lines += [old for line in lines if (old := as_required(line)) in promised]
     return list(dict.fromkeys(lines))
 
 
+def as_required(line):
+    """The line that an optional argument or option would have had while it was required."""
+    if line.startswith("layerbank."):
+        return re.sub(r"^([\w.]+\(\w+)=.*(\): [\w ]+)$", r"\1\2", line)
+    if option := re.fullmatch(r"(.* -[\w-]+): (value|(repeatable)|(repeatable, )?default .*)", line):
+        return f"{option[1]}: required" + ", repeatable" * bool(option[3] or option[4])
+    return line
+
+
+def test_an_argument_that_gains_a_default_keeps_its_place_and_its_kind():
+    assert as_required("layerbank.f(models=()): position 2") == "layerbank.f(models): position 2"
+    assert as_required("layerbank f -m: repeatable") == "layerbank f -m: required, repeatable"
+    assert as_required("layerbank f --out: default 'x'") == "layerbank f --out: required"
+    assert as_required("layerbank f --all: flag") == "layerbank f --all: flag"
+
+
 def test_commands_options_and_signatures_are_those_promised():
-    promised, present = set(Path(__file__).with_name("surface.txt").read_text().splitlines()), set(surface())
+    promised, present = set(PROMISED.read_text().splitlines()), set(surface())
     assert sorted(promised - present) == [], "released programs would break"
     assert sorted(present - promised) == [], "add these to surface.txt, or make them private"

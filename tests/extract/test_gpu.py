@@ -44,6 +44,15 @@ def test_the_device_gives_a_plain_cpu_calls_values(request, tmp_path, family, pr
     assert extract(texts, tmp_path, model, device="cpu", precision=precision)["texts"].item() == 0
 
 
+@pytest.mark.parametrize(
+    "family", [name for name in FAMILIES if name != "t5"] if CHECKED else ["bert", "gpt2"]
+)
+def test_the_device_gives_a_plain_cpu_calls_surprisal(request, tmp_path, family):
+    model, texts = request.getfixturevalue(f"tiny_{family}"), stores.sentences(12, longest=6)
+    extract(texts, tmp_path, model, device=DEVICE, surprisal=True)
+    tiny.assert_surprisal(tmp_path, model, texts, 1e-3)
+
+
 def test_a_slow_copy_is_waited_for_and_a_failed_one_stores_nothing(tmp_path, tiny_bert, monkeypatch):
     copy, texts = _copier.Copier._copy, stores.sentences(20)
     monkeypatch.setattr(_copier.Copier, "_copy", lambda *given: (time.sleep(0.1), copy(*given)))

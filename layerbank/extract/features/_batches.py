@@ -28,6 +28,10 @@ class Budget:
     tokens: int
     cells: int  # of one attention map
 
+    def rows(self, width: int) -> int:
+        """A sequence that exceeds the budget goes alone."""
+        return max(min(self.tokens // width, self.cells // width**2), 1)
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -35,36 +39,38 @@ class Batch:
 
     step: Pass
     items: Sequence[Item]
-    tables: Sequence[np.ndarray]  # each [token, (id, start, stop, special)]
+    tables: Sequence[np.ndarray]  # each [token, (id, start, stop, special, word)]
     lengths: np.ndarray
     text_keys: np.ndarray
     target_keys: np.ndarray
     target_counts: np.ndarray  # for each target key
     indexes: dict[str, np.ndarray]  # all that goes to the device
+    room: int  # the most sequences in one call of the model
 
     @property
     def tokens(self) -> int:
-        return int(np.maximum(self.lengths, self.step.length).sum())
+        return int(self.step.cost(self.lengths, self.indexes["own"].sum(1)).sum())
 
 
 def cut(lengths: np.ndarray, budget: Budget, switch: int | None = None) -> Iterator[slice]:
-    """Batches of sequences that are sorted longest first. One that exceeds the budget goes alone.
+    """Batches of sequences that are sorted longest first.
 
     No batch holds lengths on both sides of `switch`.
     """
     start = 0
     while start < len(lengths):
         longest = int(lengths[start])
-        stop = start + max(min(budget.tokens // longest, budget.cells // longest**2), 1)
+        stop = start + budget.rows(longest)
         shortest = max(_LEAST_FILL * longest, switch + 1 if switch and longest > switch else 0)
         stop = start + int(np.count_nonzero(lengths[start:stop] >= shortest))
         yield slice(start, stop)
         start = stop
 
 
-def tokenize(tokenizer: Tokenizer, items: Sequence[Item]) -> list[np.ndarray]:
+def tokenize(tokenizer: Tokenizer, step: Pass, items: Sequence[Item]) -> list[np.ndarray]:
     tables = []
-    for item, table in zip(items, tokenizer.encode([item.text for item in items]), strict=True):
+    encoded = tokenizer.encode([item.text for item in items], words=step.masks_each)
+    for item, table in zip(items, encoded, strict=True):
         if isinstance(table, str):  # every text was checked, but on the machine that made the plan
             raise LayerbankError(
                 f"On this worker {item.text[:60]!r} {table}. Install the same versions on all."
@@ -73,20 +79,26 @@ def tokenize(tokenizer: Tokenizer, items: Sequence[Item]) -> list[np.ndarray]:
     return tables
 
 
-def assemble(tokenizer: Tokenizer, step: Pass, items: Sequence[Item], tables: Sequence[np.ndarray]) -> Batch:
+def assemble(
+    tokenizer: Tokenizer, step: Pass, items: Sequence[Item], tables: Sequence[np.ndarray], budget: Budget
+) -> Batch:
     lengths = np.array([len(table) for table in tables])
     width = max(int(lengths.max()), step.length)
     mask = np.arange(width) < lengths[:, None]  # [batch, token]
     ids = np.full(mask.shape, tokenizer.pad_id or 0, np.int64)
-    ids[mask] = np.concatenate(tables)[:, 0]
+    tokens, own = np.concatenate(tables), mask.copy()
+    ids[mask], own[mask] = tokens[:, 0], tokens[:, 3] == 0
     first = np.arange(len(items)) * width
-    indexes = {"ids": ids, "mask": mask.astype(np.int64), "first": first}
+    indexes = {"ids": ids, "mask": mask.astype(np.int64), "own": own, "first": first}
     indexes |= {"last": first + lengths - 1, "real": np.flatnonzero(mask), "pads": np.flatnonzero(~mask)}
     if step.last_map:
         indexes["cells"] = np.flatnonzero(mask[:, :, None] & mask[:, None, :])
+    if step.masks_each:
+        indexes["words"] = np.full(mask.shape, -1)
+        indexes["words"][own] = tokens[tokens[:, 3] == 0, 4]
 
     sets = [(row, cell, parse_spans(cell)) for row, item in enumerate(items) for cell in item.spans]
-    targets = [first[row] + own for row, _, spans in sets for own in overlapping(tables[row], spans)]
+    targets = [first[row] + found for row, _, spans in sets for found in overlapping(tables[row], spans)]
     if targets:
         sizes = np.array([len(target) for target in targets])
         pieces = np.concatenate(targets)
@@ -102,4 +114,5 @@ def assemble(tokenizer: Tokenizer, step: Pass, items: Sequence[Item], tables: Se
         target_keys((items[row].text, cell) for row, cell, _ in sets),
         np.array([len(spans) for _, _, spans in sets], np.int64),
         indexes,
+        budget.rows(width) if step.masks_each else len(items),
     )

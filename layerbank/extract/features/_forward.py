@@ -11,7 +11,8 @@ from layerbank.extract._plan import Pass
 from layerbank.extract.features._batches import Batch, Budget
 from layerbank.extract.features._copier import Copier
 from layerbank.extract.features._methods import METHODS
-from layerbank.extract.models._model import Model, not_finite
+from layerbank.extract.models._model import Call, Model, not_finite
+from layerbank.extract.models._weights import free_memory
 from layerbank.store.format import FEATURES, TOKENS, implicit
 from layerbank.store.writing import Piece
 
@@ -27,8 +28,7 @@ def budget(model: Model, step: Pass) -> Budget:
     """A first guess from free memory. Each value may exist about three times, as float32."""
     info, memory = model.info, _HOST_BATCH_BYTES
     if model.device.type == "cuda":
-        unused = torch.cuda.memory_reserved(model.device) - torch.cuda.memory_allocated(model.device)
-        memory = min((torch.cuda.mem_get_info(model.device)[0] + unused) // 3, _GPU_BATCH_BYTES)
+        memory = min(free_memory(model.device) // 3, _GPU_BATCH_BYTES)
     tokens = min(memory // (12 * (info.depth + 4) * info.width), _BATCH_TOKENS[model.device.type])
     maps = info.heads * (info.depth if step.last_map else 1)
     return Budget(tokens, memory // (12 * maps))
@@ -39,21 +39,29 @@ class Outputs:
 
     def __init__(self, model: Model, batch: Batch) -> None:
         self.model, self.batch = model, batch
-        self.index = {name: torch.from_numpy(array).to(model.device) for name, array in batch.indexes.items()}
-        self._hidden, self._attention = model(self.index["ids"], self.index["mask"])
+        self._call: Call | None = None
+        self.index = {name: self.send(array) for name, array in batch.indexes.items()}
+
+    def send(self, array: np.ndarray) -> Any:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.model.device)
+
+    @property
+    def call(self) -> Call:
+        # Not a cached_property, whose lock on Python 3.11 would let only one batch run at a time.
+        self._call = self._call or self.model(self.index["ids"], self.index["mask"])
+        return self._call
 
     def states(self, layer: int) -> Any:
         """[batch * token, width]"""
-        return self._hidden[layer].flatten(0, 1)
+        return self.call.hidden[layer].flatten(0, 1)
 
     def maps(self, layer: int) -> Any:
         """[batch, head, query, key]"""
-        return self._attention[layer - 1]
+        return self.call.attention[layer - 1]
 
-    def text_means(self, layer: int, among: str) -> Any:
-        """[batch, width], over the tokens at which the index `among` is not 0."""
-        chosen = self.index[among]  # [batch, token]
-        states = self.states(layer).view(*chosen.shape, -1).masked_fill(chosen[..., None] == 0, 0)
+    def text_means(self, layer: int, chosen: Any) -> Any:
+        """[batch, width], over the `chosen` [batch, token]."""
+        states = self.states(layer).view(*chosen.shape, -1).masked_fill(~chosen[..., None], 0)
         return states.sum(1, dtype=torch.float32) / chosen.sum(1, keepdim=True)
 
     def target_means(self, vectors: Any) -> Any:
@@ -99,7 +107,7 @@ def _compute(model: Model, batch: Batch) -> dict[str, Any]:
     unfit = [
         feature
         for feature, (largest, smallest) in zip(features, peaks, strict=True)
-        if not np.isfinite(largest) or smallest < _SMALLEST_PEAK
+        if not FEATURES[feature].dtype and (not np.isfinite(largest) or smallest < _SMALLEST_PEAK)
     ]
     wide = {feature: outputs.feature(feature, "float32") for feature in unfit}
     if wide and not np.isfinite(_peaks(wide)).all():
@@ -120,7 +128,7 @@ def forward(model: Model, batch: Batch, copier: Copier) -> list[Piece]:
     for kind in dict.fromkeys(FEATURES[name].kind for name in arrays):
         own = {name: array for name, array in arrays.items() if FEATURES[name].kind == kind}
         if kind == TOKENS.kind:
-            own[TOKENS.name] = np.concatenate(batch.tables)
+            own[TOKENS.name] = np.ascontiguousarray(np.concatenate(batch.tables)[:, :4])
         layers = {**batch.step.need, **implicit(kind)}
         pieces.append(Piece(*keys[kind], own, layers, batch.step.length if kind == "pad" else 0, wait))
     return pieces

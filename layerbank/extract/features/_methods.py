@@ -6,14 +6,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from layerbank.extract.features._surprisal import surprisal
 from layerbank.store.format import (
     ATTENTION,
+    CONTENT,
     CONTEXTUAL,
     HIDDEN,
     MASKED,
     PAD_STATES,
     POOLED,
     STATIC,
+    SURPRISAL,
     Feature,
     ModelInfo,
 )
@@ -31,6 +34,7 @@ class Method:
     # Whether a model and a table get it when no option says so.
     by_default: Callable[[ModelInfo, pd.DataFrame], bool] = lambda model, table: True
     reads_maps: bool = False
+    reads_head: bool = False
     masks_targets: bool = False  # so it comes from a pass of its own
 
 
@@ -47,7 +51,16 @@ def _pooled(outputs: Outputs, layer: int) -> Any:
     import torch
 
     states, index = outputs.states(layer), outputs.index
-    return torch.stack([outputs.text_means(layer, "mask"), states[index["first"]], states[index["last"]]])
+    return torch.stack(
+        [outputs.text_means(layer, index["mask"] > 0), states[index["first"]], states[index["last"]]]
+    )
+
+
+def _content(outputs: Outputs, layer: int) -> Any:
+    """Of a causal model, so position 0 counts only where it stands alone."""
+    chosen = outputs.index["own"].clone()
+    chosen[:, 0] &= ~chosen[:, 1:].any(1)
+    return outputs.text_means(layer, chosen)
 
 
 def _contextual(outputs: Outputs, layer: int) -> Any:
@@ -77,5 +90,7 @@ METHODS = {
         Method(STATIC, _static),
         Method(MASKED, _contextual, _has_labels, masks_targets=True),
         Method(PAD_STATES, _pad_states),
+        Method(CONTENT, _content),
+        Method(SURPRISAL, surprisal, reads_head=True),
     )
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import transformers
 from transformers.models.auto import modeling_auto
 
 # Their table of positions starts after the padding id.
@@ -51,6 +52,13 @@ def rope_switch(config: Any) -> int | None:
         if isinstance(own, dict) and own.get("rope_type") == "longrope":
             return own["original_max_position_embeddings"]
     return None
+
+
+def head_class(config: Any) -> Any:
+    """The class that loads the model with a causal or masked language-model head, if it can have one."""
+    kind = transformers.AutoModelForCausalLM if is_causal(config) else transformers.AutoModelForMaskedLM
+    known = type(config) in kind._model_mapping or kind.__name__ in getattr(config, "auto_map", ())
+    return kind if known and not config.is_encoder_decoder else None
 
 
 def is_causal(config: Any) -> bool:

@@ -6,55 +6,22 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-import transformers
 
 from layerbank.errors import LayerbankError
 from layerbank.extract.models._cpu import use_onednn
+from layerbank.extract.models._head import Head
 from layerbank.extract.models._source import Source, loading
-from layerbank.extract.models._tokenizer import Tokenizer, cannot_align
-
-_DTYPES = {
-    "float32": torch.float32,
-    "tf32": torch.float32,
-    "bfloat16": torch.bfloat16,
-    "float16": torch.float16,
-}
-_TRIAL = "a b, c."
+from layerbank.extract.models._tokenizer import TRIAL, Tokenizer, cannot_align
+from layerbank.extract.models._weights import load
 
 
-def _load(source: Source, config: Any) -> Any:
-    has_encoder_class = (
-        config.is_encoder_decoder and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-    )
-    kind = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
-    options = {"dtype": _DTYPES[source.options.precision], "attn_implementation": "eager"}
-    if source.options.random_weights is not None:
-        torch.default_generator.manual_seed(source.options.random_weights)
-        model = kind.from_config(config, trust_remote_code=source.options.trust_remote_code, **options)
-    else:
-        model, report = kind.from_pretrained(
-            source.path, output_loading_info=True, **options, **source.loading_options
-        )
-        # transformers fills these with random numbers, and only warns.
-        missing = sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder.")))
-        if missing:
-            raise LayerbankError(f"{source.spelt} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    return (model.get_encoder() if model.config.is_encoder_decoder else model).eval().requires_grad_(False)
-
-
-@contextmanager
-def _without_loading_bar() -> Iterator[None]:
-    def hide_weights_bar(factory: Any, args: Any, kwargs: Any) -> Any:
-        return factory(*args, **(kwargs | {"disable": True}))
-
-    before = transformers.utils.logging.set_tqdm_hook(hide_weights_bar)
-    try:
-        yield
-    finally:
-        transformers.utils.logging.set_tqdm_hook(before)
+class Call(NamedTuple):
+    hidden: list[Any]  # [batch, token, width], from layer 0
+    attention: list[Any]  # [batch, head, query, key], from layer 1
+    last: Any  # [batch, token, width], as a head takes it
 
 
 class Model:
@@ -63,17 +30,10 @@ class Model:
             raise LayerbankError(f"--precision tf32 needs a CUDA device, and this run uses {device}.")
         self.source, self.device = source, torch.device(device)
         self.tokenizer = Tokenizer(source)
-        # Loading draws random numbers for any weight that the checkpoint lacks, such as a pooler.
-        with loading(source.spelt), _without_loading_bar(), torch.random.fork_rng(devices=[]):
-            self.inner = _load(source, self.tokenizer.config)
-        samples = (weight.flatten()[-64:].double().abs().sum() for weight in self._own_weights())
+        self._whole, self.inner = load(source, self.tokenizer.config, self.device)
+        samples = (weight.flatten()[-64:].cpu().double().abs().sum() for weight in self._own_weights())
         self.info = replace(self.tokenizer.outline(), fingerprint=float(sum(samples)))
-        try:
-            self.inner.to(self.device)
-        except torch.OutOfMemoryError as error:
-            raise LayerbankError(
-                f"{source.spelt} does not fit in the memory of {device}. Try --precision bfloat16."
-            ) from error
+        self.head: Any = None
         self._blocks: Any = None
         self._cut = threading.local()
         self._can_fuse = False
@@ -88,7 +48,7 @@ class Model:
     def _examine(self) -> None:
         """Compare each short cut with a plain call. If they differ, refuse the model or drop the cut."""
         info, config = self.info, self.tokenizer.config
-        inputs = self.tokenizer.inner(_TRIAL, return_tensors="pt").to(self.device)
+        inputs = self.tokenizer.inner(TRIAL, return_tensors="pt").to(self.device)
         ids, count = inputs["input_ids"], inputs["input_ids"].shape[1]
         if "token_type_ids" in inputs:
             self._token_types = inputs["token_type_ids"][0].tolist()
@@ -104,8 +64,9 @@ class Model:
                 self.source, config, "its layers do not give one state and one map row a token"
             )
         plain = torch.cat(output.hidden_states).float()  # [layer, token, width]
-        if not plain.isfinite().all():
-            raise not_finite(self.source)
+        self.check_finite(plain)
+        if self.source.with_head:
+            self.head = Head(self._whole, inputs)
         tolerance = 1e-3 if self.source.options.precision == "float32" else 0.1
 
         padded = torch.nn.functional.pad(ids, (0, 3), value=self.tokenizer.pad_id or 0)
@@ -113,7 +74,14 @@ class Model:
 
         def agrees(depth: int, *, attention: bool) -> bool:
             with self.set_for(depth, attention=attention):
-                states = torch.stack([layer[0, :count] for layer in self(padded, mask)[0]]).float()
+                call = self(padded, mask)
+                if (
+                    self.head
+                    and depth == info.depth
+                    and not self.head.agrees(call.last[0, :count], tolerance)
+                ):
+                    return False
+            states = torch.stack([layer[0, :count] for layer in call.hidden]).float()
             expected = plain[: len(states)]
             errors = (states - expected).flatten(1).norm(dim=1)
             return bool((errors <= tolerance * expected.flatten(1).norm(dim=1)).all())
@@ -126,13 +94,13 @@ class Model:
 
         changed = []
         if self.device.type == "cpu" and self.source.options.precision == "float32":
-            changed = use_onednn(self.inner)
+            changed = use_onednn(self._whole)
         is_right = allows(info.depth, attention=True)
         if not is_right:
             for module in changed:
                 del module.forward
         if not is_right and not agrees(info.depth, attention=True):
-            raise cannot_align(self.source, config, "its states in a padded batch differ from a plain call's")
+            raise cannot_align(self.source, config, "its values in a padded batch differ from a plain call's")
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False)
         self._can_fuse = self._can_fuse and allows(info.depth, attention=False)
         # Soft capping, which fused attention leaves out, shows only on some sentences.
@@ -147,9 +115,18 @@ class Model:
         # A row may sum to less than 1, where a sink takes the rest.
         self.gives_probabilities = bool(maps.min() >= 0 and maps.sum(-1).max() <= 1 + tolerance)
         causal = not maps.triu(1).any()
+        if self.head and causal != info.causal:
+            raise LayerbankError(
+                f"The attention of {self.source.spelt} does not run the way that its head expects, so its "
+                "surprisal is not defined. Leave out --surprisal."
+            )
         self.info = replace(
             info, causal=causal, has_mask=info.has_mask and not causal, static_width=self.embeddings.shape[1]
         )
+
+    def check_finite(self, values: Any) -> None:
+        if not values.isfinite().all():
+            raise not_finite(self.source)
 
     @property
     def embeddings(self) -> Any:
@@ -202,8 +179,8 @@ class Model:
                 stack.enter_context(self._first_blocks(max(depth, 1)))
             yield
 
-    def __call__(self, ids: Any, mask: Any) -> tuple[list[Any], list[Any]]:
-        """Hidden states [batch, token, width] from layer 0, and attention from layer 1. See `set_for`."""
+    def __call__(self, ids: Any, mask: Any) -> Call:
+        """Only inside `set_for`."""
         vars(self._cut).clear()  # of a call that failed
         inputs = {"input_ids": ids, "attention_mask": mask}
         if self._token_types:  # in one text only the last token's can differ, as XLNet's <cls> does
@@ -214,7 +191,7 @@ class Model:
         hidden = list(output.hidden_states)
         # Some families put the last state through a final norm, which a middle layer must not get.
         hidden[-1] = vars(self._cut).pop("state", hidden[-1])
-        return hidden, list(output.attentions or ())
+        return Call(hidden, list(output.attentions or ()), output.last_hidden_state)
 
 
 def not_finite(source: Source) -> LayerbankError:

@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import Any
 
 from layerbank.errors import LayerbankError
-from layerbank.options import Loading
+from layerbank.options import Loading, declared
 from layerbank.store.format import Pin, digest
 from layerbank.store.writing import Folder, cache_folder
 
 # Raise this when a fix changes the values that are stored. Old and new features then never mix.
 RECIPE = 1
+
+# The options that change tokens, with their marks in a label.
+_MARKS = {"bos": "+bos", "chat": "+chat", "special_tokens": "+special-tokens"}
 
 # What a trainer leaves beside a model, and transformers does not read.
 _NOT_THE_MODEL = re.compile(r"\..*|(optimizer|scheduler|scaler|rng_state|train|eval_|all_results).*")
@@ -35,6 +38,8 @@ class Source:
     revision: str
     local: bool
     options: Loading
+    template: str = ""  # with --chat, the hash of a folder's templates, which its revision leaves out
+    with_head: bool = False
 
     @property
     def name(self) -> str:
@@ -42,14 +47,19 @@ class Source:
 
     @property
     def id(self) -> str:
-        return digest([self.revision, self.options.precision, self.options.random_weights, RECIPE])
+        extras = filter(None, (self._marks, self.template))  # so that a model without them keeps its id
+        return digest([self.revision, self.options.precision, self.options.random_weights, RECIPE, *extras])
+
+    @property
+    def _marks(self) -> str:
+        return "".join(mark for name, mark in _MARKS.items() if getattr(self.options, name))
 
     @property
     def label(self) -> str:
         revision = f"@{self.revision[:7]}" if "@" in self.spelt and not self.local else ""
         precision = f"+{self.options.precision}" if self.options.precision != "float32" else ""
         random = f"+random{self.options.random_weights}" if self.options.random_weights is not None else ""
-        return self.name + revision + precision + random
+        return self.name + revision + precision + random + self._marks
 
     @property
     def loading_options(self) -> dict[str, Any]:
@@ -57,11 +67,24 @@ class Source:
         return {"trust_remote_code": self.options.trust_remote_code, **hub}
 
 
+def options_of(marks: str) -> dict[str, Any]:
+    """The options that a label's ending, such as "+bfloat16+bos", stands for."""
+    found = re.findall(r"\+[\w-]+", marks)
+    precisions = [name for name in declared(Loading)["precision"].choices if f"+{name}" in found]
+    seed = re.search(r"\+random(-?\d+)", marks)
+    return {
+        "precision": precisions[0] if precisions else Loading.precision,
+        "random_weights": int(seed[1]) if seed else None,
+    } | {name: mark in found for name, mark in _MARKS.items()}
+
+
 def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], options: Loading) -> Source:
     spelt = os.fspath(model)
     folder = Path(os.path.expanduser(spelt))
     if (folder / "config.json").is_file():
-        return Source(spelt, os.path.abspath(folder), _hash_folder(folder.resolve()), True, options)
+        templates = [path.read_bytes().hex() for path in sorted(folder.glob("*.jinja")) if options.chat]
+        revision, template = _hash_folder(folder.resolve()), digest(templates) if templates else ""
+        return Source(spelt, os.path.abspath(folder), revision, True, options, template)
     name, _, revision = spelt.partition("@")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or folder.is_dir():
         raise LayerbankError(f"-m {spelt} is neither a hub name nor a folder with a config.json.")

@@ -213,3 +213,18 @@ def test_attention_past_the_stated_limit_is_refused_before_computing(tmp_path):
         (model / name).write_text(json.dumps(json.loads((model / name).read_text()) | {field: 20_000}))
     with pytest.raises(LayerbankError, match=r"4\.0 GB.*--no-attention"):
         extract(["a" + " a" * 9500], tmp_path / "store", model)
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_loads(tmp_path, model):
+    config = json.loads((model / "config.json").read_text())
+    # Three layers of two matrices of 32 by 10**11 and one bias, at four bytes each.
+    (model / "config.json").write_text(json.dumps(config | {"intermediate_size": 10**11}))
+    message = refusal(tmp_path, model, device="cpu")
+    assert "78.0 TB in float32" in message and "--precision bfloat16" in message
+    assert "39.0 TB" in refusal(tmp_path, model, device="cpu", precision="bfloat16")
+
+
+def test_models_without_the_options_of_tokenizing_keep_their_ids(tmp_path, model):
+    extract(["a cat"], tmp_path / "store", model)
+    info = layerbank.open(tmp_path / "store").view().info
+    assert info.id == hashlib.sha256(f'["{info.revision}","float32",null,1]'.encode()).hexdigest()[:32]

@@ -1,0 +1,78 @@
+"""`extract --for`: the model and the options that a saved classifier stands for."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from layerbank import saved
+from layerbank.errors import LayerbankError
+from layerbank.extract.features._methods import METHODS
+from layerbank.extract.models._source import Source, options_of, resolve
+from layerbank.options import Features, Loading, declared
+from layerbank.store.format import FEATURES, Column, Pin
+
+Group = TypeVar("Group", Features, Loading)
+
+
+class Classifier:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.needs = os.fspath(path), saved.needs(path)
+        if unknown := set(self.needs.features) - set(METHODS):
+            raise LayerbankError(f"{self.path} needs the feature {min(unknown)!r}. Upgrade layerbank.")
+
+    def features(self, given: Features) -> Features:
+        """The light features come at no cost, and the others only if they are needed."""
+        on: set[str] = set()
+        for name in self.needs.features:
+            feature = FEATURES[name]
+            # Only a causal model's features are stored where they could be computed from a source.
+            on.update((feature if self.needs.model.get("causal") else feature.source or feature).options)
+        switches = {option: option in on for feature in FEATURES.values() for option in feature.options}
+        return self._settled(given, switches | {"layers": sorted(self.needs.layers) or [0]})
+
+    def source(
+        self, models: Sequence[str | os.PathLike[str]], pins: Mapping[str, Pin], given: Loading
+    ) -> Source:
+        """The classifier's own model. `models` may say where it is, which a folder needs."""
+        model = self.needs.model
+        options = self._settled(given, options_of(model["label"].removeprefix(model["name"])))
+        if len(models) > 1:
+            raise LayerbankError(f"{self.path} has one model, {model['label']}. Give -m at most once.")
+        if not re.fullmatch("[0-9a-f]{40}", model["revision"]):
+            if not models:
+                raise LayerbankError(
+                    f"{self.path} was trained with a model in a local folder, {model['name']}. "
+                    "Give its path with -m."
+                )
+            source = resolve(models[0], pins, options)
+        else:
+            source = Source(model["name"], model["name"], model["revision"], False, options)
+            if models and os.fspath(models[0]) != model["name"]:
+                source = resolve(models[0], pins, options)
+        if source.id != model["id"]:
+            raise LayerbankError(
+                f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, and "
+                f"{source.spelt} gives other values. Use that model, or train the classifier again."
+            )
+        return source
+
+    def check(self, columns: Mapping[str, Column]) -> None:
+        reads_targets = any(FEATURES[name].kind == "target" for name in self.needs.features)
+        if reads_targets and not any(column.target_counts.any() for column in columns.values()):
+            raise LayerbankError(
+                f"{self.path} reads the vectors of targets. Give the dataset a `target` or `spans` column, "
+                "or mark the targets in its text and pass --marks."
+            )
+
+    def _settled(self, given: Group, chosen: Mapping[str, Any]) -> Group:
+        for name, value in chosen.items():
+            option = declared(type(given))[name]
+            if getattr(given, name) not in (option.default, value):
+                raise LayerbankError(
+                    f"--for chooses {option.flags_for(name)[0]} itself. Leave out one of them."
+                )
+        return replace(given, **chosen)

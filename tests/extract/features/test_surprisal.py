@@ -1,0 +1,159 @@
+"""Surprisal against one plain call for each token."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import layerbank
+from layerbank.errors import LayerbankError
+from layerbank.extract import extract
+from layerbank.extract.features import _batches, _forward
+from layerbank.extract.models import _head, _model
+from tests import stores, tiny
+
+TEXTS = ["She spilled the beans.", "a", "The humdinger wasn't very cold, he said."]
+LIGHT = {"surprisal": True, "tokens": False, "attention": False}
+
+
+@pytest.fixture(autouse=True)
+def one_batch(monkeypatch):
+    monkeypatch.setattr(_batches, "_LEAST_FILL", 0)
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlmr", "modernbert", "gpt2", "llama"])
+def test_surprisal_is_right_and_changes_no_other_feature(request, tmp_path, family):
+    model = request.getfixturevalue(f"tiny_{family}")
+    extract(TEXTS, tmp_path, model, surprisal=True)
+    tiny.assert_surprisal(tmp_path, model, TEXTS)
+    assert tiny.worst_error(tmp_path, tiny.plain(model), TEXTS) < 1e-3
+    assert extract(TEXTS, tmp_path, model, surprisal=True)["texts"].item() == 0
+
+
+@pytest.mark.parametrize("family", ["gemma2", "gpt1", "mpt", "llama4_text"])
+def test_capped_logits_and_a_missing_start_token(tmp_path, family):
+    model = tiny.build(family, tmp_path / "model", head=True)
+    extract(TEXTS[:2], tmp_path / "store", model, layers=[1], **LIGHT)
+    tiny.assert_surprisal(tmp_path / "store", model, TEXTS[:2])
+    if family == "gpt1":
+        assert np.isnan(layerbank.open(tmp_path / "store").view().surprisal(0)).tolist()[:2] == [True, False]
+
+
+def test_bos_changes_no_value_and_saves_the_second_pass(tmp_path, tiny_gpt2):
+    count = sum(map(len, tiny.plain(tiny_gpt2)[0](TEXTS)["input_ids"]))
+    assert extract(TEXTS, tmp_path, tiny_gpt2, **LIGHT)["tokens"].item() == 2 * count
+    assert extract(TEXTS, tmp_path, tiny_gpt2, bos=True, layers=[1], **LIGHT)["tokens"].item() == count + 3
+    without, with_bos = layerbank.open(tmp_path).views()
+    for row in range(3):
+        np.testing.assert_allclose(with_bos.surprisal(row), [np.nan, *without.surprisal(row)], atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_it_can_be_added_later_to_the_same_model(request, tmp_path, family):
+    model = request.getfixturevalue(f"tiny_{family}")
+    extract(TEXTS, tmp_path, model)
+    assert extract(TEXTS, tmp_path, model, surprisal=True)["bytes"].item() < 5000
+    assert len(layerbank.open(tmp_path).models) == 1
+    tiny.assert_surprisal(tmp_path, model, TEXTS)
+
+
+def test_a_text_of_the_models_full_length_is_scored(tmp_path, tiny_gpt2):
+    extract(["a" + " a" * 511], tmp_path, tiny_gpt2, **LIGHT)
+    values = layerbank.open(tmp_path).view().surprisal(0)
+    assert len(values) == 512 and np.isfinite(values).all()
+
+
+def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_bert, monkeypatch):
+    bits, call, blocks = _head._bits, _model.Model.__call__, []
+
+    def small_device(model, ids, mask):
+        if ids.numel() > 100:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return call(model, ids, mask)
+
+    monkeypatch.setattr(_model.Model, "__call__", small_device)
+    monkeypatch.setitem(_head._BLOCK_LOGITS, "cpu", 5 * len(tiny.wordpiece_vocabulary()))
+    monkeypatch.setattr(
+        _head, "_bits", lambda logits, ids: (blocks.append(len(logits)), bits(logits, ids))[1]
+    )
+    extract(TEXTS, tmp_path, tiny_bert, device="cpu", **LIGHT)
+    assert max(blocks[1:]) <= 5  # the first is the trial's plain call
+    tiny.assert_surprisal(tmp_path, tiny_bert, TEXTS)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_batches_side_by_side_keep_their_own_surprisal(request, tmp_path, monkeypatch, family):
+    model, before = request.getfixturevalue(f"tiny_{family}"), torch.get_num_threads()
+    texts = stores.sentences(16, longest=3)
+    monkeypatch.setitem(_forward._BATCH_TOKENS, "cpu", 20)
+    torch.set_num_threads(2)
+    try:
+        extract(texts, tmp_path, model, device="cpu", **LIGHT)
+    finally:
+        torch.set_num_threads(before)
+    tiny.assert_surprisal(tmp_path, model, texts)
+
+
+def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
+    (tmp_path / "texts.txt").write_text("the cat\nhe hit the roof")
+    arguments = ("extract", tmp_path / "texts.txt", tmp_path / "store", "-m", tiny_bert, "--surprisal")
+    foretold = stores.cli(*arguments, "--dry-run")
+    # 2 copies of 4 tokens and 4 of 6, after a plain pass over the 10.
+    assert "6 passes and 32 of those tokens" in foretold.stderr and "(42 tokens)" in foretold.stdout
+    assert "(42 tokens)" in stores.cli(*arguments).stdout
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "reason"),
+    [
+        ("bert", {}, "no language-model head"),
+        ("llama", {}, "no language-model head"),
+        ("xlnet", {}, "no causal or masked language-model head"),
+        ("t5", {}, "predicts no token"),
+        ("gpt2", {"random_weights": 0}, "no trained language-model head"),
+        ("xlm", {}, "which tokens make a word"),
+    ],
+)
+def test_a_model_that_cannot_score_is_refused_before_anything_is_computed(tmp_path, family, options, reason):
+    with pytest.raises(LayerbankError, match=f"{reason}.*Leave out --surprisal"):
+        extract(TEXTS, tmp_path / "store", tiny.build(family, tmp_path / "model"), surprisal=True, **options)
+    assert not list(tmp_path.glob("store/manifests/*"))
+
+
+def test_a_head_that_is_only_the_embeddings_is_used_with_a_warning(tmp_path, caplog):
+    model = tiny.build("gpt2", tmp_path / "model")
+    extract(TEXTS[:1], tmp_path / "store", model, **LIGHT)
+    assert "saved as a GPT2Model" in caplog.text
+    tiny.assert_surprisal(tmp_path / "store", model, TEXTS[:1])
+
+
+def test_a_head_that_calls_a_part_of_its_body(tmp_path, tiny_gpt2):
+    model = Path(shutil.copytree(tiny_gpt2, tmp_path / "model"))
+    size = json.loads((model / "config.json").read_text())["vocab_size"]
+    config = transformers.OPTConfig(
+        vocab_size=size, hidden_size=32, num_hidden_layers=2, ffn_dim=32, num_attention_heads=4, init_std=0.2
+    )
+    transformers.OPTForCausalLM(config).save_pretrained(model)
+    extract(TEXTS, tmp_path / "store", model, **LIGHT)
+    tiny.assert_surprisal(tmp_path / "store", model, TEXTS)
+
+
+@pytest.mark.hub
+def test_distilgpt2_gives_the_reference_bits(tmp_path):
+    extract(TEXTS[:1], tmp_path, "distilbert/distilgpt2", **LIGHT)
+    values = layerbank.open(tmp_path).view().surprisal(0)
+    np.testing.assert_allclose(values, [9.949, 16.092, 2.627, 0.596, 3.721], atol=1e-3)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    "model",
+    ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"],
+)
+def test_pretrained_heads_agree_with_plain_calls(tmp_path, model):
+    extract(TEXTS, tmp_path, model, layers=[0], **LIGHT)
+    tiny.assert_surprisal(tmp_path, model, TEXTS, 1e-3)

@@ -1,0 +1,142 @@
+"""--bos, --chat and --special-tokens, against the ids that plain transformers gives."""
+
+import logging
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import layerbank
+from layerbank.errors import LayerbankError
+from layerbank.extract import extract
+from tests import stores, tiny
+
+TEMPLATE = (
+    "<|endoftext|>{{ strftime_now('%Y') }}{% for m in messages %}{{ m.role }}: {{ m.content | trim }}"
+    "<|endoftext|>{% endfor %}{% if add_generation_prompt %}you:{% endif %}"
+)
+FIRST = [{"sentence": "cat on the roof", "target": "cat"}, {"sentence": "the cat", "target": "cat"}]
+
+
+def with_tokenizer(model, folder, edit):
+    shutil.copytree(model, folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    edit(tokenizer)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def with_template(model, folder, template=TEMPLATE):
+    return with_tokenizer(model, folder, lambda tokenizer: setattr(tokenizer, "chat_template", template))
+
+
+def assert_ran(view, row, model, ids):
+    tokenizer, plain = tiny.plain(model)
+    assert view.tokens(row) == tokenizer.convert_ids_to_tokens(ids)
+    hidden = tiny.plain_call(tokenizer, plain, ids=ids)[0]
+    assert stores.error(view.hidden(row), hidden) < 1e-3
+    return hidden
+
+
+def test_bos_is_a_model_of_its_own_and_silences_the_warning(tmp_path, tiny_gpt2, caplog):
+    extract(FIRST, tmp_path, tiny_gpt2)
+    assert "first position in 1 row" in caplog.text and "--bos" in caplog.text
+    caplog.clear()
+    extract(FIRST, tmp_path, tiny_gpt2, bos=True)
+    assert not caplog.text
+    bank = layerbank.open(tmp_path)
+    view = bank.view("tiny-gpt2+bos")
+    assert view.info.bos and not bank.view("tiny-gpt2").info.bos
+    hidden = assert_ran(view, 0, tiny_gpt2, [0, *tiny.plain(tiny_gpt2)[0](FIRST[0]["sentence"])["input_ids"]])
+    assert view.special(0).tolist()[:2] == [True, False]
+    assert stores.error(view.targets(2)[0], hidden[2, view.target_tokens(0)[0]].mean(0)[None]) < 1e-3
+
+
+def test_bos_is_never_doubled_counts_towards_the_limit_and_needs_a_start_token(
+    tmp_path, tiny_roberta, tiny_gpt2, tiny_t5
+):
+    extract(["a cat"], tmp_path, tiny_roberta, bos=True)
+    ids = tiny.plain(tiny_roberta)[0]("a cat")["input_ids"]
+    assert_ran(layerbank.open(tmp_path).view(), 0, tiny_roberta, ids)
+    with pytest.raises(LayerbankError, match="513 tokens, and the limit is 512"):
+        extract(["a" + " a" * 511], tmp_path, tiny_gpt2, bos=True, name="long")
+    with pytest.raises(LayerbankError, match="no start token"):
+        extract(["a cat"], tmp_path, tiny_t5, bos=True)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlmr"])
+def test_special_tokens_are_read_whole_and_none_is_doubled(request, tmp_path, caplog, family):
+    model = request.getfixturevalue(f"tiny_{family}")
+    tokenizer = tiny.plain(model)[0]
+    text = f"the {tokenizer.mask_token} hit"
+    rows = [
+        {"sentence": text, "spans": "4:10"},
+        {"sentence": f"{tokenizer.cls_token}{text}{tokenizer.sep_token}"},
+        {"sentence": "a cat"},
+    ]
+    with caplog.at_level(logging.INFO, "layerbank"):
+        extract(rows, tmp_path / "split", model)
+        assert "ordinary text in 2 rows" in caplog.text
+        caplog.clear()
+        extract(rows, tmp_path / "whole", model, special_tokens=True)
+        assert "ordinary text" not in caplog.text
+    view = layerbank.open(tmp_path / "whole").view(f"tiny-{family}+special-tokens")
+    for row in (0, 1):
+        assert_ran(view, row, model, tokenizer(text)["input_ids"])
+        assert np.flatnonzero(view.special(row)).tolist() == [0, len(view.tokens(row)) - 1]
+    assert view.tokens(0)[view.target_tokens(0)[0][-1]] == tokenizer.mask_token
+
+
+def test_a_typed_start_token_is_not_scored_twice(tmp_path, tiny_gpt2):
+    extract(["<|endoftext|>a cat", "a cat"], tmp_path, tiny_gpt2, special_tokens=True, surprisal=True)
+    view, (expected,) = layerbank.open(tmp_path).view(), tiny.plain_surprisal(tiny_gpt2, ["a cat"])
+    np.testing.assert_allclose(view.surprisal(0), [np.nan, *expected], atol=1e-4)
+    np.testing.assert_allclose(view.surprisal(1), expected, atol=1e-4)
+
+
+def test_chat_wraps_the_text_and_offsets_point_into_it(tmp_path, tiny_gpt2):
+    model, text = with_template(tiny_gpt2, tmp_path / "chatty"), "cat on the röof"
+    extract([{"sentence": text, "target": "cat"}], tmp_path / "store", model, chat=True, surprisal=True)
+    view, tokenizer = layerbank.open(tmp_path / "store").view("chatty+chat"), tiny.plain(model)[0]
+    ids = tokenizer(f"<|endoftext|>2025user: {text}<|endoftext|>you:")["input_ids"]
+    hidden, own = assert_ran(view, 0, model, ids), np.flatnonzero(~view.special(0))
+    assert tokenizer.decode([ids[n] for n in own]) == f" {text}"
+    assert "".join(text[slice(*span)] for span in dict.fromkeys(view.token_spans(0))) == text
+    assert [view.tokens(0)[n] for n in view.target_tokens(0)[0]] == ["Ġcat"]
+    assert stores.error(view.pooled(2, "content"), hidden[2, own].mean(0)[None]) < 1e-3
+    with torch.no_grad():
+        logits = transformers.GPT2LMHeadModel.from_pretrained(model)(torch.tensor([ids])).logits[0]
+    expected = np.full(len(ids), np.nan)
+    expected[own] = -logits.softmax(1)[own - 1, np.array(ids)[own]].log2().numpy()
+    np.testing.assert_allclose(view.surprisal(0), expected, atol=1e-4)
+
+
+def test_another_template_is_another_model_only_with_chat(tmp_path, tiny_gpt2):
+    one = with_template(tiny_gpt2, tmp_path / "one")
+    two = with_template(tiny_gpt2, tmp_path / "two", TEMPLATE.replace("you", "it"))
+    runs = [extract(["a"], tmp_path / "store", m, chat=chat) for chat in (False, True) for m in (one, two)]
+    assert [run["texts"].item() for run in runs] == [1, 0, 1, 1]
+
+
+def test_what_chat_cannot_do_is_refused(tmp_path, tiny_gpt2):
+    with pytest.raises(LayerbankError, match="no chat template"):
+        extract(["a"], tmp_path / "store", tiny_gpt2, chat=True)
+    model = with_template(tiny_gpt2, tmp_path / "model", TEMPLATE.replace("trim", "replace('cat', 'dog')"))
+    extract(["a", "a cat", "a <|endoftext|>"], tmp_path / "store", model, chat=True, on_bad_row="skip")
+    skipped = layerbank.open(tmp_path / "store").view().skipped
+    assert "altered by the chat template" in skipped[1] and "needs --special-tokens" in skipped[2]
+
+
+@pytest.mark.hub
+def test_smollm2_gets_the_tokens_of_its_own_template(tmp_path):
+    name, text = "HuggingFaceTB/SmolLM2-135M-Instruct", "She spilled the beans."
+    tokenizer, turn = transformers.AutoTokenizer.from_pretrained(name), [{"role": "user", "content": text}]
+    ids = tokenizer.apply_chat_template(turn, add_generation_prompt=True)["input_ids"]
+    extract([text], tmp_path / "chat", name, chat=True)
+    extract([tokenizer.decode(ids)], tmp_path / "typed", name, special_tokens=True, bos=True)
+    view = layerbank.open(tmp_path / "chat").view()
+    assert_ran(view, 0, name, ids)
+    assert "".join(text[slice(*span)] for span in view.token_spans(0)) == text
+    assert layerbank.open(tmp_path / "typed").view().tokens(0)[:-1] == view.tokens(0)[:-1]
