@@ -95,7 +95,7 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     except MemoryError:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
         raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
-    named = [_column(raw.table, text, moved, "--text") for text in as_values(reading.texts or ())]
+    named = [_column(raw.table, text, moved, "--text") for text in reading.texts or ()]
     later: Sequence[str] = LATER_TEXTS
     if isinstance(data, Dataset):  # it knows which of its columns are texts
         later = (*data.texts, *(own for own in LATER_TEXTS if own in columns))

@@ -39,8 +39,9 @@ class Reading(Rows):
     )
     sample_per_idiom: int | None = option(None, "Draw at most N rows of each idiom.", metavar="N", least=1)
     seed: int = option(0, "The seed of random draws.")
-    # To become the option --text once `extract` takes the keyword `texts`; its command would fail before.
-    texts: Sequence[str] | None = None
+    texts: str | Sequence[str] | None = option(
+        None, "Also extract this column of text; repeatable.", flags="--text", metavar="COLUMN", many=True
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,6 +23,11 @@ def test_check_shows_what_was_understood(pairs_csv):
     assert "Bad rows: 0" in result.stdout
 
 
+def test_check_understands_a_column_named_with_text(tmp_path):
+    (tmp_path / "a.csv").write_text("sentence,gloss,topic\nA.,B.,C\n")
+    assert "understood: id, sentence, gloss\n" in run("check", tmp_path / "a.csv", "--text", "gloss").stdout
+
+
 def test_check_lists_all_bad_rows_and_fails(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("Text,target,label\nIce on \x1b[2J ice.,ice,I\nNo match.,bucket,L\n,roof,L\n")

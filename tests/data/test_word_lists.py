@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import layerbank
 from layerbank.data import read
 from layerbank.data._write import write
 from layerbank.data.table import parse_words, word_columns
 from layerbank.errors import LayerbankError
+from layerbank.extract import extract
 
 ROWS = [
     {
@@ -122,3 +124,11 @@ def test_words_are_given_up_with_their_sentence_and_take_no_marks():
     assert not read(read(ROWS), columns={"sentence": "id"}).has_words
     with pytest.raises(LayerbankError, match="has its own words"):
         read([{"tokens": ["[", "a", "]"]}], marks="[]")
+
+
+def test_word_columns_survive_a_store(tmp_path, tiny_bert):
+    extract(ROWS, tmp_path / "a", tiny_bert, attention=False)
+    extract(f"{tmp_path / 'a'}#data", tmp_path / "b", tiny_bert, attention=False, where={"id": "a"})
+    view = layerbank.open(tmp_path / "b").view()
+    assert [tuple(span) for span in view.word_spans(0)] == [(0, 8), (9, 10), (11, 12)]
+    assert word_columns(view.table) == ["label", "ner_tags"]
