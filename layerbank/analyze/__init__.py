@@ -10,10 +10,12 @@ from layerbank.analyze._attention import attention
 from layerbank.analyze._contrast import contrast
 from layerbank.analyze._layers import layers
 from layerbank.analyze._per_layer import per_layer
+from layerbank.analyze._preference import preference
 from layerbank.analyze._ranking import ranking
 from layerbank.analyze._relatedness import relatedness
 from layerbank.analyze._shift import shift
 from layerbank.analyze._similarity import similarity
+from layerbank.analyze._surprisal import surprisal
 from layerbank.analyze._words import words
 
 __all__ = [
@@ -22,9 +24,11 @@ __all__ = [
     "contrast",
     "layers",
     "per_layer",
+    "preference",
     "ranking",
     "relatedness",
     "shift",
     "similarity",
+    "surprisal",
     "words",
 ]

@@ -23,6 +23,8 @@ _NAMES = (
     "attention",
     "shift",
     "layers",
+    "surprisal",
+    "preference",
 )
 ANALYSES: list[Analysis] = [import_module(f"layerbank.analyze._{name}").ANALYSIS for name in _NAMES]
 

@@ -86,6 +86,26 @@ def curves(
     axes.grid(axis="y")
 
 
+def dots(figure: Figure, table: pd.DataFrame, colours: Colours) -> Axes:
+    """For values without a layer: a dot for each `model` at `value`, with a bar from `low` to `high`.
+
+    Lines with the same `place`, counted from 0 at the top, share a `label`.
+    """
+    models, labels = short_names(table["model"]), table.groupby("place")["label"].first()
+    height = max(len(labels) * (0.11 + 0.06 * len(models)), 0.8)
+    ((axes,),) = panels(figure, 1, height=height, legend_lines=len(models), left=3.0)
+    legend(figure, {name: colours[model] for model, name in models.items()})
+    for number, model in enumerate(models):
+        rows = table[table["model"] == model]
+        places = rows["place"] + 0.7 * ((number + 0.5) / len(models) - 0.5)
+        axes.hlines(places, rows["low"], rows["high"], color=colours[model])
+        axes.plot(rows["value"], places, "o", color=colours[model], markersize=4)
+    axes.set_yticks(labels.index, [shorten(label, 48) for label in labels], fontsize=7.5)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+    axes.grid(axis="x")
+    return axes
+
+
 def layer_ticks(layers: Sequence[int] | pd.Series, most: int) -> np.ndarray:
     low, high = min(layers), max(layers)
     return np.arange(low, high + 1, -(-(high - low + 1) // most))

@@ -26,6 +26,9 @@ def cosine(a, b):
 
 def pooled(model, text, layer, pooling):
     states = run(model, text)[0][layer]
+    if pooling == "content":
+        special = load(model)[0](text, return_special_tokens_mask=True)["special_tokens_mask"]
+        return states[[i for i, flag in enumerate(special) if i and not flag]].mean(axis=0)
     return {"mean": states.mean(axis=0), "first": states[0], "last": states[-1]}[pooling]
 
 

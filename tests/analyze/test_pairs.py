@@ -14,6 +14,7 @@ from layerbank.report.findings import findings
 from tests.analyze import direct
 
 CASES = [("bert", "mean"), ("bert", "last"), ("bert", "concat"), ("gpt2", "mean"), ("gpt2", "last")]
+CASES += [("bert", "content"), ("gpt2", "content")]
 
 
 @pytest.mark.parametrize(("family", "pooling"), CASES)
@@ -114,6 +115,13 @@ def test_a_folder_of_the_first_release_is_added_to(bank, tiny_bert, tiny_gpt2, t
         assert results.load(tmp_path, name).groupby(["model", "standardize"]).size().tolist() == [size] * 3
     assert len(results.runs(tmp_path, "ranking")) == 3
     assert "mean pooling, standardised" in report(tmp_path).read_text(encoding="utf-8")
+
+
+def test_the_mean_of_a_causal_model_warns_once_and_names_content(bank, caplog):
+    analyze.all(bank, dataset="pairs")
+    analyze.similarity(bank, dataset="pairs", pooling="content")
+    (warning,) = [message for message in caplog.messages if "--pooling content" in message]
+    assert "gpt2" in warning
 
 
 def test_holm_corrects_within_each_model(bank):

@@ -81,7 +81,7 @@ class Compared:
         sums = np.zeros((2, view.info.width))  # of values, and of their squares
         for _, parts in self.read(view, layer):
             vectors = np.concatenate(parts, dtype=np.float64)
-            sums += vectors.sum(axis=0), np.vecdot(vectors, vectors, axis=0)
+            sums += vectors.sum(axis=0), np.square(vectors).sum(axis=0)
         mean, square = sums / (len(view) * len(self.sources))
         deviation = np.sqrt(np.maximum(square - mean**2, 0))
         deviation[deviation <= _CONSTANT * np.abs(mean)] = np.inf

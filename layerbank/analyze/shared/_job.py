@@ -24,7 +24,7 @@ from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.figures import Section
 from layerbank.options import Option, Selection, Workers, declared
 from layerbank.spelling import counted
-from layerbank.store import as_store
+from layerbank.store import as_store, bulk
 
 if TYPE_CHECKING:
     from layerbank.store import Store, View
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Location = str | os.PathLike[str]
 
+
+_READS = {"concat": ["pad_states", "hidden"], "content": ["content"]}  # the features that a pooling needs
 
 log = logging.getLogger(__name__)
 
@@ -157,8 +159,13 @@ class Job:
                 record = self.provenance(idiomatic=self.settings.idiomatic)
                 for name, table in tables.items():
                     saved.save(name, table, keys=keys(table.columns), provenance=record)
+        table = tables[self.name]
+        for view in self.views if "pooling" in table else ():
+            if (warning := (view.model, table["pooling"].iloc[0])) not in self.shared:  # once under `all`
+                self.shared[warning] = True
+                bulk.warn_of_pooling(view, warning[1])
         self.warn_of_left_out()
-        return tables[self.name]
+        return table
 
     def warn_of_left_out(self) -> None:
         if self.left_out:
@@ -205,11 +212,11 @@ def check_pooling(view: View, pooling: str) -> None:
     if pooling == "first" and view.info.causal:
         raise NotApplicableError(
             f"{view.model} is a causal model: its first token has seen none of the sentence, so "
-            "--pooling first makes no sense. Use --pooling last or mean."
+            "--pooling first makes no sense. Use --pooling content or last."
         )
     if pooling == "concat" and not view.info.has_pad:
         raise NotApplicableError(
             f"{view.model} has no padding token, which --pooling concat needs. Use --pooling mean or last."
         )
-    for feature in ("pad_states", "hidden") if pooling == "concat" else ("pooled",):
+    for feature in _READS.get(pooling, ["pooled"]):
         view.require(feature)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from layerbank.options import Reading, Selection, declared, option
 
-POOLINGS = ("mean", "first", "last")
+POOLINGS = ("mean", "first", "last", "content")
 
 
 @dataclass(frozen=True)

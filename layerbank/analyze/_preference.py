@@ -1,0 +1,143 @@
+"""Whether a model finds the better sentence of a minimal pair more probable than the worse, its foil."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from layerbank.analyze.shared import _choices
+from layerbank.analyze.shared._job import (
+    Analysis,
+    Job,
+    Location,
+    NotApplicableError,
+    has_columns,
+    has_texts,
+    run,
+)
+from layerbank.analyze.shared._runs import (
+    brief,
+    runs,
+)
+from layerbank.analyze.shared._settings import Settings
+from layerbank.analyze.shared._tables import Part, identify
+from layerbank.figures import Colours, Plot, Section, Table, dots
+from layerbank.options import Where
+from layerbank.store import bulk
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from layerbank.store import Store, View
+
+_COLUMNS = ("sentence", "foil")
+_MOST_DOTS = 80
+
+
+def check(view: View, settings: Settings) -> None:
+    if not has_texts(view, *_COLUMNS):
+        raise NotApplicableError(
+            f"The dataset {view.dataset!r} has no minimal pairs. Extract a table with `sentence` and `foil`, "
+            "with --surprisal; --column foil=HEADER names yours."
+        )
+    if has_columns(view, "paraphrase"):
+        raise NotApplicableError(
+            f"The dataset {view.dataset!r} has paraphrases, so its foils are false paraphrases and not worse "
+            "sentences. `contrast` compares those."
+        )
+    _choices.group_column(view, settings)
+    for column in _COLUMNS:
+        view.with_column(column).require("surprisal")
+
+
+def compute(job: Job) -> Iterator[Part]:
+    job.keep_texts(*_COLUMNS)
+    tasks = [(view.with_column(column),) for view in job.views for column in _COLUMNS]
+    bits = np.reshape(
+        list(job.run(bulk.sentence_surprisal, tasks)), (len(job.views), 2, -1)
+    )  # [model, column, row]
+    scored = ~np.isnan(bits).any(axis=(0, 1))
+    job.keep(scored, "with no token that has a surprisal")
+    identity, group = identify(job.views[0]), _choices.group_column(job.views[0], job.settings)
+    shorter = _choices.wins(*(-job.table[column].str.len().to_numpy(float) for column in _COLUMNS))
+    for view, (sentence, foil) in zip(job.views, bits[:, :, scored], strict=True):
+        correct, values = sentence < foil, {"sentence": sentence, "foil": foil, "shorter": shorter}
+        summary = _choices.summarize(job.table, group, correct, values)
+        yield Part(
+            "preference",
+            job.labels(view, None, group=group),
+            summary,
+            identity,
+            {"correct": correct, **values},
+        )
+
+
+def section(table: pd.DataFrame, out: Path) -> Section:
+    caption = (
+        "Bars are 95% Wilson intervals, and the line at 0.5 is chance. A cross marks the accuracy of always "
+        "choosing the shorter text, which needs no model."
+    )
+    columns = ["model", "group_value", "n", "accuracy", "ci_low", "ci_high", "shorter", "sentence", "foil"]
+    note = "sentence and foil are the mean surprisal, in bits. A line without a group is of all rows."
+    return Section(
+        title="Minimal pairs",
+        intro="How often a sentence has less surprisal, summed over its tokens, than its foil.",
+        items=[
+            Plot("preference", caption, table, _draw),
+            *(
+                Table(f"Accuracy: {name}", brief(lines)[columns], note, folded=True)
+                for name, lines in runs(table)
+            ),
+        ],
+        findings=[_finding(name, _choices.overall(brief(lines))) for name, lines in runs(table)],
+    )
+
+
+def _finding(name: str, lines: pd.DataFrame) -> str:
+    shares = ", ".join(f"{x.accuracy:.3f} for {x.model}" for x in lines.itertuples())
+    shorter = " or ".join(dict.fromkeys(f"{value:.3f}" for value in lines["shorter"]))
+    losers = lines["model"][lines["accuracy"] <= np.maximum(lines["shorter"], 0.5)]
+    return (
+        f"Preference ({name}): the share of sentences that are preferred to their foil is {shares}. "
+        f"Chance is 0.5, and choosing the shorter text gives {shorter}."
+        + (f" That is as good as {' and '.join(losers)}." if len(losers) else "")
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    lines = pd.concat(lines.assign(run=name) for name, lines in runs(table))
+    lines = lines.rename(columns={"accuracy": "value", "ci_low": "low", "ci_high": "high"})
+    lines["label"] = lines["group_value"].where(lines["group_value"] != "", lines["run"] + ": all rows")
+    if too_many := lines.groupby(["run", "group_value"]).ngroups > _MOST_DOTS:
+        lines = _choices.overall(lines)
+    lines = lines.assign(place=lines.groupby(["run", "group_value"], sort=False).ngroup())
+    axes = dots(figure, lines, colours)
+    axes.plot(lines["shorter"], lines["place"], "x", color="#444444", markersize=4, clip_on=False)
+    axes.axvline(0.5, color="#555555", linewidth=0.7)
+    axes.set(
+        xlim=(0, 1.02),
+        xlabel="Accuracy (× choosing the shorter text)",
+        title="The groups are too many to draw" * too_many,
+    )
+
+
+def preference(
+    bank: Store | Location,
+    *,
+    out: Location | None = None,
+    models: Sequence[str] | None = None,
+    dataset: str | None = None,
+    where: Where | None = None,
+    group: str | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """For each model, the share of rows whose `sentence` has less surprisal than its `foil`."""
+    return run(ANALYSIS, locals())
+
+
+ANALYSIS = Analysis(preference, "How often a model prefers a sentence to its foil.", check, compute, section)
