@@ -9,7 +9,7 @@ import sys
 
 from benchmarks.harness import hardware
 
-NAMES = ("extraction", "surprisal", "loading", "precision", "scaling", "writes", "analyses", "folds", "gpu")
+NAMES = ("extraction", "surprisal", "loading", "precision", "scaling", "writes", "analyses", "folds", "probes", "gpu")
 
 if __name__ == "__main__":
     if sys.argv[1:] and sys.argv[1] not in NAMES:

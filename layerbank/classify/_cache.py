@@ -16,8 +16,9 @@ from layerbank._version import __version__
 from layerbank.classify.probes._fit import Fit
 from layerbank.files import replacing
 
-_RECIPE = 1  # raise it when a change to a probe changes its results
-_NUMBERS = ("dev_accuracy", "dev_loss", "layer", "penalty", "epoch", "scale")
+_RECIPE = 2  # raise it when a change to a probe changes its results
+_NUMBERS = ("dev_accuracy", "dev_loss", "layer", "penalty", "epoch", "scale", "dev_macro_f1")
+_ARRAYS = ("probabilities", "shuffled", "control")
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,14 @@ log = logging.getLogger(__name__)
 def fingerprint(*parts: str | int | np.ndarray) -> str:
     """A name for a result, from everything that it depends on."""
     plain = [
-        hashlib.sha256(part.astype("<i8").tobytes()).hexdigest() if isinstance(part, np.ndarray) else part
+        hashlib.sha256(_canonical(part).tobytes()).hexdigest() if isinstance(part, np.ndarray) else part
         for part in parts
     ]
     return hashlib.sha256(json.dumps([__version__, _RECIPE, *plain]).encode()).hexdigest()[:32]
+
+
+def _canonical(array: np.ndarray) -> np.ndarray:
+    return array.astype("<f8" if array.dtype.kind == "f" else "<i8")
 
 
 @dataclass(frozen=True)
@@ -41,12 +46,13 @@ class Cache:
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 cuts = np.cumsum(saved["rows"])[:-1]
-                parts = [np.split(saved[name], cuts) for name in ("probabilities", "shuffled")]
+                arrays = {name: np.split(saved[name], cuts) for name in _ARRAYS}
                 return [
-                    Fit(probabilities, shuffled=shuffled, **dict(zip(_NUMBERS, numbers, strict=True)))
-                    for probabilities, shuffled, numbers in zip(
-                        *parts, saved["numbers"].tolist(), strict=True
+                    Fit(
+                        **{name: own[index] for name, own in arrays.items()}
+                        | dict(zip(_NUMBERS, numbers, strict=True))
                     )
+                    for index, numbers in enumerate(saved["numbers"].tolist())
                 ]
         except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError):
             log.warning("%s is damaged, so its folds are trained again.", path)
@@ -60,7 +66,6 @@ class Cache:
             np.savez(
                 file,
                 rows=[len(fit.probabilities) for fit in fits],
-                probabilities=np.concatenate([fit.probabilities for fit in fits]),
-                shuffled=np.concatenate([fit.shuffled for fit in fits]),
+                **{name: np.concatenate([getattr(fit, name) for fit in fits]) for name in _ARRAYS},
                 numbers=[[getattr(fit, name) for name in _NUMBERS] for fit in fits],
             )

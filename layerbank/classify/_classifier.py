@@ -19,7 +19,7 @@ from layerbank.classify.probes._probe import Probe
 if TYPE_CHECKING:
     from layerbank.store import View
 
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 2048  # each may have dozens of words
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Classifier:
     features: FeatureSet
     layers: tuple[int, ...]
     label: str  # the column that it was trained on
-    classes: tuple[str, ...]
+    classes: tuple[str, ...]  # none for numbers
     training: dict[str, Any]  # a record; no prediction depends on it
     weights: dict[str, np.ndarray]  # the first axis follows `layers`
 
@@ -37,26 +37,27 @@ class Classifier:
     def inputs(self) -> int:
         return int(self.weights[f"{self.probe.saved[0]}.weight"].shape[2])
 
-    def probabilities(self, view: View) -> np.ndarray:
-        """[row, class]: the mean over the classifier's layers."""
-        total = np.zeros((len(view), len(self.classes)))
+    def outputs(self, view: View) -> np.ndarray:
+        """[row or word, class]: probabilities, or the number as one class, averaged over the layers."""
+        parts = []
         for start in range(0, len(view), _BLOCK_ROWS):
             rows = np.arange(start, min(start + _BLOCK_ROWS, len(view)))
-            block = view.take(rows)
+            block, total = view.take(rows), np.zeros(())
             for index, layer in enumerate(self.layers):
                 values = self.probe.inputs(block, self.features, layer)
                 for depth, name in enumerate(self.probe.saved):
                     weight, bias = (self.weights[f"{name}.{part}"][index] for part in ("weight", "bias"))
                     values = (np.maximum(values, 0) if depth else values) @ weight.T + bias
-                total[rows] += softmax(values.astype(np.float64), axis=1)
-        return total / len(self.layers)
+                total = total + (softmax(values.astype(np.float64), axis=1) if self.classes else values)
+            parts.append(total / len(self.layers))
+        return np.concatenate(parts)
 
 
 def save(classifier: Classifier, out: str | os.PathLike[str]) -> None:
     arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in classifier.weights.items()}
     description = {
-        # Release 1 knows no :mean, and can still apply every other classifier.
-        "version": 2 if ":mean" in classifier.features.name else 1,
+        # The oldest that can hold it, so that release 1 applies all that it can.
+        "version": max(classifier.probe.version, classifier.features.version, 1 if classifier.classes else 2),
         "probe": classifier.probe.name,
         "model": classifier.model,
         "features": classifier.features.name,
@@ -94,7 +95,7 @@ def _shapes(classifier: Classifier) -> dict[str, tuple[int, ...]]:
     """What the weights' shapes must be, if each dense layer takes what the one before it gives."""
     names, layers = classifier.probe.saved, len(classifier.layers)
     hidden = [classifier.weights[f"{name}.bias"].shape[1] for name in names[:-1]]
-    widths = [classifier.inputs, *hidden, len(classifier.classes)]
+    widths = [classifier.inputs, *hidden, len(classifier.classes) or 1]
     shapes: dict[str, tuple[int, ...]] = {}
     for name, taken, given in zip(names, widths, widths[1:], strict=False):
         shapes |= {f"{name}.weight": (layers, given, taken), f"{name}.bias": (layers, given)}

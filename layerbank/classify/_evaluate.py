@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,21 +14,25 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._cache import Cache
-from layerbank.classify._search import Outcome, Search
+from layerbank.classify._search import Outcome, Search, mean_of
 from layerbank.classify._significance import compare
 from layerbank.classify._tables import Scorer
-from layerbank.classify.inputs._features import FeatureSet, default_sets, warn_of_middle_targets
+from layerbank.classify.inputs._examples import control_labels, is_word_column, label_column, pose
+from layerbank.classify.inputs._features import (
+    FeatureSet,
+    default_sets,
+    warn_of_middle_targets,
+    warn_of_pooling,
+)
 from layerbank.classify.inputs._folds import choose_split, make_splits
-from layerbank.classify.inputs._problem import Problem
-from layerbank.classify.inputs._rows import candidate_layers, encode_labels, usable_rows
+from layerbank.classify.inputs._rows import candidate_layers, usable_rows
 from layerbank.classify.options import Evaluating
 from layerbank.classify.probes import LINEAR
 from layerbank.classify.probes._probe import Probe
 from layerbank.cluster import connect
-from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.options import Selection
-from layerbank.spelling import spell_layers
+from layerbank.spelling import counted, listing, spell_layers
 from layerbank.store import as_store
 
 if TYPE_CHECKING:
@@ -35,7 +40,9 @@ if TYPE_CHECKING:
 
 # With these, the settings of a run name one system's rows in every table.
 SYSTEM = ["model", "dataset", "probe", "features", "split", "layer_search", "layers"]
-SETTINGS = ["label", "group", "where", "seeds"]
+SWITCHES = dict.fromkeys(["per_word", "numeric", "balance", "refit"], False)  # as release 1 had them
+SETTINGS = ["label", "group", "where", "seeds", *SWITCHES]
+_ENSEMBLE = "ensemble"
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +53,13 @@ class _System:
     probe: Probe
     features: FeatureSet | None = None  # None for a baseline that reads nothing of the model
     layers: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Scored:
+    key: dict[str, Any]  # the columns that name it
+    outcome: Outcome
+    distinct: bool = True  # a system that reads nothing of the model is listed for each, but is one
 
 
 def evaluate(
@@ -63,20 +77,37 @@ def evaluate(
     label: str = Evaluating.label,
     group: str | None = None,
     split: str | None = None,
+    per_word: bool = Evaluating.per_word,
+    numeric: bool = Evaluating.numeric,
+    balance: bool = Evaluating.balance,
+    refit: bool = Evaluating.refit,
+    ensemble: bool = Evaluating.ensemble,
     device: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
 ) -> pd.DataFrame:
-    """Score each model, probe and feature set, beside the majority class, and return one row for each.
+    """Score each model, probe and feature set, beside the baselines, and return one row for each.
 
     The defaults are the MLP on the four feature sets of the paper's Table 2 (pooled vectors for a dataset
     without targets) with zero-shot folds (random ones without idioms). With `out`, the tables are saved
     there, along with the finished folds from which a repeated call resumes.
+
+    With `per_word` each word gets a label, and the default split is the corpus's own, or else random.
+    With `numeric` the label is a number, and the default probe is the linear one.
     """
     options, selection = Evaluating.among(locals()), Selection.among(locals())
     views = as_store(bank).views(selection.models, dataset, where=where)
-    label = find_column(views[0].table.columns, label, "--label")
-    split, group = choose_split(views[0].table, split, group)
+    if ensemble and (len(views) < 2 or _ENSEMBLE in (view.model for view in views)):
+        raise LayerbankError(
+            f"--ensemble needs two or more models, none labelled {_ENSEMBLE!r}. "
+            f"This run has {listing(view.model for view in views)}."
+        )
+    label = label_column(views[0].table, options)
+    split, group = choose_split(views[0].table, split, group, per_word)
+    if group and is_word_column(views[0].table, group):
+        raise LayerbankError(
+            f"A sentence's words stay together, so --group cannot be the word column {group!r}."
+        )
     if label == group and split in ("zero-shot", "by-group"):
         raise LayerbankError(
             f"--split {split} holds out whole values of {label!r}, so they could never be predicted. "
@@ -84,20 +115,34 @@ def evaluate(
         )
     systems = [system for view in views for system in _plan(view, options)]
     needs_targets = any((system.features or system.probe).needs_targets for system in systems)
-    rows = usable_rows(views, columns=[label, group] if group else [label], needs_targets=needs_targets)
+    columns = [label, group] if group else [label]
+    rows = usable_rows(views, columns=columns, numeric=[label] * numeric, needs_targets=needs_targets)
     usable = {view.model: view.take(rows) for view in views}
     systems = [replace(system, view=usable[system.view.model]) for system in systems]
     for system in systems:
         if system.features:
             system.features.require(system.view, system.layers)
     warn_of_middle_targets(systems[0].view, [system.features for system in systems if system.features])
-    table = systems[0].view.table.reset_index(drop=True)
-    classes, labels = encode_labels(table[label])
-    problem = Problem(labels, len(classes), make_splits(table, labels, split, group, seeds))
+    for view in usable.values():
+        warn_of_pooling(view, [own.features for own in systems if own.features and own.view is view])
+    first = systems[0].view
+    examples = pose(
+        first, label, options, lambda labels: make_splits(first.table, labels, split, group, seeds)
+    )
+    table, problem = examples.table, examples.problem
+    if per_word:
+        problem = replace(problem, control=control_labels(table["word"], problem))
+    if group:
+        table = table.assign(
+            group_value=first.table[group].to_numpy()[table["row"] if per_word else slice(None)]
+        )
     folder = None if out is None else results.folder(out, views)
     log.info(
-        "%s: %s rows in %d classes; --split %s gives %d folds for each seed.",
-        *(views[0].dataset, f"{len(table):,}", len(classes), split, len(problem.splits[0])),
+        "%s: %s%s; --split %s gives %s for each seed.",
+        first.dataset,
+        counted(len(table), "word" if per_word else "row"),
+        "" if numeric else f" in {problem.classes} classes",
+        *(split, counted(len(problem.splits[0]), "fold")),
     )
 
     with connect(workers, scheduler) as cluster:
@@ -111,18 +156,33 @@ def evaluate(
             for own in systems
         ]
 
-    scorer = Scorer(problem, table, classes, group)
     settings = {"label": label, "group": group, "where": results.where_text(where), "seeds": seeds}
-    keys = [_describe(system, split, layer_search) | settings for system in systems]
-    summary = _stack(keys, [scorer.summary(outcome) for outcome in outcomes])
-    summary = summary[[*SYSTEM[:-1], "accuracy", "std", "macro_f1", "shuffled", "n", SYSTEM[-1], *SETTINGS]]
-    if folder:
-        provenance = results.provenance(
-            views, classes=classes, device=search.problem.device, split=split, **settings
+    settings |= {name: bool(getattr(options, name)) for name in SWITCHES}
+    scored = [
+        _Scored(
+            _describe(system, split, layer_search) | settings,
+            outcome,
+            bool(system.features) or system.view is first,
         )
-        with results.together(folder) as run:
-            run.save("classify", summary, keys=SYSTEM + SETTINGS, provenance=provenance)
-            _save_details(run, scorer, search, systems, keys, outcomes)
+        for system, outcome in zip(systems, outcomes, strict=True)
+    ]
+    scored += _ensembles(scored, len(views)) if ensemble else []
+    scorer = Scorer(problem, table, examples.classes, group and "group_value")
+    summary = _stack(scored, scorer.summary)
+    summary = summary[[*summary.columns.drop([SYSTEM[-1], *SETTINGS]), SYSTEM[-1], *SETTINGS]]
+    if folder:
+        used = {"classes": examples.classes, "device": search.problem.device, "split": split}
+        tables = _details(scorer, scored, _curves(search, systems, scored))
+        with results.together(folder, SWITCHES) as run:
+            run.save(
+                "classify",
+                summary,
+                keys=SYSTEM + SETTINGS,
+                provenance=results.provenance(views, **used, **settings),
+            )
+            for name, own in tables.items():
+                run.save(name, own, keys=SYSTEM + SETTINGS, parquet=name == "classify_rows")
+            _save_tests(run, scorer, [own for own in scored if own.distinct])
     return summary
 
 
@@ -130,7 +190,11 @@ def _plan(view: View, options: Evaluating) -> list[_System]:
     candidates, systems = candidate_layers(view, options.layers), []
     for probe in options.chosen:
         if probe.from_vectors:
-            sets = [probe.features] if probe.features else options.sets or default_sets(view)
+            sets = (
+                list(filter(probe.reads, options.sets))
+                or probe.features[:1]
+                or default_sets(view, options.per_word)
+            )
             systems += [_System(view, probe, features, candidates) for features in sets]
         else:
             systems.append(_System(view, probe))
@@ -151,43 +215,59 @@ def _describe(system: _System, split: str, layer_search: str) -> dict[str, Any]:
     }
 
 
-def _stack(keys: list[dict[str, Any]], tables: list[pd.DataFrame]) -> pd.DataFrame:
+def _ensembles(scored: list[_Scored], models: int) -> list[_Scored]:
+    """One for each probe and feature set that all the models have."""
+    alike = defaultdict(list)
+    for own in scored:
+        if own.key["features"]:
+            alike[own.key["probe"], own.key["features"]].append(own)
+    made = []
+    for members in alike.values():
+        if len(members) == models:
+            layers = "; ".join(dict.fromkeys(own.key["layers"] for own in members))
+            key = members[0].key | {"model": _ENSEMBLE, "layers": layers}
+            made.append(_Scored(key, mean_of([own.outcome for own in members])))
+    return made
+
+
+def _stack(scored: Sequence[_Scored], tabulate: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
     """The systems' tables end to end, each behind the columns that name it."""
-    named = [
-        table.assign(**key)[[*key, *table]] for key, table in zip(keys, tables, strict=True) if len(table)
-    ]
-    return pd.concat(named, ignore_index=True) if named else pd.DataFrame()
+    tables = [(own.key, tabulate(own.outcome)) for own in scored]
+    named = [table.assign(**key)[[*key, *table]] for key, table in tables if len(table)]
+    whole = pd.concat(named, ignore_index=True) if named else pd.DataFrame()
+    return (
+        whole.rename(columns={"accuracy": "r2", "dev_accuracy": "dev_r2"})
+        if scored[0].key["numeric"]
+        else whole
+    )
 
 
-def _save_details(
-    run: results.Run,
-    scorer: Scorer,
-    search: Search,
-    systems: list[_System],
-    keys: list[dict[str, Any]],
-    outcomes: list[Outcome],
-) -> None:
-    # The linear probe's curves are results too where it ran only to choose another probe's layers.
-    curves = {tuple(key.items()): outcome for key, outcome in zip(keys, outcomes, strict=True)}
-    for system, key in zip(systems, keys, strict=True):
-        if system.features and key["layer_search"] == "linear" and len(system.layers) > 1:
+def _curves(search: Search, systems: list[_System], scored: list[_Scored]) -> list[_Scored]:
+    """The linear probe's curves are results too where it ran only to choose another probe's layers."""
+    curves = {tuple(own.key.items()): own.outcome for own in scored}
+    for system, own in zip(systems, scored, strict=False):
+        if system.features and own.key["layer_search"] == "linear" and len(system.layers) > 1:
             linear = search.on_vectors(LINEAR, system.view, system.features, system.layers)
-            curves[tuple((key | {"probe": LINEAR.name}).items())] = linear
-    tables = {
-        "classify_layers": _stack([dict(key) for key in curves], list(map(scorer.by_layer, curves.values()))),
-        "classify_groups": _stack(keys, list(map(scorer.by_group, outcomes))) if scorer.group else [],
-        "classify_folds": _stack(keys, list(map(scorer.by_fold, outcomes))),
-        "classify_rows": _stack(keys, list(map(scorer.by_row, outcomes))),
-    }
-    for name, table in tables.items():
-        if len(table):
-            run.save(name, table, keys=SYSTEM + SETTINGS, parquet=name == "classify_rows")
+            curves[tuple((own.key | {"probe": LINEAR.name}).items())] = linear
+    return [_Scored(dict(key), outcome) for key, outcome in curves.items()]
 
-    # A baseline that reads nothing of the model is listed for every model, but is one system.
-    distinct = [i for i, system in enumerate(systems) if system.features or system.view is systems[0].view]
-    correct = np.stack([scorer.correct(outcomes[i]).mean(axis=0) for i in distinct])
+
+def _details(scorer: Scorer, scored: list[_Scored], curves: list[_Scored]) -> dict[str, pd.DataFrame]:
+    kinds = {"folds": scorer.by_fold, "rows": scorer.by_row}
+    if scorer.group:
+        kinds["groups"] = scorer.by_group
+    if scorer.classes:
+        kinds |= {"classes": scorer.by_class, "confusion": scorer.confusion}
+    tables = {"layers": _stack(curves, scorer.by_layer)} | {
+        name: _stack(scored, own) for name, own in kinds.items()
+    }
+    return {f"classify_{name}": table for name, table in tables.items() if len(table)}
+
+
+def _save_tests(run: results.Run, scorer: Scorer, scored: list[_Scored]) -> None:
+    correct = np.stack([scorer.correct(own.outcome).mean(axis=0) for own in scored])
     tests = compare(correct, scorer.weights, scorer.clusters)
-    named = pd.DataFrame([keys[index] for index in distinct])
+    named = pd.DataFrame([own.key for own in scored])
     first = named.iloc[tests.pop("a")].reset_index(drop=True)
     second = named.iloc[tests.pop("b")].drop(columns=["dataset", "split", *SETTINGS]).reset_index(drop=True)
     pairs = first.join(second.add_suffix("_b"))

@@ -14,11 +14,13 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._classifier import Classifier, load
-from layerbank.classify._tables import macro_f1
-from layerbank.classify.inputs._features import warn_of_middle_targets
-from layerbank.classify.inputs._rows import usable_rows
+from layerbank.classify._scores import are_bio, correlations, macro_f1, r2, span_f1
+from layerbank.classify.inputs._examples import is_word_column, word_labels, word_table
+from layerbank.classify.inputs._features import WORD, warn_of_middle_targets
+from layerbank.classify.inputs._rows import as_numbers, filled, usable_rows
 from layerbank.classify.inputs._sentences import sentence_hashes
 from layerbank.errors import LayerbankError
+from layerbank.spelling import listing
 from layerbank.store import as_store
 
 if TYPE_CHECKING:
@@ -35,12 +37,17 @@ def predict(
     model: str | None = None,
     dataset: str | None = None,
     where: Mapping[str, str | Sequence[str]] | None = None,
+    per_word: bool = False,
 ) -> pd.DataFrame:
     """Return each row's predicted class and its probabilities, and write them to the CSV file `out`.
 
-    Where rows have labels, the table's `attrs["score"]` holds `n`, `accuracy` and `macro_f1`.
+    A classifier that was trained on words gives a line for each word; `per_word` only insists on that.
+    Where there are labels, the table's `attrs["score"]` holds `n` with `accuracy`, `macro_f1` and, for
+    BIO tags, `span_f1`; or for numbers with `r2`, `pearson` and `spearman`.
     """
     saved = load(classifier)
+    if per_word and saved.features != WORD:
+        raise LayerbankError(f"{classifier} labels whole rows. Leave out --per-word, or train one with it.")
     if out is not None:
         if "://" in str(out) or Path(out).is_dir():
             raise LayerbankError(f"--out must be a local file, such as predictions.csv, not {out}.")
@@ -57,19 +64,29 @@ def predict(
             f"{classifier} takes {saved.inputs} values, not the {width} of its features. Train it again."
         )
 
-    probabilities = np.full((len(view), len(saved.classes)), np.nan)
-    probabilities[rows] = saved.probabilities(view.take(rows))
-    predicted = np.full(len(view), "", dtype=object)
-    predicted[rows] = np.array(saved.classes, dtype=object)[probabilities[rows].argmax(axis=1)]
-    source = view.table.reset_index(drop=True)
-    table = source[[column for column in ("id", "sentence", "idiom") if column in source]].copy()
-    if saved.label in source:
-        table["actual"] = source[saved.label]
-    table["predicted"] = predicted
-    table = table.join(pd.DataFrame(probabilities, columns=[f"p_{name}" for name in saved.classes]))
-    if "actual" in table and (score := _score(saved, table.iloc[rows])):
-        table.attrs["score"] = score
-        scored = table.iloc[rows].loc[lambda own: own["actual"].isin(saved.classes), "sentence"]
+    if saved.features == WORD:
+        own = view.take(rows)
+        words = word_table(own)
+        table = words[["id", "sentence", "position", "word"]].copy()
+        if is_word_column(own.table, saved.label):
+            table["actual"] = word_labels(own.table, saved.label, words)
+        lines = np.arange(len(table))
+    else:
+        table, lines = view.table.filter(["id", "sentence", "idiom"]).copy(), rows
+        if saved.label in view.table:
+            table["actual"] = view.table[saved.label]
+    outputs = np.full((len(table), len(saved.classes) or 1), np.nan)
+    outputs[lines] = saved.outputs(view.take(rows))
+    if saved.classes:
+        predicted = np.full(len(table), "", dtype=object)
+        predicted[lines] = np.array(saved.classes, dtype=object)[outputs[lines].argmax(axis=1)]
+        probabilities = pd.DataFrame(outputs, columns=[f"p_{name}" for name in saved.classes])
+        table = table.assign(predicted=predicted).join(probabilities)
+    else:
+        table["predicted"] = outputs[:, 0]
+    if "actual" in table and len(known := _known(saved, table.iloc[lines])):
+        table.attrs["score"] = _score(saved, known, table)
+        scored = known.loc[~known["id"].duplicated() if "position" in known else slice(None), "sentence"]
         trained = _trained_on(saved, bank, view)
         if seen := sum(each in trained for each in sentence_hashes(scored)):
             log.warning(
@@ -110,19 +127,32 @@ def _trained_on(saved: Classifier, bank: Store, view: View) -> set[str]:
     return set()
 
 
-def _score(saved: Classifier, table: pd.DataFrame) -> dict[str, float] | None:
-    labelled = table[table["actual"] != ""]
-    unknown = sorted(set(labelled["actual"]) - set(saved.classes))
-    if unknown:
+def _known(saved: Classifier, table: pd.DataFrame) -> pd.DataFrame:
+    """The lines that have a label of the kind that the classifier predicts."""
+    labelled = table[filled(table["actual"], not saved.classes)]
+    actual = labelled["actual"]
+    known = actual.isin(saved.classes) if saved.classes else np.isfinite(as_numbers(actual))
+    if not known.all():
         log.warning(
             "Rows labelled %s are not scored, as the classifier knows only %s.",
-            *(", ".join(map(repr, names[:5])) for names in (unknown, saved.classes)),
+            listing(sorted(set(actual[~known])), 5),
+            listing(saved.classes, 5) or "numbers",
         )
-    scored = labelled[labelled["actual"].isin(saved.classes)]
-    if scored.empty:
-        return None
-    actual, predicted = (
-        pd.Index(saved.classes).get_indexer(scored[name]) for name in ("actual", "predicted")
-    )
-    accuracy = float(np.mean(actual == predicted))
-    return {"n": len(scored), "accuracy": accuracy, "macro_f1": macro_f1(actual, predicted)}
+    return labelled[known]
+
+
+def _score(saved: Classifier, known: pd.DataFrame, table: pd.DataFrame) -> dict[str, float]:
+    if not saved.classes:
+        numbers = as_numbers(known["actual"]), known["predicted"].to_numpy()
+        return {"n": len(known), "r2": r2(*numbers)} | correlations(*numbers)
+    actual, predicted = (pd.Index(saved.classes).get_indexer(known[name]) for name in ("actual", "predicted"))
+    score = {
+        "n": len(known),
+        "accuracy": float(np.mean(actual == predicted)),
+        "macro_f1": macro_f1(actual, predicted),
+    }
+    words = table[table["actual"] != ""]  # a span of a kind that the classifier never saw counts as missed
+    if "position" in words and are_bio(tags := sorted({*words["actual"], *saved.classes})):
+        actual, predicted = (pd.Index(tags).get_indexer(words[name]) for name in ("actual", "predicted"))
+        score["span_f1"] = span_f1(actual, predicted, tags, words["position"].to_numpy())
+    return score

@@ -32,6 +32,7 @@ class Point:
 
     predicted: list[np.ndarray]  # [fold][test row]
     shuffled: list[np.ndarray]
+    control: list[np.ndarray]
     dev_accuracy: float
 
 
@@ -93,6 +94,7 @@ class Search:
         else:
             chosen = self.on_vectors(LINEAR, view, features, layers).fits
             cells = [(int(fit.layer), *fold) for fit, fold in zip(chosen, folds, strict=True)]
+        cells = [(layer, self._first_like(probe, seed), fold) for layer, seed, fold in cells]
         keys = {
             (layer, seed, fold): fingerprint(
                 probe.name, *self._inputs_key(view, features, layer), self._split_keys[seed], fold
@@ -105,20 +107,29 @@ class Search:
             batches = lambda todo: on_device(self.problem, todo, self.cluster.size, layer_bytes)  # noqa: E731
         task = partial(_fit_cells, probe, self.problem, view, features)
         fits = dict(self._run(f"{probe.name} on {features.name}", "folds", task, keys, batches))
+        listed = [fits[cell][0] for cell in cells]
         if not everywhere:
-            return Outcome([fits[cell][0] for cell in cells])
-        return self._combine((layer, [fits[layer, *fold][0] for fold in folds]) for layer in layers)
+            return Outcome(listed)
+        return self._combine(
+            (layer, listed[i * len(folds) : (i + 1) * len(folds)]) for i, layer in enumerate(layers)
+        )
+
+    def _first_like(self, probe: Probe, seed: int) -> int:
+        """A corpus's own split is the same for every seed, and then so is a probe that draws nothing."""
+        return seed if probe.seeded else self._fold_keys.index(self._fold_keys[seed])
 
     def _combine(self, by_layer: Iterable[tuple[int, list[Fit]]]) -> Outcome:
         """Each fold's best layer, or the mean of all. Of each layer only the predicted classes are held."""
         combined: list[Fit] = []
         curve: dict[int, Point] = {}
+        decide = self.problem.decide
         for layer, fits in by_layer:
             merge = partial(_mean, count=len(curve)) if self.layer_search == "average" else _better
             combined = list(map(merge, combined, fits)) if combined else fits
             curve[layer] = Point(
-                [fit.probabilities.argmax(axis=1) for fit in fits],
-                [fit.shuffled.argmax(axis=1) for fit in fits],
+                [decide(fit.probabilities) for fit in fits],
+                [decide(fit.shuffled) for fit in fits],
+                [decide(fit.control) for fit in fits],
                 float(np.mean([fit.dev_accuracy for fit in fits])),
             )
         return Outcome(combined, dict(sorted(curve.items())))
@@ -161,14 +172,27 @@ class Search:
         return [features.name, layer, *(self._digests[view.model, kind, layer] for kind in features.kinds)]
 
     @cached_property
+    def _fold_keys(self) -> list[str]:
+        """[seed]"""
+        return [fingerprint(split.roles, *split.tests, *split.dropped) for split in self.problem.splits]
+
+    @cached_property
     def _split_keys(self) -> list[str]:
         problem = self.problem
+        control = "" if problem.control is None else problem.control
+        shared = fingerprint(problem.labels, problem.classes, problem.balance, problem.refit, control)
         return [
-            fingerprint(
-                problem.labels, problem.classes, split.seed, split.roles, *split.tests, *split.dropped
-            )
-            for split in problem.splits
+            fingerprint(shared, own.seed, key)
+            for own, key in zip(problem.splits, self._fold_keys, strict=True)
         ]
+
+
+def mean_of(outcomes: Sequence[Outcome]) -> Outcome:
+    """The mean of several systems' probabilities."""
+    fits = outcomes[0].fits
+    for count, other in enumerate(outcomes[1:], 1):
+        fits = list(map(partial(_mean, count=count), fits, other.fits))
+    return Outcome(fits)
 
 
 def _fit_cells(
@@ -177,6 +201,12 @@ def _fit_cells(
     """The work that goes to the cluster. It reads its own vectors from the store."""
     inputs = {layer: probe.inputs(view, features, layer) for layer in sorted({cell[0] for cell in cells})}
     fits = probe.fit(inputs, problem, cells)
+    if problem.control is not None:
+        others = probe.fit(inputs, replace(problem, labels=problem.control), cells)
+        fits = [
+            replace(fit, control=own.probabilities.astype(np.float32))
+            for fit, own in zip(fits, others, strict=True)
+        ]
     return [replace(fit, layer=cell[0]) for fit, cell in zip(fits, cells, strict=True)]
 
 
@@ -188,7 +218,7 @@ def _fit_layers(
 
 
 def _better(one: Fit, other: Fit) -> Fit:
-    return min(one, other, key=lambda fit: (-fit.dev_accuracy, fit.dev_loss, fit.layer))
+    return max(one, other, key=lambda fit: (fit.rank, -fit.layer))
 
 
 def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
@@ -196,4 +226,5 @@ def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
     return Fit(
         (mean.probabilities * count + other.probabilities) / (count + 1),
         shuffled=(mean.shuffled * count + other.shuffled) / (count + 1),
+        control=(mean.control * count + other.control) / (count + 1),
     )

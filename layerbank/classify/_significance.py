@@ -22,7 +22,9 @@ def compare(correct: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> p
     """
     a, b = np.array(list(combinations(range(len(correct)), 2))).T
     shares = (correct * weights).T  # [row, system]
-    difference = np.clip(shares.sum(axis=0)[a] - shares.sum(axis=0)[b], -1, 1)  # rounding can pass the ends
+    difference = (shares.sum(axis=0)[a] - shares.sum(axis=0)[b]).round(
+        14
+    )  # accuracies must not differ by over 1
     merged = pd.DataFrame(shares).groupby(clusters).sum().to_numpy()  # [cluster, system]
     p = _randomize(shares, a, b, difference)
     clustered = _randomize(merged, a, b, difference) if len(merged) < len(shares) else p
@@ -37,11 +39,19 @@ def compare(correct: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> p
 def _randomize(shares: np.ndarray, a: np.ndarray, b: np.ndarray, difference: np.ndarray) -> np.ndarray:
     generator = np.random.default_rng(0)
     as_large = np.zeros(len(a), int)
-    step = max(_BLOCK_VALUES // max(len(shares), len(a)), 1)
+    # Words are many, and differ between systems in few ways. It is then enough to draw how many rows of each
+    # kind are swapped, though one such draw costs as much as those of dozens of rows.
+    kinds, counts = np.unique(shares - shares[:, :1], axis=0, return_counts=True)
+    few = 50 * len(kinds) < len(shares)
+    step = max(_BLOCK_VALUES // max(len(kinds if few else shares), len(a)), 1)
     for start in range(0, ITERATIONS, step):
-        draws = generator.integers(0, 256, (min(step, ITERATIONS - start), -(-len(shares) // 8)), np.uint8)
-        swapped = np.unpackbits(draws, axis=1, count=len(shares)) @ shares  # [iteration, system]
+        size = min(step, ITERATIONS - start)
+        if few:
+            swapped = generator.binomial(counts, 0.5, (size, len(kinds))) @ kinds
+        else:
+            draws = generator.integers(0, 256, (size, -(-len(shares) // 8)), np.uint8)
+            swapped = np.unpackbits(draws, axis=1, count=len(shares)) @ shares  # [iteration, system]
         # Swapping a row between two systems turns its part of the difference round.
         shuffled = difference - 2 * (swapped[:, a] - swapped[:, b])
         as_large += (np.abs(shuffled) >= np.abs(difference) - 1e-12).sum(axis=0)
-    return (as_large + 1) / (ITERATIONS + 1)
+    return np.where(np.isnan(difference), np.nan, (as_large + 1) / (ITERATIONS + 1))

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_SCORES = {"accuracy": "Accuracy", "macro_f1": "macro F1", "span_f1": "span F1"}
+_SCORES |= {"r2": "R2", "pearson": "Pearson", "spearman": "Spearman"}
+
 
 @click.group()
 def command() -> None:
@@ -34,7 +37,7 @@ def evaluate(store: str, out: str, **options: Any) -> None:
     from layerbank.report import report
 
     table = classify.evaluate(store, out=out, **options)
-    _show(table[["model", "probe", "features", "accuracy", "std", "macro_f1", "shuffled", "n"]])
+    _show(table.drop(columns=["dataset", "split", "layer_search"]).loc[:, :"n"])
     log.info("The report is %s", report(out))
 
 
@@ -49,7 +52,9 @@ def evaluate(store: str, out: str, **options: Any) -> None:
 def train(store: str, out: str, **options: Any) -> None:
     """Train one classifier on a dataset and save it."""
     table = classify.train(store, out=out, **options)
-    _show(table[["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy"]])
+    _show(
+        table.filter(["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"])
+    )
     log.info("The classifier is in %s", out)
 
 
@@ -60,14 +65,18 @@ def train(store: str, out: str, **options: Any) -> None:
 @click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's.")
 @_options.of(Selection, "dataset")
 @_options.of(Selection, "where")
+@click.option(
+    "--per-word", is_flag=True, help="Insist on a line for each word. A classifier of words implies it."
+)
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     """Label a dataset with a saved classifier, and score it where it has labels."""
     table = classify.predict(classifier, store, out=out, **options)
+    unit = "words" if "position" in table else "rows"
     if score := table.attrs.get("score"):
-        click.echo(
-            "Accuracy {accuracy:.3f} and macro F1 {macro_f1:.3f} on {n:,} labelled rows.".format(**score)
-        )
-    log.info("The predictions for %s rows are in %s", f"{(table['predicted'] != '').sum():,}", out)
+        *first, last = (f"{name} {score[key]:.3f}" for key, name in _SCORES.items() if key in score)
+        click.echo(f"{', '.join(first)} and {last} on {score['n']:,} labelled {unit}.")
+    predicted = table["predicted"].notna() & (table["predicted"] != "")
+    log.info("The predictions for %s %s are in %s", f"{predicted.sum():,}", unit, out)
 
 
 def _show(table: pd.DataFrame) -> None:

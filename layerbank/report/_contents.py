@@ -17,7 +17,7 @@ def sections(out: str | os.PathLike[str], names: Collection[str] | None = None) 
     with results.settled(out):
         found = dict(records.sections(out, names))
         if (names is None or "classify" in names) and (out / "classify.csv").exists():
-            from layerbank.report._classify import section  # slow to import
+            from layerbank.classify.section import section  # slow to import
 
             if part := section(out):
                 found["classify"] = part

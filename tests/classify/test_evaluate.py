@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 
 import layerbank
 from layerbank import results
-from layerbank.classify import evaluate
+from layerbank.classify import evaluate, section
 from layerbank.classify._tables import Scorer
 from layerbank.classify.inputs._features import FeatureSet
 from layerbank.classify.inputs._folds import make_splits
@@ -23,7 +23,7 @@ from layerbank.classify.probes import _network
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
-from layerbank.report import _classify, report
+from layerbank.report import report
 
 LIGHT = {"tokens": False, "attention": False}
 EVERY = {"dataset": "uses", "probes": ["mlp", "linear", "svm"], "features": "contextual+static", "seeds": 2}
@@ -286,21 +286,21 @@ def test_the_layer_figure_has_the_majority_and_a_t_interval_over_idioms(store, t
     idioms = table_of(tmp_path, "classify_groups", probe="linear")["accuracy"]
     expected = stats.ttest_1samp(idioms, 0).confidence_interval()
     [plot] = [
-        item for item in _classify.section(tmp_path).items if getattr(item, "name", "") == "classify_layers"
+        item for item in section.section(tmp_path).items if getattr(item, "name", "") == "classify_layers"
     ]
-    [point] = plot.table.itertuples()
+    point, majority = plot.table.itertuples()
     np.testing.assert_allclose([point.ci_low, point.ci_high], np.clip(expected, 0, 1))
-    assert point.majority == table_of(tmp_path, "classify", probe="majority")["accuracy"].item()
+    assert majority.score == table_of(tmp_path, "classify", probe="majority")["accuracy"].item()
 
 
 def test_confident_errors_mark_their_targets(out, labelled):
-    errors = _classify.section(out).items[-1].table.merge(labelled, on="id", suffixes=("", "_plain"))
+    errors = section.section(out).items[-1].table.merge(labelled, on="id", suffixes=("", "_plain"))
     assert len(errors)
     for error in errors.itertuples():
         assert re.sub(r"[][]", "", error.sentence) == error.sentence_plain
         spans = sorted(tuple(map(int, span.split(":"))) for span in error.spans.split())
         assert re.findall(r"\[(.*?)]", error.sentence) == [error.sentence_plain[a:b] for a, b in spans]
-    assert _classify._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
+    assert section._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
 
 
 def test_the_tables_of_release_1_still_make_a_report(out, tmp_path):

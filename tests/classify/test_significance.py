@@ -35,3 +35,11 @@ def test_repeating_rows_does_not_make_a_difference_significant():
     assert test.p < 0.001
     assert test.p_clustered == pytest.approx(4 / 16, abs=0.005)  # the signs of the three large ones agree
     assert not test.significant
+
+
+def test_many_rows_of_few_kinds_give_the_sign_tests_p():
+    from scipy.stats import binomtest
+
+    correct = np.repeat([[1.0, 0, 1, 0], [0, 1, 1, 0]], [60, 40, 3000, 900], axis=1)
+    [p] = compare(correct, np.full(4000, 1 / 4000), np.arange(4000))["p"]
+    assert p == pytest.approx(binomtest(60, 100).pvalue, abs=0.003)

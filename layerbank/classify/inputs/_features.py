@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerbank.errors import LayerbankError
+from layerbank.saved import stored_as
+from layerbank.store import bulk
 
 if TYPE_CHECKING:
     from layerbank.store import View
 
 TARGET_KINDS = ("contextual", "static", "masked")
-_KINDS = (*TARGET_KINDS, "pooled")
+_MEAN, _CONTENT, _WORD = "pooled", "pooled:content", "word"
 _ENDS = ("first", "last")  # what a kind stands for alone
 _TARGETS = (*_ENDS, "mean")
 _TABLE_2 = ("contextual", "contextual+static", "contextual+masked", "contextual+static+masked")
@@ -32,15 +34,21 @@ class FeatureSet:
 
     @classmethod
     def parse(cls, text: str) -> FeatureSet:
-        known = [(kind, target) for kind in TARGET_KINDS for target in _TARGETS] + [("pooled", "")]
+        if text.strip() == _WORD:
+            return cls(((_WORD, ""),))
+        known = [(kind, target) for kind in TARGET_KINDS for target in _TARGETS] + [
+            (kind, "") for kind in (_MEAN, _CONTENT)
+        ]
         chosen: set[tuple[str, str]] = set()
         for part in text.split("+"):
             kind, _, target = part.strip().partition(":")
-            matches = {(kind, own) for own in ([target] if target else ["", *_ENDS])} & set(known)
+            named = {(part.strip(), ""), *((kind, own) for own in ([target] if target else _ENDS))}
+            matches = named & set(known)
             if not matches:
                 raise LayerbankError(
-                    f"--features {text!r} is not a feature set. Join any of {', '.join(_KINDS)} with +; "
-                    "the first three may end in :first, :last or :mean, as in contextual:first."
+                    f"--features {text!r} is not a feature set. Join any of {', '.join(TARGET_KINDS)}, "
+                    f"{_MEAN} and {_CONTENT} with +; the first three may end in :first, :last or :mean, "
+                    "as in contextual:first."
                 )
             chosen |= matches
         return cls(tuple(vector for vector in known if vector in chosen))
@@ -58,14 +66,19 @@ class FeatureSet:
 
     @property
     def needs_targets(self) -> bool:
-        return self.kinds != ("pooled",)
+        return any(target for _, target in self.vectors)
+
+    @property
+    def version(self) -> int:
+        """Of the classifier format that first had all its vectors."""
+        return 1 if all(kind == _MEAN or target in _ENDS for kind, target in self.vectors) else 2
 
     def width(self, view: View) -> int:
-        return sum(view.info.width_of(kind) for kind, _ in self.vectors)
+        return sum(view.info.width_of(stored_as(kind)) for kind, _ in self.vectors)
 
     def require(self, view: View, layers: Sequence[int]) -> None:
         for kind in self.kinds:
-            view.require(kind, None if kind == "static" else list(layers))
+            view.require(stored_as(kind), None if kind == "static" else list(layers))
 
     def read(self, view: View, layer: int) -> list[np.ndarray]:
         """[vector][row, width]. Every row must be valid, and have a target if the set needs one.
@@ -78,11 +91,20 @@ class FeatureSet:
         ]
 
 
-POOLED = FeatureSet.parse("pooled")
+POOLED, WORD = FeatureSet.parse(_MEAN), FeatureSet.parse(_WORD)
 
 
 def _read(view: View, kind: str, layer: int) -> np.ndarray:
-    return view.pooled(layer) if kind == "pooled" else view.targets(layer, kind)
+    if kind in TARGET_KINDS:
+        return view.targets(layer, kind)
+    if kind != _WORD:
+        return view.pooled(layer, "content" if kind == _CONTENT else "mean")
+    vectors = np.empty((len(bulk.words(view)), view.info.width), np.float32)
+    for block in bulk.word_vectors(view, layer):
+        vectors[block.index] = block.vectors
+        # A word with no token, such as a zero-width space, must still be labelled and scored.
+        vectors[block.index[np.isnan(block.vectors[:, 0])]] = 0
+    return vectors
 
 
 def _of_targets(vectors: np.ndarray, target: str) -> np.ndarray:
@@ -96,6 +118,11 @@ def _of_targets(vectors: np.ndarray, target: str) -> np.ndarray:
 def digest(view: View, kind: str, layer: int) -> str:
     """A hash of the values themselves, which change if a store is extracted again in another dtype."""
     return hashlib.sha256(np.ascontiguousarray(_read(view, kind, layer)).data).hexdigest()
+
+
+def warn_of_pooling(view: View, sets: Iterable[FeatureSet]) -> None:
+    if any(_MEAN in features.kinds for features in sets):
+        bulk.warn_of_pooling(view, "mean", f"--features {_CONTENT}")
 
 
 def warn_of_middle_targets(view: View, sets: Iterable[FeatureSet]) -> None:
@@ -119,10 +146,10 @@ def has_targets(view: View) -> np.ndarray:
     return (view.table["spans"] != "").to_numpy() if "spans" in view.table else np.zeros(len(view), bool)
 
 
-def default_sets(view: View) -> list[FeatureSet]:
+def default_sets(view: View, per_word: bool) -> list[FeatureSet]:
     """The paper's Table 2, less the sets with masked vectors if none are stored; pooled without targets."""
-    if not has_targets(view).any():
-        return [POOLED]
+    if per_word or not has_targets(view).any():
+        return [WORD if per_word else POOLED]
     return [FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")]
 
 

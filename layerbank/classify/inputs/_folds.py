@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -61,13 +61,39 @@ class Split:
         return np.flatnonzero(self.roles == _TRAIN)
 
     @property
+    def whole(self) -> Fold:
+        """The rows before any fold drops some."""
+        return Fold(self.train, np.flatnonzero(self.roles == _DEV), np.empty(0, int))
+
+    def of_words(self, rows: np.ndarray, labelled: np.ndarray) -> Split:
+        """Each labelled word goes where its row does. Both arrays are [word]."""
+        tests, dropped = (
+            tuple(np.flatnonzero(np.isin(rows, own) & labelled) for own in part)
+            for part in (self.tests, self.dropped)
+        )
+        words = replace(self, roles=self.roles[rows] * labelled, tests=tests, dropped=dropped)
+        for index, name in enumerate(self.names):
+            fold = words[index]
+            if not (len(fold.train) and len(fold.dev)) or (len(self.tests[index]) and not len(fold.test)):
+                raise LayerbankError(
+                    f"Fold {name!r} has {len(fold.train)} training, {len(fold.dev)} development and "
+                    f"{len(fold.test)} test words with a label. Choose labelled rows with --where."
+                )
+        return words
+
+    @property
     def tested(self) -> np.ndarray:
         return np.sort(np.concatenate(self.tests))
 
 
-def choose_split(table: pd.DataFrame, split: str | None, group: str | None) -> tuple[str, str]:
+def choose_split(
+    table: pd.DataFrame, split: str | None, group: str | None, per_word: bool = False
+) -> tuple[str, str]:
     """Fill in the defaults. The group is "" where the score is plain accuracy."""
     group = find_column(table.columns, group, "--group") if group else None
+    if split is None and per_word:
+        parts = set(_parts(table["split"])) if "split" in table else set()
+        split = "by-group" if group else "column:split" if len(parts - {""}) > 1 else "random"
     if split is None:
         has_idioms = "idiom" in table and (table["idiom"] != "").any()
         split = "by-group" if group not in (None, "idiom") else "zero-shot" if has_idioms else "random"
@@ -87,8 +113,10 @@ def choose_split(table: pd.DataFrame, split: str | None, group: str | None) -> t
     return split, group or ""
 
 
-def make_splits(table: pd.DataFrame, labels: np.ndarray, split: str, group: str, seeds: int) -> list[Split]:
-    """One Split for each seed. Only `random` looks at the labels, to stratify its folds.
+def make_splits(
+    table: pd.DataFrame, labels: np.ndarray | None, split: str, group: str, seeds: int
+) -> list[Split]:
+    """One Split for each seed. Only `random` looks at the classes, if rows have any, to stratify its folds.
 
     No sentence, however retyped, has two roles in a fold, unless the corpus's own split gives it two.
     """
@@ -194,7 +222,24 @@ def _sharing_sentences(
     return wider
 
 
-def _random(sentences: np.ndarray, labels: np.ndarray, seed: int) -> Split:
+def _random(sentences: np.ndarray, labels: np.ndarray | None, seed: int) -> Split:
+    tests = _even_folds(sentences, seed) if labels is None else _stratified_folds(sentences, labels, seed)
+    strata = np.empty(len(sentences), int)
+    for index, rows in enumerate(tests):
+        strata[rows] = index
+    names = tuple(str(index + 1) for index in range(len(tests)))
+    return Split(seed, _hold_out_fifth(sentences, strata, seed), names, tests, tests)
+
+
+def _even_folds(sentences: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+    if sentences.max() + 1 < _RANDOM_FOLDS:
+        raise LayerbankError(f"--split random needs at least {_RANDOM_FOLDS} different sentences. Add rows.")
+    # A stream of its own, or the folds would follow the draw of the development rows.
+    folds = np.random.default_rng([seed, 1]).permutation(sentences.max() + 1)[sentences] % _RANDOM_FOLDS
+    return tuple(np.flatnonzero(folds == index) for index in range(_RANDOM_FOLDS))
+
+
+def _stratified_folds(sentences: np.ndarray, labels: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
     from sklearn.model_selection import StratifiedGroupKFold
 
     if min(sentences.max() + 1, np.bincount(labels).max()) < _RANDOM_FOLDS:
@@ -204,12 +249,7 @@ def _random(sentences: np.ndarray, labels: np.ndarray, seed: int) -> Split:
     folds = StratifiedGroupKFold(_RANDOM_FOLDS, shuffle=True, random_state=seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # it is then absent from some folds
-        tests = tuple(test for _, test in folds.split(labels, labels, sentences) if len(test))
-    strata = np.empty(len(labels), int)
-    for index, rows in enumerate(tests):
-        strata[rows] = index
-    names = tuple(str(index + 1) for index in range(len(tests)))
-    return Split(seed, _hold_out_fifth(sentences, strata, seed), names, tests, tests)
+        return tuple(test for _, test in folds.split(labels, labels, sentences) if len(test))
 
 
 def _parts(cells: pd.Series) -> np.ndarray:
@@ -220,6 +260,9 @@ def _parts(cells: pd.Series) -> np.ndarray:
 def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) -> list[Split]:
     parts = _parts(cells)
     train, dev, test = (np.flatnonzero(parts == part) for part in ("train", "dev", "test"))
+    if len(dev) and len(test) and not len(train):
+        log.warning("No labelled row is marked train, so the dev rows serve for training.")
+        train, dev = dev, train
     if not len(train) or not len(dev) + len(test):
         raise LayerbankError(
             f"--split column:{cells.name} needs labelled rows marked train, and others marked test or dev. "

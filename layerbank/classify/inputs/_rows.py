@@ -11,11 +11,13 @@ import pandas as pd
 
 from layerbank.classify.inputs._features import has_targets
 from layerbank.errors import LayerbankError
+from layerbank.spelling import listing
 
 if TYPE_CHECKING:
     from layerbank.store import View
 
 MAX_CLASSES = 1000
+_NO_NUMBER = ("", "_", "na", "nan", "n/a", "#n/a", "null")
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +27,17 @@ def usable_rows(
     *,
     columns: Sequence[str],
     needs_targets: bool,
+    numeric: Sequence[str] = (),
     without_targets: str = "Use --features pooled.",
 ) -> np.ndarray:
     """Positions of the rows that are valid for every model and have a value in each of `columns`.
 
+    `numeric` are those of them that hold numbers.
     `without_targets` is the advice for rows that all lack a target.
     """
     table = views[0].table
     conditions = {"were skipped at extraction": np.all([view.valid for view in views], axis=0)}
-    conditions |= {f"have no {column}": (table[column] != "").to_numpy() for column in columns}
+    conditions |= {f"have no {column}": filled(table[column], column in numeric) for column in columns}
     if needs_targets:
         conditions["have no target"] = has_targets(views[0])
     usable = np.ones(len(table), bool)
@@ -47,6 +51,32 @@ def usable_rows(
     return np.flatnonzero(usable)
 
 
+def filled(cells: pd.Series, numeric: bool) -> np.ndarray:
+    """bool [row]. Among numbers, R's NA and the like are empty cells too."""
+    return ~(cells.str.strip().str.casefold().isin(_NO_NUMBER) if numeric else cells == "").to_numpy()
+
+
+def as_numbers(cells: pd.Series) -> np.ndarray:
+    """NaN for a cell that is no number."""
+    plain = cells.str.strip().str.replace("\N{MINUS SIGN}", "-")
+    return pd.to_numeric(plain, errors="coerce").to_numpy(float)
+
+
+def parse_numbers(cells: pd.Series) -> np.ndarray:
+    numbers = as_numbers(cells)
+    if not np.isfinite(numbers).all():
+        raise LayerbankError(
+            f"--numeric needs numbers such as 3 or 0.25, and column {cells.name!r} has "
+            f"{listing(cells[~np.isfinite(numbers)].unique(), 3)}. Correct them, or leave out --numeric."
+        )
+    if len(np.unique(numbers)) < 2:
+        raise LayerbankError(
+            f"Column {cells.name!r} does not vary, so there is nothing to predict. "
+            "Choose more rows, or give --label another column."
+        )
+    return numbers
+
+
 def encode_labels(cells: pd.Series) -> tuple[list[str], np.ndarray]:
     """The sorted classes, and each row's position among them."""
     labels, found = pd.factorize(cells, sort=True)
@@ -56,8 +86,10 @@ def encode_labels(cells: pd.Series) -> tuple[list[str], np.ndarray]:
     if fractions.any() and np.isfinite(numbers).mean() > 0.5:
         raise LayerbankError(
             f"Column {cells.name!r} holds continuous values, such as {classes[int(fractions.argmax())]}. "
-            "Bin them into classes, or give --label another column."
+            "Add --numeric, bin them into classes, or give --label another column."
         )
+    if not classes:
+        raise LayerbankError(f"Column {cells.name!r} has no labels. Give --label another column.")
     if len(classes) < 2:
         raise LayerbankError(
             f"Every row has {classes[0]!r} in column {cells.name!r}, and a classifier needs two classes. "

@@ -2,8 +2,10 @@
 
 from layerbank.classify.probes._lexical import LEXICAL_SVM
 from layerbank.classify.probes._linear import LINEAR
-from layerbank.classify.probes._majority import MAJORITY
+from layerbank.classify.probes._logistic import LOGISTIC
+from layerbank.classify.probes._lookup import LOOKUP
+from layerbank.classify.probes._majority import MAJORITY, MEAN
 from layerbank.classify.probes._mlp import MLP
 from layerbank.classify.probes._svm import SVM
 
-PROBES = {probe.name: probe for probe in (MAJORITY, MLP, LINEAR, SVM, LEXICAL_SVM)}
+PROBES = {probe.name: probe for probe in (MAJORITY, MEAN, LOOKUP, MLP, LINEAR, LOGISTIC, SVM, LEXICAL_SVM)}

@@ -8,21 +8,33 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_softmax, softmax
 
+from layerbank.classify._scores import macro_f1
+from layerbank.classify.inputs._problem import Problem
+
 
 @dataclass(frozen=True)
 class Fit:
-    """One probe trained on one fold at one layer. Only `probabilities` and `shuffled` concern test rows."""
+    """One probe trained on one fold at one layer. Only its arrays [test row, class] concern test rows."""
 
-    probabilities: np.ndarray  # [test row, class]
-    dev_accuracy: float = np.nan
+    probabilities: np.ndarray  # for numbers, the predictions, as one class
+    dev_accuracy: float = np.nan  # for numbers, r2
     dev_loss: float = np.nan
     layer: float = np.nan
     penalty: float = np.nan
     epoch: float = np.nan
     scale: float = np.nan  # what the MLP's inputs were divided by
+    dev_macro_f1: float = np.nan  # only with --balance
+    factor: float = np.nan  # on its scores, which calibrates them
     # The linear probe's probabilities when it is trained on shuffled labels; empty for other probes
     shuffled: np.ndarray = field(default_factory=lambda: np.empty((0, 1)))
+    control: np.ndarray = field(default_factory=lambda: np.empty((0, 1)))  # the same for the control task
     weights: dict[str, np.ndarray] = field(default_factory=dict)  # only where they are to be saved
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Of two fits on the same development rows, the one with the greater rank is chosen."""
+        score = self.dev_accuracy if np.isnan(self.dev_macro_f1) else self.dev_macro_f1
+        return 0 if np.isnan(score) else score, -self.dev_loss
 
 
 def sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -32,11 +44,11 @@ def sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
     does; otherwise development rows that are all right would ask for an infinite factor.
     """
     rows, classes = scores.shape
-    wanted = (np.eye(classes)[labels] * rows + 1) / (rows + classes)
 
     # [class, row], with each row's best score at zero so that no exponential overflows
-    below = np.ascontiguousarray((scores - scores.max(axis=1, keepdims=True)).T, np.float64)
-    goal = np.vdot(wanted.T, below)
+    below = np.array(scores.T, np.float64, order="C")
+    below -= below.max(axis=0)
+    goal = (below[labels, np.arange(rows)].sum() * rows + below.sum()) / (rows + classes)
 
     def slope(exponent: float) -> float:
         """Of the cross-entropy, which is convex in the factor."""
@@ -53,7 +65,9 @@ def calibrated(scores: np.ndarray, factor: float) -> np.ndarray:
     return softmax(scores.astype(np.float64) * factor, axis=1)
 
 
-def accuracy_and_loss(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Accuracy and cross-entropy of scores [row, class]."""
-    loss = -log_softmax(scores.astype(np.float64), axis=1)[np.arange(len(labels)), labels].mean()
-    return float(np.mean(scores.argmax(axis=1) == labels)), float(loss)
+def judged(problem: Problem, scores: np.ndarray, labels: np.ndarray, loss: float | None = None) -> Fit:
+    """A Fit that so far has only its merit on scores [development row, class]. The loss is cross-entropy."""
+    if loss is None:
+        loss = float(-log_softmax(scores.astype(np.float64), axis=1)[np.arange(len(labels)), labels].mean())
+    balanced = macro_f1(labels, problem.decide(scores)) if problem.balance else np.nan
+    return Fit(np.empty((0, problem.classes)), problem.score(labels, scores), loss, dev_macro_f1=balanced)

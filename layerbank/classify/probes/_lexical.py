@@ -141,4 +141,6 @@ def _words(tagger: Any, sentence: str) -> list[_Word]:
     return words
 
 
-LEXICAL_SVM = Probe("lexical-svm", each_fold(fit_svm), from_table=lexical_inputs, needs_targets=True)
+LEXICAL_SVM = Probe(
+    "lexical-svm", each_fold(fit_svm), from_table=lexical_inputs, needs_targets=True, words=False
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +25,14 @@ def _fit(inputs: Mapping[int, np.ndarray], problem: Problem, cells: Sequence[Cel
         Run(layers.index(layer), problem.splits[seed][fold], problem.splits[seed].seed, fold)
         for layer, seed, fold in cells
     ]
-    return fit_mlps(sources, problem, runs)
+    fits = fit_mlps(sources, problem, runs)
+    if not problem.refit:
+        return fits
+    again = [
+        replace(run, fold=replace(run.fold, train=problem.final_rows(run.fold)), chosen=fit)
+        for run, fit in zip(runs, fits, strict=True)
+    ]
+    return fit_mlps(sources, problem, again)
 
 
 def _batches(problem: Problem, cells: list[Cell], workers: int, layer_bytes: int) -> list[list[Cell]]:

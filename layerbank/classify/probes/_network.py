@@ -18,7 +18,7 @@ from torch.optim.adam import adam
 
 from layerbank.classify.inputs._folds import Fold
 from layerbank.classify.inputs._problem import Problem
-from layerbank.classify.probes._fit import Fit, accuracy_and_loss, calibrated, sharpness
+from layerbank.classify.probes._fit import Fit, calibrated, judged, sharpness
 from layerbank.errors import LayerbankError
 
 BATCH = 128
@@ -41,6 +41,7 @@ class Run:
     fold: Fold
     seed: int
     stream: int  # the fold's number: folds of one seed share their first weights, but no other draw
+    chosen: Fit | None = None  # for a refit: the fit whose epoch and calibration it takes
 
 
 def stack_size(device: str, inputs: int) -> int:
@@ -159,14 +160,19 @@ def _train(stack: _Stack, problem: Problem) -> list[Fit]:
         scores = stack.scores([np.concatenate([run.fold.dev, run.fold.test]) for run in stack.runs])
         for slot, (index, run) in enumerate(zip(active, stack.runs, strict=True)):
             dev, test = np.split(scores[slot], [len(run.fold.dev)])
-            truth = stack.labels[run.fold.dev]
-            accuracy, loss = accuracy_and_loss(dev, truth)
-            if index in best and (accuracy, -loss) <= (best[index].dev_accuracy, -best[index].dev_loss):
+            truth = problem.labels[run.fold.dev]
+            fit = run.chosen or replace(judged(problem, dev, truth), epoch=epoch)
+            if fit.epoch != epoch or (index in best and fit.rank <= best[index].rank):
                 continue
-            factor = sharpness(dev, truth)
-            fit = Fit(calibrated(test, factor), accuracy, loss, epoch=epoch, scale=float(stack.scales[slot]))
-            best[index] = replace(fit, weights=stack.export(slot, factor)) if problem.keep_weights else fit
-        going = [slot for slot, index in enumerate(active) if epoch - best[index].epoch < PATIENCE]
+            factor = run.chosen.factor if run.chosen else sharpness(dev, truth)
+            weights = stack.export(slot, factor) if problem.keep_weights else {}
+            fit = replace(fit, factor=factor, scale=float(stack.scales[slot]), weights=weights)
+            best[index] = replace(fit, probabilities=calibrated(test, factor))
+        going = [
+            slot
+            for slot, (index, run) in enumerate(zip(active, stack.runs, strict=True))
+            if epoch < (run.chosen.epoch if run.chosen else best[index].epoch + PATIENCE)
+        ]
         if not going:
             break
         if len(going) < len(active):
@@ -183,6 +189,9 @@ class _Stack:
         self.generators = [np.random.default_rng([run.seed, run.stream, 1]) for run in runs]
         # One number for all inputs, from the training rows: Flan-T5's states are thousands of times BERT's.
         self.scales = np.array([np.sqrt(squares[run.source, run.fold.train].mean()) or 1 for run in runs])
+        self.shares = np.zeros((len(runs), problem.classes))  # the weight of a row of each class
+        for shares, run in zip(self.shares, runs, strict=True):
+            shares[self.labels[run.fold.train]] = problem.weights(self.labels[run.fold.train])
         inputs = sources.shape[2]
         drawn = {
             seed: [self._put(weight) for weight in first_weights(seed, inputs, problem.classes)]
@@ -209,7 +218,8 @@ class _Stack:
 
         error = torch.baddbmm(output_bias[:, None], hidden, output.mT).softmax(dim=2)  # [run, row, class]
         error -= self._put(self.labels[padded][:, :, None] == np.arange(output.shape[1])).float()
-        error *= self._put((real / real.sum(axis=1, keepdims=True)).astype(np.float32))[:, :, None]
+        shares = real * np.take_along_axis(self.shares, self.labels[padded], axis=1)
+        error *= self._put((shares / real.sum(axis=1, keepdims=True)).astype(np.float32))[:, :, None]
         # A unit that is above zero passed both the ReLU and the dropout, which doubled it.
         back = torch.bmm(2 * error, output).mul_(hidden.sign())  # [run, row, hidden]
         self._update(len(blocks), [back.sum(dim=1), torch.bmm(error.mT, hidden), error.sum(dim=1)])
@@ -232,7 +242,7 @@ class _Stack:
         """Drop the other runs."""
         self.runs = [self.runs[slot] for slot in slots]
         self.generators = [self.generators[slot] for slot in slots]
-        self.scales = self.scales[slots]
+        self.scales, self.shares = self.scales[slots], self.shares[slots]
         for tensors in (self.weights, self.means, self.variances):
             tensors[:] = [tensor[slots] for tensor in tensors]
 

@@ -29,15 +29,28 @@ class Probe:
     # It makes its inputs either from a feature set's [vector][row, width], or from the table alone.
     from_vectors: Callable[[Sequence[np.ndarray]], np.ndarray] | None = None
     from_table: Callable[[pd.DataFrame], Any] | None = None
-    features: FeatureSet | None = None  # its own, in place of --features
+    features: Sequence[FeatureSet] = ()  # the only sets that it reads, with its default first
     needs_targets: bool = False
+    # Whether it predicts classes and numbers, and whether for rows and for words.
+    classes: bool = True
+    numbers: bool = False
+    rows: bool = True
+    words: bool = True
     # Its dense layers in `Fit.weights`, in order, with ReLU between. With none it cannot be saved.
     saved: tuple[str, ...] = ()
+    version: int = 1  # of the classifier format that first had it
     # Given the problem, the cells, the workers and a layer's bytes: the cells to train together on a device.
     on_device: Callable[[Problem, list[Cell], int, int], list[list[Cell]]] | None = None
     all_folds: bool = False  # it solves a layer's folds at once, and is cheap enough to run at every layer
-    baseline: bool = False  # scored without being asked for, in the caller's process
+    seeded: bool = True  # False if seeds with the same folds give the same fits
+    baseline: str = ""  # its name in a sentence, if it is scored without being asked for
     title: str = "{name}, {features}"  # in the report
+
+    def suits(self, numeric: bool, per_word: bool) -> bool:
+        return (self.numbers if numeric else self.classes) and (self.words if per_word else self.rows)
+
+    def reads(self, features: FeatureSet) -> bool:
+        return bool(self.from_vectors) and (not self.features or features in self.features)
 
     def inputs(self, view: View, features: FeatureSet, layer: int) -> np.ndarray:
         """[row, input]"""

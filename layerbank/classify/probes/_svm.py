@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from layerbank.classify.inputs._features import POOLED, unit_rows
+from layerbank.classify.inputs._features import POOLED, FeatureSet, unit_rows
 from layerbank.classify.inputs._folds import Fold
 from layerbank.classify.inputs._problem import Problem
-from layerbank.classify.probes._fit import Fit, accuracy_and_loss, calibrated, sharpness
+from layerbank.classify.probes._fit import Fit, calibrated, judged, sharpness
 from layerbank.classify.probes._probe import Probe, each_fold
 
 # The penalty is 1 / C, for rows of length 1. The strongest comes first, and so wins a tie.
@@ -19,36 +21,59 @@ SVM_PENALTIES = (10.0, 1.0, 0.1)
 
 def fit_svm(inputs: Any, problem: Problem, fold: Fold) -> Fit:
     """`inputs` is [row, input], dense or sparse."""
+    if len(np.unique(problem.labels[fold.train])) < 2:  # there is nothing to separate
+        return Fit(
+            np.eye(problem.classes)[np.full(len(fold.test), problem.labels[fold.train[0]])], 0.0, np.inf
+        )
+    scored, truth = np.concatenate([fold.dev, fold.test]), problem.labels[fold.dev]
+    scores, fits = _machine(inputs, problem, fold.train, scored), []
+    for penalty in SVM_PENALTIES:
+        dev, test = np.split(scores(penalty), [len(fold.dev)])
+        factor = sharpness(dev, truth)
+        fit = judged(problem, dev * factor, truth)
+        fits.append(replace(fit, probabilities=calibrated(test, factor), penalty=penalty, factor=factor))
+    best = max(fits, key=lambda fit: fit.rank[0])
+    if not problem.refit:
+        return best
+    test = _machine(inputs, problem, problem.final_rows(fold), fold.test)(best.penalty)
+    return replace(best, probabilities=calibrated(test, best.factor))
+
+
+def _machine(
+    inputs: Any, problem: Problem, rows: np.ndarray, others: np.ndarray
+) -> Callable[[float], np.ndarray]:
+    """A function that trains on `rows` with a penalty, and gives the scores [row, class] of `others`."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
-    labels, classes = problem.labels, problem.classes
-    if len(np.unique(labels[fold.train])) < 2:  # there is nothing to separate
-        return Fit(np.eye(classes)[np.full(len(fold.test), labels[fold.train[0]])], 0.0, np.inf)
-    train, scored = inputs[fold.train], inputs[np.concatenate([fold.dev, fold.test])]
+    train, scored, labels = inputs[rows], inputs[others], problem.labels[rows]
     if isinstance(inputs, np.ndarray):
         # Pooled vectors are mostly their common mean, which would swamp the penalty and slow the solver.
         mean = train.mean(axis=0, dtype=np.float64)
         scale = np.sqrt(np.square(train - mean).sum(axis=1).mean()) or 1
         train, scored = (train - mean) / scale, (scored - mean) / scale
-    fits = []
-    for penalty in SVM_PENALTIES:
+
+    def scores(penalty: float) -> np.ndarray:
+        svm = LinearSVC(C=1 / penalty, dual=True, tol=1e-2, random_state=0)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the development rows judge the result
-            svm = LinearSVC(C=1 / penalty, dual=True, tol=1e-2, random_state=0).fit(train, labels[fold.train])
+            svm.fit(train, labels, problem.weights(labels))
         margins = svm.decision_function(scored)
         margins = np.stack([-margins, margins], axis=1) if margins.ndim == 1 else margins
-        scores = np.repeat(
-            margins.min(axis=1, keepdims=True) - 1, classes, axis=1
-        )  # unseen classes come last
-        scores[:, svm.classes_] = margins
-        dev, test = np.split(scores, [len(fold.dev)])
-        factor = sharpness(dev, labels[fold.dev])
-        accuracy, loss = accuracy_and_loss(dev * factor, labels[fold.dev])
-        fits.append(Fit(calibrated(test, factor), accuracy, loss, penalty=penalty))
-    return max(fits, key=lambda fit: fit.dev_accuracy)
+        # Unseen classes come last.
+        whole = np.repeat(margins.min(axis=1, keepdims=True) - 1, problem.classes, axis=1)
+        whole[:, svm.classes_] = margins
+        return whole
+
+    return scores
 
 
 SVM = Probe(
-    "svm", each_fold(fit_svm), from_vectors=unit_rows, features=POOLED, title="svm, pooled (for Skip-Thought)"
+    "svm",
+    each_fold(fit_svm),
+    from_vectors=unit_rows,
+    features=(POOLED, FeatureSet.parse("pooled:content")),
+    words=False,
+    seeded=False,
+    title="{name}, {features} (for Skip-Thought)",
 )

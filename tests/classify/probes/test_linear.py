@@ -4,11 +4,13 @@ import pytest
 from scipy.special import softmax
 from scipy.stats import sem
 from sklearn.linear_model import Ridge, RidgeClassifier
+from sklearn.metrics import f1_score, r2_score
+from sklearn.utils.class_weight import compute_sample_weight
 
 from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import make_splits
 from layerbank.classify.inputs._problem import Problem
-from layerbank.classify.probes import _linear
+from layerbank.classify.probes import _linear, _ridge
 from layerbank.classify.probes._fit import sharpness
 from layerbank.classify.probes._linear import PENALTIES, fit_linear
 
@@ -38,7 +40,7 @@ def problem(rows, width, classes, split, seeds=1):
     ids=["dual", "dual-at-the-edge", "primal-few-dropped", "primal-many-dropped"],
 )
 def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monkeypatch):
-    monkeypatch.setattr(_linear, "_BLOCK_ROWS", 50)
+    monkeypatch.setattr(_ridge, "_BLOCK_ROWS", 50)
     monkeypatch.setattr(_linear, "_SMALL_VALUES", 4000)
     monkeypatch.setattr(_linear, "_BLOCK_VALUES", 10_000)
     inputs, labels, splits = problem(rows, width, classes, split, seeds=2)
@@ -87,3 +89,36 @@ def test_identical_rows_predict_the_training_majority():
     labels[:] = np.arange(30) >= 6
     for fit in fit_linear(np.full((30, 40), 0.158, np.float32), Problem(labels, 2, [split])):
         assert (fit.probabilities.argmax(1) == 1).all()
+
+
+@pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.parametrize("kind", ["plain", "balanced", "numeric"])
+@pytest.mark.parametrize(("rows", "width"), [(60, 90), (150, 20)], ids=["dual", "primal"])
+def test_balance_refit_and_numbers_equal_scikit_learns_ridge(rows, width, kind, refit):
+    inputs, labels, [split] = problem(rows, width, 3, "zero-shot")
+    labels = inputs[:, 0] * 9.0 + labels + 100 if kind == "numeric" else labels // 2
+    classes, balance = 1 if kind == "numeric" else 2, kind == "balanced"
+    posed = Problem(labels, classes, [split], keep_weights=True, balance=balance, refit=refit)
+    wanted = labels[:, None] if kind == "numeric" else np.eye(2)[labels]
+
+    def scores(penalty, train, scored):
+        weights = compute_sample_weight("balanced", labels[train]) if balance else None
+        ridge = Ridge(alpha=penalty).fit(inputs[train].astype(float), wanted[train], weights)
+        return ridge.predict(inputs[scored].astype(float)).reshape(len(scored), -1)
+
+    for index, fit in enumerate(fit_linear(inputs, posed)):
+        fold = split[index]
+        dev = scores(fit.penalty, fold.train, fold.dev)
+        expected = scores(fit.penalty, np.r_[fold.train, fold.dev] if refit else fold.train, fold.test)
+        saved = inputs[fold.test] @ fit.weights["output.weight"].T + fit.weights["output.bias"]
+        if kind == "numeric":
+            assert fit.dev_accuracy == pytest.approx(r2_score(labels[fold.dev], dev))
+        else:
+            expected = softmax(sharpness(dev, labels[fold.dev]) * expected, axis=1)
+            saved = softmax(saved, axis=1)
+        np.testing.assert_allclose(fit.probabilities, expected, atol=1e-4)
+        np.testing.assert_allclose(saved, expected, atol=1e-4)
+        if balance:
+            each = [scores(own, fold.train, fold.dev).argmax(1) for own in PENALTIES]
+            best = max(f1_score(labels[fold.dev], own, average="macro") for own in each)
+            assert fit.dev_macro_f1 == pytest.approx(best)

@@ -1,11 +1,12 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
 
-from layerbank.classify.inputs._folds import Fold
+from layerbank.classify.inputs._folds import Fold, Split
 from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes import MLP, _network
 from layerbank.classify.probes._fit import sharpness
@@ -30,7 +31,7 @@ def problem():
     return sources.astype(np.float32), labels, runs
 
 
-def plain_loop(sources, labels, run):
+def plain_loop(sources, labels, run, weights=None, epochs=None):
     """The same network with autograd and torch's own optimizer, given the same random draws."""
     fold = run.fold
     inputs = torch.from_numpy(sources[run.source] / np.sqrt(np.mean(sources[run.source, fold.train] ** 2)))
@@ -52,14 +53,19 @@ def plain_loop(sources, labels, run):
         for rows in _network.draw_batches(generator, fold):
             scores = output(dropout(hidden(dropout(inputs[rows])).relu()))
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(scores, torch.from_numpy(labels[rows])).backward()
+            losses = torch.nn.functional.cross_entropy(
+                scores, torch.from_numpy(labels[rows]), weights, reduction="none"
+            )
+            losses.mean().backward()
             optimizer.step()
         scores = output(hidden(inputs).relu()).detach()
+        if epoch == epochs:
+            return scores.numpy()[fold.test]
         loss = torch.nn.functional.cross_entropy(scores[fold.dev], torch.from_numpy(labels[fold.dev])).item()
         scores = scores.numpy()
         history.append((np.mean(scores[fold.dev].argmax(1) == labels[fold.dev]), -loss, epoch, scores))
         _, _, best, scores = max(history)
-        if epoch - best == 3:
+        if epoch - best == 3 and not epochs:
             break
     return best, softmax(sharpness(scores[fold.dev], labels[fold.dev]) * scores[fold.test], axis=1)
 
@@ -83,6 +89,23 @@ def test_folds_trained_together_equal_a_plain_loop(problem, device, together, mo
         assert fit.epoch == epoch
         np.testing.assert_allclose(fit.probabilities, probabilities, atol=2e-3)
     assert len({fit.epoch for fit in fits}) > 2  # so some networks left their stack early
+
+
+def test_a_balanced_refit_equals_a_plain_loop_for_the_chosen_epochs(problem):
+    sources, labels, _ = problem
+    labels = labels * (np.arange(400) % 3 == 0)
+    split = Split(
+        0, np.repeat([1, 2, 0], [250, 70, 80]), ("",), (np.arange(320, 400),), (np.arange(320, 400),)
+    )
+    posed = Problem(labels, CLASSES, [split], balance=True)
+    [first], [fit] = (
+        MLP.fit({0: sources[0]}, replace(posed, refit=own), [(0, 0, 0)]) for own in (False, True)
+    )
+    assert (fit.epoch, fit.dev_macro_f1) == (first.epoch, first.dev_macro_f1)
+    run = Run(0, replace(split[0], train=np.arange(320)), 0, 0)
+    weights = torch.tensor(320 / (CLASSES * np.bincount(labels[:320])), dtype=torch.float32)
+    scores = plain_loop(sources, labels, run, weights, fit.epoch)
+    np.testing.assert_allclose(fit.probabilities, softmax(fit.factor * scores, axis=1), atol=2e-3)
 
 
 def test_a_stack_that_runs_out_of_memory_is_halved(problem, monkeypatch):

@@ -1,0 +1,108 @@
+"""The logistic probe on every layer of a treebank, beside a plain scikit-learn script with the same search.
+
+Both standardise the training words, fit five penalties at each layer, choose by the development words and
+predict the test words. Both start from vectors in memory, and neither runs the control task. scikit-learn
+keeps its defaults, so it stops after 100 steps. The store must have `upos` and `split`, as from:
+
+    layerbank extract en_ewt-ud-dev.conllu en_ewt-ud-test.conllu ewt.zarr -m MODEL --no-attention
+
+Then, with or without a store: the peak memory of `classify evaluate --per-word` on generated words.
+"""
+
+import json
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import harness
+
+TAGS, SENTENCE = 17, 20
+
+
+def plain(inputs, problem, fold):
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    from layerbank.classify.probes._logistic import PENALTIES
+
+    scaler = StandardScaler().fit(inputs[fold.train])
+    train, dev, test = (scaler.transform(inputs[rows]) for rows in (fold.train, fold.dev, fold.test))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        models = [LogisticRegression(C=1 / own).fit(train, problem.labels[fold.train]) for own in PENALTIES]
+    return max(models, key=lambda model: model.score(dev, problem.labels[fold.dev])).predict(test)
+
+
+def ours(inputs, problem, fold):
+    from layerbank.classify.probes._logistic import fit_logistic
+
+    return fit_logistic(inputs, problem, fold).probabilities.argmax(axis=1)
+
+
+def speed(store, layers):
+    import sklearn.linear_model  # noqa: F401  (before the clock starts)
+
+    import layerbank
+    from layerbank.classify.inputs._examples import pose
+    from layerbank.classify.inputs._features import WORD
+    from layerbank.classify.inputs._folds import make_splits
+    from layerbank.classify.options import Learning
+
+    view = layerbank.open(store).view()
+    splits = make_splits(view.table, None, "column:split", "", 1)
+    problem = pose(view, "upos", Learning(per_word=True), lambda _: splits).problem
+    fold, rows, totals = problem.splits[0][0], [], np.zeros((2, 2))
+    for layer in layers or view.layers:
+        [inputs], cells = WORD.read(view, layer), [layer]
+        for total, contender in zip(totals, (plain, ours), strict=True):
+            start = np.array([time.perf_counter(), time.process_time()])
+            accuracy = np.mean(contender(inputs, problem, fold) == problem.labels[fold.test])
+            seconds = np.array([time.perf_counter(), time.process_time()]) - start
+            total += seconds
+            cells += [f"{seconds[0]:.1f}", f"{accuracy:.4f}"]
+        rows.append(cells)
+    harness.print_table(["Layer", "scikit-learn, s", "Accuracy", "layerbank, s", "Accuracy"], rows)
+    wall, cpu = totals[0] / totals[1]
+    print(f"\nlayerbank is {wall:.1f} times as fast, and {cpu:.1f} times by CPU time.\n")
+
+
+def make_store(folder, words):
+    from layerbank.extract import extract
+
+    drawn = np.random.default_rng(0).integers(len(harness.WORDS), size=(words // SENTENCE, SENTENCE))
+    rows = (
+        {"tokens": [harness.WORDS[i] for i in own], "tag": [f"T{i % TAGS}" for i in own]} for own in drawn
+    )
+    (folder / "words.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    model = harness.wide_model(folder / "model")
+    extract(folder / "words.jsonl", folder / "words.zarr", [model], attention=False)
+
+
+def peak(folder, probe, seeds):
+    from layerbank.classify import evaluate
+
+    evaluate(folder / "words.zarr", out=folder / probe, label="tag", per_word=True, probes=probe, seeds=seeds)
+    return harness.peak_megabytes()
+
+
+def main(arguments=None):
+    parser = harness.parser(__doc__, runs=False)
+    parser.add_argument("--store", help="a treebank's; without it, only memory is measured")
+    parser.add_argument("--layers", type=int, nargs="+", help="default: all")
+    parser.add_argument("--words", type=int, default=200_000, help="for the memory; 0 leaves it out")
+    parser.add_argument("--probes", nargs="+", default=["linear", "logistic"], help="for the memory")
+    parser.add_argument("--seeds", type=int, default=1, help="for the memory")
+    options = parser.parse_args(arguments)
+    if options.store:
+        harness.fresh(speed, options.store, options.layers)
+    if options.words:
+        with tempfile.TemporaryDirectory(dir=options.folder) as name:
+            harness.fresh(make_store, Path(name), options.words)
+            rows = [
+                [own, f"{harness.fresh(peak, Path(name), own, options.seeds):,.0f}"] for own in options.probes
+            ]
+        harness.print_table([f"{options.words:,} words of width 768, five random folds", "Peak MB"], rows)

@@ -1,0 +1,290 @@
+"""The report's part on classification."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from layerbank import results
+from layerbank.classify._evaluate import SETTINGS, SWITCHES, SYSTEM
+from layerbank.classify._figures import MOST_PANELS, draw_confusion, draw_layers, draw_scores
+from layerbank.classify.probes import PROBES
+from layerbank.classify.probes._probe import Probe
+from layerbank.data.table import parse_spans
+from layerbank.errors import LayerbankError
+from layerbank.figures import Plot, Section, Table, short_names
+
+_KEYS = SYSTEM + SETTINGS
+_STUDY = [
+    "dataset",
+    "label",
+    "split",
+    "group",
+    "where",
+    "numeric",
+]  # systems that share these can be compared
+_DETAILS = ("layers", "groups", "classes", "confusion", "tests", "rows")
+_DRAWN = ["study", "model", "system", "baseline", "measure", "score"]
+_SCORES = [
+    "accuracy",
+    "r2",
+    "std",
+    "macro_f1",
+    "span_f1",
+    "pearson",
+    "spearman",
+    "shuffled",
+    "control",
+    "selectivity",
+]
+_MOST_BARS = 60
+_MOST_LINES = 200
+_MOST_CLASSES = 25  # in a confusion figure
+_ERRORS = 15
+
+
+def section(out: Path) -> Section | None:
+    summary = _load(out, "classify")
+    if summary is None:
+        return None
+    summary = _named(summary)
+    details = {name: table for name in _DETAILS if (table := _load(out, f"classify_{name}")) is not None}
+    items: list[Plot | Table] = [
+        Plot(
+            "classify",
+            "The score on rows that a probe never saw, with one standard deviation over seeds. "
+            "The grey lines are baselines that need no model.",
+            summary[[*_DRAWN, "std"]].head(_MOST_BARS),
+            draw_scores,
+        )
+    ]
+    probes = summary[summary["baseline"] == ""].sort_values("score", ascending=False, kind="stable")
+    if "layers" in details:
+        items.append(_layers(_named(details["layers"]), summary))
+    if "confusion" in details and len(confusion := _of(details["confusion"], probes)):
+        items.append(_confusion(confusion))
+    findings = []
+    for study, systems in summary.groupby("study", sort=False):
+        items.append(_scores(str(study), systems))
+        ranked, group = probes[probes["study"] == study], systems["group"].iloc[0]
+        if ranked.empty:
+            continue
+        findings.append(_finding(str(study), ranked.iloc[0], systems))
+        if "classes" in details and len(classes := _of(details["classes"], ranked)):
+            items.append(_classes(classes))
+        if "tests" in details:
+            items.append(_tests(_within(details["tests"], systems, _STUDY)))
+        if "groups" in details and group:
+            items.append(_groups(_of(details["groups"], systems), group))
+        if "rows" in details and not ranked["numeric"].iloc[0]:
+            items.append(_errors(_within(details["rows"], ranked.head(1), _KEYS), ranked.iloc[0]))
+    intro = (
+        "Probes learn a label from the stored vectors and are scored on held-out rows. Each fold chooses its "
+        "layer, and its penalty or epoch, on development rows alone."
+    )
+    return Section(
+        "Classification", intro, items, findings, ["classify", *(f"classify_{name}" for name in details)]
+    )
+
+
+def _load(out: Path, name: str) -> pd.DataFrame | None:
+    table = results.load(out, name)
+    return (
+        None
+        if table is None
+        else table.assign(**{key: no for key, no in SWITCHES.items() if key not in table})
+    )
+
+
+def _as_text(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    return table.assign(
+        **{column: table[column].fillna("").astype(str) for column in columns if column not in SWITCHES}
+    )
+
+
+def _within(table: pd.DataFrame, systems: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    return _as_text(table, keys).merge(systems[keys].drop_duplicates())
+
+
+def _of(table: pd.DataFrame, systems: pd.DataFrame) -> pd.DataFrame:
+    """The lines of some systems, in their order and with their names."""
+    return systems[[*_KEYS, "study", "system", "baseline"]].merge(_as_text(table, _KEYS))
+
+
+def _probe(name: str) -> Probe:
+    if name not in PROBES:
+        raise LayerbankError(
+            f"These results have a probe {name!r} that this layerbank lacks. Upgrade layerbank."
+        )
+    return PROBES[name]
+
+
+def _system(probe: str, features: str, layer_search: str, balance: bool, refit: bool) -> str:
+    name = _probe(probe).title.format(name=probe, features=features).rstrip(", ")
+    name += {"exhaustive": ", exhaustive", "average": ", mean of layers"}.get(layer_search, "")
+    return name + ", balanced" * (balance and not _probe(probe).baseline) + ", refitted" * refit
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    """Add `score`, and `study` and `system` in words. Layers and seeds are named where they differ."""
+    table = _as_text(table, _KEYS)
+    studies = [
+        ("" if label == "label" else f"{label} in ")
+        + f"{dataset}{f' ({where})' if where else ''}{' as a number' * numeric}, {split}"
+        + (f" by {group}" if group and (group, split) != ("idiom", "zero-shot") else "")
+        for dataset, label, split, group, where, numeric in table[_STUDY].itertuples(index=False)
+    ]
+    named = table[["probe", "features", "layer_search", "balance", "refit"]]
+    scores = table.reindex(columns=["accuracy", "r2"])
+    table = table.assign(
+        study=studies,
+        system=[_system(*row) for row in named.itertuples(index=False)],
+        baseline=[_probe(name).baseline for name in table["probe"]],
+        measure=np.where(table["numeric"], "R²", "Accuracy"),
+        score=np.where(table["numeric"], scores["r2"], scores["accuracy"]),
+    )
+    alike = table.groupby(["study", "model", "system"])
+    for column in ("layers", "seeds"):
+        several = alike[column].transform("nunique") > 1
+        table.loc[several, "system"] += f", {column} " + table.loc[several, column]
+    return table
+
+
+def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
+    caption = (
+        "The score of a probe trained at each layer, with its 95% interval over idioms (or else sentences). "
+        "A layer tells something about the label where it is above the grey baselines and the dashed line: "
+        "the same probe on shuffled labels or, for words, on the control task. These curves are scored on "
+        "test rows, so a peak is too hopeful: the table's layers come from development rows."
+    )
+    curve = curve.assign(control=curve["shuffled"].mask(curve["per_word"], curve.get("control", np.nan)))
+    baselines = summary[summary["baseline"] != ""].merge(curve[["study", "seeds", "refit"]].drop_duplicates())
+    # Release 1 wrote no interval.
+    points = curve.reindex(columns=[*_DRAWN, "per_word", "layer", "ci_low", "ci_high", "control"])
+    table = pd.concat([points, baselines[[*_DRAWN, "per_word"]]], ignore_index=True)
+    return Plot("classify_layers", caption, table, draw_layers)
+
+
+def _confusion(counts: pd.DataFrame) -> Plot:
+    """`counts` has the best systems first."""
+    panels = [rows for _, rows in counts.groupby(["study", "model", "system"], sort=False)]
+    places = pd.Series([rows["study"].iloc[0] for rows in panels]).to_frame().groupby(0).cumcount()
+    shown = []
+    for index in np.argsort(places, kind="stable")[:MOST_PANELS]:  # each study's best comes before any second
+        rows = _as_text(panels[index], ["actual", "predicted"])
+        sizes = rows.groupby("actual")["count"].sum().reindex(sorted({*rows["actual"], *rows["predicted"]}))
+        if len(sizes) > _MOST_CLASSES:
+            kept = sizes.nlargest(_MOST_CLASSES - 1).index
+            rows = rows.assign(
+                **{
+                    name: rows[name].where(rows[name].isin(kept), "(others)")
+                    for name in ("actual", "predicted")
+                }
+            )
+        shown.append(rows[["study", "model", "system", "actual", "predicted", "count"]])
+    caption = (
+        "What each class was taken for, as a percentage of its test rows, so the diagonal is recall. "
+        f"The best systems come first, up to {MOST_PANELS}; classify_confusion.csv has the counts of all."
+    )
+    return Plot("classify_confusion", caption, pd.concat(shown, ignore_index=True), draw_confusion)
+
+
+def _scores(study: str, systems: pd.DataFrame) -> Table:
+    first = systems.iloc[0]
+    unit = "word" if first["per_word"] else "row"
+    grouped = first["group"] and not first["numeric"]
+    note = (
+        f"Each {first['group']} counts the same in accuracy." if grouped else f"Each {unit} counts the same."
+    )
+    if first["per_word"]:
+        note += " Control is the score on a random label for each word form; selectivity is the gain over it."
+    note += f" Seeds: {' or '.join(systems['seeds'].unique())}."
+    shown = systems.filter(["model", "system", *_SCORES, "n"]).dropna(axis=1, how="all")
+    return Table(f"{first['measure']}: {study}", shown, note)
+
+
+def _finding(study: str, best: pd.Series, systems: pd.DataFrame) -> str:
+    same = systems[(systems["baseline"] != "") & (systems["refit"] == best["refit"])]
+    baselines = same.drop_duplicates("baseline", keep="last")
+    against = " and ".join(f"{own.score:.3f} for {own.baseline}" for own in baselines.itertuples())
+    start = "Predicting {}: the best R²" if best["numeric"] else "Classifying {}: the best accuracy"
+    return (
+        f"{start.format(study)} is {best['score']:.3f} ({best['model']}, {best['system']})"
+        + (f", against {against}." if against else ".")
+        + " So no probe beats the baseline." * bool((baselines["score"] >= best["score"]).any())
+    )
+
+
+def _classes(classes: pd.DataFrame) -> Table:
+    table = classes[["model", "system", "class", "precision", "recall", "f1", "n"]]
+    note = "The best system first." + f" classify_classes.csv has all {len(table):,} lines." * (
+        len(table) > _MOST_LINES
+    )
+    return Table("Scores for each class", table.head(_MOST_LINES), note, folded=True)
+
+
+def _tests(tests: pd.DataFrame) -> Table:
+    sides = {}
+    for side, suffix in (("system", ""), ("against", "_b")):
+        columns = [name + suffix for name in ("model", "probe", "features", "layer_search")] + [
+            "balance",
+            "refit",
+        ]
+        models = short_names([*tests["model"], *tests["model_b"]])
+        sides[side] = [
+            (f"{models[model]}: " if len(models) > 1 else "") + _system(*rest)
+            for model, *rest in _as_text(tests, columns)[columns].itertuples(index=False)
+        ]
+    shown = tests.filter(["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs"])
+    table = pd.DataFrame(sides).join(shown)
+    table["significant"] = np.where(tests["significant"], "yes", "no")
+    note = (
+        "Approximate randomization, swapping single rows for p and whole idioms (or else sentences) for "
+        "p_clustered. A difference is significant if both are under 0.05 after correction for the pairs."
+    )
+    return Table("Which differences are significant", table, note, folded=True)
+
+
+def _groups(groups: pd.DataFrame, group: str) -> Table:
+    models = short_names(groups["model"])
+    system = groups["model"].map(models) + ": " + groups["system"] if len(models) > 1 else groups["system"]
+    measure = "rmse" if groups["numeric"].iloc[0] else "accuracy"
+    wide = groups.assign(system=system).pivot_table(measure, "group_value", "system", sort=False)
+    means = wide.drop(columns=list(system[groups["baseline"] != ""])).mean(axis=1)
+    wide = wide.loc[means.sort_values(ascending=measure == "accuracy").index]
+    wide.insert(0, "n", groups.groupby("group_value")["n"].max())
+    wide.insert(0, group, wide.index, allow_duplicates=True)
+    note = "Hardest first." + (
+        f" classify_groups.csv has all {len(wide):,}." if len(wide) > _MOST_LINES else ""
+    )
+    table = wide.head(_MOST_LINES).reset_index(drop=True).rename_axis(columns=None)
+    return Table(
+        f"{'Accuracy' if measure == 'accuracy' else 'RMSE'} for each {group}", table, note, folded=True
+    )
+
+
+def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
+    wrong = rows[rows["actual"] != rows["predicted"]].nlargest(_ERRORS, "confidence")
+    spans = wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)  # release 1 wrote none
+    wrong = wrong.assign(sentence=list(map(_marked, wrong["sentence"], spans)))
+    columns = [
+        "id",
+        *(["group_value"] if best["group"] else []),
+        "sentence",
+        "actual",
+        "predicted",
+        "confidence",
+    ]
+    note = f"Of {best['model']}, {best['system']}. Some may be wrong labels rather than wrong predictions."
+    note += f" {'Words' if best['per_word'] else 'Targets'} are in [brackets]." if any(spans) else ""
+    return Table("The most confident errors", wrong[columns].rename(columns={"group_value": "group"}), note)
+
+
+def _marked(sentence: str, spans: str) -> str:
+    # From the end, so that the offsets still to come stay true. Where targets touch, ] ends up before [.
+    marks = [mark for start, end in parse_spans(spans) for mark in ((start, 1, "["), (end, 0, "]"))]
+    for offset, _, mark in sorted(marks, reverse=True):
+        sentence = sentence[:offset] + mark + sentence[offset:]
+    return sentence

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, f1_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from layerbank.classify.inputs._folds import Fold
+from layerbank.classify.inputs._problem import Problem
+from layerbank.classify.probes import _logistic
+from layerbank.classify.probes._fit import sharpness
+from layerbank.classify.probes._logistic import PENALTIES, fit_logistic
+
+FOLD = Fold(np.arange(150), np.arange(150, 300), np.arange(300, 400))
+
+
+@pytest.mark.parametrize(("balance", "refit"), [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize(("width", "classes"), [(12, 2), (12, 4), (200, 3)], ids=["binary", "tall", "wide"])
+def test_it_equals_scikit_learns_search(width, classes, balance, refit, monkeypatch):
+    monkeypatch.setattr(_logistic, "_BLOCK_ROWS", 64)
+    generator = np.random.default_rng(0)
+    labels = generator.choice(classes, 400, p=softmax(-np.arange(classes) * 0.7))
+    inputs = (
+        generator.normal(size=(400, width)) + 2 * generator.normal(size=(classes, width))[labels] / width**0.5
+    )
+    inputs = (inputs * 10 ** generator.uniform(-2, 3, width) + 5).astype(np.float32)
+    inputs[:, 0] = 0.1
+    fit = fit_logistic(inputs, Problem(labels, classes, balance=balance, refit=refit), FOLD)
+
+    def trained(penalty, rows):
+        weights = "balanced" if balance else None
+        plain = LogisticRegression(C=1 / penalty, tol=1e-10, max_iter=5000, class_weight=weights)
+        return make_pipeline(StandardScaler(), plain).fit(inputs[rows].astype(float), labels[rows])
+
+    def merit(model):
+        pair = labels[FOLD.dev], model.predict(inputs[FOLD.dev])
+        return f1_score(*pair, average="macro") if balance else accuracy_score(*pair)
+
+    models = {penalty: trained(penalty, FOLD.train) for penalty in PENALTIES}
+    chosen = models[fit.penalty]
+    assert merit(chosen) >= max(map(merit, models.values())) - 0.01  # the search itself is rough
+    assert fit.rank[0] == pytest.approx(merit(chosen))
+    factor = sharpness(chosen.predict_log_proba(inputs[FOLD.dev]), labels[FOLD.dev])
+    final = trained(fit.penalty, np.arange(300)) if refit else chosen
+    expected = softmax(factor * final.predict_log_proba(inputs[FOLD.test]), axis=1)
+    np.testing.assert_allclose(fit.probabilities, expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("present", [[1], [0, 2]])
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_class_that_training_lacks_is_never_predicted(present, spread):
+    generator = np.random.default_rng(0)
+    labels = np.concatenate([generator.choice(present, 150), generator.integers(3, size=250)])
+    inputs = (spread * (generator.normal(size=(400, 5)) + labels[:, None])).astype(np.float32)
+    fit = fit_logistic(inputs, Problem(labels, 3), FOLD)
+    assert np.isfinite(fit.probabilities).all() and set(fit.probabilities.argmax(axis=1)) <= set(present)

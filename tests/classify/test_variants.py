@@ -1,0 +1,111 @@
+"""--numeric, --balance, --refit, --ensemble and content pooling, from the store to the tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import r2_score
+
+import layerbank
+from layerbank import results
+from layerbank.classify import evaluate, predict, train
+from layerbank.classify.inputs._features import FeatureSet
+from layerbank.errors import LayerbankError
+from layerbank.extract import extract
+from layerbank.report import report
+from layerbank.saved import needs
+
+QUICK = {"layers": [1], "features": "pooled", "split": "column:part"}
+
+
+@pytest.fixture(scope="module")
+def table(labelled):
+    scores = (labelled["sentence"].str.len() / 8).astype(str)
+    return labelled.assign(score=scores.mask(scores.index == 3, "NA"), comma=scores.str.replace(".", ","))
+
+
+@pytest.fixture(scope="module")
+def bank(table, tiny_bert, tiny_gpt2, tmp_path_factory):
+    location = tmp_path_factory.mktemp("variants") / "s.zarr"
+    extract(table, location, [tiny_bert, tiny_gpt2], attention=False)
+    return layerbank.open(location)
+
+
+def test_numbers_are_scored_over_all_rows_beside_the_training_mean(bank, table, tiny_bert, tmp_path):
+    options = QUICK | {"label": "score", "numeric": True}
+    summary = evaluate(bank, out=tmp_path / "out", models=tiny_bert, group="idiom", seeds=1, **options)
+    mean, linear = summary.to_dict("records")
+    train(bank, out=tmp_path / "saved", model=tiny_bert, **options)
+    lines = predict(tmp_path / "saved", bank, where={"part": "test"})
+    pair = lines["actual"][1:].astype(float), lines["predicted"][1:]  # the first is NA
+    expected = {
+        "n": 17,
+        "r2": r2_score(*pair),
+        "pearson": stats.pearsonr(*pair)[0],
+        "spearman": stats.spearmanr(*pair)[0],
+    }
+    assert lines.attrs["score"] == pytest.approx(expected)
+    assert {name: linear[name] for name in expected} == pytest.approx(expected, abs=1e-3)
+    seen = table.query("part == 'train'")["score"].astype(float)
+    assert (mean["probe"], mean["r2"]) == ("mean", pytest.approx(r2_score(pair[0], [seen.mean()] * 17)))
+    errors = (pair[0] - pair[1]).pow(2).groupby(lines["idiom"]).mean() ** 0.5
+    groups = results.load(tmp_path / "out", "classify_groups").query("probe == 'linear'")
+    np.testing.assert_allclose(groups["rmse"], errors, atol=1e-3)
+    [difference] = results.load(tmp_path / "out", "classify_tests")["difference"]
+    assert difference == pytest.approx(mean["r2"] - linear["r2"])
+    assert "RMSE for each idiom" in report(tmp_path / "out").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("probe", ["linear", "logistic", "mlp"])
+def test_an_ensemble_is_the_mean_of_the_saved_classifiers(bank, tmp_path, probe):
+    options = QUICK | {"balance": True, "refit": True}
+    summary = evaluate(bank, out=tmp_path / "out", probes=probe, ensemble=True, seeds=1, **options)
+    assert list(summary["model"].drop_duplicates()) == [*bank.models, "ensemble"]
+    each = []
+    for model in bank.models:
+        train(bank, out=tmp_path / "saved", model=model, probe=probe, **options)
+        each.append(predict(tmp_path / "saved", bank, where={"part": "test"}).filter(like="p_").to_numpy())
+    rows = results.load(tmp_path / "out", "classify_rows").query("model == 'ensemble'")
+    np.testing.assert_allclose(rows["confidence"], np.mean(each, axis=0).max(axis=1), atol=1e-4)
+
+
+def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, tmp_path):
+    options = QUICK | {"out": tmp_path, "models": tiny_bert, "probes": "svm", "seeds": 1}
+    evaluate(bank, **options)
+    for path in tmp_path.glob("classify*.csv"):
+        old = pd.read_csv(path, dtype=str, keep_default_na=False)
+        old.drop(columns=["per_word", "numeric", "balance", "refit"]).to_csv(path, index=False)
+    for switches in ({"balance": True}, {}, {"refit": True}):
+        evaluate(bank, **options, **switches)
+    table = results.load(tmp_path, "classify").query("probe == 'svm'")
+    assert table[["balance", "refit"]].to_numpy().tolist() == [[False, False], [True, False], [False, True]]
+    assert len(list((tmp_path / ".folds").iterdir())) == 3
+
+
+def test_the_mean_of_a_causal_model_draws_a_warning_that_names_content(bank, tiny_gpt2, tmp_path, caplog):
+    view, content = bank.view(tiny_gpt2), QUICK | {"features": "pooled:content"}
+    [vectors] = FeatureSet.parse("pooled:content").read(view, 1)
+    np.testing.assert_allclose(vectors[0], view.hidden(0, [1])[0, 1:].mean(axis=0), atol=2e-3)
+    summary = evaluate(bank, probes=["linear", "svm"], seeds=1, **content)
+    assert set(summary["features"]) == {"", "pooled:content"}
+    train(bank, out=tmp_path, model=tiny_gpt2, probe="linear", **content)
+    assert needs(tmp_path).features == ("content",) and len(predict(tmp_path, bank)) == 72
+    assert "causal" not in caplog.text
+    evaluate(bank, probes="linear", seeds=1, **QUICK)
+    assert caplog.text.count("--features pooled:content") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": "score"}, "Add --numeric"),
+        ({"label": "comma", "numeric": True}, r"needs numbers .* has '\d+,\d+'"),
+        ({"numeric": True, "balance": True}, "only one"),
+        ({"numeric": True, "probes": "logistic"}, "Use linear"),
+        ({"ensemble": True}, "two or more models"),
+        ({"features": "word"}, "needs --per-word"),
+    ],
+)
+def test_mistakes_are_named(bank, tiny_bert, options, message):
+    with pytest.raises(LayerbankError, match=message):
+        evaluate(bank, models=tiny_bert, **options)

@@ -1,0 +1,176 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import precision_recall_fscore_support
+
+import layerbank
+from layerbank import results
+from layerbank.classify import evaluate, predict, train
+from layerbank.cli import main
+from layerbank.errors import LayerbankError
+from layerbank.extract import extract
+from layerbank.report import report
+from layerbank.saved import needs
+
+WORDS = {"per_word": True, "dataset": "tagged", "layers": [1, 2]}
+
+
+@pytest.fixture(scope="module")
+def corpus(labelled):
+    """Long words are entities, and every word has its length."""
+    rows = []
+    for number, sentence in enumerate(labelled["sentence"]):
+        words = sentence.replace(".", " .").split()
+        long = [len(word) > 4 for word in words]
+        tags = ["I-X" if own and i and long[i - 1] else "B-X" if own else "O" for i, own in enumerate(long)]
+        part = ["train", "train", "dev", "test"][number % 4]
+        rows.append({"tokens": words, "tag": tags, "size": [str(len(w)) for w in words], "split": part})
+    return pd.DataFrame(rows)
+
+
+@pytest.fixture(scope="module")
+def bank(corpus, tiny_bert, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("words")
+    corpus.to_json(folder / "tagged.jsonl", orient="records", lines=True)
+    extract(folder / "tagged.jsonl", folder / "s.zarr", [tiny_bert], attention=False)
+    extract(
+        ["We hit the roof", "So \u200b cold"], folder / "s.zarr", [tiny_bert], name="new", attention=False
+    )
+    return layerbank.open(folder / "s.zarr")
+
+
+@pytest.fixture(scope="module")
+def words(corpus):
+    return corpus.explode(["tokens", "tag", "size"]).reset_index(names="row")
+
+
+@pytest.fixture(scope="module")
+def out(bank, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("out")
+    evaluate(bank, out=folder, label="tag", probes=["linear", "logistic", "mlp"], seeds=1, **WORDS)
+    return folder
+
+
+def table_of(out, name, probe):
+    return results.load(out, name).query("probe == @probe")
+
+
+def test_the_linear_probe_on_words_equals_scikit_learn(bank, out, words):
+    [fold] = table_of(out, "classify_folds", "linear").itertuples()
+    view = bank.view(dataset="tagged")
+    vectors = np.concatenate([view.words(row, [int(fold.layer)])[0] for row in range(len(view))]).astype(
+        float
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    seen, test = (words["split"] == part for part in ("train", "test"))
+    expected = (
+        RidgeClassifier(alpha=fold.penalty).fit(vectors[seen], words["tag"][seen]).predict(vectors[test])
+    )
+    rows = table_of(out, "classify_rows", "linear")
+    assert (fold.split, fold.n) == ("column:split", test.sum())
+    assert (list(rows["word"]), list(rows["predicted"])) == (list(words["tokens"][test]), list(expected))
+    by_class = table_of(out, "classify_classes", "linear")[["precision", "recall", "f1", "n"]]
+    truth = words["tag"][test]
+    np.testing.assert_allclose(by_class.T, precision_recall_fscore_support(truth, expected, zero_division=0))
+    counts = table_of(out, "classify_confusion", "linear").set_index(["actual", "predicted"])["count"]
+    assert counts.to_dict() == pd.Series(list(zip(truth, expected, strict=True))).value_counts().to_dict()
+
+
+def test_lookup_gives_a_form_its_commonest_label_or_else_the_commonest(out, words):
+    seen, test = (words[words["split"] == part] for part in ("train", "test"))
+    order = list(seen["tag"].value_counts().index)
+    known = seen.groupby("tokens")["tag"].agg(lambda tags: max(order, key=list(tags).count))
+    expected = test["tokens"].map(known)
+    assert expected.isna().any()
+    assert list(table_of(out, "classify_rows", "lookup")["predicted"]) == list(expected.fillna(order[0]))
+
+
+def test_the_control_is_the_probe_on_one_random_label_for_each_form(bank, corpus, out, tiny_bert, tmp_path):
+    table = pd.DataFrame(corpus)
+    forms = sorted({word for own in table["tokens"] for word in own})
+    drawn = np.random.default_rng(0).choice(
+        np.concatenate(table.query("split == 'train'")["tag"].tolist()), len(forms)
+    )
+    table["tag"] = [[drawn[forms.index(word)] for word in own] for own in table["tokens"]]
+    table.to_json(tmp_path / "tagged.jsonl", orient="records", lines=True)
+    extract(tmp_path / "tagged.jsonl", tmp_path / "s.zarr", [tiny_bert], attention=False)
+    for probe in ("linear", "logistic"):
+        options = WORDS | {"layers": [int(table_of(out, "classify_folds", probe)["layer"].item())]}
+        alone = evaluate(tmp_path / "s.zarr", label="tag", probes=probe, seeds=1, **options).iloc[-1]
+        [row] = table_of(out, "classify", probe).itertuples()
+        assert row.control == pytest.approx(alone["accuracy"])
+        assert row.selectivity == pytest.approx(row.accuracy - row.control)
+
+
+def test_a_sentences_words_stay_in_one_fold(bank, words):
+    from layerbank.classify.inputs._folds import make_splits
+
+    rows = words["row"].to_numpy()
+    [split] = make_splits(bank.view(dataset="tagged").table, None, "random", "", 1)
+    split = split.of_words(rows, np.arange(len(rows)) > 0)
+    np.testing.assert_array_equal(split.tested, np.arange(1, len(rows)))
+    for fold in map(split.__getitem__, range(5)):
+        parts = [set(rows[own]) for own in (fold.train, fold.dev, fold.test)]
+        assert sum(map(len, parts)) == len(set.union(*parts)) == 72 and 0 not in [*fold.train, *fold.dev]
+
+
+@pytest.mark.parametrize("probe", ["linear", "logistic", "mlp"])
+def test_a_saved_tagger_predicts_what_was_scored_one_line_a_word(bank, out, tmp_path, probe):
+    trained = train(bank, out=tmp_path, label="tag", probe=probe, split="column:split", **WORDS)
+    assert trained["dev_accuracy"][0] == table_of(out, "classify_folds", probe)["dev_accuracy"].item()
+    table = predict(tmp_path, bank, dataset="tagged", where={"split": "test"}, per_word=True)
+    columns = ["id", "position", "word", "actual", "predicted"]
+    assert (
+        table[columns].to_numpy().tolist()
+        == table_of(out, "classify_rows", probe)[columns].to_numpy().tolist()
+    )
+    [scores] = table_of(out, "classify", probe)[["n", "accuracy", "macro_f1", "span_f1"]].to_dict("records")
+    assert table.attrs["score"] == pytest.approx(scores)
+    assert needs(tmp_path).features == ("hidden",)
+    assert json.loads((tmp_path / "classifier.json").read_text())["version"] == 2
+    new = predict(tmp_path, bank, dataset="new")
+    assert list(new["word"]) == ["We", "hit", "the", "roof", "So", "\u200b", "cold"]
+    np.testing.assert_allclose(new.filter(like="p_").sum(axis=1), 1)
+
+
+def test_the_command_and_the_report_show_tags_beside_numbers(bank, words, tmp_path):
+    command = [
+        "classify",
+        "evaluate",
+        bank.location,
+        "-o",
+        str(tmp_path),
+        "--dataset",
+        "tagged",
+        "--per-word",
+    ]
+    command += ["--layers", "1", "--seeds", "1"]
+    numbers = evaluate(bank, out=tmp_path, label="size", numeric=True, seeds=1, **WORDS).set_index("probe")
+    assert list(numbers.index) == ["mean", "lookup", "linear"] and numbers["r2"]["lookup"] > 0.3
+    done = CliRunner().invoke(
+        main, [*command, "--label", "tag", "--probe", "logistic"], catch_exceptions=False
+    )
+    assert {"span_f1", "selectivity", "lookup"} <= set(done.stdout.split())
+    page = report(tmp_path).read_text(encoding="utf-8")
+    assert "for word lookup" in page and "for the training mean" in page and "Scores for each class" in page
+    assert (tmp_path / "classify_confusion.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"per_word": False}, "Add --per-word"),
+        ({"label": "split"}, "must name a word column.*'tag', 'size'"),
+        ({"dataset": "new"}, "needs a label for each word"),
+        ({"group": "size"}, "stay together"),
+        ({"features": "pooled"}, "Leave out --features"),
+        ({"probes": "svm"}, "does not work with --per-word"),
+    ],
+)
+def test_mistakes_are_named(bank, options, message):
+    with pytest.raises(LayerbankError, match=message):
+        evaluate(bank, **WORDS | {"label": "tag"} | options)
