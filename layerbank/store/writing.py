@@ -2,7 +2,6 @@
 
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import Destination, writing
-from layerbank.store.format._records import table_record
 from layerbank.store.places._files import Folder
 from layerbank.store.places._location import Location, cache_folder
 from layerbank.store.places._marker import read_backend

@@ -128,6 +128,8 @@ def test_padded_states_equal_those_of_a_padded_call(tmp_path, pairs_csv, tiny_ro
         lambda view: view.pooled(1),
         lambda view: view.targets(2, "masked"),
         lambda view: view.require("pad_states"),
+        lambda view: view.surprisal(0),
+        lambda view: view.pooled(1, "content"),
     ],
 )
 def test_the_command_that_a_missing_feature_prints_adds_it(tmp_path, tiny_bert, read):

@@ -237,7 +237,7 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
 def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert):
     rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
     extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")
-    for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.csv", r"\.npy")]:
+    for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.txt", r"\.npy")]:
         with pytest.raises(LayerbankError, match=message):
             export(tmp_path / "store.h5", tmp_path / out)
     assert [path.name for path in tmp_path.iterdir()] == ["store.h5"]
