@@ -128,7 +128,6 @@ def test_padded_states_equal_those_of_a_padded_call(tmp_path, pairs_csv, tiny_ro
         lambda view: view.pooled(1),
         lambda view: view.targets(2, "masked"),
         lambda view: view.require("pad_states"),
-        lambda view: view.surprisal(0),
         lambda view: view.pooled(1, "content"),
     ],
 )
@@ -141,9 +140,22 @@ def test_the_command_that_a_missing_feature_prints_adds_it(tmp_path, tiny_bert, 
     command = (
         str(caught.value).partition("Add it with: layerbank ")[2].replace("PATH/TO/tiny-bert", tiny_bert)
     )
-    assert stores.cli(*shlex.split(command)).exit_code == 0
+    result = stores.cli(*shlex.split(command))
+    assert result.exit_code == 0, result.output
     read(layerbank.open(store).view())
     assert layerbank.open(store).models == ["tiny-bert+random3"]
+    with pytest.raises(MissingFeatureError, match="no trained language-model head"):
+        layerbank.open(store).view().surprisal(0)
+
+
+def test_the_command_that_adds_surprisal_keeps_the_model_and_the_text_columns(tmp_path, tiny_gpt2):
+    extract([{"sentence": "a cat", "aside": "a roof"}], tmp_path, tiny_gpt2, bos=True, texts="aside")
+    with pytest.raises(MissingFeatureError) as caught:
+        layerbank.open(tmp_path).view(column="aside").surprisal(0)
+    command = str(caught.value).partition("with: layerbank ")[2].replace("PATH/TO/tiny-gpt2", tiny_gpt2)
+    assert stores.cli(*shlex.split(command)).exit_code == 0
+    view = layerbank.open(tmp_path).view(column="aside")
+    assert view.model == "tiny-gpt2+bos" and np.array_equal(np.isnan(view.surprisal(0)), view.special(0))
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,8 @@ def _without_mask(model: Model) -> str:
 
 
 def _unable_to_predict(model: Model) -> str:
+    if model.random_weights is not None:
+        return "has no trained language-model head with --random-weights"
     return (
         ""
         if model.causal or model.has_mask
