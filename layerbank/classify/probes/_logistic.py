@@ -77,6 +77,8 @@ class _Regression:
         self.classes = problem.classes
         self.present, self.labels = np.unique(problem.labels[rows], return_inverse=True)
         self.shares = problem.weights(self.labels).astype(np.float32)
+        self.totals = np.bincount(self.labels, self.shares)
+        self.first_loss = -self.totals @ np.log(self.totals / self.totals.sum())  # with intercepts alone
         self.inputs = own = inputs[rows].astype(np.float32, copy=False)
         self.mean = own.mean(axis=0, dtype=np.float64).astype(np.float32)
         own -= self.mean
@@ -104,7 +106,7 @@ class _Regression:
         """L-BFGS, from `weights` or else from the classes' shares."""
         if weights is None:
             weights = np.zeros((len(self.present), len(self.mean) + 1))
-            weights[:, -1] = np.log(np.bincount(self.labels, self.shares))
+            weights[:, -1] = np.log(self.totals)
         if len(self.present) == 2:  # scikit-learn then has one vector, the difference of these two
             penalty *= 2
         loss, gradient, curvature = self._loss(weights, penalty)
@@ -112,11 +114,13 @@ class _Regression:
         for _ in range(_MOST_STEPS):
             step = -_newton(gradient, past, self._inverse_hessian(curvature, penalty))
             gain = -np.vdot(step, gradient)
-            if gain <= tolerance * loss:
+            # A strong penalty lets the loss fall only a little, and that little decides the predictions.
+            enough = max(tolerance * min(loss, self.first_loss - loss), 1e-8 * loss)
+            if gain <= enough:
                 return weights
             while (new := self._loss(weights + step, penalty))[0] > loss - 1e-4 * gain:
                 step, gain = step / 4, gain / 4
-                if gain <= tolerance * loss:  # what is left is lost in float32's rounding
+                if gain <= enough:  # what is left is lost in float32's rounding
                     return weights
             if (product := float(np.vdot(step, new[1] - gradient))) > 0:
                 past.append((step, new[1] - gradient, product))
