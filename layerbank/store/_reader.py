@@ -71,9 +71,10 @@ class Reader:
             return every
         chosen = tuple(map(operator.index, np.atleast_1d(np.asarray(layers, object))))
         if not chosen or not set(chosen) <= set(every):
+            absent = spell_layers(set(chosen) - set(every)) or "an empty list"
             raise LayerbankError(
-                f"{self.info.label} has {feature.name} layers {spell_layers(every)}, so {list(chosen)} "
-                "cannot be read."
+                f"{self.info.label} has {feature.name} layers {spell_layers(every)}, "
+                f"so {absent} cannot be read."
             )
         return chosen
 
