@@ -20,6 +20,7 @@ from benchmarks import extraction, harness
 from layerbank.errors import LayerbankError
 
 TESTS = ["tests/extract/test_gpu.py", "tests/classify/probes/test_mlp.py"]
+SURPRISAL_BOUND = 1e-3  # bits, for any token
 AIM = 0.9  # of the slower of the forward pass and the disk
 # The largest relative error allowed for each --precision and --dtype.
 BOUNDS = {
@@ -60,7 +61,7 @@ def count_tokens(sentences):
 def prepare(folder, device, depth):
     from layerbank.cluster import choose_device
 
-    return choose_device(device), harness.untrained_bert(folder, num_hidden_layers=depth)
+    return choose_device(device), harness.untrained_bert(folder, head=True, num_hidden_layers=depth)
 
 
 def measure(name, model, device, sentences, folder, options):
@@ -105,6 +106,16 @@ def errors(model, device, sentences, folder, settings):
     ]
 
 
+def surprisal(model, device, sentences, folder):
+    """Each token's bits, and the tokens that ran each second."""
+    import layerbank
+
+    store, light = tempfile.mkdtemp(dir=folder), {"tokens": False, "attention": False, "layers": [0]}
+    done = layerbank.extract.extract(sentences, store, model, device=device, surprisal=True, **light)
+    view = layerbank.open(store).view()
+    return [view.surprisal(row)[1:-1] for row in range(len(view))], (done.tokens / done.seconds).item()
+
+
 def mlp_seconds(device, size):
     from benchmarks import folds
 
@@ -125,6 +136,16 @@ def error_rows(model, device, size, folder):
         verdict = "ok" if error <= BOUNDS[setting] else "FAILED"
         name = "Error against the CPU, {} stored as {}".format(*setting)
         yield name, f"{error:.1e} (bound {BOUNDS[setting]:.0e})", verdict
+
+
+def surprisal_rows(model, device, size, folder):
+    sentences = generate(size.compared_sentences)
+    found, rate = harness.fresh(surprisal, model, device, sentences, folder)
+    expected, _ = harness.fresh(surprisal, model, "cpu", sentences[:2], folder)
+    error = np.abs(np.concatenate(found[:2]) - np.concatenate(expected)).max()
+    verdict = "ok" if error <= SURPRISAL_BOUND else "FAILED"
+    yield "Masked surprisal against the CPU", f"{error:.1e} bits (bound {SURPRISAL_BOUND:.0e})", verdict
+    yield "Masked surprisal", f"{rate:,.0f} tokens a second", ""
 
 
 def speed_rows(model, device, size, folder):
@@ -171,7 +192,13 @@ def main(arguments=None):
             device, model = harness.fresh(prepare, Path(folder, "model"), options.device, size.depth)
         except LayerbankError as error:
             sys.exit(f"{error} To rehearse without a GPU, run `make gpu-check DEVICE=cpu`.")
-        steps = {"Tests": test_rows, "Errors": error_rows, "Speed": speed_rows, "MLP": fold_rows}
+        steps = {
+            "Tests": test_rows,
+            "Errors": error_rows,
+            "Surprisal": surprisal_rows,
+            "Speed": speed_rows,
+            "MLP": fold_rows,
+        }
         for name, step in steps.items():
             try:
                 for row in step(model, device, size, folder):

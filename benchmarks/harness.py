@@ -94,7 +94,7 @@ def wide_model(folder):
     return untrained_bert(folder, vocab_size=len(WORDS) + 5, num_hidden_layers=1, intermediate_size=16)
 
 
-def untrained_bert(folder, **sizes):
+def untrained_bert(folder, head=False, **sizes):
     """BERT-base but for `sizes`, with a token for each of WORDS."""
     import torch
     import transformers
@@ -103,5 +103,6 @@ def untrained_bert(folder, **sizes):
     vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
     transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(folder)
     torch.manual_seed(0)
-    transformers.BertModel(transformers.BertConfig(**sizes)).save_pretrained(folder)
+    kind = transformers.BertForMaskedLM if head else transformers.BertModel
+    kind(transformers.BertConfig(**sizes)).save_pretrained(folder)
     return str(folder)

@@ -59,6 +59,7 @@ def minicons(setting, causal):
     from minicons import scorer
 
     model = (scorer.IncrementalLMScorer if causal else scorer.MaskedLMScorer)(setting.model, setting.device)
+    model.tokenizer.batch_encode_plus = model.tokenizer.__call__  # which transformers 5 dropped
     options, scores = {"bos_token": True} if causal else {"PLL_metric": "within_word_l2r"}, []
 
     def work():

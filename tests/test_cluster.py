@@ -15,7 +15,7 @@ import layerbank
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError
 from layerbank.extract import _job, extract
-from tests import stores
+from tests import stores, tiny
 
 ROWS = [
     {"sentence": sentence, "paraphrase": paraphrase}
@@ -85,7 +85,8 @@ def test_a_scheduler_gives_one_processes_results_though_a_worker_is_killed(
 
 def test_a_list_of_devices_starts_a_worker_for_each_and_leaves_the_environment(alone, tiny_bert, tmp_path):
     before = dict(os.environ)
-    extract(ROWS, tmp_path / "store.zip", tiny_bert, device="cpu,cpu")
+    extract(ROWS, tmp_path / "store.zip", tiny_bert, device="cpu,cpu", surprisal=True)
+    tiny.assert_surprisal(tmp_path / "store.zip", tiny_bert, [row["sentence"] for row in ROWS[:3]])
     assert dict(os.environ) == before
     assert layerbank.store.info(tmp_path / "store.zip")["segments"] >= 7
     stores.assert_same(stores.everything(tmp_path / "store.zip"), stores.everything(alone), rounding=True)

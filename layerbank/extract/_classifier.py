@@ -42,17 +42,19 @@ class Classifier:
         options = self._settled(given, options_of(model["label"].removeprefix(model["name"])))
         if len(models) > 1:
             raise LayerbankError(f"{self.path} has one model, {model['label']}. Give -m at most once.")
-        if not re.fullmatch("[0-9a-f]{40}", model["revision"]):
-            if not models:
-                raise LayerbankError(
-                    f"{self.path} was trained with a model in a local folder, {model['name']}. "
-                    "Give its path with -m."
-                )
+        on_hub = re.fullmatch("[0-9a-f]{40}", model["revision"])
+        if on_hub and [os.fspath(own) for own in models] in ([], [model["name"]]):
+            exact = f"{model['name']}@{model['revision']}"
+            source = replace(
+                resolve(exact, {exact: Pin(exact, model["revision"])}, options), spelt=model["name"]
+            )
+        elif models:
             source = resolve(models[0], pins, options)
         else:
-            source = Source(model["name"], model["name"], model["revision"], False, options)
-            if models and os.fspath(models[0]) != model["name"]:
-                source = resolve(models[0], pins, options)
+            raise LayerbankError(
+                f"{self.path} was trained with a model in a local folder, {model['name']}. "
+                "Give its path with -m."
+            )
         if source.id != model["id"]:
             raise LayerbankError(
                 f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, and "

@@ -125,7 +125,7 @@ def _missing(
     sources = {name: own.name for name in wanted if (own := FEATURES[name].source)}
     asked = {own: wanted[name] for name, own in sources.items()} | dict(wanted)
     found, codes = coverage.missing(keys, asked, dtype, length)
-    needs = []
+    needs: list[Need] = []
     for need in found:
         left = {
             name: tuple(x for x in need.get(name, ()) if x in need.get(sources.get(name, name), ()))

@@ -44,7 +44,7 @@ class Survey:
                     self._faults[item.text, ""] = tokens
                     continue
                 self.lengths[item.text] = len(tokens)
-                self.own_lengths[item.text] = len(tokens) - np.count_nonzero(tokens[:, 3])
+                self.own_lengths[item.text] = len(tokens) - int(tokens[:, 3].sum())
                 if self.tokenizer.spells_special(item.text):
                     self._spelt.add(item.text)
                 for cell in item.spans:

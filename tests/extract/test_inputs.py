@@ -25,9 +25,8 @@ def test_several_files_and_their_further_texts_make_one_dataset(tmp_path, tiny_b
     (tmp_path / "train.csv").write_text("sentence,foil,note\na cat,cat a,the roof\n")
     (tmp_path / "test.csv").write_text("sentence,foil,note\nhot ice,ice hot,the cake\n")
     store, files = tmp_path / "store", [tmp_path / "train.csv", tmp_path / "test.csv"]
-    result = stores.cli("extract", *files, store, "-m", tiny_bert, "--name", "both")
-    assert "computed 4 texts" in result.stdout
-    assert extract(files, store, tiny_bert, texts=["note"], name="both")["texts"].item() == 2
+    result = stores.cli("extract", *files, store, "-m", tiny_bert, "--text", "note", "--name", "both")
+    assert "computed 6 texts" in result.stdout
     view, plain = layerbank.open(store).view(), tiny.plain(tiny_bert)
     assert view.table["split"].tolist() == ["train", "test"]
     for column, text in {"foil": "ice hot", "note": "the cake"}.items():

@@ -71,7 +71,8 @@ class Outputs:
 
     def feature(self, name: str, dtype: str) -> Any:
         """[*planes, row, width]. Made a layer at a time, so that no whole float32 copy exists."""
-        method, layers, values = METHODS[name], self.batch.step.need[name], None
+        method, layers = METHODS[name], self.batch.step.need[name]
+        values: Any = None
         for number, layer in enumerate(layers):
             own = method.compute(self, layer)
             if values is None:

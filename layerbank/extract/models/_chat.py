@@ -43,7 +43,8 @@ class Chat:
         """
         start, stop = len(self._before), len(wrapped) - len(self._after)
         inside = wrapped[start:stop]
-        if wrapped != self._before + inside + self._after or inside.strip() != text.strip():
+        is_kept = inside in text and inside.strip() == text.strip()
+        if wrapped != self._before + inside + self._after or not is_kept:
             return False
         table[:, 3] = (table[:, 2] <= start) | (table[:, 1] >= stop)
         table[:, 1:3] = table[:, 1:3].clip(start, stop) - start + text.index(inside)

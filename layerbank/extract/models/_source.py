@@ -88,6 +88,8 @@ def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], options: Loa
     name, _, revision = spelt.partition("@")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or folder.is_dir():
         raise LayerbankError(f"-m {spelt} is neither a hub name nor a folder with a config.json.")
+    if Path(name).is_dir():  # transformers would load it in place of the hub's revision
+        raise LayerbankError(f"The folder {name} hides the hub's {spelt}. Run this from another folder.")
     commit = pins[spelt].revision if spelt in pins else _hub_commit(spelt, name, revision or None)
     return Source(spelt, name, commit, False, options)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -22,6 +22,7 @@ _DTYPES = {
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
 }
+_ALWAYS_FITS = 2**30  # bytes; asking the host takes longer than loading so few
 
 
 def load(source: Source, config: Any, device: Any) -> tuple[Any, Any]:
@@ -57,13 +58,14 @@ def _load(source: Source, config: Any, device: Any) -> Any:
             copy.deepcopy(config), trust_remote_code=source.options.trust_remote_code, **options
         )
 
-    with torch.device("meta"):
+    size = 0
+    with suppress(Exception), torch.device("meta"):  # a model that cannot be sized may still load
         size = sum(weight.nbytes for weight in untrained().parameters())
     # Random weights are drawn on the CPU, so that a seed gives the same ones on every device.
     seed = source.options.random_weights
     direct = device.type != "cpu" and seed is None and transformers.utils.is_accelerate_available()
     for place in {device, device if direct else torch.device("cpu")}:
-        if size > (free := free_memory(place)):
+        if size > _ALWAYS_FITS and size > (free := free_memory(place)):
             raise LayerbankError(
                 f"The weights of {source.spelt} take {spell_bytes(size)} in {source.options.precision}, and "
                 f"{place} has {spell_bytes(free)} of memory free. {_remedy(source)}"

@@ -215,6 +215,11 @@ def test_attention_past_the_stated_limit_is_refused_before_computing(tmp_path):
         extract(["a" + " a" * 9500], tmp_path / "store", model)
 
 
+def test_a_folder_never_passes_for_the_hubs_revision_of_its_name(tmp_path, model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "hides the hub's" in refusal(tmp_path, f"model@{OLD}")
+
+
 def test_a_model_that_cannot_fit_is_refused_before_it_loads(tmp_path, model):
     config = json.loads((model / "config.json").read_text())
     # Three layers of two matrices of 32 by 10**11 and one bias, at four bytes each.
