@@ -1,5 +1,3 @@
-"""relatedness and contrast"""
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,7 +85,7 @@ def test_contrast_equals_a_direct_computation(store, tiny_bert, blocks, standard
 
 
 def test_all_runs_both_and_the_report_shows_them(store, tmp_path):
-    assert "target" in analyze.all(store)["relatedness"]["pooling"].tolist()
+    assert "target" in analyze.all(store, workers=1)["relatedness"]["pooling"].tolist()
     for command in (["contrast", "--group", "half"], ["relatedness", "--score", "same", "--standardize"]):
         assert "overlap" in stores.cli("analyze", *command, store, "-o", tmp_path).stdout
     page = (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -1,5 +1,3 @@
-"""preference and surprisal"""
-
 from functools import cache
 
 import numpy as np
