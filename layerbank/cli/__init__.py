@@ -13,7 +13,16 @@ from layerbank.errors import LayerbankError
 
 __all__ = ["main"]
 
-_COMMANDS = ("demo", "extract", "analyze", "classify", "report", "store", "data")
+# With their summaries, because some import NumPy, which `layerbank --help` must not wait for.
+_COMMANDS = {
+    "demo": "Run everything on the two bundled, model-written sets.",
+    "extract": "Run models over DATA, and write to STORE what it lacks.",
+    "analyze": "Measure every layer, into tables, figures and a report.",
+    "classify": "Evaluate, train and apply classifiers on stored vectors.",
+    "report": "Draw the figures and report.html from the tables in OUT.",
+    "store": "Inspect, check, copy, export and trim stores.",
+    "data": "List, check and prepare datasets.",
+}
 _RESUMING = {"demo", "extract", "classify evaluate", "store copy"}
 
 
@@ -29,6 +38,10 @@ class _Main(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         return importlib.import_module(f"layerbank.cli._{name}").command if name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         ctx.meta["layerbank.resumes"] = bool({" ".join(args[:1]), " ".join(args[:2])} & _RESUMING)

@@ -3,44 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 import click
 
+from layerbank import analyze
+from layerbank.analyze.records import ANALYSES, options_of
 from layerbank.cli import _options, _report
 from layerbank.options import Option, Workers
 
 
-class _Analyses(click.Group):
-    """The records import NumPy, which `layerbank --help` must not wait for."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_commands())
-
-    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return _commands().get(name)
-
-
-@click.group("analyze", cls=_Analyses)
+@click.group("analyze")
 def command() -> None:
     """Measure every layer, into tables, figures and a report."""
 
 
-@cache
-def _commands() -> dict[str, click.Command]:
-    from layerbank import analyze
-    from layerbank.analyze.records import ANALYSES, options_of
-
-    commands = {own.name: _command(own.function, own.summary, own.options) for own in ANALYSES}
-    summary = "Every analysis that the dataset and the store allow."
-    return commands | {"all": _command(analyze.all, summary, options_of(analyze.all))}
-
-
-def _command(function: Callable[..., Any], summary: str, options: Mapping[str, Option]) -> click.Command:
+def _add(function: Callable[..., Any], summary: str, options: Mapping[str, Option]) -> None:
     own = [_options.single(name, option) for name, option in options.items()]
 
-    @click.command(function.__name__, help=summary)
+    @command.command(function.__name__, help=summary)
     @_options.together(_options.store, _options.out, *own, _options.of(Workers))
     def run(store: str, out: str, **arguments: Any) -> None:
         from layerbank.report.findings import findings
@@ -55,4 +36,7 @@ def _command(function: Callable[..., Any], summary: str, options: Mapping[str, O
             click.echo(sentence)
         click.echo(f"Report: {page}")
 
-    return run
+
+for analysis in ANALYSES:
+    _add(analysis.function, analysis.summary, analysis.options)
+_add(analyze.all, "Every analysis that the dataset and the store allow.", options_of(analyze.all))

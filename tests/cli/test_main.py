@@ -1,7 +1,9 @@
+import click
 import pandas as pd
 import pytest
 
 import layerbank
+from layerbank.cli import main
 from tests import stores
 
 LIGHT = """
@@ -19,6 +21,12 @@ assert not {"scipy.stats", "sklearn", "matplotlib", "dask", "torch"} & set(sys.m
 def test_help_imports_nothing_heavy():
     result = stores.python(LIGHT)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_list_of_commands_gives_each_ones_own_summary():
+    listed, context = " ".join(stores.cli("--help").stdout.split()), click.Context(main)
+    for name in main.list_commands(context):
+        assert f"{name} {main.get_command(context, name).get_short_help_str(200)}" in listed
 
 
 def test_version():
