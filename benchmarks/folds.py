@@ -1,4 +1,4 @@
-"""The MLP's folds trained together against one at a time, and the linear probe's time.
+"""The MLP's folds trained together against one at a time, its step against autograd's, and the linear probe.
 
 The vectors are seeded random numbers in the shape of VNC-Tokens with BERT-base, so no model or corpus is
 needed. Early stopping depends on the data: real runs differ in their number of epochs.
@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pandas as pd
+import torch
 
 from benchmarks import harness
 from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import make_splits
 from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes._linear import fit_linear
-from layerbank.classify.probes._network import Run, fit_mlps, stack_size
+from layerbank.classify.probes._network import BATCH, Run, _Stack, fit_mlps, stack_size
 from layerbank.cluster import choose_device
 
-IDIOMS, LAYERS, SEEDS = 28, 13, 5
+LAYERS, STEPS = 13, 20
 
 
 def median_seconds(job: Callable[[], object], repeats: int) -> float:
@@ -35,26 +37,50 @@ def median_seconds(job: Callable[[], object], repeats: int) -> float:
     return statistics.median(seconds)
 
 
-def problem(rows: int, inputs: int) -> tuple[np.ndarray, np.ndarray, list]:
+def problem(rows: int, inputs: int, idioms: int = 28, seeds: int = 5) -> tuple[np.ndarray, np.ndarray, list]:
     """Vectors, labels and each seed's folds."""
     generator = np.random.default_rng(0)
-    labels, idioms = generator.integers(2, size=rows), np.arange(rows) % IDIOMS
+    labels, groups = generator.integers(2, size=rows), np.arange(rows) % idioms
     vectors = generator.standard_normal((rows, inputs), dtype=np.float32)
     vectors += (generator.standard_normal((2, inputs), dtype=np.float32) * 2.5 / inputs**0.5)[labels]
     sentences = [f"sentence {row}" for row in range(rows)]
-    table = pd.DataFrame({"sentence": sentences, "idiom": idioms, "lemmas": (idioms // 2).astype(str)})
-    return vectors, labels, make_splits(table, labels, "zero-shot", "idiom", SEEDS)
+    table = pd.DataFrame({"sentence": sentences, "idiom": groups, "lemmas": (groups // 2).astype(str)})
+    return vectors, labels, make_splits(table, labels, "zero-shot", "idiom", seeds)
 
 
 def time_mlp(problem: tuple, device: str, folds: int, repeats: int) -> tuple[int, float, float]:
     """The size of a stack, the seconds in a loop, and the seconds in stacks."""
     vectors, labels, splits = problem
-    runs = [Run(0, split[fold], split.seed, fold) for split in splits for fold in range(IDIOMS)][:folds]
+    cells = [(split, fold) for split in splits for fold in range(len(split))][:folds]
+    runs = [Run(0, split[fold], split.seed, fold) for split, fold in cells]
     train = partial(fit_mlps, vectors[None], Problem(labels, 2, device=device))
     train(runs[:1])  # the first call loads kernels
     together = min(stack_size(device, vectors.shape[1]) if device.startswith("cuda") else 7, len(runs))
     loop, stacked = (median_seconds(partial(train, runs, together=n), repeats) for n in (1, together))
     return together, loop, stacked
+
+
+def time_steps(problem: tuple, repeats: int) -> float:
+    """The CPU time of a training step with autograd and fused Adam, over that of ours."""
+    vectors, labels, splits = problem
+    inputs, fold, nn = torch.from_numpy(vectors), splits[0][0], torch.nn
+    rows, width = fold.train[:BATCH], vectors.shape[1]
+    stack = _Stack(inputs[None], np.ones((1, len(labels))), Problem(labels, 2), [Run(0, fold, 0, 0)])
+    network = nn.Sequential(
+        nn.Dropout(), nn.Linear(width, width // 2), nn.ReLU(), nn.Dropout(), nn.Linear(width // 2, 2)
+    )
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+
+    def autograd() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(network(inputs[rows]), torch.from_numpy(labels[rows])).backward()
+        optimizer.step()
+
+    plain, ours = (
+        min(timeit.repeat(step, timer=time.process_time, number=STEPS, repeat=repeats + 1))
+        for step in (autograd, partial(stack.step, [rows]))
+    )
+    return plain / ours
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -64,19 +90,23 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--inputs", type=int, default=1536, help="1536 is contextual; 4608 is all three kinds"
     )
-    parser.add_argument("--folds", type=int, default=28, help="MLP folds to train, of 140")
+    parser.add_argument("--folds", type=int, default=28, help="MLP folds to train; 0 for none")
+    parser.add_argument("--idioms", type=int, default=28, help="each is a fold")
+    parser.add_argument("--seeds", type=int, default=5)
     options = parser.parse_args(arguments)
     device, repeats = choose_device(options.device), options.runs
-    vectors, labels, splits = own = problem(options.rows, options.inputs)
+    vectors, labels, splits = own = problem(options.rows, options.inputs, options.idioms, options.seeds)
     print(f"{options.rows:,} rows of {options.inputs:,} inputs; medians of {repeats}")
-    together, loop, stacked = time_mlp(own, device, options.folds, repeats)
-    print(f"mlp, {min(options.folds, IDIOMS * SEEDS)} folds one at a time: {loop:.1f} s")
-    print(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
+    print(f"mlp, a step with autograd: {time_steps(own, repeats):.2f} times our CPU time")
+    if options.folds:
+        together, loop, stacked = time_mlp(own, device, options.folds, repeats)
+        print(f"mlp, {min(options.folds, options.idioms * options.seeds)} folds one at a time: {loop:.1f} s")
+        print(f"mlp, {together} together: {stacked:.1f} s, which is {loop / stacked:.2f} times as fast")
 
     linear = median_seconds(
         lambda: fit_linear(unit_rows([vectors.copy()]), Problem(labels, 2, splits)), repeats
     )
     print(
-        f"linear, {IDIOMS} folds and {SEEDS} seeds: {linear:.2f} s a layer, "
+        f"linear, {options.idioms} folds and {options.seeds} seeds: {linear:.2f} s a layer, "
         f"so {linear * LAYERS:.0f} s for {LAYERS} layers (always on the CPU)"
     )

@@ -1,8 +1,8 @@
 """The logistic probe on every layer of a treebank, beside a plain scikit-learn script with the same search.
 
-Both standardise the training words, fit five penalties at each layer, choose by the development words and
-predict the test words. Both start from vectors in memory, and neither runs the control task. scikit-learn
-keeps its defaults, so it stops after 100 steps. The store must have `upos` and `split`, as from:
+Both standardise the training words, weaken the penalty until the development words get worse, and predict
+the test words with the best. Both start from vectors in memory, and neither runs the control task.
+scikit-learn keeps its defaults, so it stops after 100 steps. The store must have `upos` and `split`, as from:
 
     layerbank extract en_ewt-ud-dev.conllu en_ewt-ud-test.conllu ewt.zarr -m MODEL --no-attention
 
@@ -25,16 +25,23 @@ TAGS, SENTENCE = 17, 20
 def plain(inputs, problem, fold):
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
     from sklearn.preprocessing import StandardScaler
 
     from layerbank.classify.probes._logistic import PENALTIES
 
     scaler = StandardScaler().fit(inputs[fold.train])
     train, dev, test = (scaler.transform(inputs[rows]) for rows in (fold.train, fold.dev, fold.test))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        models = [LogisticRegression(C=1 / own).fit(train, problem.labels[fold.train]) for own in PENALTIES]
-    return max(models, key=lambda model: model.score(dev, problem.labels[fold.dev])).predict(test)
+    truth, tried = problem.labels[fold.dev], []
+    for penalty in PENALTIES:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model = LogisticRegression(C=1 / penalty).fit(train, problem.labels[fold.train])
+        loss = log_loss(truth, model.predict_proba(dev), labels=model.classes_)
+        tried.append((model.score(dev, truth), -loss, model))
+        if len(tried) > 1 and tried[-1][0] < tried[-2][0] and tried[-1][1] < tried[-2][1]:
+            break
+    return max(tried, key=lambda one: one[:2])[2].predict(test)
 
 
 def ours(inputs, problem, fold):

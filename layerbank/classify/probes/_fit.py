@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import log_softmax, softmax
 
 from layerbank.classify._scores import macro_f1
@@ -50,15 +49,27 @@ def sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
     below -= below.max(axis=0)
     goal = (below[labels, np.arange(rows)].sum() * rows + below.sum()) / (rows + classes)
 
-    def slope(exponent: float) -> float:
-        """Of the cross-entropy, which is convex in the factor."""
-        odds = np.exp(below * np.exp(exponent))
-        return float(((odds * below).sum(axis=0) / odds.sum(axis=0)).sum() - goal)
+    def slope(factor: float) -> tuple[float, float]:
+        """Of the cross-entropy, which is convex in the factor, and the slope's own slope."""
+        odds = np.exp(below * factor)
+        total = odds.sum(axis=0)
+        odds *= below
+        means = odds.sum(axis=0) / total
+        return float(means.sum() - goal), float(
+            (np.einsum("cr,cr->r", odds, below) / total).sum() - means @ means
+        )
 
-    low, high = -5, 12
-    if slope(low) >= 0:  # the scores say nothing about these labels
-        return float(np.exp(low))
-    return float(np.exp(brentq(slope, low, high, xtol=1e-6) if slope(high) > 0 else high))
+    # Newton's method, which bisects wherever a step would leave the range that holds the answer.
+    low, high = np.exp([-5.0, 12.0])
+    factor = low
+    for _ in range(100):
+        value, curvature = slope(factor)
+        low, high = (low, factor) if value >= 0 else (factor, high)
+        step = -value / max(curvature, 1e-300)
+        if abs(step) < 1e-6 * factor or high - low < 1e-6 * low:
+            break
+        factor = factor + step if low < factor + step < high else np.sqrt(low * high)
+    return float(factor)
 
 
 def calibrated(scores: np.ndarray, factor: float) -> np.ndarray:

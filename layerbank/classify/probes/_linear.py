@@ -54,7 +54,9 @@ def fit_linear(inputs: np.ndarray, problem: Problem) -> list[Fit]:
         whole, fits = split.whole, []
         own = shared or ridges(whole, problem.labels)
         values = max(len(whole.dev), inputs.shape[1]) * len(PENALTIES) * 2 * problem.classes
-        step = max(_BLOCK_VALUES // values, 1)
+        # Wide inputs are slow to read, so many folds share a pass. With narrow ones the scores matter more,
+        # and few folds keep them in the cache.
+        step = int(np.clip(_BLOCK_VALUES // values, 1, max(inputs.shape[1] // 4, 16)))
         for start in range(0, len(split), step):
             folds = {index: split[index] for index in range(len(split))[start : start + step]}
             labels = np.stack(
@@ -97,11 +99,11 @@ def _fit_folds(ridges: list[Ridge], problem: Problem, folds: list[Fold], labels:
     Folds go through the large products together, since one fold alone would wait on memory.
     """
     weights = _solve(ridges[0], problem, labels, [fold.train for fold in folds], [PENALTIES] * len(folds))
-    dev = np.flatnonzero(_masks([fold.dev for fold in folds], labels.shape[2]).any(axis=0))
+    within = _masks([fold.dev for fold in folds], labels.shape[2])
+    dev = np.flatnonzero(within.any(axis=0))
     scores = ridges[0].scores(weights, dev)  # [fold, labelling, penalty, class, development row]
-    within = _masks([fold.dev for fold in folds], labels.shape[2])[:, dev]
     cells = list(np.ndindex(labels.shape[:2]))
-    choices = [_choose(problem, scores[cell], labels[cell][dev], within[cell[0]]) for cell in cells]
+    choices = [_choose(problem, scores[cell], labels[cell][dev], within[cell[0]][dev]) for cell in cells]
     del scores
     chosen = np.reshape([np.searchsorted(PENALTIES, fit.penalty) for fit in choices], labels.shape[:2])
     if problem.refit:
@@ -150,7 +152,8 @@ def _choose(problem: Problem, scores: np.ndarray, labels: np.ndarray, within: np
     training rows, so the least error rewards remembering them.
     """
     wanted, truth = problem.targets(labels).astype(float), labels[within]
-    errors = np.stack([np.square(own - wanted).sum(axis=0) for own in scores]).compress(within, axis=1)
+    errors = np.stack([np.einsum("cr,cr->r", miss := own - wanted, miss) for own in scores])
+    errors = errors.compress(within, axis=1)
     means = errors.mean(axis=1)
     if problem.balance:
         merits = np.array([macro_f1(truth, own.argmax(axis=0)[within]) for own in scores])

@@ -1,13 +1,13 @@
 """Multinomial logistic regression with an L2 penalty, on standardised inputs. It equals scikit-learn's.
 
-Nearly all the time goes into two products with the inputs for each step, so they are float32 and the steps
-are few: each penalty starts from the solution before it, and L-BFGS starts from a good guess at the Hessian.
+Nearly all the time goes into products with the inputs, so they are float32 and few. Each penalty starts from
+the solution before it. Newton's steps use the exact gradient, but a Hessian from a sample of the rows, since
+most are soon classified with such confidence that they add nothing to it.
 """
 
 from __future__ import annotations
 
 import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -22,10 +22,15 @@ from layerbank.classify.probes._probe import Probe, each_fold
 # The penalty is scikit-learn's 1 / C. The strongest comes first, as it is the easiest to solve.
 PENALTIES = (1e4, 1e3, 100.0, 10.0, 1.0)
 # The share of the loss that may be left to gain: while penalties are compared, and for the one chosen.
-_ROUGH, _FINE = 1e-4, 1e-6
-_MOST_STEPS = 500
-_MEMORY = 10  # the steps that L-BFGS remembers
+# Few rows are quick to fit exactly, and there a single development row can tip the choice.
+_TOLERANCES, _TOLERANCES_FOR_FEW = (1e-2, 1e-4), (1e-6, 1e-6)
+_MOST_STEPS, _MOST_INNER_STEPS = 100, 50
+_SAMPLE_SHARE, _LEAST_SAMPLE = 0.2, 2000
+_INNER = 0.2  # the share of its squared residual that a Newton step may leave
+_FLOOR = 1e-3  # of the intercepts' curvature, which has no penalty to bound it
 _BLOCK_ROWS = 1024
+
+Product = Callable[[np.ndarray], np.ndarray]
 
 log = logging.getLogger(__name__)
 
@@ -33,19 +38,22 @@ log = logging.getLogger(__name__)
 def fit_logistic(inputs: np.ndarray, problem: Problem, fold: Fold) -> Fit:
     regression, truth = _Regression(inputs, problem, fold.train), problem.labels[fold.dev]
     tried, weights = [], None
+    rough, fine = _TOLERANCES if len(fold.train) > _LEAST_SAMPLE else _TOLERANCES_FOR_FEW
     for penalty in PENALTIES:
-        weights = regression.solve(penalty, weights, _ROUGH)
+        weights = regression.solve(penalty, weights, rough)
         tried.append(
             (judged(problem, _scores(inputs, fold.dev, *regression.head(weights)), truth), penalty, weights)
         )
+        if len(tried) > 1 and _overfits(tried[-2][0], tried[-1][0]):
+            break
     _, penalty, weights = max(tried, key=lambda one: one[0].rank)
-    weight, bias = regression.head(regression.solve(penalty, weights, _FINE))
+    weight, bias = regression.head(regression.solve(penalty, weights, fine))
     dev = _scores(inputs, fold.dev, weight, bias)
     factor = sharpness(dev, truth)
     if problem.refit:
         del regression  # its copy of the inputs
         regression = _Regression(inputs, problem, problem.final_rows(fold))
-        weight, bias = regression.head(regression.solve(penalty, None, _FINE))
+        weight, bias = regression.head(regression.solve(penalty, None, fine))
     return replace(
         judged(problem, dev, truth),
         probabilities=calibrated(_scores(inputs, fold.test, weight, bias), factor),
@@ -59,6 +67,11 @@ def fit_logistic(inputs: np.ndarray, problem: Problem, fold: Fold) -> Fit:
 LOGISTIC = Probe(
     "logistic", each_fold(fit_logistic), from_vectors=joined, saved=("output",), version=2, seeded=False
 )
+
+
+def _overfits(stronger: Fit, weaker: Fit) -> bool:
+    """Worse in both score and loss. Weaker penalties are then not tried, and they are the slowest."""
+    return weaker.rank[0] < stronger.rank[0] and weaker.dev_loss > stronger.dev_loss
 
 
 def _blocks(size: int) -> list[slice]:
@@ -103,16 +116,15 @@ class _Regression:
         return weight, bias
 
     def solve(self, penalty: float, weights: np.ndarray | None, tolerance: float) -> np.ndarray:
-        """L-BFGS, from `weights` or else from the classes' shares."""
+        """Newton's method, from `weights` or else from the classes' shares."""
         if weights is None:
             weights = np.zeros((len(self.present), len(self.mean) + 1))
             weights[:, -1] = np.log(self.totals)
         if len(self.present) == 2:  # scikit-learn then has one vector, the difference of these two
             penalty *= 2
-        loss, gradient, curvature = self._loss(weights, penalty)
-        past: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
+        loss, gradient, odds = self._loss(weights, penalty)
         for _ in range(_MOST_STEPS):
-            step = -_newton(gradient, past, self._inverse_hessian(curvature, penalty))
+            step = -_conjugate_gradients(gradient, *self._hessian(odds, penalty))
             gain = -np.vdot(step, gradient)
             # A strong penalty lets the loss fall only a little, and that little decides the predictions.
             enough = max(tolerance * min(loss, self.first_loss - loss), 1e-8 * loss)
@@ -122,68 +134,92 @@ class _Regression:
                 step, gain = step / 4, gain / 4
                 if gain <= enough:  # what is left is lost in float32's rounding
                     return weights
-            if (product := float(np.vdot(step, new[1] - gradient))) > 0:
-                past.append((step, new[1] - gradient, product))
             weights = weights + step
-            loss, gradient, curvature = new
+            loss, gradient, odds = new
         log.warning("The logistic probe had not quite converged after %d steps.", _MOST_STEPS)
         return weights
 
     def _loss(self, weights: np.ndarray, penalty: float) -> tuple[float, np.ndarray, np.ndarray]:
-        """The loss, its gradient, and the rows' mean Hessian with respect to the scores [class, class]."""
-        slopes, intercepts = weights[:, :-1].astype(np.float32), weights[:, -1:].astype(np.float32)
+        """The loss, its gradient, and the probabilities [class, row]."""
+        apply = _affine(weights)
         loss = penalty / 2 * np.square(weights[:, :-1]).sum()
         gradient = penalty * weights
         gradient[:, -1] = 0
-        products = np.zeros((len(weights),) * 2)
+        probabilities = np.empty((len(weights), len(self.inputs)), np.float32)
         for block in _blocks(len(self.inputs)):  # so that the second product finds the inputs in the cache
             inputs, shares = self.inputs[block], self.shares[block]
             true = self.labels[block], np.arange(len(inputs))
-            scores = slopes @ inputs.T + intercepts  # [class, row]
+            scores = apply(inputs)  # [class, row]
             scores -= scores.max(axis=0)
             odds = np.exp(np.maximum(scores, -30))  # denormals are slow
             total = odds.sum(axis=0)
             loss += (np.log(total, dtype=np.float64) - scores[true]) @ shares
             odds /= total
             errors = odds * shares
-            products += errors @ odds.T
+            probabilities[:, block] = odds
             errors[true] -= shares
             gradient[:, :-1] += errors @ inputs
             gradient[:, -1] += errors.sum(axis=1)
-        return float(loss), gradient, (np.diag(products.sum(axis=1)) - products) / len(self.inputs)
+        return float(loss), gradient, probabilities
 
-    def _inverse_hessian(self, curvature: np.ndarray, penalty: float) -> Callable[[np.ndarray], np.ndarray]:
-        """As if every row had the mean curvature: the Hessian is then a Kronecker product."""
-        values, mixes = np.linalg.eigh(curvature)
-        values, mixes = (
-            np.maximum(values[1:, None], 1e-9),
-            mixes[:, 1:],
-        )  # adding to all scores changes nothing
-        diagonal = (values * self.spread + penalty).astype(np.float32)
+    def _hessian(self, odds: np.ndarray, penalty: float) -> tuple[Product, Product]:
+        """Functions that multiply by the Hessian, and that roughly divide by it."""
+        rows, shares = _sample(self.shares * (1 - np.square(odds).sum(axis=0)))
+        inputs, odds, shares = self.inputs[rows], odds[:, rows], shares * self.shares[rows]
+
+        def multiply(step: np.ndarray) -> np.ndarray:
+            apply, result = _affine(step), penalty * step
+            result[:, -1] = _FLOOR * step[:, -1]
+            for block in _blocks(len(rows)):
+                changes = apply(inputs[block])
+                changes -= (changes * odds[:, block]).sum(axis=0)
+                changes *= odds[:, block] * shares[block]
+                result[:, :-1] += changes @ inputs[block]
+                result[:, -1] += changes.sum(axis=1)
+            return result
+
+        # If every row had the mean curvature [class, class], the Hessian would be a Kronecker product.
+        products = ((odds * shares) @ odds.T).astype(np.float64)
+        values, mixes = np.linalg.eigh(np.diag(products.sum(axis=1)) - products)
+        values, mixes = values[1:, None] + _FLOOR, mixes[:, 1:]  # adding to all scores changes nothing
+        diagonal = (values / len(self.inputs) * self.spread + penalty).astype(np.float32)
 
         def divide(gradient: np.ndarray) -> np.ndarray:
             own = mixes.T @ gradient
             own[:, :-1] = (own[:, :-1].astype(np.float32) @ self.axes / diagonal) @ self.axes.T
-            own[:, -1:] /= values * len(self.inputs)
+            own[:, -1:] /= values
             return mixes @ own
 
-        return divide
+        return multiply, divide
 
 
-def _newton(
-    gradient: np.ndarray,
-    past: deque[tuple[np.ndarray, np.ndarray, float]],
-    divide: Callable[[np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """L-BFGS's two loops. `past` holds each step, the change in the gradient, and their product."""
-    factors = []
-    for step, change, product in reversed(past):
-        factors.append(np.vdot(step, gradient) / product)
-        gradient = gradient - factors[-1] * change
-    result = divide(gradient)
-    if past:
-        _, change, product = past[-1]
-        result *= product / np.vdot(change, divide(change))
-    for (step, change, product), factor in zip(past, reversed(factors), strict=True):
-        result += (factor - np.vdot(change, result) / product) * step
+def _affine(weights: np.ndarray) -> Product:
+    """From inputs [row, input] to scores [class, row], with each array laid out as is fastest."""
+    slopes, intercepts = weights[:, :-1].T.astype(np.float32, order="C"), weights[:, -1:].astype(np.float32)
+    return lambda inputs: np.add((inputs @ slopes).T, intercepts, order="C")
+
+
+def _sample(doubts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows drawn with chances that follow their `doubts`, and how many rows each then stands for."""
+    size, chances = max(_SAMPLE_SHARE * len(doubts), _LEAST_SAMPLE), np.maximum(doubts, 1e-9)
+    for _ in range(8):  # chances end at 1, so the rest must make up for that
+        chances = np.minimum(chances * (size / chances.sum()), 1)
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(chances)) < chances)
+    return rows, 1 / chances[rows]
+
+
+def _conjugate_gradients(gradient: np.ndarray, multiply: Product, divide: Product) -> np.ndarray:
+    """The gradient over the Hessian, roughly: further Newton steps correct it."""
+    result, residual = np.zeros_like(gradient), gradient
+    direction = divide(residual)
+    first = size = np.vdot(residual, direction)
+    for _ in range(_MOST_INNER_STEPS):
+        if size <= _INNER * first:
+            break
+        change = multiply(direction)
+        length = size / np.vdot(direction, change)
+        result, residual = result + length * direction, residual - length * change
+        eased, before = divide(residual), size
+        size = np.vdot(residual, eased)
+        direction = eased + size / before * direction
     return result

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from scipy.stats import sem
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.metrics import f1_score, r2_score
@@ -82,6 +82,20 @@ def test_a_few_development_rows_that_are_all_right_do_not_give_certainty():
     scores = np.array([[1.0, 0], [0, 1]] * 4)
     probability = softmax(sharpness(scores, np.array([0, 1] * 4)) * scores[0])[0]
     assert probability == pytest.approx(9 / 10, abs=1e-3)  # Laplace's rule of succession
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e-3, 1, 30, 1e5])
+@pytest.mark.parametrize("signal", [-1, 0.3, 50])
+def test_the_calibration_minimises_cross_entropy_within_its_range(scale, signal):
+    generator = np.random.default_rng(0)
+    truth = np.eye(3)[generator.integers(3, size=200)]
+    scores = scale * (generator.normal(size=(200, 3)) + signal * truth)
+
+    def loss(exponent):
+        return -np.vdot((truth * 200 + 1) / 203, log_softmax(np.exp(exponent) * scores, axis=1))
+
+    found = np.log(sharpness(scores, truth.argmax(1)))
+    assert -5.001 < found < 12.001 and loss(found) <= min(map(loss, np.linspace(-5, 12, 200))) * (1 + 1e-5)
 
 
 def test_identical_rows_predict_the_training_majority():

@@ -39,12 +39,25 @@ def test_it_equals_scikit_learns_search(width, classes, balance, refit, monkeypa
 
     models = {penalty: trained(penalty, FOLD.train) for penalty in PENALTIES}
     chosen = models[fit.penalty]
-    assert merit(chosen) >= max(map(merit, models.values())) - 0.01  # the search itself is rough
+    assert merit(chosen) >= max(map(merit, models.values())) - 0.01  # it stops once it overfits
     assert fit.rank[0] == pytest.approx(merit(chosen))
     factor = sharpness(chosen.predict_log_proba(inputs[FOLD.dev]), labels[FOLD.dev])
     final = trained(fit.penalty, np.arange(300)) if refit else chosen
     expected = softmax(factor * final.predict_log_proba(inputs[FOLD.test]), axis=1)
     np.testing.assert_allclose(fit.probabilities, expected, atol=5e-3)
+
+
+def test_a_sampled_hessian_finds_the_same_weights(monkeypatch):
+    monkeypatch.setattr(_logistic, "_LEAST_SAMPLE", 200)
+    generator = np.random.default_rng(0)
+    labels = generator.choice(4, 1500, p=[0.6, 0.3, 0.09, 0.01])
+    inputs = (generator.normal(size=(1500, 20)) + generator.normal(size=(4, 20))[labels] / 2).astype("f4")
+    fold = Fold(np.arange(1000), np.arange(1000, 1300), np.arange(1300, 1500))
+    fit = fit_logistic(inputs, Problem(labels, 4), fold)
+    plain = make_pipeline(StandardScaler(), LogisticRegression(C=1 / fit.penalty, tol=1e-10, max_iter=999))
+    scores = plain.fit(inputs[fold.train].astype(float), labels[fold.train]).decision_function(inputs)
+    expected = softmax(sharpness(scores[fold.dev], labels[fold.dev]) * scores[fold.test], axis=1)
+    np.testing.assert_allclose(fit.probabilities, expected, atol=0.02)
 
 
 @pytest.mark.parametrize("present", [[1], [0, 2]])
