@@ -1,0 +1,99 @@
+"""The answers about a row's attention: one head in full, and a thumbnail of every head."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerbank.explore._query import Query
+from layerbank.explore._words import word_tokens
+from layerbank.store import View
+
+_THUMBNAIL = 32
+_CELLS_A_READ = 2**24
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """A token or a word: one query and one key of what is drawn."""
+
+    label: str
+    tokens: list[int]
+
+
+def _labels(view: View, i: int) -> list[str]:
+    text, spans, labels = view.table[view.column].iat[i], view.token_spans(i), []
+    for at, (token, span) in enumerate(zip(view.tokens(i), spans, strict=True)):
+        source = text[slice(*span)].strip()
+        if source.isascii() or token.lower() in ("[unk]", "<unk>"):
+            labels.append(token.lstrip("Ġ▁") or "␣")
+        else:  # a byte-level vocabulary spells other scripts unreadably, and splits their characters
+            parts = spans.count(span)
+            labels.append(source if parts == 1 else f"{source} {spans[: at + 1].count(span)}/{parts}")
+    return labels
+
+
+def _units(query: Query) -> list[_Unit]:
+    view, i = query.view, query.row
+    units = [_Unit(label, [token]) for token, label in enumerate(_labels(view, i))]
+    if query.text("unit") == "words":
+        text = view.table[view.column].iat[i]
+        pairs = zip(view.word_spans(i), word_tokens(view, i), strict=True)
+        words = [_Unit(text[slice(*span)], tokens.tolist()) for span, tokens in pairs if len(tokens)]
+        used = {token for word in words for token in word.tokens}
+        # A token of no word stands for itself, so that none of a query's weight is lost.
+        units = words + [unit for unit in units if unit.tokens[0] not in used]
+        units.sort(key=lambda unit: unit.tokens[0])
+    hidden = view.special(i) & (query.text("special") == "hide")
+    return [unit for unit in units if not hidden[unit.tokens[0]]]
+
+
+def _between(weights: np.ndarray, units: list[_Unit]) -> np.ndarray:
+    """[..., query, key] from tokens to units: the sum over a unit's keys, and the mean over its queries."""
+    if all(len(unit.tokens) == 1 for unit in units):
+        tokens = [unit.tokens[0] for unit in units]
+        return weights[..., tokens, :][..., tokens]
+    member = np.zeros((len(units), weights.shape[-1]), np.float32)
+    for at, unit in enumerate(units):
+        member[at, unit.tokens] = 1
+    return (member / member.sum(axis=1, keepdims=True)) @ np.ascontiguousarray(weights) @ member.T
+
+
+def head(query: Query) -> dict[str, Any]:
+    view, i, units = query.view, query.row, _units(query)
+    weights = view.attention(i, [query.number("layer")])[0, query.position("head", view.info.heads)]
+    special, tokens = view.special(i), view.tokens(i)
+    targets = {token for own in view.target_tokens(i) for token in own.tolist()}
+    described = [
+        {
+            "label": unit.label,
+            "tokens": [tokens[token] for token in unit.tokens],
+            "special": bool(special[unit.tokens[0]]),
+            "target": not targets.isdisjoint(unit.tokens),
+        }
+        for unit in units
+    ]
+    return {"units": described, "weights": _between(weights, units)}
+
+
+def _thumbnails(weights: np.ndarray) -> np.ndarray:
+    """[..., query, key] as bytes, each head against its own largest weight."""
+    count = weights.shape[-1]
+    if count > _THUMBNAIL:  # by the maximum, since a mean would wipe out a thin diagonal
+        cuts = np.arange(_THUMBNAIL) * count // _THUMBNAIL
+        weights = np.maximum.reduceat(np.maximum.reduceat(weights, cuts, axis=-1), cuts, axis=-2)
+    largest = weights.max(axis=(-2, -1), keepdims=True, initial=1e-30)
+    return np.rint(weights / largest * 255).astype(np.uint8)
+
+
+def grid(query: Query) -> dict[str, Any]:
+    view, i, units = query.view, query.row, _units(query)
+    layers = [layer for layer in view.layers if layer] or [1]
+    step = max(_CELLS_A_READ // (view.info.heads * len(view.special(i)) ** 2), 1)
+    parts = [
+        _thumbnails(_between(view.attention(i, layers[at : at + step]), units))
+        for at in range(0, len(layers), step)
+    ]
+    return {"layers": layers, "size": parts[0].shape[-1], "cells": np.concatenate(parts)}

@@ -1,0 +1,101 @@
+"""The answers for the map: each row's place in a layer's first two principal components, and its colour."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from layerbank.errors import LayerbankError
+from layerbank.explore._query import Query
+from layerbank.store import View
+
+_MOST_ROWS = 20_000
+_COLOURS = 7
+_TARGET_KINDS = ("contextual", "masked")
+
+
+@dataclass(frozen=True)
+class _Plane:
+    rows: np.ndarray  # [point]
+    points: np.ndarray  # [point, component]
+    explained: list[float]  # each component's share of the variance
+
+
+def _sample(view: View) -> np.ndarray:
+    rows = np.flatnonzero(view.valid)
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
+
+
+def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
+    """[row, width], with NaN where a row has none. A row's targets are averaged."""
+    if kind not in _TARGET_KINDS:
+        return view.pooled(layer, kind)
+    targets = view.targets(layer, kind)
+    with np.errstate(invalid="ignore"):
+        return np.nansum(targets, axis=1) / (~np.isnan(targets[:, :, :1])).sum(axis=1, dtype=np.float32)
+
+
+def _plane(view: View, layer: int, kind: str) -> _Plane:
+    from scipy.linalg import eigh
+
+    rows = _sample(view)
+    vectors = _vectors(view.take(rows), layer, kind)
+    present = ~np.isnan(vectors[:, 0])
+    rows, vectors = rows[present], vectors[present]
+    if len(rows) < 2:
+        raise LayerbankError(f"A map needs two rows with such vectors, and this view has {len(rows)}.")
+    vectors -= vectors[0].copy()  # first, so that equal vectors become exact zeros
+    vectors -= vectors.mean(axis=0)
+    scatter = (vectors.T @ vectors).astype(np.float64)
+    variances, axes = eigh(scatter, subset_by_index=[len(scatter) - 2, len(scatter) - 1])
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
+    explained = variances[::-1].clip(0) / (np.trace(scatter) or 1)
+    return _Plane(rows, vectors @ axes[:, ::-1].astype(np.float32), explained.tolist())
+
+
+def points(query: Query) -> dict[str, Any]:
+    view, layer, kind = query.view, query.number("layer"), query.text("vectors", "mean")
+    own = query.shelf.kept(_plane, view, layer, kind)
+    # Each layer is turned to fit the one before it on the way from the middle layer. So neighbouring
+    # layers look alike, and a layer looks the same however the reader came to it.
+    middle = view.layers[len(view.layers) // 2]
+    way = [other for other in view.layers if min(layer, middle) <= other <= max(layer, middle)]
+    planes = [query.shelf.kept(_plane, view, other, kind) for other in way if other != layer]
+    planes = [*(planes if layer > middle else planes[::-1]), own]
+    turn, placed = np.eye(2), planes[0].points
+    for plane in planes[1:]:
+        left, _, right = np.linalg.svd(plane.points.T.astype(np.float64) @ placed)
+        turn = left @ right
+        placed = plane.points @ turn
+    valid = int(view.valid.sum())
+    return {
+        "rows": own.rows.astype(np.int32),
+        "points": placed.astype(np.float32),
+        "axes": turn.tolist(),
+        "explained": own.explained,
+        "sample": {"size": _MOST_ROWS, "of": valid} if valid > _MOST_ROWS else None,
+    }
+
+
+def colours(query: Query) -> dict[str, Any]:
+    """Classes of a column, and each row's: past the last for any other value, and -1 if it does not match."""
+    matching, column = query.matching, query.text("colour")
+    cells = query.cells(column) if column else pd.Series("", index=range(len(matching)))
+    shown = cells[matching & (cells != "")]
+    counts = shown.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
+    ordered = len(counts) > _COLOURS and bool(np.isfinite(numbers[shown.index]).all())
+    if ordered:
+        edges = np.linspace(numbers[shown.index].min(), numbers[shown.index].max(), _COLOURS + 1)
+        names = [f"{low:.4g} to {high:.4g}" for low, high in zip(edges[:-1], edges[1:], strict=True)]
+        codes = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
+    else:
+        names = sorted(counts.index[:_COLOURS])
+        codes = pd.Index(names, dtype=cells.dtype).get_indexer(cells)
+    codes = np.where(matching, np.where(codes < 0, len(names), codes), -1)
+    return {"names": names, "ordered": ordered, "codes": codes.astype(np.int8)}

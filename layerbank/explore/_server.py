@@ -1,0 +1,139 @@
+"""The server: the page's files and its answers, on loopback, for this page alone."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import logging
+import os
+import socket
+import threading
+import time
+import webbrowser
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+import layerbank.store
+from layerbank.errors import LayerbankError
+from layerbank.explore import _attention, _map, _rows, _words
+from layerbank.explore._query import Query, Shelf, trouble
+from layerbank.store import Store
+
+log = logging.getLogger(__name__)
+
+_USUAL_PORT = 8642  # so that a saved link works after a restart
+_ANSWERS: dict[str, Callable[[Query], Any]] = {
+    "store": _rows.store,
+    "view": _rows.describe,
+    "rows": _rows.page,
+    "values": _rows.values,
+    "row": _words.row,
+    "neighbours": _words.closest,
+    "grid": _attention.grid,
+    "head": _attention.head,
+    "map": _map.points,
+    "colours": _map.colours,
+}
+# These read a whole layer. They take turns, and one that the page has given up on is never started.
+_SLOW = ("neighbours", "map")
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data: blob:; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+@web.middleware
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    # Another site can point its own name at loopback. Any port passes, since a tunnel may change it.
+    if request.headers.get("Host", "").lower().partition(":")[0] not in ("127.0.0.1", "localhost"):
+        raise web.HTTPForbidden(text="layerbank explore answers only at 127.0.0.1 and localhost.")
+    if request.path != "/" and request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
+        raise web.HTTPForbidden(text="layerbank explore answers only its own page.")
+    response = await handler(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+def _packed(array: np.ndarray) -> dict[str, str]:
+    return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
+
+
+def _answer(name: str, query: Query) -> web.Response:
+    try:
+        return web.json_response(text=json.dumps(_ANSWERS[name](query), default=_packed, allow_nan=False))
+    except (LayerbankError, OSError) as error:
+        return web.json_response(trouble(error), status=422)
+
+
+def _application(shelf: Shelf, quick: ThreadPoolExecutor, slow: ThreadPoolExecutor) -> web.Application:
+    files = {path.name: path for path in Path(__file__).with_name("page").iterdir() if path.suffix in _TYPES}
+
+    async def file(request: web.Request) -> web.Response:
+        path = files.get(request.match_info["name"] or "index.html")
+        if path is None:
+            raise web.HTTPNotFound
+        return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
+
+    async def api(request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if name not in _ANSWERS:
+            raise web.HTTPNotFound
+        pool, query = slow if name in _SLOW else quick, Query(shelf, request.query)
+        return await asyncio.get_running_loop().run_in_executor(pool, _answer, name, query)
+
+    application = web.Application(middlewares=[_guard])
+    application.add_routes([web.get("/api/{name}", api), web.get("/{name:[^/]*}", file)])
+    return application
+
+
+def _listen(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(LayerbankError):
+            return _listen(_USUAL_PORT)
+    try:
+        return socket.create_server(("127.0.0.1", port or 0))
+    except (OSError, OverflowError) as error:
+        raise LayerbankError(f"Port {port} cannot be used: {error}. Choose another with --port.") from error
+
+
+@contextmanager
+def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator[str]:
+    """Serve within the block, and give the address. The loop has its own thread: a notebook's is taken."""
+    shelf = Shelf(store if isinstance(store, Store) else layerbank.store.open(store))
+    with _listen(port) as listener, ThreadPoolExecutor(4) as quick, ThreadPoolExecutor(1) as slow:
+        application = _application(shelf, quick, slow)
+        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        try:
+            asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
+            asyncio.run_coroutine_threadsafe(web.SockSite(runner, listener).start(), loop).result()
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+
+def explore(store: Store | str | os.PathLike[str], *, port: int | None = None, browser: bool = True) -> None:
+    """Print the page's address, open it in the browser, and serve it until interrupted."""
+    with suppress(KeyboardInterrupt), serving(store, port) as address:
+        print(address, flush=True)
+        log.info("Press Ctrl+C to stop.")
+        if browser:
+            webbrowser.open(address)
+        while True:
+            time.sleep(1)  # on Windows, Ctrl+C does not end a wait on a lock

@@ -1,0 +1,37 @@
+// Questions to the server. Recent answers are kept, so Back and the layer slider are instant.
+
+const ARRAYS = { float32: Float32Array, int32: Int32Array, int8: Int8Array, uint8: Uint8Array };
+const kept = new Map();
+
+export class Trouble extends Error {
+  constructor({ kind, message }) {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+function unpack({ dtype, base64 }) {
+  const text = atob(base64), bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  return new ARRAYS[dtype](bytes.buffer);
+}
+
+export async function ask(name, fields, signal) {
+  const url = `api/${name}?${new URLSearchParams(Object.entries(fields).filter(([, value]) => value != null))}`;
+  if (kept.has(url)) return kept.get(url);
+  let response, body;
+  try {
+    response = await fetch(url, { signal });
+    body = await response.text();
+  } catch {
+    signal?.throwIfAborted();
+    throw new Trouble({ kind: "stopped", message: "Run layerbank explore again, then reload this page." });
+  }
+  if (response.status === 422) throw new Trouble(JSON.parse(body));
+  if (!response.ok) throw new Error(`The server answered ${response.status}. Its terminal has the details.`);
+  const answer = JSON.parse(body);
+  for (const [key, value] of Object.entries(answer)) if (value?.dtype in ARRAYS && value.base64 != null) answer[key] = unpack(value);
+  kept.set(url, answer);
+  if (kept.size > 200) kept.delete(kept.keys().next().value);
+  return answer;
+}

@@ -1,0 +1,129 @@
+// The map view: a point for each row, in the plane of a layer's first two principal components.
+
+import { ask } from "./api.js";
+import { CLASSES, INK, ORDERED, RULE, SOFT } from "./colours.js";
+import { arrows, calm, clamp, count, html, isolated, pointer, range, svg } from "./dom.js";
+import { go, toRow } from "./state.js";
+
+const MARGIN = 26, MOST_MOVING = 3000, OTHER = "#98a2ad", UNMATCHED = "#e4e7eb";
+
+// Each is a path around (0, 0), drawn relative to a point.
+const SHAPES = [
+  (r) => `m${-r} 0a${r} ${r} 0 1 0 ${2 * r} 0a${r} ${r} 0 1 0 ${-2 * r} 0`,
+  (r) => `m0 ${-1.3 * r}l${1.2 * r} ${2.1 * r}h${-2.4 * r}z`,
+  (r) => `m${-0.9 * r} ${-0.9 * r}h${1.8 * r}v${1.8 * r}h${-1.8 * r}z`,
+  (r) => `m0 ${-1.3 * r}l${1.3 * r} ${1.3 * r}l${-1.3 * r} ${1.3 * r}l${-1.3 * r} ${-1.3 * r}z`,
+  (r) => `m0 ${1.3 * r}l${1.2 * r} ${-2.1 * r}h${-2.4 * r}z`,
+  (r) => `m${1.3 * r} 0l${-2.1 * r} ${1.2 * r}v${-2.4 * r}z`,
+  (r) => `m${-1.3 * r} 0l${2.1 * r} ${1.2 * r}v${-2.4 * r}z`,
+];
+
+let last = {}; // where the points were drawn, to move them from there
+
+/** Pixels [x, y, x, y, ...] at one scale for both axes, and the origin's. */
+function fit(points, width, height) {
+  const bounds = [0, 1].map((axis) => points.reduce(
+    ([low, high], value, at) => (at % 2 === axis ? [Math.min(low, value), Math.max(high, value)] : [low, high]), [0, 0]));
+  const unit = Math.min(...[width, height].map((room, axis) => (room - 2 * MARGIN) / (bounds[axis][1] - bounds[axis][0] || 1e-9)));
+  const origin = [width / 2 - (unit * (bounds[0][0] + bounds[0][1])) / 2, height / 2 + (unit * (bounds[1][0] + bounds[1][1])) / 2];
+  return [points.map((value, at) => origin[at % 2] + (at % 2 ? -unit : unit) * value), origin];
+}
+
+function axis([across, up], component, explained, [x, y], width, height) {
+  const reach = (sign) => Math.min(
+    (sign * across > 0 ? width - x : x) / Math.abs(across), (sign * up > 0 ? y : height - y) / Math.abs(up));
+  const [x1, y1, x2, y2] = [-1, 1].flatMap((sign) => [x + sign * across * reach(sign), y - sign * up * reach(sign)]);
+  return [
+    svg("line", { x1, y1, x2, y2, stroke: RULE }),
+    svg("text", { x: clamp(x2 + 6, 6, width - 76), y: clamp(y2 - 6, 15, height - 7), fill: SOFT, "font-size": 11, class: "axis" },
+      `PC${component + 1} ${(explained * 100).toFixed(1)}%`),
+  ];
+}
+
+/** The classes that have points, in the order of drawing: rows that do not match lie lowest. */
+function classesOf({ names, ordered, codes }, rows) {
+  const named = names.map((name, code) => ({ name, code, fill: (ordered ? ORDERED : CLASSES)[code], shape: SHAPES[ordered ? 0 : code] }));
+  const rest = { name: names.length ? "other or empty" : "rows", code: names.length, fill: names.length ? OTHER : CLASSES[0] };
+  return [{ name: "filtered out", code: -1, fill: UNMATCHED }, rest, ...named]
+    .map((own) => ({ shape: SHAPES[0], ...own, points: range(rows.length).filter((at) => codes[rows[at]] === own.code) }))
+    .filter((own) => own.points.length);
+}
+
+export async function map(pane, signal) {
+  const [{ rows, points, axes, explained, sample }, colours] = await Promise.all([
+    ask("map", { ...pane.source, layer: pane.layer, vectors: pane.vectors }, signal),
+    ask("colours", { ...pane.source, colour: pane.colour, search: pane.search, where: pane.where }, signal),
+  ]);
+  return () => {
+    const width = pane.width, height = Math.max(innerHeight - 400, 380), [places, origin] = fit(points, width, height);
+    const radius = rows.length > 5000 ? 1.5 : rows.length > 1000 ? 2.5 : 3.5, classes = classesOf(colours, rows);
+    const paths = classes.map(({ fill }) => svg("path", { fill, "fill-opacity": 0.8, class: "points" }));
+    const ring = (attributes) => svg("circle", { r: 0, fill: "none", stroke: INK, ...attributes });
+    const chosen = ring({ class: "chosen", "stroke-width": 2 }), hovered = ring({ "data-unsaved": "" });
+    const put = (circle, point, where = places) => {
+      circle.setAttribute("r", point < 0 ? 0 : radius + 5);
+      if (point >= 0) circle.setAttribute("cx", where[2 * point]), circle.setAttribute("cy", where[2 * point + 1]);
+    };
+    let current = rows.indexOf(pane.row), pointed = -1;
+    function draw(where) {
+      classes.forEach(({ shape, points: own }, at) => {
+        const outline = shape(radius).replace(/\d+\.\d{3,}/g, (number) => Number(number).toFixed(2));
+        paths[at].setAttribute("d", own.map((point) => `M${where[2 * point].toFixed(1)} ${where[2 * point + 1].toFixed(1)}${outline}`).join(""));
+      });
+      put(chosen, current, where);
+      last = { source: JSON.stringify([pane.source, rows.length]), where };
+    }
+
+    /** The matching point of least `cost(right, down)` from (x, y), or -1 if none costs under `limit`. */
+    function nearest([x, y], cost, limit) {
+      let best = -1;
+      for (let at = 0; at < rows.length; at++) {
+        const own = cost(places[2 * at] - x, places[2 * at + 1] - y);
+        if (own < limit && colours.codes[rows[at]] >= 0) [best, limit] = [at, own];
+      }
+      return best;
+    }
+    const HINT = "Point at a row to read it, and click to open it.";
+    const readout = html("p", { class: "readout", "data-unsaved": "" }, HINT);
+    async function hover(point) {
+      if (point === pointed) return;
+      put(hovered, (pointed = point));
+      const row = point >= 0 && await ask("row", { ...pane.source, row: rows[point] }).catch(() => null);
+      if (point === pointed) readout.textContent = row ? [row.cells[pane.colour], row.text].filter(Boolean).map(isolated).join(" · ") : HINT;
+    }
+    const open = (point, gradual) => point >= 0 && go(toRow(rows[(current = point)]), gradual);
+    const drawing = svg("svg", {
+      width, height, tabindex: 0, role: "application", "data-key": "map", "aria-label": "Map. Arrow keys open the next row in that direction.",
+      onpointermove: (event) => hover(nearest(pointer(event), Math.hypot, 14)),
+      onpointerleave: () => hover(-1),
+      onclick: (event) => open(nearest(pointer(event), Math.hypot, 14)),
+      onkeydown: arrows((right, down) => open(nearest(
+        current < 0 ? origin : places.subarray(2 * current),
+        (x, y) => (x * right + y * down > 0 ? Math.hypot(x, y) + Math.abs(x * down + y * right) : Infinity), Infinity), true)),
+    },
+      svg("rect", { width, height, rx: 6, fill: "none", stroke: RULE }),
+      axes.map((direction, at) => axis(direction, at, explained[at], origin, width, height)), paths, chosen, hovered);
+
+    const from = last.source === JSON.stringify([pane.source, rows.length]) && rows.length <= MOST_MOVING && !calm() && last.where;
+    const started = performance.now();
+    function move() {
+      const done = Math.min((performance.now() - started) / 350, 1), eased = 1 - (1 - done) ** 3;
+      draw(places.map((to, at) => from[at] + (to - from[at]) * eased));
+      if (done < 1) requestAnimationFrame(() => drawing.isConnected && move());
+    }
+    from ? move() : draw(places);
+
+    const legend = classes.toSorted((a, b) => (a.code < 0) - (b.code < 0) || a.code - b.code).map(({ name, fill, shape, points: own }) =>
+      html("span", {}, svg("svg", { width: 12, height: 12 }, svg("path", { d: `M6 6${shape(4.5)}`, fill })),
+        html("bdi", {}, name), html("span", { class: "meta" }, count(own.length))));
+    const vectors = document.querySelector(`[name=vectors] [value="${CSS.escape(pane.vectors)}"]`).text;
+    return html("figure", { class: "map" },
+      html("h2", {}, `${vectors} at layer ${pane.layer}`, pane.colour && `, by ${isolated(pane.colour)}`),
+      html("div", { class: "legend" }, legend), readout, drawing,
+      html("figcaption", {},
+        sample && `A seeded sample of ${count(sample.size)} of the ${count(sample.of)} rows. `,
+        `PCA of ${count(rows.length)} rows, turned to line up from layer to layer. The axes give their share of the variance.`,
+        explained[0] === 0 && " All rows have the same vector here.",
+        current < 0 && " The chosen row has no point."));
+  };
+}

@@ -1,0 +1,39 @@
+// The neighbours view: the words closest to the chosen one, each in its sentence.
+
+import { ask } from "./api.js";
+import { calm, html, isolated } from "./dom.js";
+import { chosenWord } from "./sentence.js";
+import { link } from "./state.js";
+import { chip, excerpt, wordOf } from "./text.js";
+
+/** Slide each word from where it stood in the last list, so the eye can follow it from layer to layer. */
+function slide(list, old) {
+  const tops = new Map([...old.children].map((item) => [item.dataset.word, item.offsetTop - old.offsetTop]));
+  requestAnimationFrame(() => {
+    for (const item of list.children) {
+      const by = tops.get(item.dataset.word) - (item.offsetTop - list.offsetTop);
+      item.animate(Number.isNaN(by) ? { opacity: [0, 1] } : { translate: [`0 ${by}px`, "0 0"] }, { duration: 300, easing: "ease-out" });
+    }
+  });
+}
+
+export async function neighbours(pane, signal, asked) {
+  const row = await asked, word = chosenWord(pane, row);
+  const found = await ask("neighbours", { ...pane.source, row: pane.row, word, layer: pane.layer }, signal);
+  return () => {
+    const id = `neighbours${pane.suffix}`, old = document.getElementById(id);
+    const list = html("ol", { id, class: "neighbours" }, found.map((other, rank) =>
+      html("li", { "data-word": `${other.row}:${other.word}` },
+        html("a", { href: link(pane.own({ row: other.row, word: other.word, token: null })), "data-key": `${id}-${rank}` },
+          html("span", { class: "number" }, other.cosine.toFixed(3)),
+          html("div", { class: "bar" }, html("div", { style: { width: `${Math.max(other.cosine, 0) * 100}%` } })),
+          html("div", {}, excerpt(other.text, { found: [other.span] }, 170),
+            html("div", { class: "meta" }, html("bdi", {}, `id ${other.id}`), chip(other.label), other.row === pane.row && chip("same row")))))));
+    if (old && !calm()) slide(list, old);
+    return html("figure", {},
+      html("h2", {}, `Closest to “${isolated(wordOf(row, word))}” at layer ${pane.layer}`), list,
+      html("figcaption", {}, "By cosine, among all words of this text column. A word's vector is the mean of its tokens."),
+      html("p", { class: "note", "data-unsaved": "" },
+        row.words.length > 1 ? "Click another word of the sentence, or move the layer." : "Words end at white space, so this text is one word."));
+  };
+}

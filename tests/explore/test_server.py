@@ -1,0 +1,170 @@
+import base64
+import functools
+import http.client
+import json
+import signal
+import socket
+import subprocess
+import sys
+import urllib.parse
+
+import fsspec
+import numpy as np
+import pytest
+from scipy.linalg import orthogonal_procrustes
+from sklearn.decomposition import PCA
+
+import layerbank
+from layerbank.explore import _attention, _map
+from layerbank.explore._server import serving
+from tests import stores
+
+
+def get(address, path, **headers):
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(address).netloc)
+    connection.request("GET", path, headers={name.replace("_", "-"): text for name, text in headers.items()})
+    response = connection.getresponse()
+    return response, response.read()
+
+
+def ask(address, name, **fields):
+    def unpack(value):
+        return (
+            np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]) if "base64" in value else value
+        )
+
+    return json.loads(get(address, f"/api/{name}?{urllib.parse.urlencode(fields)}")[1], object_hook=unpack)
+
+
+@pytest.mark.parametrize("path", ["/", "/main.js", "/api/rows"])
+def test_only_the_pages_own_host_is_answered_and_never_with_cors(address, path):
+    for host in ("example.test", "localhost.example.test:80", "127.0.0.1.example.test", ""):
+        assert get(address, path, Host=host)[0].status == 403
+    response, _ = get(address, path, Host="localhost:9000", Origin="http://example.test")
+    assert response.status == 200
+    assert [name for name, _ in response.getheaders() if name.lower().startswith("access-control")] == []
+    assert get(address, path, Sec_Fetch_Site="cross-site")[0].status == (200 if path == "/" else 403)
+
+
+@pytest.mark.parametrize("path", ["/../_server.py", "/..%2F_server.py", "/api/nothing"])
+def test_nothing_but_the_page_is_served(address, path):
+    assert get(address, path)[0].status == 404
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_the_command_prints_its_address_first_and_needs_no_torch(explored):
+    code = (
+        "import signal, sys, webbrowser; from layerbank.cli import main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler); webbrowser.open = print\n"
+        "main(sys.argv[1:], standalone_mode=False); print({'torch', 'transformers'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, "explore", str(explored), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            address = process.stdout.readline().strip()
+            assert address.startswith("http://127.0.0.1:")
+            for name in ("row", "grid", "head", "neighbours", "map"):
+                assert "kind" not in ask(address, name, row=0, layer=1, head=0, word=0)
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.stdout.read().split() == [address, "set()"]
+    assert process.returncode == 0
+
+
+def test_a_taken_port_or_a_missing_store_is_a_plain_error(explored, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for store, port, cause in [
+            (explored, taken.getsockname()[1], "--port"),
+            (explored, 70_000, "--port"),
+            (tmp_path / "none.zarr", 0, "no store"),
+        ]:
+            result = stores.cli("explore", store, "--port", port, "--no-browser")
+            assert result.exit_code == 1 and cause in result.output
+
+
+@pytest.mark.parametrize("name", ["one.h5", "one.zip", "memory://explore/far.zarr"])
+def test_single_files_and_urls_are_served(explored, view, tmp_path, name):
+    place = name if "://" in name else tmp_path / name
+    layerbank.store.copy(explored, place)
+    with serving(place, 0) as address:
+        weights = ask(address, "head", row=0, layer=2, head=1)["weights"]
+    np.testing.assert_array_equal(weights, view.attention(0)[1, 1].ravel())
+    if "://" in name:
+        fsspec.filesystem("memory").rm("/explore", recursive=True)
+
+
+@pytest.mark.parametrize("model", ["tiny-bert", "tiny-gpt2"])
+@pytest.mark.parametrize("row", [0, 1, 3, 6])
+def test_a_words_weights_still_sum_to_one(address, model, row):
+    head = ask(address, "head", model=model, row=row, layer=1, head=2, unit="words")
+    np.testing.assert_allclose(head["weights"].reshape(len(head["units"]), -1).sum(axis=1), 1, atol=2e-3)
+
+
+def test_byte_level_tokens_are_labelled_by_their_text(address):
+    units = ask(address, "head", model="tiny-gpt2", row=3, layer=1, head=0)["units"]
+    assert [unit["label"] for unit in units[:4]] == ["二 1/3", "二 2/3", "二 3/3", "人 1/3"]
+
+
+def test_a_long_rows_thumbnails_keep_each_heads_peak(address, view, monkeypatch):
+    monkeypatch.setattr(_attention, "_CELLS_A_READ", 1)
+    grid, weights = ask(address, "grid", row=3), view.attention(3)
+    tokens = weights.shape[-1]
+    cell = np.searchsorted(np.arange(32) * tokens // 32, np.arange(tokens), "right") - 1
+    for small, large in zip(grid["cells"].reshape(12, 32, 32), weights.reshape(12, -1), strict=True):
+        query, key = divmod(large.argmax(), tokens)
+        assert tokens > 32 and small[cell[query], cell[key]] == 255
+
+
+@pytest.mark.parametrize("vectors", ["mean", "last", "contextual"])
+def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view, vectors):
+    placed = {}
+    for layer in (0, 3, 1, 2):
+        answer = ask(address, "map", layer=layer, vectors=vectors)
+        values = view.targets(layer)[:, 0] if vectors == "contextual" else view.pooled(layer, vectors)
+        rows = np.flatnonzero(~np.isnan(values[:, 0]))
+        pca = PCA(2).fit(values[rows])
+        placed[layer] = answer["points"].reshape(-1, 2)
+        assert answer["rows"].tolist() == rows.tolist() and answer["sample"] is None
+        along = placed[layer] @ np.transpose(answer["axes"])
+        np.testing.assert_allclose(np.abs(along), np.abs(pca.transform(values[rows])), atol=1e-3)
+        np.testing.assert_allclose(answer["explained"], pca.explained_variance_ratio_, atol=1e-4)
+    for layer in range(3):
+        turn, _ = orthogonal_procrustes(placed[layer], placed[layer + 1])
+        np.testing.assert_allclose(turn, np.eye(2), atol=1e-3)
+
+
+def test_equal_vectors_make_one_spot(address):
+    answer = ask(address, "map", layer=0, vectors="first")
+    assert not answer["points"].any() and answer["explained"] == [0, 0]
+
+
+def test_a_large_map_is_the_same_sample_each_time(explored, monkeypatch):
+    monkeypatch.setattr(_map, "_MOST_ROWS", 20)
+    samples = []
+    for layer in (1, 2):
+        with serving(explored, 0) as address:
+            samples.append(ask(address, "map", layer=layer)["rows"].tolist())
+    assert samples[0] == samples[1] != list(range(20)) and len(set(samples[0]) - {5}) == 20
+
+
+def test_numbers_are_coloured_in_ranges_and_rare_values_together(address):
+    colours = functools.partial(ask, address, "colours")
+    sizes = colours(colour="size")
+    assert sizes["ordered"] and sizes["codes"].tolist() == [min(n * 7 // 59, 6) for n in range(60)]
+    assert np.bincount(colours(colour="sentence")["codes"]).tolist() == [1] * 7 + [53]
+    assert colours(colour="label", where="size=0&size=1")["codes"].tolist() == [0, 1] + [-1] * 58
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "cause"),
+    [
+        ("row", {"row": -1}, "no row -1"),
+        ("row", {"row": "x"}, "whole number"),
+        ("head", {"row": 0, "layer": 1, "head": 4}, "no head 4"),
+        ("rows", {"where": "nope=1"}, "no column 'nope'"),
+        ("view", {"model": "nope"}, "no model 'nope'"),
+        ("map", {"layer": 1, "column": "literal_1"}, "needs two rows"),
+    ],
+)
+def test_a_wrong_address_names_its_cause(address, name, fields, cause):
+    assert cause in ask(address, name, **fields)["message"]
