@@ -64,7 +64,7 @@ def visit(browser, store, count):
             times["Another row"] = [
                 change(f"row={row}", ".lines") for row in draw.sample(range(1, count), 20)
             ]
-            heads = [f"row=1&layer={layer}&head={head}" for layer in (1, 2) for head in range(10)]
+            heads = [f"row=1&layer={layer}&head={head}" for layer in (1, 2) for head in range(1, 11)]
             times["Another head"] = [change(state, ".lines") for state in heads]
             words = [f"view=neighbours&row={draw.randrange(count)}&word=2&layer={n}" for n in range(7)]
             first, *later = [change(state, ".neighbours li") for state in words]

@@ -63,7 +63,8 @@ def _between(weights: np.ndarray, units: list[_Unit]) -> np.ndarray:
 
 def head(query: Query) -> dict[str, Any]:
     view, i, units = query.view, query.row, _units(query)
-    weights = view.attention(i, [query.number("layer")])[0, query.position("head", view.info.heads)]
+    number = query.among("head", range(1, view.info.heads + 1))  # from 1, as in the analyses' tables
+    weights = view.attention(i, [query.number("layer")])[0, number - 1]
     special, tokens = view.special(i), view.tokens(i)
     targets = {token for own in view.target_tokens(i) for token in own.tolist()}
     described = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
 
 
 def _plane(view: View, layer: int, kind: str) -> _Plane:
-    from scipy.linalg import eigh
+    from scipy.sparse.linalg import eigsh
 
     rows = _sample(view)
     vectors = _vectors(view.take(rows), layer, kind)
@@ -52,9 +53,11 @@ def _plane(view: View, layer: int, kind: str) -> _Plane:
     vectors -= vectors[0].copy()  # first, so that equal vectors become exact zeros
     vectors -= vectors.mean(axis=0)
     scatter = (vectors.T @ vectors).astype(np.float64)
-    variances, axes = eigh(scatter, subset_by_index=[len(scatter) - 2, len(scatter) - 1])
+    if not scatter.any():
+        return _Plane(rows, vectors[:, :2].copy(), [0, 0])
+    variances, axes = eigsh(scatter, 2, v0=np.random.default_rng(0).normal(size=len(scatter)), tol=1e-9)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
-    explained = variances[::-1].clip(0) / (np.trace(scatter) or 1)
+    explained = variances[::-1].clip(0) / np.trace(scatter)
     return _Plane(rows, vectors @ axes[:, ::-1].astype(np.float32), explained.tolist())
 
 
@@ -92,7 +95,7 @@ def colours(query: Query) -> dict[str, Any]:
     ordered = len(counts) > _COLOURS and bool(np.isfinite(numbers[shown.index]).all())
     if ordered:
         edges = np.linspace(numbers[shown.index].min(), numbers[shown.index].max(), _COLOURS + 1)
-        names = [f"{low:.4g} to {high:.4g}" for low, high in zip(edges[:-1], edges[1:], strict=True)]
+        names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
         codes = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
     else:
         names = sorted(counts.index[:_COLOURS])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -33,9 +34,13 @@ class Shelf:
         if not bank.datasets:
             raise LayerbankError(f"{bank.location} has no dataset yet. Add one with `layerbank extract`.")
         self.bank = bank
-        self.view = lru_cache(16)(bank.view)
+        self._view, self._lock = lru_cache(16)(bank.view), threading.Lock()
         self.searchable = lru_cache(4)(lambda view: view.table[view.column].map(_folded))
         self.kept: Callable = lru_cache(256)(lambda function, *arguments: function(*arguments))
+
+    def view(self, model: str, dataset: str, column: str) -> View:
+        with self._lock:  # results are kept by view, so two requests must not each make their own
+            return self._view(model, dataset, column)
 
 
 @dataclass(frozen=True)
@@ -52,11 +57,11 @@ class Query:
         except ValueError:
             raise LayerbankError(f"The {name} must be a whole number, not {self.text(name)!r}.") from None
 
-    def position(self, name: str, count: int) -> int:
-        position = self.number(name)
-        if not 0 <= position < count:
-            raise LayerbankError(f"There is no {name} {position}: they run from 0 to {count - 1}.")
-        return position
+    def among(self, name: str, numbers: range) -> int:
+        number = self.number(name)
+        if number not in numbers:
+            raise LayerbankError(f"There is no {name} {number}: they run from {numbers[0]} to {numbers[-1]}.")
+        return number
 
     @property
     def view(self) -> View:
@@ -67,7 +72,7 @@ class Query:
 
     @property
     def row(self) -> int:
-        return self.position("row", len(self.view))
+        return self.among("row", range(len(self.view)))
 
     def cells(self, column: str) -> pd.Series:
         if column not in self.view.table:

@@ -46,7 +46,7 @@ _ANSWERS: dict[str, Callable[[Query], Any]] = {
 _SLOW = ("neighbours", "map")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src data: blob:; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src data: blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -120,6 +120,7 @@ def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator
         try:
             asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
             asyncio.run_coroutine_threadsafe(web.SockSite(runner, listener).start(), loop).result()
+            slow.submit(_words.get_ready, Query(shelf, {}))
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING
@@ -18,7 +19,8 @@ from layerbank.errors import LayerbankError
 if TYPE_CHECKING:
     from layerbank.store import View
 
-_BLOCK_VALUES = 6 * 2**20
+_BLOCK_VALUES = 4 * 2**20
+_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,12 @@ def _plan(view: View) -> list[_Block]:
     return _planned[view]
 
 
+def prepare(view: View) -> None:
+    """Do ahead of time what a view's first search would do, short of reading a layer."""
+    for block in _plan(view)[:1]:
+        block.view.to_dask(view.layers[0])  # lazy, but it imports Dask
+
+
 def iter_words(view: View, layer: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield blocks of rows [word], positions in the row [word] and vectors [word, width].
 
@@ -82,9 +90,15 @@ def iter_words(view: View, layer: int) -> Iterator[tuple[np.ndarray, np.ndarray,
     without a token, are left out.
     """
     view.require("hidden", [layer])
-    for block in _plan(view):
+
+    def read(block: _Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         states = block.view.to_dask(layer).compute(scheduler="synchronous")  # [token, width]
-        yield block.rows, block.words, block.means @ states
+        return block.rows, block.words, block.means @ states
+
+    blocks = _plan(view)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for at in range(0, len(blocks), _THREADS):  # a few at a time, which bounds the memory
+            yield from pool.map(read, blocks[at : at + _THREADS])
 
 
 def neighbours(view: View, i: int, word: int, layer: int, k: int = 10) -> pd.DataFrame:
@@ -114,5 +128,6 @@ def neighbours(view: View, i: int, word: int, layer: int, k: int = 10) -> pd.Dat
         best = np.lexsort((words, rows, -cosines))[:k]
         rows, words, cosines = rows[best], words[best], cosines[best]
     texts = view.table[view.column]
-    spelt = [texts.iat[row][slice(*view.word_spans(row)[at])] for row, at in zip(rows, words, strict=True)]
+    places = zip(rows.tolist(), words.tolist(), strict=True)
+    spelt = [texts.iat[row][slice(*view.word_spans(row)[at])] for row, at in places]
     return pd.DataFrame({"row": rows, "word": words, "text": pd.Series(spelt, dtype=str), "cosine": cosines})

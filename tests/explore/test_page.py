@@ -14,6 +14,7 @@ from sklearn.decomposition import PCA
 
 from layerbank.explore import _map
 from layerbank.explore._server import serving
+from layerbank.extract import extract
 from layerbank.store._neighbours import neighbours
 
 expect.set_options(timeout=30_000)
@@ -33,8 +34,11 @@ def page(tab, address):
 
     tab.on("pageerror", failed)
     tab.on("request", asked)
-    tab.goto(address)
-    yield settled(tab)
+    if not tab.url.startswith(address):
+        tab.goto(address)
+    tab.mouse.move(0, 0)
+    visit(tab, "")
+    yield tab
     tab.remove_listener("pageerror", failed)
     tab.remove_listener("request", asked)
     assert faults == []
@@ -46,7 +50,7 @@ def settled(page):
 
 
 def visit(page, state):
-    page.evaluate("state => { location.hash = state }", state)
+    page.evaluate("state => { location.hash = state; dispatchEvent(new Event('popstate')) }", state)
     settled(page)
 
 
@@ -79,23 +83,24 @@ def test_lines_show_the_weights_of_the_head_chosen_by_mouse_or_keys(page, view):
     press(page, ".heads svg", "ArrowDown", "ArrowDown", "ArrowLeft")
     page.mouse.move(0, 0)
     press(page, ".lines", "ArrowDown")
-    assert "Layer 3, head 2" in texts(page, "h2")
+    assert "Layer 3, head 3" in texts(page, "h2")
     assert_shown(page, ".weights text", view.attention(0, [3])[0, 2, 3])
 
 
 def test_the_grid_draws_each_head_in_its_place(page, view):
-    script = "canvas => [...canvas.getContext('2d').getImageData(...%s, 86, 86).data].filter((_, at) => !(at %% 4))"
+    script = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 86, 86).data].join()"
     n = len(view.tokens(0))
     centres = ((np.arange(n) + 0.5) * 86 / n).astype(int)
     for layer, head in [(1, 3), (3, 1)]:
-        reds = page.locator(".heads canvas").evaluate(script % [head * 92, (layer - 1) * 92])
+        pixels = page.locator(".heads canvas").evaluate(script, [head * 92, (layer - 1) * 92])
+        reds = list(map(int, pixels.split(",")[::4]))
         drawn = np.reshape(reds, (86, 86))[centres][:, centres]
         by_weight = drawn.ravel()[view.attention(0, [layer])[0, head].argsort(axis=None)]
-        assert (np.diff(by_weight) <= 0).all() and by_weight[0] - by_weight[-1] > 200
+        assert (np.diff(by_weight) <= 0).all() and len(set(by_weight)) > 20
 
 
 def test_words_sum_their_keys_and_average_their_queries(page, view):
-    visit(page, "layer=2&head=1")
+    visit(page, "layer=2&head=2")
     click(page, "label:text-is('Words')")
     click(page, "[name=special]")
     click(page, ".query >> nth=4")
@@ -108,14 +113,14 @@ def test_words_sum_their_keys_and_average_their_queries(page, view):
 
 @pytest.mark.parametrize("row", [0, 3])
 def test_the_matrix_reads_out_its_cells(page, view, row):
-    visit(page, f"row={row}&layer=3&head=0&draw=matrix")
+    visit(page, f"row={row}&layer=3&head=1&draw=matrix")
     press(page, ".matrix", "ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight")
     assert texts(page, ".readout")[0].endswith(f": {view.attention(row, [3])[0, 0, 1, 2]:.3f}")
 
 
 def test_a_second_text_model_or_row_stands_beside_the_first(page, view):
     second = "section:nth-child(2) .weights text"
-    visit(page, "layer=1&head=2&token=1&token2=1")
+    visit(page, "layer=1&head=3&token=1&token2=1")
     click(page, "#compare")
     assert_shown(page, second, view.with_column("literal_1").attention(0)[0, 2, 1])
     page.select_option("[name=model2]", "tiny-gpt2")
@@ -140,7 +145,8 @@ def test_a_clicked_word_gives_its_neighbours_at_each_layer(page, view):
 
 def test_the_map_places_rows_by_pca_and_a_point_opens_its_row(page, view):
     visit(page, "view=map&layer=1&colour=-")
-    drawn = np.array(re.findall(r"M([\d.]+) ([\d.]+)", page.get_attribute(".points", "d")), float)
+    paths = page.locator(".points").evaluate_all("paths => paths.map(path => path.getAttribute('d')).join()")
+    drawn = np.array(re.findall(r"M([\d.]+) ([\d.]+)", paths), float)
     pca = PCA(2).fit(vectors := view.pooled(1)[view.valid])
     distances = pdist(pca.transform(vectors))
     np.testing.assert_allclose(pdist(drawn) / pdist(drawn).max(), distances / distances.max(), atol=2e-3)
@@ -155,6 +161,23 @@ def test_a_sampled_map_says_so(page, monkeypatch):
     monkeypatch.setattr(_map, "_MOST_ROWS", 20)
     visit(page, "view=map&model=tiny-gpt2")
     assert "A seeded sample of 20 of the 59 rows. PCA of 20 rows" in texts(page, "figcaption")[0]
+
+
+@pytest.mark.skipif(not hasattr(layerbank.store.View, "surprisal"), reason="needs View.surprisal")
+def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, tmp_path, tiny_gpt2):
+    visit(page, "view=surprisal&model=tiny-gpt2")
+    assert "--surprisal" in page.inner_text(".message code")
+    extract(["the cat spilling beans"], tmp_path / "s.zarr", [tiny_gpt2], surprisal=True)
+    view = layerbank.open(tmp_path / "s.zarr").view()
+    words = np.searchsorted([3, 7, 16, 22], [stop for _, stop in view.token_spans(0)])
+    sums = np.bincount(words, view.surprisal(0))
+    with serving(view.store, 0) as address:
+        page.goto(f"{address}#view=surprisal")
+        shown = [text.replace("–", "nan") for text in texts(settled(page), ".bits .number")]
+    np.testing.assert_allclose(list(map(float, shown)), sums, atol=0.0051)
+    blue = "word => Number(word.style.backgroundColor.match(/\\d+/g)[2])"
+    light, dark = (page.locator(".word").nth(n).evaluate(blue) for n in (1, 2))
+    assert sums[1] < sums[2] and light > dark
 
 
 def test_search_and_filters_choose_the_rows(page, view):
@@ -230,7 +253,7 @@ def test_a_missing_feature_gives_the_command_that_adds_it(page, explored):
             f"{explored}#slim",
         ]
     visit(page, "dataset=slim&view=map")
-    assert page.locator(".points").count() == 1
+    assert texts(page, ".legend > span") == ["rows3"]
 
 
 def test_a_skipped_row_a_wrong_link_damage_and_a_stopped_server_are_plain(page, view, explored, tmp_path):

@@ -64,7 +64,7 @@ def test_the_command_prints_its_address_first_and_needs_no_torch(explored):
             address = process.stdout.readline().strip()
             assert address.startswith("http://127.0.0.1:")
             for name in ("row", "grid", "head", "neighbours", "map"):
-                assert "kind" not in ask(address, name, row=0, layer=1, head=0, word=0)
+                assert "kind" not in ask(address, name, row=0, layer=1, head=1, word=0)
         finally:
             process.send_signal(signal.SIGINT)
         assert process.stdout.read().split() == [address, "set()"]
@@ -87,7 +87,7 @@ def test_single_files_and_urls_are_served(explored, view, tmp_path, name):
     place = name if "://" in name else tmp_path / name
     layerbank.store.copy(explored, place)
     with serving(place, 0) as address:
-        weights = ask(address, "head", row=0, layer=2, head=1)["weights"]
+        weights = ask(address, "head", row=0, layer=2, head=2)["weights"]
     np.testing.assert_array_equal(weights, view.attention(0)[1, 1].ravel())
     if "://" in name:
         fsspec.filesystem("memory").rm("/explore", recursive=True)
@@ -96,12 +96,12 @@ def test_single_files_and_urls_are_served(explored, view, tmp_path, name):
 @pytest.mark.parametrize("model", ["tiny-bert", "tiny-gpt2"])
 @pytest.mark.parametrize("row", [0, 1, 3, 6])
 def test_a_words_weights_still_sum_to_one(address, model, row):
-    head = ask(address, "head", model=model, row=row, layer=1, head=2, unit="words")
+    head = ask(address, "head", model=model, row=row, layer=1, head=3, unit="words")
     np.testing.assert_allclose(head["weights"].reshape(len(head["units"]), -1).sum(axis=1), 1, atol=2e-3)
 
 
 def test_byte_level_tokens_are_labelled_by_their_text(address):
-    units = ask(address, "head", model="tiny-gpt2", row=3, layer=1, head=0)["units"]
+    units = ask(address, "head", model="tiny-gpt2", row=3, layer=1, head=1)["units"]
     assert [unit["label"] for unit in units[:4]] == ["二 1/3", "二 2/3", "二 3/3", "人 1/3"]
 
 
@@ -160,7 +160,7 @@ def test_numbers_are_coloured_in_ranges_and_rare_values_together(address):
     [
         ("row", {"row": -1}, "no row -1"),
         ("row", {"row": "x"}, "whole number"),
-        ("head", {"row": 0, "layer": 1, "head": 4}, "no head 4"),
+        ("head", {"row": 0, "layer": 1, "head": 0}, "no head 0"),
         ("rows", {"where": "nope=1"}, "no column 'nope'"),
         ("view", {"model": "nope"}, "no model 'nope'"),
         ("map", {"layer": 1, "column": "literal_1"}, "needs two rows"),

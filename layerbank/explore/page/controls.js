@@ -52,7 +52,7 @@ export function showControls(panes) {
   const [pane, second] = (shown = panes), { about } = pane;
   for (const name of ["model", "model2"]) offer(named(name), about.models);
   for (const name of ["column", "column2"]) offer(named(name), about.texts);
-  offer(named("head"), range(about.heads));
+  offer(named("head"), range(about.heads).map((at) => at + 1));
   offer(named("colour"), [["-", "None"], ...about.columns]);
   const values = { ...pane, colour: pane.colour || "-", model2: second?.model, column2: second?.column };
   for (const control of document.querySelectorAll("input[name], select[name]")) {

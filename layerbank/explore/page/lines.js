@@ -7,9 +7,9 @@ import { go } from "./state.js";
 
 const MOST_LINES = 1000, FAINTEST = 0.02;
 
-export function lines(pane, { units, weights }, room, readout) {
+export function lines(pane, { units, weights, top }, room, readout) {
   const n = units.length, step = n <= 16 ? 28 : n <= 40 ? 22 : 18, width = Math.min(room, 560);
-  const names = widest(units, width * 0.26), left = names + 12, right = width - names - 56, top = largest(weights);
+  const names = widest(units, width * 0.26), left = names + 12, right = width - names - 56;
   const y = (at) => (at + 0.5) * step;
   const line = (cell) => {
     const from = y(Math.floor(cell / n)), to = y(cell % n), middle = (left + right) / 2, share = weights[cell] / top;
@@ -27,7 +27,7 @@ export function lines(pane, { units, weights }, room, readout) {
   let current = pinned;
   function show(query) {
     current = query;
-    all.setAttribute("opacity", query === null ? 1 : 0.1);
+    all.setAttribute("opacity", query === null ? 1 : 0.05);
     own.replaceChildren();
     readout.textContent = "Point at a query, on the left, for its weights. Click to keep them.";
     if (query === null) return;
@@ -59,6 +59,6 @@ export function lines(pane, { units, weights }, room, readout) {
       label(unit, names, { x: left - 10, y: y(at), "text-anchor": "end" }))),
     units.map((unit, at) => label(unit, names, { x: right + 10, y: y(at) })));
   show(pinned);
-  const drawn = cells.length > MOST_LINES ? `Only the ${count(MOST_LINES)} strongest are drawn.` : `Those under ${FAINTEST * 100}% of it are left out.`;
-  return [drawing, `Queries on the left attend to keys on the right. The darkest line is ${top.toFixed(3)}. ${drawn}`];
+  const drawn = cells.length > MOST_LINES ? `Only the ${count(MOST_LINES)} strongest are drawn.` : `Weights under ${FAINTEST * 100}% of that are not drawn.`;
+  return [drawing, `Queries on the left attend to keys on the right. A solid line is a weight of ${top.toFixed(3)}. ${drawn}`];
 }

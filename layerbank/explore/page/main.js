@@ -24,8 +24,20 @@ async function prepare(pane, signal) {
   let trouble = view.reason;
   for (const error of [unread, trouble]) if (error?.kind === "stopped") throw error;
   if (pane.view !== "map") trouble = unread ?? (row.valid ? trouble : new Trouble({ kind: "skipped", message: row.reason }));
-  return () => html("section", { "aria-label": pane.suffix ? "Second row" : "Row" },
-    row ? sentence(pane, row) : html("div"), trouble ? message(trouble) : view.value());
+  return (panes) => [row ? sentence(pane, row) : html("div"), trouble ? message(trouble) : view.value(panes)];
+}
+
+function place(panes, draws) {
+  const focused = document.activeElement.dataset.key;
+  while (board.children.length > panes.length) board.lastChild.remove();
+  while (board.children.length < panes.length) board.append(html("section", { "aria-label": board.firstChild ? "Second row" : "Row" }));
+  const drawn = panes.map((pane, at) => {
+    board.children[at].className = `with-${pane.view}`;
+    pane.width = Math.floor(parseFloat(getComputedStyle(board.children[at]).gridTemplateColumns));
+    return draws[at](panes);
+  });
+  drawn.forEach((parts, at) => board.children[at].replaceChildren(...parts));
+  if (focused) board.querySelector(`[data-key="${focused}"]`)?.focus({ preventScroll: true });
 }
 
 async function render() {
@@ -33,6 +45,7 @@ async function render() {
   const { signal } = (running = new AbortController()), state = read();
   if (!Object.hasOwn(VIEWS, state.view)) state.view = "attention";
   document.body.setAttribute("aria-busy", true);
+  const dimming = setTimeout(() => board.classList.add("waiting"), 400);
   try {
     showStore(await ask("store", {}, signal));
     const panes = await panesOf(state, signal);
@@ -40,18 +53,18 @@ async function render() {
     showControls(panes);
     const [draws] = await Promise.all([Promise.all(panes.map((pane) => prepare(pane, signal))), showRows(panes, signal)]);
     signal.throwIfAborted();
-    const { paddingLeft, columnGap } = getComputedStyle(board), focused = document.activeElement.dataset.key;
-    const room = board.clientWidth - 2 * parseFloat(paddingLeft) - (panes.length - 1) * parseFloat(columnGap);
-    for (const pane of panes) pane.width = Math.floor(room / panes.length);
-    board.replaceChildren(...draws.map((draw) => draw()));
-    if (focused) board.querySelector(`[data-key="${focused}"]`)?.focus({ preventScroll: true });
+    place(panes, draws);
     byId("trouble").replaceChildren();
   } catch (error) {
     if (signal.aborted) return;
     board.replaceChildren(); // or the old picture would stand under the new controls
     byId("trouble").replaceChildren(message(error));
     if (error.kind === "refused") byId("trouble").firstChild.append(html("p", {}, html("a", { href: "#" }, "Start again")));
+  } finally {
+    clearTimeout(dimming);
   }
+  board.classList.remove("waiting");
+  for (const ending of ["svg", "png"]) byId(`save-${ending}`).disabled = !board.querySelector("figure");
   document.body.setAttribute("aria-busy", false);
 }
 

@@ -5,7 +5,7 @@ import { CLASSES, INK, ORDERED, RULE, SOFT } from "./colours.js";
 import { arrows, calm, clamp, count, html, isolated, pointer, range, svg } from "./dom.js";
 import { go, toRow } from "./state.js";
 
-const MARGIN = 26, MOST_MOVING = 3000, OTHER = "#98a2ad", UNMATCHED = "#e4e7eb";
+const MARGIN = 26, MOST_MOVING = 3000, COATS = 12, OTHER = "#98a2ad", UNMATCHED = "#e4e7eb";
 
 // Each is a path around (0, 0), drawn relative to a point.
 const SHAPES = [
@@ -40,12 +40,12 @@ function axis([across, up], component, explained, [x, y], width, height) {
   ];
 }
 
-/** The classes that have points, in the order of drawing: rows that do not match lie lowest. */
+/** The classes that have points. Those of lower `depth` are drawn under the rest. */
 function classesOf({ names, ordered, codes }, rows) {
   const named = names.map((name, code) => ({ name, code, fill: (ordered ? ORDERED : CLASSES)[code], shape: SHAPES[ordered ? 0 : code] }));
-  const rest = { name: names.length ? "other or empty" : "rows", code: names.length, fill: names.length ? OTHER : CLASSES[0] };
-  return [{ name: "filtered out", code: -1, fill: UNMATCHED }, rest, ...named]
-    .map((own) => ({ shape: SHAPES[0], ...own, points: range(rows.length).filter((at) => codes[rows[at]] === own.code) }))
+  const rest = { name: names.length ? "other or empty" : "rows", code: names.length, depth: -1, fill: names.length ? OTHER : CLASSES[0] };
+  return [{ name: "filtered out", code: -1, depth: -2, fill: UNMATCHED }, rest, ...named]
+    .map((own) => ({ shape: SHAPES[0], depth: 0, ...own, points: range(rows.length).filter((at) => codes[rows[at]] === own.code) }))
     .filter((own) => own.points.length);
 }
 
@@ -55,9 +55,13 @@ export async function map(pane, signal) {
     ask("colours", { ...pane.source, colour: pane.colour, search: pane.search, where: pane.where }, signal),
   ]);
   return () => {
-    const width = pane.width, height = Math.max(innerHeight - 400, 380), [places, origin] = fit(points, width, height);
+    const width = pane.width, height = Math.max(innerHeight - 290, 380), [places, origin] = fit(points, width, height);
     const radius = rows.length > 5000 ? 1.5 : rows.length > 1000 ? 2.5 : 3.5, classes = classesOf(colours, rows);
-    const paths = classes.map(({ fill }) => svg("path", { fill, "fill-opacity": 0.8, class: "points" }));
+    // The classes take turns, or in a dense map the last would cover the others.
+    const coats = range(COATS).flatMap((coat) => classes.map((own) =>
+      ({ ...own, points: own.points.slice((own.points.length * coat) / COATS, (own.points.length * (coat + 1)) / COATS) })))
+      .sort((a, b) => a.depth - b.depth);
+    const paths = coats.map(({ fill }) => svg("path", { fill, "fill-opacity": 0.8, class: "points" }));
     const ring = (attributes) => svg("circle", { r: 0, fill: "none", stroke: INK, ...attributes });
     const chosen = ring({ class: "chosen", "stroke-width": 2 }), hovered = ring({ "data-unsaved": "" });
     const put = (circle, point, where = places) => {
@@ -66,7 +70,7 @@ export async function map(pane, signal) {
     };
     let current = rows.indexOf(pane.row), pointed = -1;
     function draw(where) {
-      classes.forEach(({ shape, points: own }, at) => {
+      coats.forEach(({ shape, points: own }, at) => {
         const outline = shape(radius).replace(/\d+\.\d{3,}/g, (number) => Number(number).toFixed(2));
         paths[at].setAttribute("d", own.map((point) => `M${where[2 * point].toFixed(1)} ${where[2 * point + 1].toFixed(1)}${outline}`).join(""));
       });

@@ -2,12 +2,12 @@
 
 import { BLUES, TARGET, raster, scale, shade } from "./colours.js";
 import { arrows, clamp, html, pointer, range, svg } from "./dom.js";
-import { label, largest, weighed, widest } from "./labels.js";
+import { label, weighed, widest } from "./labels.js";
 
 const MOST_RECTANGLES = 40; // a side; past it the cells are an image
 
-export function matrix(pane, { units, weights }, room, readout) {
-  const n = units.length, names = widest(units, Math.min(room * 0.25, 130)), margin = names + 8, top = largest(weights);
+export function matrix(pane, { units, weights, top }, room, readout) {
+  const n = units.length, names = widest(units, Math.min(room * 0.25, 130)), margin = names + 8;
   const step = Math.min((room - margin - 4) / n, 36), side = step * n || 0, font = clamp(step - 1, 10, 13);
   const every = Math.ceil(10 / step), place = (at) => margin + at * step;
   const cells = n > MOST_RECTANGLES

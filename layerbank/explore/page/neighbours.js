@@ -27,8 +27,8 @@ export async function neighbours(pane, signal, asked) {
         html("a", { href: link(pane.own({ row: other.row, word: other.word, token: null })), "data-key": `${id}-${rank}` },
           html("span", { class: "number" }, other.cosine.toFixed(3)),
           html("div", { class: "bar" }, html("div", { style: { width: `${Math.max(other.cosine, 0) * 100}%` } })),
-          html("div", {}, excerpt(other.text, { found: [other.span] }, 170),
-            html("div", { class: "meta" }, html("bdi", {}, `id ${other.id}`), chip(other.label), other.row === pane.row && chip("same row")))))));
+          excerpt(other.text, { found: [other.span] }, 170),
+          html("div", { class: "meta" }, other.row === pane.row && chip("same row"), chip(other.label), html("bdi", {}, `id ${other.id}`))))));
     if (old && !calm()) slide(list, old);
     return html("figure", {},
       html("h2", {}, `Closest to “${isolated(wordOf(row, word))}” at layer ${pane.layer}`), list,

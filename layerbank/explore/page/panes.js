@@ -1,6 +1,7 @@
 // From the address to one or two panes: what each shows, with every default filled in.
 
 import { ask } from "./api.js";
+import { clamp } from "./dom.js";
 
 const nearest = (layers, wanted) => layers.reduce((best, layer) => (Math.abs(layer - wanted) < Math.abs(best - wanted) ? layer : best));
 
@@ -15,7 +16,7 @@ async function pane(state, suffix, signal) {
     draw: "lines", unit: "tokens", vectors: "mean", ...state, ...source, about, source, layers, suffix, own, ownHead: own,
     row: Number(state.row ?? about.first),
     layer: nearest(layers, Number(state.layer ?? about.layers[about.layers.length >> 1])),
-    head: Math.min(Number(state.head) || 0, about.heads - 1),
+    head: clamp(Number(state.head) || 1, 1, about.heads),
     colour: colour === "-" ? "" : colour,
   };
 }
@@ -32,6 +33,6 @@ export async function panesOf(state, signal) {
   if (second.model === first.model) return [first, { ...second, ownHead: first.own }];
   // Two models' heads have nothing in common, so each has its own, at the same relative depth to begin with.
   second.layer = nearest(second.layers, Number(state.layer2 ?? (first.layer * second.about.depth) / first.about.depth));
-  second.head = Math.min(Number(state.head2 ?? first.head) || 0, second.about.heads - 1);
+  second.head = clamp(Number(state.head2) || first.head, 1, second.about.heads);
   return [first, second];
 }

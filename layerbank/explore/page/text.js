@@ -1,6 +1,6 @@
 // A row's text with its targets marked. The server's offsets count code points, so text is split into those.
 
-import { html } from "./dom.js";
+import { html, range } from "./dom.js";
 
 const inside = (at) => ([start, stop]) => start <= at && at < stop;
 
@@ -18,8 +18,10 @@ export function marked(characters, marks, from, to) {
 /** A row for a list: at most `length` characters, around the first marked span. */
 export function excerpt(text, marks, length) {
   const characters = [...text], [centre] = Object.values(marks).flat()[0] ?? [0];
-  const from = Math.max(Math.min(centre - (length >> 1), characters.length - length), 0);
-  const to = Math.min(from + length, characters.length);
+  // Cuts move inwards to a space, if there is one near.
+  const cut = (at, way) => at + way * (range(12).find((step) => characters[at + way * step] === " ") ?? 0);
+  const start = Math.max(Math.min(centre - (length >> 1), characters.length - length), 0), stop = start + length;
+  const from = start && cut(start, 1), to = stop < characters.length ? cut(stop, -1) : characters.length;
   return html("div", { dir: "auto" }, from > 0 && "…", marked(characters, marks, from, to), to < characters.length && "…");
 }
 
