@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
+import layerbank
 from layerbank.explore import _map
 from layerbank.explore._server import serving
 from layerbank.extract import extract
