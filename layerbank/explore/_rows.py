@@ -13,6 +13,7 @@ from layerbank.store import View
 
 _PAGE = 50
 _SUGGESTED = 500
+_SPANS = {"sentence": "spans"} | {name: f"{name}_spans" for name in ("sentence_2", "literal_1", "literal_2")}
 
 
 def store(query: Query) -> dict[str, Any]:
@@ -27,10 +28,6 @@ def _text_columns(view: View) -> list[str]:
         with suppress(LayerbankError):
             found.append(view.with_column(name).column)
     return found
-
-
-def _spans_column(column: str) -> str:
-    return "spans" if column == "sentence" else f"{column}_spans"
 
 
 def describe(query: Query) -> dict[str, Any]:
@@ -52,7 +49,7 @@ def describe(query: Query) -> dict[str, Any]:
 
 def summaries(view: View, rows: list[int]) -> list[dict[str, Any]]:
     """What a list shows of each row. Offsets count code points."""
-    valid, spans = view.valid, _spans_column(view.column)
+    valid, spans = view.valid, _SPANS.get(view.column)
     return [
         {
             "row": row,

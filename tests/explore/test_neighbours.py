@@ -56,10 +56,10 @@ def test_the_only_word_has_no_neighbours(view):
     assert neighbours(view.take([3]), 0, 0, 1).shape == (0, 4)
 
 
-def test_a_token_that_two_words_share_counts_in_both(tmp_path, tiny_bert, monkeypatch):
-    extract(["the roof", "cold cat"], tmp_path / "s.zarr", [tiny_bert])
+def test_a_token_that_two_words_share_counts_in_both(tmp_path, tiny_bert):
+    rows = [{"sentence": text, "word_spans": "0:3 0:3 5:6 6:8"} for text in ("the roof", "cold cat")]
+    extract(rows, tmp_path / "s.zarr", [tiny_bert])
     view = layerbank.open(tmp_path / "s.zarr").view()
-    monkeypatch.setattr(type(view), "word_spans", lambda self, i: [(0, 3), (0, 3), (5, 6), (6, 8)])
     ((rows, words, vectors),) = iter_words(view, 1)
     assert (rows.tolist(), words.tolist()) == ([0] * 4 + [1] * 4, [0, 1, 2, 3] * 2)
     np.testing.assert_array_equal(vectors[:4], view.hidden(0)[1, [1, 1, 2, 2]])

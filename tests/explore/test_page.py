@@ -181,6 +181,18 @@ def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, tmp_path, t
     assert sums[1] < sums[2] and light > dark
 
 
+def test_a_corpuss_own_words_are_the_buttons_even_where_they_share_a_span(page, tmp_path, tiny_bert):
+    row = {"sentence": "腹を割って zum", "word_spans": "0:1 1:2 2:5 6:9 6:9", "foil": "the cat"}
+    extract([row], tmp_path / "s.zarr", [tiny_bert])
+    with serving(tmp_path / "s.zarr", 0) as address:
+        page.goto(f"{address}#unit=words&special=hide")
+        assert texts(settled(page), ".query text") == ["腹", "を", "割って", "zum", "zum"]
+        assert texts(page, "[name=column] option") == ["sentence", "foil"]
+        assert texts(page, ".word") == ["腹", "を", "割って", "zum"]
+        click(page, ".word:text-is('zum')")
+        assert (texts(page, ".found")[0], texts(page, ".number")[0]) == ("zum", "1.000")
+
+
 def test_search_and_filters_choose_the_rows(page, view):
     table = view.table
     page.fill("[name=search]", "ＲＯＯF")

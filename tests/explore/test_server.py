@@ -115,7 +115,7 @@ def test_a_long_rows_thumbnails_keep_each_heads_peak(address, view, monkeypatch)
         assert tokens > 32 and small[cell[query], cell[key]] == 255
 
 
-@pytest.mark.parametrize("vectors", ["mean", "last", "contextual"])
+@pytest.mark.parametrize("vectors", ["mean", "content", "contextual"])
 def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view, vectors):
     placed = {}
     for layer in (0, 3, 1, 2):
