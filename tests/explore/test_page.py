@@ -164,7 +164,6 @@ def test_a_sampled_map_says_so(page, monkeypatch):
     assert "A seeded sample of 20 of the 59 rows. PCA of 20 rows" in texts(page, "figcaption")[0]
 
 
-@pytest.mark.skipif(not hasattr(layerbank.store.View, "surprisal"), reason="needs View.surprisal")
 def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, tmp_path, tiny_gpt2):
     visit(page, "view=surprisal&model=tiny-gpt2")
     assert "--surprisal" in page.inner_text(".message code")
