@@ -9,7 +9,19 @@ import sys
 
 from benchmarks.harness import hardware
 
-NAMES = ("extraction", "surprisal", "loading", "precision", "scaling", "writes", "analyses", "folds", "probes", "gpu")
+NAMES = (
+    "extraction",
+    "surprisal",
+    "loading",
+    "precision",
+    "scaling",
+    "writes",
+    "analyses",
+    "folds",
+    "probes",
+    "explore",
+    "gpu",
+)
 
 if __name__ == "__main__":
     if sys.argv[1:] and sys.argv[1] not in NAMES:

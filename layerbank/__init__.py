@@ -12,12 +12,24 @@ if TYPE_CHECKING:
     import layerbank.classify as classify
     import layerbank.data as data
     import layerbank.errors as errors
+    import layerbank.explore as explore
     import layerbank.extract as extract
     import layerbank.report as report
     import layerbank.store as store
     from layerbank.store import open
 
-__all__ = ["__version__", "analyze", "classify", "data", "errors", "extract", "open", "report", "store"]
+__all__ = [
+    "__version__",
+    "analyze",
+    "classify",
+    "data",
+    "errors",
+    "explore",
+    "extract",
+    "open",
+    "report",
+    "store",
+]
 
 
 def __getattr__(name: str) -> Any:

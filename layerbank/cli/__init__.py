@@ -20,6 +20,7 @@ _COMMANDS = {
     "analyze": "Measure every layer, into tables, figures and a report.",
     "classify": "Evaluate, train and apply classifiers on stored vectors.",
     "report": "Draw the figures and report.html from the tables in OUT.",
+    "explore": "Look inside STORE in the browser, until Ctrl+C.",
     "store": "Inspect, check, copy, export and trim stores.",
     "data": "List, check and prepare datasets.",
 }

@@ -120,7 +120,6 @@ def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator
         try:
             asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
             asyncio.run_coroutine_threadsafe(web.SockSite(runner, listener).start(), loop).result()
-            slow.submit(_words.get_ready, Query(shelf, {}))
             yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,6 @@ from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query, trouble
 from layerbank.explore._rows import summaries
 from layerbank.store import View
-from layerbank.store._neighbours import neighbours, prepare
-
-_MOST_ROWS_AHEAD = 50_000
 
 
 def word_tokens(view: View, i: int) -> list[np.ndarray]:
@@ -42,17 +38,9 @@ def row(query: Query) -> dict[str, Any]:
         return answer | {"unshaded": trouble(error)}
 
 
-def get_ready(query: Query) -> None:
-    """Use the time in which the browser starts. Any trouble is shown later, by the view that meets it."""
-    with suppress(LayerbankError, OSError):
-        if len(query.view) <= _MOST_ROWS_AHEAD:
-            query.view.require("hidden")
-            prepare(query.view)
-
-
 def closest(query: Query) -> list[dict[str, Any]]:
     view = query.view
-    found = neighbours(view, query.row, query.number("word"), query.number("layer"))
+    found = view.neighbours(query.row, query.number("word"), query.number("layer"))
     rows = summaries(view, found["row"].tolist())
     return [
         own | {"word": word, "span": view.word_spans(own["row"])[word], "cosine": cosine}

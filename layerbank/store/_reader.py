@@ -153,14 +153,14 @@ class Reader:
         blocks = read_blocks(self.catalog, self.info.id, feature.name, layers, places, pooling)
         return ((rows[block.positions], block) for block in blocks)
 
-    def _check_row(self, i: int) -> None:
+    def check_row(self, i: int) -> None:
         if not self.valid[i]:
             reason = self.skipped.get(i % len(self), f"its {self.column.name} is empty")
             raise LayerbankError(f"Row {i} has no features for {self.info.label}: {reason}")
 
     def row(self, feature: Feature, i: int, layers: Sequence[int] | None) -> np.ndarray:
         """[layer, the key's rows, width]"""
-        self._check_row(i)
+        self.check_row(i)
         chosen = self.checked_layers(feature, layers)
         planes: dict[int, np.ndarray] = {}
         for alike, places in self.locate(feature, sorted(set(chosen)), np.array([i])):
@@ -183,7 +183,7 @@ class Reader:
 
     def tokens(self, i: int) -> np.ndarray:
         """[token, (id, start, stop, special)]"""
-        self._check_row(i)
+        self.check_row(i)
         try:
             places, position = self._token_places, i
         except MissingFeatureError:  # other rows may be missing, while this one is there

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.store._blocks import Block, runs, widen
 from layerbank.store._reader import Reader
-from layerbank.store._spans import by_row, rows_of
+from layerbank.store._spans import by_row, by_span, rows_of
 from layerbank.store.format._features import HIDDEN, PAD_STATES, POOLINGS, TOKENS, Feature
 
 _PART_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class WordBlock:
+    index: np.ndarray  # [word]: its place in `reader.words`
+    rows: np.ndarray  # [word]: its row in the view
+    positions: np.ndarray  # [word]: its number in that row
+    vectors: np.ndarray  # [word, width], NaN for a word that has no token
 
 
 def _unfilled(width: int, missing: np.ndarray) -> np.ndarray:
@@ -50,6 +59,15 @@ def parts(reader: Reader, rows: np.ndarray, layer: int) -> list[np.ndarray]:
     order = np.lexsort((places.entries, places.segments))
     lots = np.cumsum(places.counts[order], dtype=np.int64) * (4 * reader.info.width) // _PART_BYTES
     return np.split(rows[order], np.flatnonzero(np.diff(lots)) + 1) if len(rows) else []
+
+
+def word_blocks(reader: Reader, layer: int) -> Iterator[WordBlock]:
+    for rows in parts(reader, reader.having(HIDDEN), layer):
+        part, (index, spans) = reader.take(rows), reader.words.take(rows)
+        groups = by_span(per_token(part, TOKENS), part.offsets, spans)
+        yield WordBlock(
+            index, rows[spans.rows], spans.positions, groups.means(per_token(part, HIDDEN, layer))
+        )
 
 
 def pooled(reader: Reader, layer: int, pooling: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from layerbank.options import Where
 from layerbank.spelling import spell_layers
 from layerbank.store._blocks import widen
 from layerbank.store._catalog import Catalog
+from layerbank.store._neighbours import neighbours
 from layerbank.store._reader import Reader, choose
 from layerbank.store._vectors import padded, per_token, pooled, targets
 from layerbank.store.format._features import ATTENTION, FEATURES, HIDDEN, POOLINGS, SURPRISAL, TARGET_KINDS
@@ -240,6 +241,10 @@ class View:
             if len(tokens):
                 vectors[:, word] = hidden[:, tokens].mean(axis=1)
         return vectors
+
+    def neighbours(self, i: int, word: int, layer: int, k: int = 10) -> pd.DataFrame:
+        """The `k` other words with the highest cosine to a word of row `i`: row, word, text and cosine."""
+        return neighbours(self._reader, i, word, layer, k)
 
     def surprisal(self, i: int) -> np.ndarray:
         """[token], in bits. NaN for special tokens, and for a first token that follows nothing."""

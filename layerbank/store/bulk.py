@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from layerbank.data.table import parse_spans
 from layerbank.store._spans import Groups, Spans, by_row, by_span
-from layerbank.store._vectors import parts, per_token
+from layerbank.store._vectors import WordBlock, per_token, word_blocks
 from layerbank.store._view import View
-from layerbank.store.format._features import HIDDEN, SURPRISAL, TOKENS
+from layerbank.store.format._features import SURPRISAL, TOKENS
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class WordBlock:
-    index: np.ndarray  # [word]: its place in `words(view)`
-    rows: np.ndarray  # [word]: its row in the view
-    positions: np.ndarray  # [word]: its number in that row
-    vectors: np.ndarray  # [word, width], NaN for a word that has no token
 
 
 def words(view: View) -> Spans:
@@ -32,13 +23,7 @@ def words(view: View) -> Spans:
 
 def word_vectors(view: View, layer: int) -> Iterator[WordBlock]:
     """Each word's mean token state, in blocks of whole rows, in the order that is fastest to read."""
-    reader = view._reader
-    for rows in parts(reader, reader.having(HIDDEN), layer):
-        part, (index, spans) = reader.take(rows), reader.words.take(rows)
-        groups = by_span(per_token(part, TOKENS), part.offsets, spans)
-        yield WordBlock(
-            index, rows[spans.rows], spans.positions, groups.means(per_token(part, HIDDEN, layer))
-        )
+    return word_blocks(view._reader, layer)
 
 
 def token_surprisal(view: View) -> np.ndarray:

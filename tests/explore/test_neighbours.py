@@ -4,9 +4,7 @@ from scipy.spatial.distance import cdist
 
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.extract import extract
-from layerbank.store import _neighbours
-from layerbank.store._neighbours import iter_words, neighbours
+from layerbank.store import _vectors
 
 
 def every_word(view, layer):
@@ -20,16 +18,8 @@ def every_word(view, layer):
 
 @pytest.fixture(params=["tiny-bert", "tiny-gpt2"])
 def in_blocks(request, explored, monkeypatch):
-    monkeypatch.setattr(_neighbours, "_BLOCK_VALUES", 32 * 300)
+    monkeypatch.setattr(_vectors, "_PART_BYTES", 4 * 32 * 300)
     return layerbank.open(explored).view(request.param, "main")
-
-
-def test_the_blocks_hold_each_vector_of_view_words_once(in_blocks):
-    blocks, expected = list(iter_words(in_blocks, 2)), every_word(in_blocks, 2)
-    rows, words, vectors = map(np.concatenate, zip(*blocks, strict=True))
-    places = list(zip(rows.tolist(), words.tolist(), strict=True))
-    assert len(blocks) > 2 and sorted(places) == list(expected)
-    np.testing.assert_allclose(vectors, [expected[place] for place in places], rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("k", [7, 10_000])
@@ -38,7 +28,7 @@ def test_neighbours_are_scipys_closest_without_the_word_itself(in_blocks, k):
     i, others = len(view) - 1, every_word(view, 3)
     own = others.pop((i, 3))
     cosines = dict(zip(others, 1 - cdist([own], list(others.values()), "cosine")[0], strict=True))
-    found = neighbours(view, -1, 3, 3, k)
+    found = view.neighbours(-1, 3, 3, k)
     assert list(found) == ["row", "word", "text", "cosine"]
     np.testing.assert_allclose(found["cosine"], sorted(cosines.values(), reverse=True)[:k], atol=1e-5)
     for row, word, text, cosine in found.itertuples(index=False):
@@ -47,22 +37,13 @@ def test_neighbours_are_scipys_closest_without_the_word_itself(in_blocks, k):
 
 
 def test_a_repeated_sentence_is_a_neighbour_and_ties_go_by_row(view):
-    found = neighbours(view.take([0, 1, 0, 0, 0]), 2, 1, 2, 3)
+    found = view.take([0, 1, 0, 0, 0]).neighbours(2, 1, 2, 3)
     assert found[["row", "word", "text"]].to_numpy().tolist() == [[row, 1, "hit"] for row in (0, 3, 4)]
     np.testing.assert_allclose(found["cosine"], 1, atol=1e-6)
 
 
 def test_the_only_word_has_no_neighbours(view):
-    assert neighbours(view.take([3]), 0, 0, 1).shape == (0, 4)
-
-
-def test_a_token_that_two_words_share_counts_in_both(tmp_path, tiny_bert):
-    rows = [{"sentence": text, "word_spans": "0:3 0:3 5:6 6:8"} for text in ("the roof", "cold cat")]
-    extract(rows, tmp_path / "s.zarr", [tiny_bert])
-    view = layerbank.open(tmp_path / "s.zarr").view()
-    ((rows, words, vectors),) = iter_words(view, 1)
-    assert (rows.tolist(), words.tolist()) == ([0] * 4 + [1] * 4, [0, 1, 2, 3] * 2)
-    np.testing.assert_array_equal(vectors[:4], view.hidden(0)[1, [1, 1, 2, 2]])
+    assert view.take([3]).neighbours(0, 0, 1).shape == (0, 4)
 
 
 @pytest.mark.parametrize(
@@ -78,9 +59,9 @@ def test_a_token_that_two_words_share_counts_in_both(tmp_path, tiny_bert):
 )
 def test_a_bad_question_names_its_cause(view, arguments, cause):
     with pytest.raises(LayerbankError, match=cause):
-        neighbours(view, *arguments)
+        view.neighbours(*arguments)
 
 
 def test_a_store_without_token_states_gives_the_command(explored):
     with pytest.raises(MissingFeatureError, match="layerbank extract"):
-        neighbours(layerbank.open(explored).view(dataset="slim"), 0, 0, 1)
+        layerbank.open(explored).view(dataset="slim").neighbours(0, 0, 1)

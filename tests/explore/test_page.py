@@ -16,7 +16,6 @@ import layerbank
 from layerbank.explore import _map
 from layerbank.explore._server import serving
 from layerbank.extract import extract
-from layerbank.store._neighbours import neighbours
 
 expect.set_options(timeout=30_000)
 
@@ -135,7 +134,7 @@ def test_a_second_text_model_or_row_stands_beside_the_first(page, view):
 def test_a_clicked_word_gives_its_neighbours_at_each_layer(page, view):
     click(page, ".word:text-is('hit')")
     for layer in (2, 3):
-        found = neighbours(view, 0, 1, layer)
+        found = view.neighbours(0, 1, layer)
         assert_shown(page, ".neighbours .number", found["cosine"])
         assert texts(page, ".found") == list(found["text"])
         press(page, "#layer", "ArrowRight")
