@@ -112,6 +112,12 @@ def verify(store: str, repair: bool) -> None:
 @_datasets
 @_options.of(Features, "layers")
 @_options.of(Features, "attention", "tokens")
+@click.option(
+    "--dtype",
+    type=click.Choice(["compact", "float16", "float32"]),
+    help="Narrow wider values to this type. compact rounds token states and attention by up to 2%, and "
+    "nearly halves them. Default: keep each type.",
+)
 @_options.of(Extracting, "backend")
 @click.option(
     "--replace", is_flag=True, help="Let a dataset take its name from a different one in DESTINATION."

@@ -3,6 +3,7 @@
 from layerbank.store.format._coverage import Coverage, Need
 from layerbank.store.format._features import (
     ATTENTION,
+    COMPACT,
     CONTENT,
     CONTEXTUAL,
     DTYPES,
@@ -17,6 +18,7 @@ from layerbank.store.format._features import (
     TOKENS,
     Feature,
     implicit,
+    in_memory,
 )
 from layerbank.store.format._keys import (
     Column,

@@ -83,7 +83,7 @@ class Coverage:
         return tuple((rank, index) for rank, index in ranked if rank is not None)
 
     def locate(
-        self, keys: np.ndarray, feature: str, layers: Iterable[int], dtype: str = "float16", length: int = 0
+        self, keys: np.ndarray, feature: str, layers: Iterable[int], dtype: str = DTYPES[0], length: int = 0
     ) -> list[tuple[list[int], Places]]:
         """Groups of layers that are stored alike, each with the places of `keys`.
 
@@ -107,7 +107,7 @@ class Coverage:
         return self.locate(keys, TOKENS.name, [0])[0][1].counts
 
     def missing(
-        self, keys: np.ndarray, wanted: Need, dtype: str = "float16", length: int = 0
+        self, keys: np.ndarray, wanted: Need, dtype: str = DTYPES[0], length: int = 0
     ) -> tuple[list[Need], np.ndarray]:
         """The distinct needs among `keys`, and each key's position in that list. The first need is empty."""
         needs: list[Need] = [{}]

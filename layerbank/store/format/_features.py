@@ -12,7 +12,9 @@ import numpy as np
 
 Model = Any  # a ModelInfo, whose module builds on this one
 
-DTYPES = ("float16", "float32")  # narrowest first
+COMPACT = "compact"  # float16 with fewer digits, compressed
+DTYPES = (COMPACT, "float16", "float32")  # narrowest first
+_VALUE_BYTES = {COMPACT: 1.2, "float16": 2, "float32": 4, "int32": 4}  # for compact, an estimate
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Feature:
     first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
     poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
     dtype: str | None = None  # its only type; else it has the one that was asked for
+    narrowest: str = "float16"  # what it gets when a narrower type is asked for
     chunk_rows: int = 64  # so that a sentence's read touches one or two chunks a layer
     obstacle: Callable[[Model], str] = lambda model: ""  # why a model cannot give it, after its label
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
@@ -42,7 +45,11 @@ class Feature:
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        return (self.dtype,) if self.dtype else DTYPES
+        return (self.dtype,) if self.dtype else DTYPES[DTYPES.index(self.narrowest) :]
+
+    def dtype_for(self, asked: str) -> str:
+        """The type that it is stored in when `asked` is asked for."""
+        return asked if asked in self.dtypes else self.dtypes[0]
 
     def layers_among(self, layers: Iterable[int]) -> tuple[int, ...]:
         """Those of `layers` at which it exists."""
@@ -57,8 +64,17 @@ class Feature:
 
     def size(self, model: Model, layers: tuple[int, ...], dtype: str, counts: np.ndarray) -> np.ndarray:
         """The bytes of each key, from its count of tokens, targets or pads."""
-        row = math.prod(self.planes(layers)) * self.width(model) * np.dtype(self.dtype or dtype).itemsize
+        row = bytes_of(math.prod(self.planes(layers)) * self.width(model), self.dtype_for(dtype))
         return row * self.rows(counts)
+
+
+def bytes_of(values: int, dtype: str) -> int:
+    return math.ceil(values * _VALUE_BYTES[dtype])
+
+
+def in_memory(dtype: str) -> str:
+    """The NumPy type that holds the values of a stored type."""
+    return "float16" if dtype == COMPACT else dtype
 
 
 def _named(name: str) -> Feature:
@@ -90,13 +106,14 @@ TOKENS = Feature(
     chunk_rows=4096,
     implicit=True,
 )
-HIDDEN = Feature("hidden", "text", options=("tokens",))
+HIDDEN = Feature("hidden", "text", narrowest=COMPACT, options=("tokens",))
 ATTENTION = Feature(
     "attention",
     "text",
     rows=np.square,
     width=attrgetter("heads"),
     first_layer=1,
+    narrowest=COMPACT,
     chunk_rows=4096,
     options=("attention",),
 )
@@ -107,6 +124,7 @@ MASKED = Feature("masked", "target", obstacle=_without_mask, options=("masked",)
 PAD_STATES = Feature(
     "pad_states",
     "pad",
+    narrowest=COMPACT,
     obstacle=lambda model: "" if model.has_pad else "has no padding token",
     options=("pad_states", "tokens"),
 )
@@ -151,9 +169,11 @@ KEY_KINDS = tuple(dict.fromkeys(feature.kind for feature in FEATURES.values()))
 TARGET_KINDS = tuple(name for name, feature in FEATURES.items() if feature.kind == "target")
 
 
-def format_for(names: Iterable[str]) -> int:
-    """The lowest store format that has these features. Those of a later release are passed over."""
-    return max((FEATURES[name].format for name in names if name in FEATURES), default=1)
+def format_for(names: Iterable[str], dtypes: Iterable[str] = ()) -> int:
+    """The lowest store format that has these features and types. Those of a later release are passed over."""
+    return max(
+        [2 if COMPACT in dtypes else 1, *(FEATURES[name].format for name in names if name in FEATURES)]
+    )
 
 
 def implicit(kind: str) -> dict[str, tuple[int, ...]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from layerbank.store.format._features import FEATURES, KEY_KINDS, implicit
+from layerbank.store.format._features import COMPACT, FEATURES, KEY_KINDS, format_for, implicit, in_memory
 from layerbank.store.format._keys import KEY
 from layerbank.store.format._records import (
     BACKENDS,
@@ -23,6 +23,8 @@ from layerbank.store.format._records import (
     known_fields,
     parse_layers,
 )
+
+_MAX_EXPANSION = 1032  # of a compact array. It is the most that deflate can reach.
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,21 @@ class ArrayInfo:
 
     @property
     def stored_dtype(self) -> np.dtype:
-        return np.dtype(self.dtype).newbyteorder("<")
+        return np.dtype(in_memory(self.dtype)).newbyteorder("<")
 
     @property
     def chunk_bytes(self) -> int:
-        """With the four bytes of checksum that end a chunk in either back end."""
+        """Uncompressed, with the four bytes of checksum that end a chunk in either back end."""
         return self.chunk_rows * self.shape[-1] * self.stored_dtype.itemsize + 4
+
+    @property
+    def compact(self) -> bool:
+        return self.dtype == COMPACT
+
+    @property
+    def least_bytes(self) -> int:
+        """A smaller file is refused, so that a stranger's few bytes cannot ask for any amount of memory."""
+        return self.chunks * self.chunk_bytes // (_MAX_EXPANSION if self.compact else 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +96,10 @@ class Manifest:
     @property
     def size(self) -> int:
         return sum(file["size"] for file in self.files.values())
+
+    @property
+    def format(self) -> int:
+        return format_for(self.arrays, [array.dtype for array in self.arrays.values()])
 
     @property
     def layout(self) -> object:
@@ -141,7 +156,8 @@ class Manifest:
             check(array.shape[:-1] == (*feature.planes(array.layers), rows), "a shape is wrong")
             check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
             check_range(array.chunk_rows, 1, rows, "a chunk's height")
-            check(array.chunks * array.chunk_bytes <= size, "an array is larger than its files")
+            check(not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high")
+            check(array.least_bytes <= size, "an array is larger than its files")
             arrays[name] = array
         usable = arrays and arrays.keys() >= implicit(record["kind"]).keys()
         if unknown and not usable:

@@ -331,4 +331,4 @@ def as_record(value: Any) -> dict[str, Any]:
 def format_of(record: Any) -> int:
     """The lowest store format in which no reader would misread the record."""
     formats = [own.metadata.get("format", 1) for own in fields(record) if getattr(record, own.name)]
-    return max(*formats, format_for(getattr(record, "features", ())))
+    return max(*formats, format_for(getattr(record, "features", ()), [getattr(record, "dtype", "")]))

@@ -1,4 +1,4 @@
-"""Reading rows of a stored array. Both back ends hold raw chunks that end in a four-byte checksum."""
+"""Reading rows of a stored array. Both back ends hold chunks that end in a four-byte checksum."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layerbank.store.format._features import in_memory
 from layerbank.store.format._manifest import ArrayInfo
 from layerbank.store.format._records import damaged
 from layerbank.store.places._files import Blob
@@ -21,24 +22,37 @@ class ChunkedArray:
     blob: Blob
     offsets: range | np.ndarray  # of each chunk in the blob, plane by plane
     is_intact: Callable[[np.ndarray], bool]  # takes a chunk's bytes, checksum included
+    # Only for a compact array: each chunk's bytes, and a function from those, less the checksum, to its
+    # values. That is told how many bytes they must be, never makes more, and raises ValueError otherwise.
+    sizes: np.ndarray | None = None
+    expand: Callable[[np.ndarray, int], np.ndarray] | None = None
+
+    def _values(self, chunk: np.ndarray) -> np.ndarray:
+        if not self.is_intact(chunk):
+            raise damaged(self.blob.name, "has a chunk that fails its checksum")
+        try:
+            raw = self.expand(chunk[:-4], self.info.chunk_bytes - 4) if self.expand else chunk[:-4]
+        except ValueError as error:
+            raise damaged(self.blob.name, "has a chunk that does not expand to its shape") from error
+        return raw.view(self.info.stored_dtype).reshape(self.info.chunk_rows, -1)
 
     def _chunks(self, numbers: list[int]) -> Iterator[np.ndarray]:
         """Yield the checked chunks, each [row, width], with one request for those that lie together."""
         size = self.info.chunk_bytes
-        runs: list[list[int]] = []
+        runs: list[list[tuple[int, int]]] = []
         for number in numbers:
-            offset = int(self.offsets[number])
-            if runs and 0 <= offset - runs[-1][-1] - size <= _MAX_GAP and offset - runs[-1][0] < _MAX_REQUEST:
-                runs[-1].append(offset)
+            start = int(self.offsets[number])
+            stop = start + (size if self.sizes is None else int(self.sizes[number]))
+            if not 4 < stop - start <= 2 * size + 64:  # compression can add a little
+                raise damaged(self.blob.name, "has a chunk of an impossible size")
+            if runs and 0 <= start - runs[-1][-1][1] <= _MAX_GAP and start - runs[-1][0][0] < _MAX_REQUEST:
+                runs[-1].append((start, stop))
             else:
-                runs.append([offset])
-        parts = self.blob.read([(run[0], run[-1] + size) for run in runs])
+                runs.append([(start, stop)])
+        parts = self.blob.read([(run[0][0], run[-1][1]) for run in runs])
         for run, part in zip(runs, parts, strict=True):
-            for offset in run:
-                chunk = np.frombuffer(part, np.uint8, size, offset - run[0])
-                if not self.is_intact(chunk):
-                    raise damaged(self.blob.name, "has a chunk that fails its checksum")
-                yield chunk[:-4].view(self.info.stored_dtype).reshape(self.info.chunk_rows, -1)
+            for start, stop in run:
+                yield self._values(np.frombuffer(part, np.uint8, stop - start, start - run[0][0]))
 
     def read(self, planes: Sequence[int], starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """[plane, row, width] in the stored type: the given ranges of rows, laid end to end.
@@ -57,7 +71,7 @@ class ChunkedArray:
                 copies.setdefault(number, []).append((slice(done, done + last - first), slice(first, last)))
                 done += last - first
         chunks = self._chunks([plane * per_plane + number for plane in planes for number in copies])
-        rows = np.empty((len(planes), done, self.info.shape[-1]), self.info.dtype)
+        rows = np.empty((len(planes), done, self.info.shape[-1]), in_memory(self.info.dtype))
         for plane_rows in rows:
             for slices, chunk in zip(copies.values(), chunks, strict=False):
                 for into, source in slices:

@@ -7,6 +7,7 @@ works the same over a network, and follows no link out of the file.
 from __future__ import annotations
 
 import io
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from layerbank.store.places._hdf5 import child, creating, reading
 from layerbank.store.segments._chunks import ChunkedArray
 
 _FLETCHER = Fletcher32()
+_COMPRESSION = {"shuffle": True, "compression": "gzip", "compression_opts": 1}  # which every HDF5 has
 
 
 def _is_intact(chunk: np.ndarray) -> bool:
@@ -31,6 +33,17 @@ def _is_intact(chunk: np.ndarray) -> bool:
     return True
 
 
+def _expand(data: np.ndarray, size: int) -> np.ndarray:
+    stream = zlib.decompressobj()
+    try:
+        shuffled = stream.decompress(data.data, size + 1)
+    except zlib.error as error:
+        raise ValueError(error) from error
+    if len(shuffled) != size or not stream.eof:
+        raise ValueError("another size")
+    return np.stack(list(np.frombuffer(shuffled, np.uint8).reshape(2, -1)), axis=1).reshape(-1)
+
+
 def write(
     files: Files, segment: str, arrays: Mapping[str, tuple[ArrayInfo, list[np.ndarray]]]
 ) -> dict[str, dict[str, Any]]:
@@ -38,8 +51,9 @@ def write(
     with files.create(segment) as file:
         with creating(file) as root:
             for feature, (info, blocks) in arrays.items():
+                filters = {"fletcher32": True, **(_COMPRESSION if info.compact else {})}
                 dataset = root.create_dataset(
-                    feature, info.shape, info.stored_dtype, chunks=info.chunk_shape, fletcher32=True
+                    feature, info.shape, info.stored_dtype, chunks=info.chunk_shape, **filters
                 )
                 for plane in np.ndindex(info.shape[:-2]):
                     dataset[plane] = np.concatenate([block[plane] for block in blocks])
@@ -52,8 +66,10 @@ def checked_dataset(root: h5py.File, path: str, info: ArrayInfo, blob: Blob) -> 
         settings = dataset.id.get_create_plist()
         filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
         found = (dataset.shape, dataset.dtype, filters, settings.get_external_count())
-        fits = info.chunks * info.chunk_bytes <= blob.size
-        if fits and found == (info.shape, info.stored_dtype, [h5py.h5z.FILTER_FLETCHER32], 0):
+        wanted = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE] * info.compact + [
+            h5py.h5z.FILTER_FLETCHER32
+        ]
+        if info.least_bytes <= blob.size and found == (info.shape, info.stored_dtype, wanted, 0):
             return dataset
     raise damaged(blob.name, f"holds another array at {path} than its manifest describes")
 
@@ -64,9 +80,15 @@ def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
     chunks: list[Any] = []
     with reading(blob) as root:
         checked_dataset(root, f"{group}/{feature}", info, blob).id.chunk_iter(chunks.append)
-    if len(chunks) != info.chunks or any(chunk.size != info.chunk_bytes for chunk in chunks):
+    whole = (not chunk.filter_mask if info.compact else chunk.size == info.chunk_bytes for chunk in chunks)
+    if len(chunks) != info.chunks or not all(whole):
         raise damaged(blob.name, f"lacks a chunk of {group}/{feature}")
-    offsets = np.array([chunk.byte_offset for chunk in sorted(chunks, key=lambda chunk: chunk.chunk_offset)])
+    chunks.sort(key=lambda chunk: chunk.chunk_offset)
+    offsets = np.array([chunk.byte_offset for chunk in chunks])
+    if info.compact:
+        return ChunkedArray(
+            info, blob, offsets, _is_intact, np.array([chunk.size for chunk in chunks]), _expand
+        )
     return ChunkedArray(info, blob, offsets, _is_intact)
 
 

@@ -13,12 +13,13 @@ from typing import Any
 import numpy as np
 
 from layerbank.errors import LayerbankError
-from layerbank.store.format._features import FEATURES, format_for
+from layerbank.store.format._features import COMPACT, FEATURES
 from layerbank.store.format._manifest import ArrayInfo, Manifest
 from layerbank.store.format._records import damaged, encode
 from layerbank.store.places._files import Files, Ranges
 from layerbank.store.places._marker import raise_marker
 from layerbank.store.segments._chunks import ChunkedArray
+from layerbank.store.segments._narrow import compacted
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,21 @@ class Piece:
     layers: Mapping[str, tuple[int, ...]]
     length: int = 0  # the padded length, for pad states
     wait: Callable[[], object] | None = None  # returns once the arrays have arrived from the device
+    compact: tuple[str, ...] = ()  # the arrays to store as compact, all of them float16
+    rounded: tuple[str, ...] = ()  # those that were compact before. A second rounding would add to the error.
+
+    def asking(self, dtype: str) -> Piece:
+        """With compact, the same piece, marked so that the writer rounds and compresses what it may."""
+        able = (name for name, array in self.arrays.items() if array.dtype == np.float16)
+        return replace(
+            self,
+            compact=tuple(
+                name for name in able if name in self.compact or FEATURES[name].dtype_for(dtype) == COMPACT
+            ),
+        )
+
+    def dtype(self, feature: str) -> str:
+        return COMPACT if feature in self.compact else self.arrays[feature].dtype.name
 
     @property
     def size(self) -> int:
@@ -39,7 +55,7 @@ class Piece:
     @property
     def layout(self) -> tuple[Any, ...]:
         """Pieces with the same layout can share a segment."""
-        return self.length, *((name, self.layers[name], array.dtype) for name, array in self.arrays.items())
+        return self.length, *((name, self.layers[name], self.dtype(name)) for name in self.arrays)
 
 
 def _backend(name: str) -> Any:
@@ -47,12 +63,17 @@ def _backend(name: str) -> Any:
 
 
 def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np.ndarray]]:
-    blocks = [piece.arrays[feature] for piece in pieces]
+    blocks = [
+        compacted(piece.arrays[feature])
+        if feature in set(piece.compact) - set(piece.rounded)
+        else piece.arrays[feature]
+        for piece in pieces
+    ]
     rows = sum(block.shape[-2] for block in blocks)
     # Chunks of even height, since the last is stored at full size too.
     chunks = -(-rows // FEATURES[feature].chunk_rows)
     shape = (*blocks[0].shape[:-2], rows, blocks[0].shape[-1])
-    return ArrayInfo(pieces[0].layers[feature], blocks[0].dtype.name, shape, -(-rows // chunks)), blocks
+    return ArrayInfo(pieces[0].layers[feature], pieces[0].dtype(feature), shape, -(-rows // chunks)), blocks
 
 
 def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece]) -> Manifest:
@@ -72,7 +93,7 @@ def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece
         arrays={feature: info for feature, (info, _) in arrays.items()},
         files={},
     )
-    raise_marker(files, format_for(arrays))
+    raise_marker(files, manifest.format)
     try:
         manifest = replace(manifest, files=_backend(backend).write(files, manifest.segment_path, arrays))
     except BaseException:

@@ -7,12 +7,14 @@ several times faster (benchmarks/writes.py), makes a layer one request, and neve
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
+from layerbank.store.format._features import in_memory
 from layerbank.store.format._manifest import ArrayInfo, Manifest
 from layerbank.store.format._records import damaged
 from layerbank.store.places._files import Files
@@ -33,9 +35,26 @@ def _shard_path(segment: str, feature: str, info: ArrayInfo) -> str:
     return f"{segment}/{feature}/c{'.0' * len(info.shape)}"
 
 
-def _index(info: ArrayInfo) -> bytes:
-    index = np.full((info.chunks, 2), info.chunk_bytes, "<u8")  # [chunk, (offset, size)]
-    index[:, 0] *= np.arange(info.chunks, dtype=np.uint64)
+def _compress(chunk: np.ndarray) -> np.ndarray:
+    from numcodecs import blosc
+
+    return np.frombuffer(blosc.compress(chunk, b"zstd", 1, blosc.SHUFFLE, chunk.nbytes), np.uint8)
+
+
+def _expand(data: np.ndarray, size: int) -> np.ndarray:
+    from numcodecs import blosc
+
+    # Blosc trusts its header for how much to read, and how much to write.
+    if len(data) < 16 or struct.unpack_from("<4xI4xI", data.data) != (size, len(data)):
+        raise ValueError("another size")
+    try:
+        return blosc.decompress(data, np.empty(size, np.uint8))
+    except RuntimeError as error:
+        raise ValueError(error) from error
+
+
+def _index(sizes: Sequence[int]) -> bytes:
+    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype("<u8")  # [chunk, (offset, size)]
     return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
 
 
@@ -43,14 +62,15 @@ def _metadata(info: ArrayInfo) -> bytes:
     import zarr
 
     written: dict[str, Any] = {}
+    blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=2)
     zarr.create_array(
         written,
         shape=info.shape,
-        dtype=info.dtype,
+        dtype=in_memory(info.dtype),
         chunks=info.chunk_shape,
         shards=(*info.shape[:-2], info.chunks_per_plane * info.chunk_rows, info.shape[-1]),
         serializer=zarr.codecs.BytesCodec(endian="little"),
-        compressors=zarr.codecs.Crc32cCodec(),
+        compressors=[*[blosc] * info.compact, zarr.codecs.Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,
     )
@@ -87,24 +107,35 @@ def write(
         files.write(path, data)
         listed[path] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     for feature, (info, blocks) in arrays.items():
-        path = _shard_path(segment, feature, info)
+        path, sizes = _shard_path(segment, feature, info), []
         with files.create(path) as file:
             for plane in np.ndindex(info.shape[:-2]):
                 for chunk in _chunks(info, (block[plane] for block in blocks)):
-                    raw = chunk.reshape(-1).view(np.uint8)
+                    raw = _compress(chunk) if info.compact else chunk.reshape(-1).view(np.uint8)
                     file.write(raw.data)
                     file.write(_crc(raw))
-            file.write(_index(info))
+                    sizes.append(len(raw) + 4)
+            file.write(bytes(max(info.least_bytes - sum(sizes), 0)))  # if nearly all values are the same
+            file.write(_index(sizes))
             listed[path] = {"size": file.tell()}
     return listed
 
 
 def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
     info = manifest.arrays[feature]
-    blob = files.blob(_shard_path(manifest.segment_path, feature, info))
+    path = _shard_path(manifest.segment_path, feature, info)
+    blob = files.blob(path)
     size = info.chunks * (info.chunk_bytes + 16) + 4
+    if info.compact:
+        size = manifest.files.get(path, {}).get("size", 0)
     if blob.size != size:
         raise damaged(blob.name, f"has {blob.size:,} bytes, not {size:,}")
+    if info.compact:
+        index = np.frombuffer(blob.read([(size - 16 * info.chunks - 4, size)])[0], np.uint8)
+        if size < info.least_bytes or not _is_intact(index):
+            raise damaged(blob.name, "has a damaged index")
+        offsets, sizes = index[:-4].view("<u8").reshape(-1, 2).T
+        return ChunkedArray(info, blob, offsets, _is_intact, sizes, _expand)
     return ChunkedArray(info, blob, range(0, info.chunks * info.chunk_bytes, info.chunk_bytes), _is_intact)
 
 
@@ -119,6 +150,10 @@ def verify_metadata(files: Files, manifest: Manifest) -> None:
         if hashlib.sha256(found[path]).hexdigest() != manifest.files.get(path, {}).get("sha256"):
             raise damaged(files.name(path), "fails its checksum")
     for feature, info in manifest.arrays.items():
+        if info.compact:  # its index is checked whenever it is opened
+            continue
         blob = files.blob(_shard_path(segment, feature, info))
-        if blob.read([(info.chunks * info.chunk_bytes, blob.size)])[0] != _index(info):
+        if blob.read([(info.chunks * info.chunk_bytes, blob.size)])[0] != _index(
+            [info.chunk_bytes] * info.chunks
+        ):
             raise damaged(blob.name, "has a damaged index")

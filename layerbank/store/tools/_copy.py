@@ -18,7 +18,7 @@ from layerbank.store._blocks import planes_of
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import Destination, writing
 from layerbank.store.format._coverage import Coverage, Need, Places
-from layerbank.store.format._features import DTYPES, FEATURES, implicit
+from layerbank.store.format._features import COMPACT, DTYPES, FEATURES, bytes_of, implicit, in_memory
 from layerbank.store.format._keys import contains
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
@@ -29,6 +29,7 @@ from layerbank.store.format._records import (
     vocabulary_path,
 )
 from layerbank.store.places._location import Location
+from layerbank.store.segments._narrow import fits_float16
 from layerbank.store.segments._segment import Piece
 from layerbank.store.segments._writer import SEGMENT_BYTES, SegmentWriter
 
@@ -49,18 +50,23 @@ def copy(
     tokens: bool = True,
     backend: str | None = None,
     replace: bool = False,
+    dtype: str | None = None,
 ) -> pd.DataFrame:
     """Add to `destination` what it lacks of `source`, in few and large segments.
 
     Copying a store onto itself merges its small segments and drops repeated features. `replace` lets a
-    dataset take its name from a different one in the destination.
+    dataset take its name from a different one in the destination. `dtype`, float16 or compact, narrows
+    the values that are wider, and by default each keeps its type.
     Returns one row a model, with the `bytes` written.
     """
+    widest = DTYPES[-1] if dtype is None else dtype
+    if widest not in DTYPES:
+        raise LayerbankError(f"There is no type {dtype!r}. Choose from: {', '.join(DTYPES)}.")
     location = Location.parse(source)
     old = Catalog(location.files())
     with writing(destination, backend) as new:
         if new.location == location:
-            if models or datasets or layers is not None or not (attention and tokens):
+            if models or datasets or dtype or layers is not None or not (attention and tokens):
                 raise LayerbankError("A copy onto itself only compacts. To keep less, copy to a new store.")
             return _compact(new)
         names = [datasets] if isinstance(datasets, str) else datasets
@@ -70,7 +76,7 @@ def copy(
         infos = old.choose_models(models)
         if names and not models:
             infos = list(dict.fromkeys(info for one in chosen for info in old.choose_models(None, one.name)))
-        asked = _extractions(old, infos, chosen, dropped, layers)
+        asked = _extractions(old, infos, chosen, dropped, layers, widest)
         if models and not names:
             chosen = [dataset for dataset in chosen if any(done.dataset == dataset.name for done in asked)]
         present = new.catalog()
@@ -78,10 +84,12 @@ def copy(
         keys = old.keys(chosen) if names else None
         old.warn_of_unknown("The copy will lack it.", set(old.models) - {info.id for info in infos})
         parts = {
-            info: list(_lacking(old.coverage(info.id), present.coverage(info.id), keys, dropped, layers))
+            info: list(
+                _lacking(old.coverage(info.id), present.coverage(info.id), keys, dropped, layers, widest)
+            )
             for info in infos
         }
-        size = sum(_size(part) for own in parts.values() for part in own)
+        size = sum(_size(part, widest) for own in parts.values() for part in own)
         log.info("About %s to write.", spell_bytes(size))
         new.check_room(size)
         rows = []
@@ -90,7 +98,7 @@ def copy(
             known = present.models.get(info.id)
             if known is None or vocabulary_path(known.id) not in present.files.list("vocabularies"):
                 known = new.add_model(present, info, old.vocabulary(info))
-            rows.append((known.label, _rewrite(old, new, known, own)))
+            rows.append((known.label, _rewrite(old, new, known, own, widest)))
         for pin in old.pins.values():
             if pin.name not in present.pins and any(info.revision == pin.revision for info in infos):
                 new.put(pin)
@@ -110,6 +118,7 @@ def _extractions(
     datasets: Sequence[DatasetInfo],
     dropped: set[str],
     layers: Sequence[int] | None,
+    widest: str,
 ) -> list[Extraction]:
     """The records of what was asked for, cut down to what is copied."""
     asked = []
@@ -124,7 +133,8 @@ def _extractions(
             for done in own:
                 kept = tuple(layer for layer in done.layers if layers is None or layer in layers)
                 features = tuple(feature for feature in done.features if feature in FEATURES.keys() - dropped)
-                asked += [replace(done, features=features, layers=kept, read_id="")] * bool(kept)
+                dtype = min(done.dtype, widest, key=DTYPES.index)
+                asked += [replace(done, features=features, layers=kept, dtype=dtype, read_id="")] * bool(kept)
     return asked
 
 
@@ -147,12 +157,19 @@ def _is_served(places: Places, segment: int) -> np.ndarray:
     return (places.segments == segment) & (places.entries == np.arange(len(places.entries)))
 
 
+def _narrowed(manifest: Manifest, feature: str, widest: str) -> str:
+    """The type that an array is to have in the copy."""
+    own = FEATURES[feature]
+    return own.dtype or min(manifest.arrays[feature].dtype, own.dtype_for(widest), key=DTYPES.index)
+
+
 def _lacking(
     coverage: Coverage,
     there: Coverage,
     keys: dict[str, np.ndarray] | None,
     dropped: set[str],
     layers: Sequence[int] | None,
+    widest: str = DTYPES[-1],
 ) -> Iterator[Part]:
     """What readers of `coverage` would be given, and readers of `there` would not."""
     for number, manifest in enumerate(coverage.manifests):
@@ -163,11 +180,11 @@ def _lacking(
         )
         labels, lacks = [], []
         for feature in (name for name in manifest.features if name not in dropped):
-            array = manifest.arrays[feature]
+            array, dtype = manifest.arrays[feature], _narrowed(manifest, feature, widest)
             own = FEATURES[feature].layers_among(n for n in array.layers if layers is None or n in layers)
             served = coverage.locate(manifest.keys, feature, own, DTYPES[0], manifest.length)
             for alike, places in served:
-                for same, held in there.locate(manifest.keys, feature, alike, array.dtype, manifest.length):
+                for same, held in there.locate(manifest.keys, feature, alike, dtype, manifest.length):
                     labels.append((feature, same))
                     lacks.append(wanted & _is_served(places, number) & ~held.found)
         if not lacks:
@@ -182,28 +199,36 @@ def _lacking(
                 yield manifest, np.flatnonzero(codes == code), need | implicit(manifest.kind)
 
 
-def _size(part: Part) -> int:
+def _size(part: Part, widest: str = DTYPES[-1]) -> int:
     manifest, entries, need = part
     size = 0
     for feature, layers in need.items():
         array, rows = manifest.arrays[feature], int(np.diff(manifest.offsets(feature))[entries].sum())
-        size += (
-            math.prod(FEATURES[feature].planes(layers)) * rows * array.shape[-1] * array.stored_dtype.itemsize
-        )
+        values = math.prod(FEATURES[feature].planes(layers)) * rows * array.shape[-1]
+        size += bytes_of(values, _narrowed(manifest, feature, widest))
     return size
 
 
-def _read(catalog: Catalog, part: Part) -> Piece:
+def _read(catalog: Catalog, part: Part, widest: str = DTYPES[-1]) -> Piece:
     manifest, entries, need = part
     arrays = {}
     for feature, layers in need.items():
         offsets, planes = manifest.offsets(feature), planes_of(manifest, feature, layers)
         values = catalog.array(manifest, feature).read(planes, offsets[entries], offsets[entries + 1])
+        if values.dtype != in_memory(_narrowed(manifest, feature, widest)):
+            if fits_float16(values):
+                values = values.astype(np.float16)
+            else:
+                log.warning("Some %s values stay float32, since float16 cannot hold them.", feature)
         arrays[feature] = values.reshape(*FEATURES[feature].planes(layers), *values.shape[1:])
-    return Piece(manifest.keys[entries], manifest.counts[entries], arrays, need, manifest.length)
+    compact = tuple(feature for feature in need if manifest.arrays[feature].dtype == COMPACT)
+    piece = Piece(manifest.keys[entries], manifest.counts[entries], arrays, need, manifest.length)
+    return replace(piece, compact=compact, rounded=compact).asking(widest)
 
 
-def _rewrite(old: Catalog, new: Destination, model: ModelInfo, parts: Sequence[Part]) -> int:
+def _rewrite(
+    old: Catalog, new: Destination, model: ModelInfo, parts: Sequence[Part], widest: str = DTYPES[-1]
+) -> int:
     if not parts:
         return 0
     new.begin()
@@ -212,7 +237,7 @@ def _rewrite(old: Catalog, new: Destination, model: ModelInfo, parts: Sequence[P
         SegmentWriter(new.files, new.backend, model.id) as writer,
     ):
         for part in parts:
-            writer.add(_read(old, part))
+            writer.add(_read(old, part, widest))
             advance(_size(part) / 1e6)
     return writer.size
 
