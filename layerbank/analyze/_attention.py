@@ -200,11 +200,11 @@ def section(table: pd.DataFrame, out: Path) -> Section:
 
 def _finding(name: str, lines: pd.DataFrame) -> str:
     text = (
-        f"Attention ({name}): {tally(lines, _CLAIM, 'more', 'less')}. "
-        f"Corrected for sentence length, {tally(lines, 'it gets {}', 'more', 'less', '_relative')}."
+        f"Attention ({name}): {tally(lines, _CLAIM)}. "
+        f"Corrected for sentence length, {tally(lines, 'it gets {}', '_relative')}."
     )
     if len(tested := lines[lines["clusters"].notna()]):
-        text += f" At equal length and position, {tally(tested, 'it gets {}', 'more', 'less', '_adjusted')}."
+        text += f" At equal length and position, {tally(tested, 'it gets {}', '_adjusted')}."
     return text + caveat(lines)
 
 

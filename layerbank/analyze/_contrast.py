@@ -100,6 +100,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         "paraphrase. A tie counts half.",
         items=items,
         findings=findings,
+        leads=True,
     )
 
 

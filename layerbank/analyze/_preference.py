@@ -21,11 +21,12 @@ from layerbank.analyze.shared._job import (
 )
 from layerbank.analyze.shared._runs import (
     brief,
+    by_run,
     runs,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
-from layerbank.figures import Colours, Plot, Section, Table, dots
+from layerbank.figures import Colours, Plot, Section, dots
 from layerbank.options import Where
 from layerbank.store import bulk
 
@@ -86,14 +87,9 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     return Section(
         title="Minimal pairs",
         intro="How often a sentence has less surprisal, summed over its tokens, than its foil.",
-        items=[
-            Plot("preference", caption, table, _draw),
-            *(
-                Table(f"Accuracy: {name}", brief(lines)[columns], note, folded=True)
-                for name, lines in runs(table)
-            ),
-        ],
+        items=[Plot("preference", caption, table, _draw), *by_run("Accuracy", table, columns, note)],
         findings=[_finding(name, _choices.overall(brief(lines))) for name, lines in runs(table)],
+        leads=True,
     )
 
 

@@ -127,6 +127,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
             *_examples(out, table),
         ],
         findings=[_finding(name, _best(lines)) for name, lines in runs(table) if len(_best(lines))],
+        leads=True,
     )
 
 
@@ -156,7 +157,8 @@ def _examples(out: Path, table: pd.DataFrame) -> list[Table]:
         for (model, *_, layer), rows in examples.merge(_best(lines)[keys]).groupby(keys, sort=False):
             title = f"Best and worst rows: {name}, {models[model]}, layer {layer}"
             note = "At the model's best layer. pair is the cosine, which also orders rows of equal rank."
-            tables.append(Table(title, rows[["end", *columns, "rank", "pair"]], note, folded=bool(tables)))
+            shown = rows[["end", *columns, "rank", "pair"]]
+            tables.append(Table(title, shown, note, folded=bool(tables), source="ranking_examples"))
     return tables
 
 

@@ -160,6 +160,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
             for name, lines in runs(table)
             if len(best := best_lines(lines, lines["spearman"]))
         ],
+        leads=True,
     )
 
 

@@ -24,11 +24,9 @@ from layerbank.analyze.shared._runs import (
     COUNTING_NOTE,
     TEST_COLUMNS,
     by_layer,
-    caveat,
+    comparison,
     run_panels,
     runs,
-    tally,
-    widest,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, clusters, compare, identify
@@ -43,6 +41,7 @@ if TYPE_CHECKING:
     from layerbank.store import Store, View
 
 _KINDS = ("static", "masked")
+_CLAIM = "literal uses are {{}} like their {kind} vectors than idiomatic ones are"
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def measure(view: View, layer: int, kinds: Sequence[str]) -> dict[str, np.ndarra
 
 def _obstacles(view: View) -> dict[str, str | None]:
     """For each kind, why this model cannot be compared with it, or None."""
-    found: dict[str, str | None] = {"static": None, "masked": None}
+    found: dict[str, str | None] = dict.fromkeys(_KINDS)
     for kind in found:
         try:
             view.require(kind)
@@ -122,17 +121,12 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         items=[Plot("shift", caption, table, _draw), *by_layer(table, columns)],
         findings=[
             f"Shift ({name}, {kind}): "
-            + tally(
-                part,
-                f"literal uses are {{}} like their {kind} vectors than idiomatic ones are",
-                "more",
-                "less",
-            )
-            + f".{widest(part, 'literal', 'idiomatic')}{caveat(part)}"
+            + comparison(part, _CLAIM.format(kind=kind), "literal", "idiomatic", "idiomatic uses")
             for name, lines in runs(table)
             for kind, part in lines.groupby("against", sort=False)
         ],
         note=COUNTING_NOTE,
+        leads=True,
     )
 
 

@@ -17,12 +17,10 @@ from layerbank.analyze.shared._runs import (
     COUNTING_NOTE,
     TEST_COLUMNS,
     by_layer,
-    caveat,
+    comparison,
     difference,
     run_panels,
     runs,
-    tally,
-    widest,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, clusters, compare, identify
@@ -83,8 +81,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
             *by_layer(table, ["pair", "baseline", *TEST_COLUMNS]),
         ],
         findings=[
-            f"Similarity ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, 'pair', 'baseline')}"
-            + caveat(lines)
+            f"Similarity ({name}): " + comparison(lines, _CLAIM, "pair", "baseline", "the others")
             for name, lines in runs(table)
         ],
         note=COUNTING_NOTE,

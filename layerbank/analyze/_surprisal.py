@@ -19,12 +19,13 @@ from layerbank.analyze.shared._job import (
 from layerbank.analyze.shared._runs import (
     ALPHA,
     brief,
+    by_run,
     runs,
     size,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
-from layerbank.figures import Colours, Plot, Section, Table, dots
+from layerbank.figures import Colours, Plot, Section, dots
 from layerbank.options import Where
 from layerbank.store import bulk
 
@@ -82,13 +83,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     return Section(
         title="Surprisal",
         intro="The surprisal of a word in an idiom, in bits. The baseline is the same word used literally.",
-        items=[
-            Plot("surprisal", caption, table, _draw),
-            *(
-                Table(f"Each model: {name}", brief(lines)[columns], note, folded=True)
-                for name, lines in runs(table)
-            ),
-        ],
+        items=[Plot("surprisal", caption, table, _draw), *by_run("Each model", table, columns, note)],
         findings=[
             f"Surprisal ({name}): a word inside an idiom, against its literal uses, has "
             + ", ".join(
@@ -99,6 +94,7 @@ def section(table: pd.DataFrame, out: Path) -> Section:
             + "."
             for name, lines in runs(table)
         ],
+        leads=True,
     )
 
 

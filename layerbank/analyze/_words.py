@@ -17,12 +17,10 @@ from layerbank.analyze.shared._runs import (
     COUNTING_NOTE,
     TEST_COLUMNS,
     by_layer,
-    caveat,
+    comparison,
     difference,
     run_panels,
     runs,
-    tally,
-    widest,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
@@ -103,11 +101,11 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         "the cosine between two literal uses.",
         items=[Plot("words", caption, table, _draw), *by_layer(table, [*_COLUMNS, *TEST_COLUMNS])],
         findings=[
-            f"Words ({name}): {tally(lines, _CLAIM, 'more', 'less')}.{widest(lines, *_COLUMNS)}"
-            + caveat(lines)
+            f"Words ({name}): " + comparison(lines, _CLAIM, *_COLUMNS, "two literal uses")
             for name, lines in runs(table)
         ],
         note=COUNTING_NOTE,
+        leads=True,
     )
 
 

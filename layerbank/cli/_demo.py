@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import logging
+import shlex
+import shutil
+import textwrap
 from pathlib import Path
 
 import click
@@ -37,7 +40,7 @@ def command(out: str, models: tuple[str, ...]) -> None:
     from layerbank.cli._extract import describe
     from layerbank.extract import extract
     from layerbank.extract.check import has_padding_token
-    from layerbank.report.findings import findings
+    from layerbank.report.findings import main_findings
 
     results.folder(out)
     store = Path(out, "features.zarr")
@@ -60,7 +63,13 @@ def command(out: str, models: tuple[str, ...]) -> None:
         store, out=out, models=labels, dataset="verb-nouns", probes=["linear"], features=["contextual"]
     )
     page = _report.write(out)
-    click.echo("Findings on the bundled sets, which are model-written and model-labelled:")
-    for sentence in findings(out):
-        click.echo(f"- {sentence}")
-    click.echo(f"Report: {page}")
+    width = min(shutil.get_terminal_size().columns, 110)
+    click.echo("\nFindings on the bundled sets, which are model-written and model-labelled:\n")
+    for sentence in main_findings(out, ["ranking", "words", "shift", "classify"]):
+        click.echo(
+            textwrap.fill(
+                sentence, width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
+            )
+        )
+    click.echo(f"\nOpen the report, for all findings, figures and tables: {page}")
+    click.echo(f"Look inside single sentences: layerbank explore {shlex.quote(str(store))}")

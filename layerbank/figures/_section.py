@@ -36,6 +36,7 @@ class Table:
     table: pd.DataFrame
     note: str = ""
     folded: bool = False  # closed until the reader opens it
+    source: str = ""  # the result table to link below it
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Section:
     title: str
     intro: str  # what was measured
     items: Sequence[Plot | Table]
-    findings: Sequence[str] = ()  # a few sentences, for the top of the page and the end of the demo
+    findings: Sequence[str] = ()  # a sentence or two for each run
     sources: Sequence[str] = ()  # names of result tables: the page links them and shows their provenance
     note: str = ""  # how to read the findings; one that several sections share is shown once
+    leads: bool = False  # its first finding names a baseline, and so can open the page and end the demo

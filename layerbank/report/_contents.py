@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from layerbank import results
@@ -20,5 +21,11 @@ def sections(out: str | os.PathLike[str], names: Collection[str] | None = None) 
             from layerbank.classify.section import section  # slow to import
 
             if part := section(out):
-                found["classify"] = part
+                found["classify"] = replace(part, leads=True)
         return found
+
+
+def headlines(parts: Mapping[str, Section]) -> dict[str, str]:
+    """The first finding of each section that leads, or of every section if none does."""
+    found = {key: part.findings[0] for key, part in parts.items() if part.findings}
+    return {key: sentence for key, sentence in found.items() if parts[key].leads} or found

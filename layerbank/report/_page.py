@@ -15,8 +15,9 @@ from layerbank.errors import LayerbankError
 from layerbank.figures import Plot, Section, Table, refresh
 from layerbank.files import replacing
 from layerbank.report import _provenance
-from layerbank.report._contents import sections
+from layerbank.report._contents import headlines, sections
 
+_TABLES = (".csv", ".parquet", "_rows.parquet", ".json")
 _MOST_LINES = 500
 _LONG_TEXT = 40  # characters; a column with longer cells wraps
 
@@ -37,6 +38,7 @@ def report(out: str | os.PathLike[str]) -> Path:
         )
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
     images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
+    leading = headlines(parts)
     parts["provenance"] = _provenance.section(
         out, [part.sources[0] for part in parts.values() if part.sources]
     )
@@ -52,6 +54,7 @@ def report(out: str | os.PathLike[str]) -> Path:
         name=out.resolve().name,
         version=__version__,
         parts=parts,
+        headlines=leading,
         images=images,
         files={key: _files(out, part) for key, part in parts.items()},
         layout=_layout,
@@ -61,12 +64,21 @@ def report(out: str | os.PathLike[str]) -> Path:
     return out / "report.html"
 
 
-def _files(out: Path, section: Section) -> list[str]:
-    names = [f"{name}{end}" for name in section.sources for end in (".csv", ".parquet", "_rows.parquet")]
-    names += [
-        f"{item.name}.{end}" for item in section.items if isinstance(item, Plot) for end in ("pdf", "png")
+def _files(out: Path, section: Section) -> list[list[str]]:
+    """The files to link below each item, and last those of the section that no item shows."""
+
+    def existing(name: str, *ends: str) -> list[str]:
+        return [f"{name}{end}" for end in ends if name and (out / f"{name}{end}").exists()]
+
+    links = [
+        existing(item.name, ".pdf", ".png", *_TABLES)
+        if isinstance(item, Plot)
+        else existing(item.source, *_TABLES)
+        for item in section.items
     ]
-    return [name for name in dict.fromkeys(names) if (out / name).exists()]
+    shown = {file for files in links for file in files}
+    rest = [file for name in section.sources for file in existing(name, *_TABLES) if file not in shown]
+    return [*links, list(dict.fromkeys(rest))]
 
 
 def _layout(item: Table) -> dict[str, Any]:

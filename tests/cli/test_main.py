@@ -50,10 +50,18 @@ def test_a_mistake_is_a_sentence_on_stderr(tmp_path, pairs_csv, tiny_bert, optio
 @pytest.mark.parametrize(("family", "pooling"), [("bert_b", "concat"), ("gpt2", "mean")])
 def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, family, pooling):
     result = stores.cli("demo", "-o", tmp_path, "-m", request.getfixturevalue(f"tiny_{family}"))
-    lines = result.stdout.splitlines()
-    assert (
-        lines[-1] == f"Report: {tmp_path / 'report.html'}" and "model-written" in lines[0] and len(lines) > 5
-    )
+    lines = result.stdout.strip().splitlines()
+    assert "model-written" in lines[0] and len(lines) <= 24
+    assert [line.split()[1] for line in lines if line.startswith("- ")] == [
+        "Ranking",
+        "Words",
+        "Shift",
+        "Classifying",
+    ]
+    for score in pd.read_csv(tmp_path / "classify.csv")["accuracy"]:
+        assert f"{score:.3f}" in result.stdout
+    assert lines[-2].endswith(str(tmp_path / "report.html"))
+    assert lines[-1].endswith(f"layerbank explore {tmp_path / 'features.zarr'}")
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("model-written") == 2
     ranking = pd.read_csv(tmp_path / "ranking.csv")
     assert set(zip(ranking["n"], ranking["pooling"], strict=True)) == {(838, pooling)}

@@ -16,11 +16,12 @@ from layerbank.errors import LayerbankError
 from layerbank.figures import _saving
 from layerbank.report import report
 from layerbank.report._contents import sections
-from layerbank.report.findings import findings
+from layerbank.report.findings import findings, main_findings
 
 pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
 
 MARKUP = '=HYPERLINK("x") <script>alert(1)</script> & $\\frac$ beans'
+WIDEST = "The gap is widest at layer 3 of m, with a cosine of 0.100 against 0.500 for two literal uses."
 FIGURES = ["similarity", "ranking", "words", "attention", "attention_heads", "layers"]
 
 
@@ -86,6 +87,24 @@ def test_the_page_has_the_findings_the_numbers_and_the_provenance(study):
     assert {record["dataset"]["hash"][:12], record["models"][1]["id"][:12]} <= set(texts)
 
 
+def test_the_page_leads_with_the_findings_that_name_a_baseline(study):
+    top = (
+        "".join(Page(study / "report.html").texts).partition("Main findings")[2].partition("Sentence sim")[0]
+    )
+    leading = [sentence.split()[0] for sentence in findings(study) if sentence in top]
+    assert leading == ["Ranking", "Words"]
+    assert main_findings(study, ["attention"]) == findings(study, ["attention"])
+
+
+def test_each_file_is_linked_beside_what_shows_it(study):
+    page = (study / "report.html").read_text(encoding="utf-8")
+    for name, figure in zip(FIGURES, page.split("<figure>")[1:], strict=True):
+        assert all(f'"{name}.{end}"' in figure.partition("</figure>")[0] for end in ("pdf", "png", "csv"))
+    examples = page.partition("Best and worst rows")[2].partition("</details>")[0]
+    assert '"ranking_examples.csv"' in examples
+    assert all(f'href="{file.name}"' in page for file in study.glob("[!.]*") if file.name != "report.html")
+
+
 def test_users_text_stays_text(study):
     page = Page(study / "report.html")
     assert MARKUP in page.texts
@@ -130,10 +149,10 @@ def test_a_figure_shows_its_tables_values(tmp_path):
         (
             [0.01, 0.01, 0.01, 0.2],
             "in 2 of 4 layers, two uses of a word are less alike if one is inside an idiom (in 1, more). "
-            "The gap is widest at layer 2 of m, with cosines of 0.200 and 0.500.",
+            "The gap is widest at layer 2 of m, with a cosine of 0.200 against 0.500 for two literal uses.",
         ),
-        (0.2, "no layer shows a significant difference."),
-        (np.nan, "no layer can be tested."),
+        (0.2, f"no layer shows a significant difference. {WIDEST}"),
+        (np.nan, f"no layer can be tested. {WIDEST}"),
     ],
 )
 def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
@@ -176,7 +195,7 @@ def test_tables_without_clustered_tests_are_read_with_a_caveat(study, tmp_path, 
     (out / "words.json").write_text(edited, encoding="utf-8")
     monkeypatch.setattr(_saving, "_draw", lambda *_: None)
     text = "".join(Page(report(out)).texts)
-    assert text.count("rests on an earlier release's tests") == 3
+    assert text.count("rests on an earlier release's tests") == 4  # that of words is also at the top
     assert "different versions of the dataset 'pairs'" in text
 
 

@@ -115,10 +115,13 @@ def difference(axes: Axes, lines: pd.DataFrame, first: str, second: str, colours
 
 
 def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE) -> list[Table]:
+    return by_run("Every layer", table, ["model", "layer", "n", *columns], note)
+
+
+def by_run(title: str, table: pd.DataFrame, columns: list[str], note: str) -> list[Table]:
     """A folded table for each run."""
     return [
-        Table(f"Every layer: {name}", brief(lines)[["model", "layer", "n", *columns]], note, folded=True)
-        for name, lines in runs(table)
+        Table(f"{title}: {name}", brief(lines)[columns], note, folded=True) for name, lines in runs(table)
     ]
 
 
@@ -126,13 +129,13 @@ def brief(lines: pd.DataFrame) -> pd.DataFrame:
     return lines.assign(model=lines["model"].map(short_names(lines["model"])))
 
 
-def tally(lines: pd.DataFrame, claim: str, above: str, below: str, suffix: str = "") -> str:
-    """`claim`, with the word for the commoner significant direction at its {}, and how often each holds."""
+def tally(lines: pd.DataFrame, claim: str, suffix: str = "") -> str:
+    """`claim`, with "more" or "less" at its {}, whichever is significant more often, and both counts."""
     p = deciding_p(lines, suffix)
     t = lines.loc[p < ALPHA, f"t{suffix}"]
     if t.empty:
         return "no layer shows a significant difference" if p.notna().any() else "no layer can be tested"
-    (most, word), (rest, other) = sorted([((t > 0).sum(), above), ((t < 0).sum(), below)], reverse=True)
+    (most, word), (rest, other) = sorted([((t > 0).sum(), "more"), ((t < 0).sum(), "less")], reverse=True)
     models = lines["model"].nunique()
     return (
         f"in {most} of {counted(len(lines), 'layer')}{f' of {models} models' if models > 1 else ''}, "
@@ -141,15 +144,21 @@ def tally(lines: pd.DataFrame, claim: str, above: str, below: str, suffix: str =
     )
 
 
-def widest(lines: pd.DataFrame, first: str, second: str) -> str:
-    """A sentence on where two columns are furthest apart, or nothing if they never differ significantly."""
-    significant = brief(lines)[deciding_p(lines) < ALPHA]
-    if significant.empty:
+def comparison(lines: pd.DataFrame, claim: str, first: str, second: str, baseline: str) -> str:
+    """The finding on two columns of cosines. `claim` is as for `tally`, and `baseline` names the second."""
+    return f"{tally(lines, claim)}.{_widest(lines, first, second, baseline)}{caveat(lines)}"
+
+
+def _widest(lines: pd.DataFrame, first: str, second: str, baseline: str) -> str:
+    """A sentence on where two columns are furthest apart, among the significant layers if there are any."""
+    significant, gap = deciding_p(lines) < ALPHA, (lines[first] - lines[second]).abs()
+    gap = (gap[significant] if significant.any() else gap).dropna()
+    if gap.empty:
         return ""
-    line = significant.loc[(significant[first] - significant[second]).abs().idxmax()]
+    line = brief(lines).loc[gap.idxmax()]
     return (
         f" The gap is widest at layer {line['layer']} of {line['model']}, "
-        f"with cosines of {line[first]:.3f} and {line[second]:.3f}."
+        f"with a cosine of {line[first]:.3f} against {line[second]:.3f} for {baseline}."
     )
 
 
