@@ -10,6 +10,8 @@ import click
 from layerbank.cli import _options
 from layerbank.options import Loading, Option, Reading, parse_pairs
 
+_TOKENIZING = ("bos", "chat", "special_tokens", "trust_remote_code")
+
 
 @click.group("data")
 def command() -> None:
@@ -35,20 +37,21 @@ def list_() -> None:
     help="Also check the rows against this model's tokenizer; repeatable. No weights are loaded.",
 )
 @_options.of(Reading)
-@_options.of(Loading, "trust_remote_code")
-def check(data: tuple[str, ...], models: tuple[str, ...], trust_remote_code: bool, **reading: Any) -> None:
+@_options.of(Loading, *_TOKENIZING)
+def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> None:
     """Show how DATA is understood. Several files are one dataset. Exits with 1 if it has bad rows."""
     from layerbank.data import read
     from layerbank.data.describe import describe, describe_bad_rows, describe_tokens
     from layerbank.spelling import counted
 
-    dataset = read(data[0] if len(data) == 1 else list(map(Path, data)), **reading)
+    loading = {name: options.pop(name) for name in _TOKENIZING}
+    dataset = read(data[0] if len(data) == 1 else list(map(Path, data)), **options)
     click.echo(describe(dataset))
     bad_rows = list(dataset.bad_rows)
     for model in models:
         from layerbank.extract.check import check_tokens
 
-        report = check_tokens(dataset, model, trust_remote_code=trust_remote_code)
+        report = check_tokens(dataset, model, **loading)
         click.echo(describe_tokens(model, report.lengths, report.limit))
         bad_rows += report.bad_rows
     click.echo(describe_bad_rows(bad_rows))

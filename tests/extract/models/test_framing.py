@@ -129,6 +129,20 @@ def test_what_chat_cannot_do_is_refused(tmp_path, tiny_gpt2):
     assert "altered by the chat template" in skipped[1] and "needs --special-tokens" in skipped[2]
 
 
+def test_data_check_counts_the_tokens_that_the_options_give(tmp_path, tiny_gpt2):
+    (tmp_path / "full.txt").write_text("a" + " a" * 511)
+    (tmp_path / "typed.txt").write_text("a" + "<|endoftext|>" * 511)
+    model = with_template(tiny_gpt2, tmp_path / "model")
+
+    def fits(name, *options):
+        result = stores.cli("data", "check", tmp_path / name, "-m", model, *options)
+        assert result.exit_code == ("the limit is 512" in result.stdout and "bad row" in result.stderr)
+        return not result.exit_code
+
+    assert fits("full.txt") and not fits("full.txt", "--bos") and not fits("full.txt", "--chat")
+    assert fits("typed.txt", "--special-tokens") and not fits("typed.txt")
+
+
 @pytest.mark.hub
 def test_smollm2_gets_the_tokens_of_its_own_template(tmp_path):
     name, text = "HuggingFaceTB/SmolLM2-135M-Instruct", "She spilled the beans."
