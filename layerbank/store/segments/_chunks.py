@@ -13,6 +13,8 @@ from layerbank.store.format._records import damaged
 from layerbank.store.places._files import Blob
 
 _MAX_REQUEST = 64 * 2**20
+# A local file is read in parts that stay in the CPU's cache, and whose memory the next part reuses.
+_MAX_LOCAL_READ = 2**20
 _MAX_GAP = 8 * 2**10  # HDF5 puts pages of its index between chunks
 
 
@@ -26,39 +28,44 @@ class ChunkedArray:
     # values. That is told how many bytes they must be, never makes more, and raises ValueError otherwise.
     sizes: np.ndarray | None = None
     expand: Callable[[np.ndarray, int], np.ndarray] | None = None
+    on_read: Callable[[], object] | None = None
 
-    def _values(self, chunk: np.ndarray) -> np.ndarray:
+    def _checked(self, chunk: np.ndarray, size: int) -> np.ndarray:
         if not self.is_intact(chunk):
             raise damaged(self.blob.name, "has a chunk that fails its checksum")
         try:
-            raw = self.expand(chunk[:-4], self.info.chunk_bytes - 4) if self.expand else chunk[:-4]
+            return self.expand(chunk[:-4], size) if self.expand else chunk[:-4]
         except ValueError as error:
             raise damaged(self.blob.name, "has a chunk that does not expand to its shape") from error
-        return raw.view(self.info.stored_dtype).reshape(self.info.chunk_rows, -1)
 
     def _chunks(self, numbers: list[int]) -> Iterator[np.ndarray]:
         """Yield the checked chunks, each [row, width], with one request for those that lie together."""
-        size = self.info.chunk_bytes
+        size, most = self.info.chunk_bytes, _MAX_REQUEST if self.blob.remote else _MAX_LOCAL_READ
         runs: list[list[tuple[int, int]]] = []
         for number in numbers:
             start = int(self.offsets[number])
             stop = start + (size if self.sizes is None else int(self.sizes[number]))
             if not 4 < stop - start <= 2 * size + 64:  # compression can add a little
                 raise damaged(self.blob.name, "has a chunk of an impossible size")
-            if runs and 0 <= start - runs[-1][-1][1] <= _MAX_GAP and start - runs[-1][0][0] < _MAX_REQUEST:
+            if runs and 0 <= start - runs[-1][-1][1] <= _MAX_GAP and start - runs[-1][0][0] < most:
                 runs[-1].append((start, stop))
             else:
                 runs.append([(start, stop)])
-        parts = self.blob.read([(run[0][0], run[-1][1]) for run in runs])
+        ranges = [(run[0][0], run[-1][1]) for run in runs]
+        parts = self.blob.read(ranges) if self.blob.remote else (self.blob.read([one])[0] for one in ranges)
+        dtype, shape = self.info.stored_dtype, self.info.chunk_shape[-2:]
         for run, part in zip(runs, parts, strict=True):
             for start, stop in run:
-                yield self._values(np.frombuffer(part, np.uint8, stop - start, start - run[0][0]))
+                chunk = np.frombuffer(part, np.uint8, stop - start, start - run[0][0])
+                yield np.ndarray(shape, dtype, self._checked(chunk, size - 4))
 
     def read(self, planes: Sequence[int], starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
         """[plane, row, width] in the stored type: the given ranges of rows, laid end to end.
 
         Ranges must be in increasing order and must not overlap.
         """
+        if self.on_read:
+            self.on_read()
         height, per_plane = self.info.chunk_rows, self.info.chunks_per_plane
         breaks = np.flatnonzero(starts[1:] != stops[:-1])
         joined = zip(starts[np.r_[0, breaks + 1]].tolist(), stops[np.r_[breaks, -1]].tolist(), strict=True)

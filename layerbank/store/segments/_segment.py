@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -20,6 +23,9 @@ from layerbank.store.places._files import Files, Ranges
 from layerbank.store.places._marker import raise_marker
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._narrow import compacted
+
+log = logging.getLogger(__name__)
+_noted: WeakKeyDictionary[Files, set[str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,19 @@ def _explaining_absence(files: Files, manifest: Manifest) -> Iterator[None]:
         raise damaged(error.filename or str(error), "is missing") from error
 
 
+def _note_compact(files: Files, feature: str) -> None:
+    """Every job and export passes here, so none can read rounded values without saying so."""
+    noted = _noted.setdefault(files, set())
+    if feature not in noted:
+        noted.add(feature)
+        log.warning(
+            "Reading compact %s values from %s. Rounding moved each vector by up to 2%%, so results differ "
+            "from those of a float16 store.",
+            feature,
+            files.location,
+        )
+
+
 def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
     with _explaining_absence(files, manifest):
         array = _backend(manifest.backend).open_array(files, manifest, feature)
@@ -126,7 +145,8 @@ def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
         with _explaining_absence(files, manifest):
             return array.blob.read(ranges)
 
-    return replace(array, blob=replace(array.blob, fetch=fetch))
+    note = partial(_note_compact, files, feature) if array.info.compact else None
+    return replace(array, blob=replace(array.blob, fetch=fetch), on_read=note)
 
 
 def verify_segment(files: Files, manifest: Manifest) -> None:

@@ -14,13 +14,15 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from layerbank.store.format._features import in_memory
+from layerbank.store.format._features import FEATURES, Feature, in_memory
 from layerbank.store.format._manifest import ArrayInfo, Manifest
 from layerbank.store.format._records import damaged
 from layerbank.store.places._files import Files
 from layerbank.store.segments._chunks import ChunkedArray
 
 _GROUP = b'{"zarr_format": 3, "node_type": "group", "attributes": {}}'
+_ROWS = {"text": "token", "target": "target", "pad": "position"}
+_COLUMNS = {"tokens": "field", "attention": "head", "static": "static_width", "surprisal": "bits"}
 
 
 def _crc(data: np.ndarray) -> bytes:
@@ -58,7 +60,14 @@ def _index(sizes: Sequence[int]) -> bytes:
     return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
 
 
-def _metadata(info: ArrayInfo) -> bytes:
+def _dimensions(feature: Feature) -> list[str]:
+    """xarray takes a name to mean one axis in the whole group, and each array has its own layers."""
+    planes = [f"{feature.name}_layer", "pooling"][: len(feature.planes((0,)))]
+    rows = "text" if feature.poolings else "cell" if feature.rows is np.square else _ROWS[feature.kind]
+    return [*planes, rows, _COLUMNS.get(feature.name, "width")]
+
+
+def _metadata(feature: Feature, info: ArrayInfo) -> bytes:
     import zarr
 
     written: dict[str, Any] = {}
@@ -72,6 +81,8 @@ def _metadata(info: ArrayInfo) -> bytes:
         serializer=zarr.codecs.BytesCodec(endian="little"),
         compressors=[*[blosc] * info.compact, zarr.codecs.Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=_dimensions(feature),
+        attributes={"layers": list(info.layers)} if feature.layered else {},
         zarr_format=3,
     )
     return written["zarr.json"].to_bytes()
@@ -102,7 +113,10 @@ def write(
 ) -> dict[str, dict[str, Any]]:
     """Write each array from its blocks of rows, and return the manifest's list of files."""
     listed: dict[str, dict[str, Any]] = {}
-    metadata = {f"{segment}/{feature}/zarr.json": _metadata(info) for feature, (info, _) in arrays.items()}
+    metadata = {
+        f"{segment}/{feature}/zarr.json": _metadata(FEATURES[feature], info)
+        for feature, (info, _) in arrays.items()
+    }
     for path, data in {f"{segment}/zarr.json": _GROUP, **metadata}.items():
         files.write(path, data)
         listed[path] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}

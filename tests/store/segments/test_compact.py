@@ -13,7 +13,7 @@ from numcodecs.fletcher32 import Fletcher32
 
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import copy, info, verify
+from layerbank.store import copy, export, info, verify
 from layerbank.store._catalog import Catalog
 from layerbank.store.format._keys import text_keys
 from layerbank.store.format._manifest import Manifest
@@ -129,6 +129,17 @@ def test_a_wider_type_serves_for_compact_and_never_the_reverse(reference, expect
         copy(small, small, dtype="compact")
     with pytest.raises(LayerbankError, match="no type 'int8'"):
         copy(small, again, dtype="int8")
+
+
+def test_only_what_reads_compact_values_says_so(reference, tmp_path, caplog):
+    small = tmp_path / "small"
+    copy(reference, small, dtype="compact")
+    verify(small)
+    export(small, tmp_path / "pooled.npy")
+    export(reference, tmp_path / "words.h5")
+    assert "Reading compact" not in caplog.text
+    export(small, tmp_path / "words.h5")
+    assert caplog.text.count("Reading compact hidden values") == 1
 
 
 def test_float32_is_narrowed_only_where_float16_holds_it(tmp_path, tiny_bert, pairs_csv, monkeypatch, caplog):

@@ -1,10 +1,17 @@
 """Shards and chunks are written and read by our own code, so the libraries are the independent answer."""
 
+import shutil
+
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
+import xarray
 import zarr
 
+from layerbank.extract import extract
+from layerbank.store import copy
+from layerbank.store._catalog import Catalog
 from layerbank.store.format._keys import text_keys
 from layerbank.store.places._files import Folder
 from layerbank.store.segments._segment import Piece, open_array, verify_segment, write_segment
@@ -40,3 +47,33 @@ def test_any_pieces_read_the_same_here_and_with_the_library(tmp_path, backend, s
         )
         ours = open_array(Folder(tmp_path), manifest, feature).read(range(len(planes)), starts, stops)
         np.testing.assert_array_equal(ours, some)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "compact"])
+def test_every_array_opens_in_xarray_with_named_dimensions(reference, tiny_gpt2, tmp_path, dtype):
+    source = shutil.copytree(reference, tmp_path / "source")
+    extract(
+        pd.DataFrame({"sentence": ["the cat", "a hot roof"]}), source, tiny_gpt2, name="two", surprisal=True
+    )
+    copy(source, tmp_path / "store", dtype=dtype)
+    found = {}
+    for manifest in Catalog(Folder(tmp_path / "store")).manifests:
+        path = tmp_path / "store" / manifest.segment_path
+        for name, array in xarray.open_zarr(path, consolidated=False, chunks=None).items():
+            found[name] = array.dims
+            np.testing.assert_array_equal(
+                array.values, zarr.open_group(path, mode="r")[name][...], strict=True
+            )
+            assert tuple(array.attrs.get("layers", [0])) == manifest.arrays[name].layers
+    assert found == {
+        "tokens": ("token", "field"),
+        "hidden": ("hidden_layer", "token", "width"),
+        "attention": ("attention_layer", "cell", "head"),
+        "pooled": ("pooled_layer", "pooling", "text", "width"),
+        "content": ("content_layer", "text", "width"),
+        "surprisal": ("token", "bits"),
+        "contextual": ("contextual_layer", "target", "width"),
+        "masked": ("masked_layer", "target", "width"),
+        "static": ("target", "static_width"),
+        "pad_states": ("pad_states_layer", "position", "width"),
+    }
