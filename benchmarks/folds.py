@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import statistics
 import time
-import timeit
 from collections.abc import Callable
 from functools import partial
 
@@ -21,7 +20,7 @@ from layerbank.classify.inputs._features import unit_rows
 from layerbank.classify.inputs._folds import make_splits
 from layerbank.classify.inputs._problem import Problem
 from layerbank.classify.probes._linear import fit_linear
-from layerbank.classify.probes._network import BATCH, Run, _Stack, fit_mlps, stack_size
+from layerbank.classify.probes._network import BATCH, Run, _own_arithmetic, _Stack, fit_mlps, stack_size
 from layerbank.cluster import choose_device
 
 LAYERS, STEPS = 13, 20
@@ -63,24 +62,31 @@ def time_mlp(problem: tuple, device: str, folds: int, repeats: int) -> tuple[int
 def time_steps(problem: tuple, repeats: int) -> float:
     """The CPU time of a training step with autograd and fused Adam, over that of ours."""
     vectors, labels, splits = problem
-    inputs, fold, nn = torch.from_numpy(vectors), splits[0][0], torch.nn
-    rows, width = fold.train[:BATCH], vectors.shape[1]
+    inputs, fold, width = torch.from_numpy(vectors), splits[0][0], vectors.shape[1]
     stack = _Stack(inputs[None], np.ones((1, len(labels))), Problem(labels, 2), [Run(0, fold, 0, 0)])
-    network = nn.Sequential(
-        nn.Dropout(), nn.Linear(width, width // 2), nn.ReLU(), nn.Dropout(), nn.Linear(width // 2, 2)
-    )
-    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    hidden, output = torch.nn.Linear(width, width // 2), torch.nn.Linear(width // 2, 2)
+    optimizer = torch.optim.Adam([*hidden.parameters(), *output.parameters()], fused=True)
 
-    def autograd() -> None:
+    def dropout(values: torch.Tensor) -> torch.Tensor:
+        return values * stack._mask(*values.shape)[0]  # our masks, which are quicker to draw than torch's
+
+    def autograd(rows: np.ndarray) -> None:
         optimizer.zero_grad()
-        nn.functional.cross_entropy(network(inputs[rows]), torch.from_numpy(labels[rows])).backward()
+        scores = output(dropout(hidden(dropout(inputs[rows])).relu()))
+        torch.nn.functional.cross_entropy(scores, torch.from_numpy(labels[rows])).backward()
         optimizer.step()
 
-    plain, ours = (
-        min(timeit.repeat(step, timer=time.process_time, number=STEPS, repeat=repeats + 1))
-        for step in (autograd, partial(stack.step, [rows]))
-    )
-    return plain / ours
+    def seconds(step: Callable[[np.ndarray], None]) -> float:
+        rows, start = generator.choice(fold.train, BATCH), time.process_time()
+        step(rows)
+        return time.process_time() - start
+
+    generator = np.random.default_rng(0)
+    with _own_arithmetic("cpu"):
+        pairs = [
+            (seconds(autograd), seconds(lambda rows: stack.step([rows]))) for _ in range(STEPS * repeats)
+        ]
+    return float(np.divide(*np.median(pairs, axis=0)))
 
 
 def main(arguments: list[str] | None = None) -> None:
