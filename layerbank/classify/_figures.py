@@ -29,6 +29,11 @@ def _baselines(rows: pd.DataFrame) -> list[tuple[str, float, str]]:
 def _name_baselines(figure: Figure, lines: dict[str, Any]) -> None:
     """A last column of the legend, level with the others."""
     top = figure.legends[-1].get_bbox_to_anchor().y1 / figure.bbox.height
+    if len(figure.legends) == 1 and len(lines) > len(figure.legends[0].texts):  # it is the longer column
+        top += 0.19 * (len(lines) - len(figure.legends[0].texts)) / figure.get_figheight()
+        figure.legends[0].set_bbox_to_anchor(
+            (figure.legends[0].get_bbox_to_anchor().x0 / figure.bbox.width, top)
+        )
     names = [name.removeprefix("the ") for name in lines]
     figure.legend(list(lines.values()), names, loc="upper left", bbox_to_anchor=(0.79, top))
 
