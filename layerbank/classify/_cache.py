@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +47,11 @@ class Cache:
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 cuts = np.cumsum(saved["rows"])[:-1]
-                arrays = {name: np.split(saved[name], cuts) for name in _ARRAYS}
+                arrays: dict[str, Any] = {name: np.split(saved[name], cuts) for name in _ARRAYS}
                 return [
                     Fit(
                         **{name: own[index] for name, own in arrays.items()}
-                        | dict(zip(_NUMBERS, numbers, strict=True))
+                        | dict[str, Any](zip(_NUMBERS, numbers, strict=True))
                     )
                     for index, numbers in enumerate(saved["numbers"].tolist())
                 ]
@@ -62,10 +63,13 @@ class Cache:
         if self.folder is None:
             return
         self.folder.mkdir(exist_ok=True)
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(fit, name) for fit in fits]) for name in _ARRAYS
+        }
         with replacing(self.folder / f"{key}.npz") as partial, partial.open("wb") as file:
             np.savez(
                 file,
                 rows=[len(fit.probabilities) for fit in fits],
-                **{name: np.concatenate([getattr(fit, name) for fit in fits]) for name in _ARRAYS},
+                **arrays,
                 numbers=[[getattr(fit, name) for name in _NUMBERS] for fit in fits],
             )

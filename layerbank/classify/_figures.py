@@ -17,6 +17,7 @@ MOST_PANELS = 12
 _BASELINE_STYLES = (":", "-.")  # of a study's first baseline and its second
 _GREY = "#444444"
 _FEW_CLASSES = 5
+_LEGEND_LINE = 0.19  # inches
 
 
 def _baselines(rows: pd.DataFrame) -> list[tuple[str, float, str]]:
@@ -29,11 +30,10 @@ def _baselines(rows: pd.DataFrame) -> list[tuple[str, float, str]]:
 def _name_baselines(figure: Figure, lines: dict[str, Any]) -> None:
     """A last column of the legend, level with the others."""
     top = figure.legends[-1].get_bbox_to_anchor().y1 / figure.bbox.height
-    if len(figure.legends) == 1 and len(lines) > len(figure.legends[0].texts):  # it is the longer column
-        top += 0.19 * (len(lines) - len(figure.legends[0].texts)) / figure.get_figheight()
-        figure.legends[0].set_bbox_to_anchor(
-            (figure.legends[0].get_bbox_to_anchor().x0 / figure.bbox.width, top)
-        )
+    if (more := len(lines) - max(len(other.texts) for other in figure.legends)) > 0:  # the others move up too
+        top += more * _LEGEND_LINE / figure.get_figheight()
+        for other in figure.legends:
+            other.set_bbox_to_anchor((other.get_bbox_to_anchor().x0 / figure.bbox.width, top))
     names = [name.removeprefix("the ") for name in lines]
     figure.legend(list(lines.values()), names, loc="upper left", bbox_to_anchor=(0.79, top))
 
@@ -107,7 +107,10 @@ def draw_confusion(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="nearest")
         for row, column in np.argwhere(shares > (-1 if few else 0.5)):
             share = shares[row, column]
-            style = {"color": "white" if share > 55 else "black", "fontsize": 8 if few else 6.5}
+            style: dict[str, Any] = {
+                "color": "white" if share > 55 else "black",
+                "fontsize": 8 if few else 6.5,
+            }
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", **style)
         labels = [shorten(name, 14) for name in own]
         turned = not few or sum(map(len, labels)) > 26
@@ -116,9 +119,11 @@ def draw_confusion(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
         if turned:  # room for the names, taken from the panel
             box, room = axes.get_position(), 0.055 * max(map(len, labels)) / figure.get_figheight()
             axes.set_position((box.x0, box.y0 + room, box.width, box.height - room))
-        length = 44 if few and len(parts) > 1 else 90
-        title = (shorten(text, length) for text in (str(study), f"{models[str(model)]}: {system}"))
-        axes.set_title("\n".join(title), fontsize=8, pad=3)
+        narrow = few and len(parts) > 1  # the title then starts above the classes' names
+        title = (
+            shorten(text, 56 if narrow else 90) for text in (str(study), f"{models[str(model)]}: {system}")
+        )
+        axes.set_title("\n".join(title), fontsize=7.5, pad=3, x=-0.45 if narrow else 0)
         axes.set(xlabel="Predicted", ylabel="Actual")
 
 
