@@ -12,7 +12,7 @@ import pandas as pd
 
 from layerbank import cluster
 from layerbank.data import Data, read_with
-from layerbank.data.table import BadRow, Dataset
+from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
 from layerbank.extract._classifier import Classifier
 from layerbank.extract._job import Job, prepare, run
@@ -138,10 +138,7 @@ def _stored(data: Data) -> Dataset | None:
         location = Location.parse(data[:position])
         if (location.remote or os.path.exists(location.path)) and not os.path.exists(data):
             catalog = Catalog(location.files())
-            info = catalog.choose_dataset(data[position + 1 :])
-            table = catalog.table(info)
-            bad_rows = tuple(BadRow(row, table["id"].iat[row], reason) for row, reason in info.bad_rows)
-            return Dataset(info.name, table, bad_rows, (), info.texts, info.has_words)
+            return catalog.dataset(catalog.choose_dataset(data[position + 1 :]))
     return None
 
 

@@ -11,11 +11,10 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from layerbank.cluster import choose_device
-from layerbank.errors import LayerbankError
 from layerbank.extract._plan import Work
 from layerbank.extract.models._source import Source
 from layerbank.store.format import ModelInfo, check_same_weights
-from layerbank.store.writing import Location, SegmentWriter, read_backend
+from layerbank.store.writing import Location, SegmentWriter
 
 if TYPE_CHECKING:
     from layerbank.extract.models._model import Model
@@ -94,12 +93,6 @@ def run(
     advance: Callable[[float], None] | None = None,
 ) -> Done:
     """Returns once all that it computed is durable."""
-    files = folder.folder()
-    backend = read_backend(files)
-    if backend is None:
-        raise LayerbankError(
-            f"A worker cannot see {folder.path}. Use a shared file system, or an s3:// store."
-        )
     from layerbank.extract._pipeline import computed
 
     tokens = 0
@@ -108,7 +101,7 @@ def run(
         check_same_weights(info, model.info)
         start, writers = time.perf_counter(), 1 if model.device.type == "cpu" else _GPU_WRITERS
         with (
-            SegmentWriter(files, backend, info.id, writers) as writer,
+            SegmentWriter.at(folder, info.id, writers) as writer,
             closing(computed(model, work)) as results,
         ):
             for batch, pieces in results:

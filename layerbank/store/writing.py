@@ -1,9 +1,11 @@
-"""What a package needs to find out what a store lacks, and to add it."""
+"""What a package needs to find out what a store lacks, and to add it.
+
+`writing` opens a `Destination`, whose `Catalog` says what is there. Each worker is sent its `Location`,
+and hands each `Piece` to a `SegmentWriter`.
+"""
 
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import Destination, writing
-from layerbank.store.places._files import Folder
-from layerbank.store.places._location import Location, cache_folder
-from layerbank.store.places._marker import read_backend
+from layerbank.store.places._location import Location
 from layerbank.store.segments._segment import Piece
 from layerbank.store.segments._writer import SegmentWriter

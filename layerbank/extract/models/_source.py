@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from layerbank.errors import LayerbankError
+from layerbank.files import cache_folder, replacing
 from layerbank.options import Loading, declared
 from layerbank.store.format import Pin, digest
-from layerbank.store.writing import Folder, cache_folder
 
 # Raise this when a fix changes the values that are stored. Old and new features then never mix.
 RECIPE = 1
@@ -131,16 +131,18 @@ def _hash_folder(folder: Path) -> str:
     )
     # The change time too: `cp -p` and rsync restore the modification time.
     stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    memory, entry = Folder(cache_folder()), f"model-hashes/{digest(stamps)}"
-    remembered = memory.read([entry]).get(entry, b"").decode()
-    if len(remembered) == 32:
-        return remembered
+    entry = cache_folder() / "model-hashes" / digest(stamps)
+    with suppress(OSError):
+        if len(remembered := entry.read_text()) == 32:
+            return remembered
     hashes = {}
     for path in paths:
         with path.open("rb") as file:
             hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
     with suppress(OSError):  # a read-only home folder costs only time
-        memory.write(entry, digest(hashes).encode())
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(entry) as partial:
+            partial.write_text(digest(hashes))
     return digest(hashes)
 
 

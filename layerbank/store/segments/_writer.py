@@ -7,7 +7,10 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self
 
+from layerbank.errors import LayerbankError
 from layerbank.store.places._files import Files
+from layerbank.store.places._location import Location
+from layerbank.store.places._marker import read_backend
 from layerbank.store.segments._segment import Piece, write_segment
 
 SEGMENT_BYTES = 512 * 2**20
@@ -26,6 +29,17 @@ class SegmentWriter:
         self._held: dict[tuple[Any, ...], list[Piece]] = {}
         self._held_bytes = self._added_bytes = 0
         self._opened = time.monotonic()
+
+    @classmethod
+    def at(cls, folder: Location, model: str, threads: int = 1) -> Self:
+        """For a worker, which is sent only a destination's `segment_folder`."""
+        files = folder.folder()
+        backend = read_backend(files)
+        if backend is None:
+            raise LayerbankError(
+                f"A worker cannot see {folder.path}. Use a shared file system, or an s3:// store."
+            )
+        return cls(files, backend, model, threads)
 
     def add(self, *pieces: Piece) -> None:
         if self._held and self._held_bytes + sum(piece.size for piece in pieces) > SEGMENT_BYTES:
