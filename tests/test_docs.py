@@ -42,7 +42,7 @@ def here(prepared, tmp_path, monkeypatch):
 
 def blocks(page):
     return re.findall(
-        r"^```(sh|python)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+        r"^```(sh|python|csv \S+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
     )
 
 
@@ -51,6 +51,9 @@ def run(page):
     for language, code in blocks(page):
         if language == "python":
             exec(code, names)
+            continue
+        if language.startswith("csv"):  # a file that the reader is told to save
+            Path(language.split()[1]).write_text(code, encoding="utf-8")
             continue
         for line in code.replace("\\\n", " ").splitlines():
             if words := shlex.split(line, comments=True):
@@ -89,7 +92,7 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    for package in ("data", "extract", "store", "analyze", "classify", "report", "errors"):
+    for package in ("data", "extract", "store", "analyze", "classify", "report", "explore", "errors"):
         (line,) = [line for line in page.splitlines() if line.startswith(f"| `layerbank.{package}`")]
         assert set(re.findall(r"`(\w+)`", line)) == set(
             importlib.import_module(f"layerbank.{package}").__all__

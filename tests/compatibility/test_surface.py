@@ -13,7 +13,18 @@ import layerbank
 from layerbank.cli import main
 
 PROMISED = Path(__file__).with_name("surface.txt")
-PACKAGES = ["", ".data", ".extract", ".store", ".analyze", ".classify", ".report", ".errors", ".cli"]
+PACKAGES = [
+    "",
+    ".data",
+    ".extract",
+    ".store",
+    ".analyze",
+    ".classify",
+    ".report",
+    ".explore",
+    ".errors",
+    ".cli",
+]
 
 
 def commands(command, path):
