@@ -30,8 +30,10 @@ from layerbank.analyze.shared._runs import (
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, columns_of, identify
 from layerbank.analyze.shared._vectors import blocks
+from layerbank.data.table import parse_spans, spans_column
 from layerbank.figures import WIDTH, Colours, Plot, Section, Table, curves, layer_ticks, panels, shorten
 from layerbank.options import Where
+from layerbank.store import bulk
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,29 +61,29 @@ class Roles:
 
     @classmethod
     def of(cls, view: View) -> Roles:
-        offsets = view.offsets
-        target, query = np.zeros((2, offsets[-1]), bool)
-        queries, position = np.zeros(len(view), int), np.zeros(len(view))
-        uniform = {reach: np.full(len(view), np.nan) for reach in view.info.reach or [None]}
-        for row in range(len(view)):
-            tokens = slice(offsets[row], offsets[row + 1])
-            is_target, is_query = target[tokens], query[tokens]
-            positions = np.concatenate(view.target_tokens(row))
-            is_target[positions] = True
-            position[row] = np.flatnonzero(is_target).mean() / max(len(is_target) - 1, 1)
-            is_query[:] = ~(is_target | view.special(row))
-            if view.info.causal:
-                is_query[: positions.max()] = False
-            queries[row] = np.count_nonzero(is_query)
-            for reach, shares in uniform.items() if queries[row] else ():
-                shares[row] = uniform_share(is_target, is_query, view.info.causal, reach)
+        offsets, causal, rows = view.offsets, view.info.causal, np.arange(len(view))
+        starts, lengths = offsets[:-1], np.diff(offsets)
+        spans = view.table[spans_column(view.column)].tolist()
+        target = np.zeros(offsets[-1], bool)
+        target[bulk.tokens_of(view, bulk.Spans.of(rows, map(parse_spans, spans))).members] = True
+        query = ~(target | np.concatenate([view.special(row) for row in range(len(view))]))
+        place = np.arange(offsets[-1]) - np.repeat(starts, lengths)  # [all tokens] within its row
+        if causal:
+            query &= place > np.repeat(np.maximum.reduceat(place * target, starts), lengths)
+        queries, targets, places = (np.add.reduceat(x, starts) for x in (query, target, place * target))
+        position = places / targets / np.maximum(lengths - 1, 1)
+        uniform = {}
+        for reach in set(view.info.reach or [None]):
+            uniform[reach] = shares = targets / lengths
+            if causal or reach is not None:  # a query sees only some of the tokens
+                for row in np.flatnonzero(queries).tolist():
+                    tokens = slice(offsets[row], offsets[row + 1])
+                    shares[row] = uniform_share(target[tokens], query[tokens], causal, reach)
         return cls(view.column, offsets, target, query, queries, position, uniform)
 
 
 def uniform_share(target: np.ndarray, query: np.ndarray, causal: bool, reach: int | None) -> float:
     """The target's share of the tokens that a query can see, averaged over the queries."""
-    if reach is None and not causal:
-        return np.count_nonzero(target) / len(target)
     queries, reach = np.flatnonzero(query), len(target) if reach is None else reach
     first, stop = (
         np.maximum(queries - reach, 0),
@@ -162,9 +164,7 @@ def compute(job: Job) -> Iterator[Part]:
 
     for view, layer, received in job.each_layer(measure, lambda view: (roles[view.model],), lowest=1):
         reach = view.info.reach[layer - 1] if view.info.reach else None
-        uniform = np.array(
-            [column.uniform[reach] for column in roles[view.model]], np.float32
-        )  # [column, row]
+        uniform = np.array([column.uniform[reach] for column in roles[view.model]], np.float32)
         yield part("attention", view, layer, received.mean(axis=2), uniform)
         yield part("attention_heads", view, layer, received, uniform[:, :, None])
 

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
-from math import isqrt
+from math import ceil, isqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,15 +92,16 @@ def hsic_of_tile(layers: Sequence[Layer], i: range, j: range) -> np.ndarray:
 
 
 def gram_is_cheaper(rows: int, widths: Sequence[int]) -> bool:
-    # Multiplications a row, with the Gram form's doubled for its smaller, slower products.
-    return 2 * rows * (sum(widths) + len(widths) ** 2) < sum(widths) ** 2
+    # Multiplications a row. Both forms fill only half of a symmetric matrix.
+    return rows * (sum(widths) + len(widths) ** 2) < sum(widths) ** 2
 
 
 def cka(job: Job, layers: Sequence[Layer]) -> np.ndarray:
     """[layer, layer], NaN for a constant layer."""
     rows, hsic = range(len(job.views[0])), np.zeros((len(layers), len(layers)))
     if gram_is_cheaper(len(rows), [len(layer.mean) for layer in layers]):
-        side = isqrt(GRAM_VALUES // len(layers))
+        across = ceil(len(rows) / isqrt(GRAM_VALUES // len(layers)))
+        side = ceil(len(rows) / across)
         tiles = combinations_with_replacement([rows[start : start + side] for start in rows[::side]], 2)
         hsic += sum(job.run(hsic_of_tile, [(layers, *tile) for tile in tiles]))
     else:

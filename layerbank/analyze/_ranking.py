@@ -50,7 +50,7 @@ def measure(view: View, layer: int, pairs: _pairs.Pairs, settings: Settings) -> 
     for place, block in blocks(view, max(BLOCK_SCORES // len(paraphrases), 1)):
         sentences = unit(read(block))
         pair[place] = np.vecdot(sentences, paraphrases[pairs.paraphrase[place]] + centre)
-        rank[place] = [pairs.rank(*line) for line in enumerate(sentences @ paraphrases.T, place.start)]
+        rank[place] = pairs.ranks(np.r_[place], sentences @ paraphrases.T)
     return pair, rank
 
 
@@ -59,11 +59,8 @@ def rank_by_overlap(view: View, pairs: _pairs.Pairs) -> np.ndarray:
     sentences, paraphrases = _overlap.vectors(view.table, _pairs.COLUMNS)
     paraphrases = paraphrases[pairs.paraphrase_rows].T.tocsr()
     size = max(BLOCK_SCORES // 8 // paraphrases.shape[1], 1)  # a sparse product takes more room
-    rank: list[float] = []
-    for start in range(0, len(view), size):
-        scores = (sentences[start : start + size] @ paraphrases).toarray()
-        rank += [pairs.rank(*line) for line in enumerate(scores, start)]
-    return np.array(rank)
+    parts = np.split(np.arange(len(view)), range(size, len(view), size))
+    return np.concatenate([pairs.ranks(rows, (sentences[rows] @ paraphrases).toarray()) for rows in parts])
 
 
 def summarize(rank: np.ndarray, rivals: np.ndarray) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def measure(view: View, layer: int, pairs: Pairs) -> Scores:
         rows = a_order[i]
         pair[rows] = scores[np.arange(len(rows)), pairs.paraphrase[rows]]
         total[rows] = scores.sum(axis=1, dtype=np.float64)
-        rank[rows] = [pairs.rank(row, line) for row, line in zip(rows, scores, strict=True)]
+        rank[rows] = pairs.ranks(rows, scores)
     return Scores(pair, pairs.baseline(pair, total), rank)
 
 

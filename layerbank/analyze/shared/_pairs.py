@@ -48,17 +48,22 @@ class Pairs:
         own = np.bincount(self.sentence[self.link_rows], weights=pair[self.link_rows])[self.sentence]
         return (total - own) / np.where(self.rivals > 0, self.rivals, np.nan)
 
-    def rank(self, row: int, scores: np.ndarray) -> float:
-        """The rivals that score above the row's paraphrase, plus half of those tied with it.
+    def ranks(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the rivals that score above its paraphrase, plus half of those tied with it.
 
-        `scores` is [paraphrase], and is overwritten.
+        `scores` is [row, paraphrase], and is overwritten.
         """
-        sentence, own = self.sentence[row], scores[self.paraphrase[row]]
-        links = self.link_rows[self.link_starts[sentence] : self.link_starts[sentence + 1]]
-        if len(links) == len(scores) or own != own:
-            return np.nan
-        scores[self.paraphrase[links]] = -np.inf
-        return (np.count_nonzero(scores > own + TIE) + np.count_nonzero(scores >= own - TIE)) / 2
+        own = scores[np.arange(len(rows)), self.paraphrase[rows]]
+        first, stop = (self.link_starts[self.sentence[rows] + end] for end in (0, 1))
+        for link in range((stop - first).max()):
+            lines = np.flatnonzero(first + link < stop)
+            scores[lines, self.paraphrase[self.link_rows[first[lines] + link]]] = -np.inf
+        # NumPy counts one line at a time several times as fast as along an axis.
+        twice = [
+            np.count_nonzero(line > above) + np.count_nonzero(line >= below)
+            for line, above, below in zip(scores, own + TIE, own - TIE, strict=True)
+        ]
+        return np.where(np.isnan(own) | (stop - first == scores.shape[1]), np.nan, np.divide(twice, 2))
 
     def paraphrases(self, view: View) -> View:
         return view.with_column("paraphrase").take(self.paraphrase_rows)
