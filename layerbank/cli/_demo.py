@@ -71,5 +71,5 @@ def command(out: str, models: tuple[str, ...]) -> None:
                 sentence, width, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
             )
         )
-    click.echo(f"\nOpen the report, for all findings, figures and tables: {page}")
+    click.echo(f"\nOpen the report, for all findings and figures: {page}")
     click.echo(f"Look inside single sentences: layerbank explore {shlex.quote(str(store))}")
