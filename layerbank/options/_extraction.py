@@ -36,7 +36,12 @@ class Features(Options):
     layers: Sequence[int] | None = option(
         None, "Only these layers. Default: all.", metavar="0,8-12", parse=parse_layers
     )
-    dtype: str = option("float16", "The number type to store.", choices=("float16", "float32"))
+    dtype: str = option(
+        "float16",
+        "The number type to store. compact rounds token states and attention by up to 2%, and nearly "
+        "halves them.",
+        choices=("compact", "float16", "float32"),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 def section(out: Path, names: Iterable[str]) -> Section:
     runs, models, software, bundled = [], [], [], {}
+    compact: dict[str, set[str]] = {}
     for name in names:
         for run in results.runs(out, name):
             dataset = run.get("dataset", {})
@@ -34,6 +35,9 @@ def section(out: Path, names: Iterable[str]) -> Section:
                     "rows left out": ", ".join(f"{n:,} {why}" for why, n in run.get("left_out", {}).items()),
                 }
             )
+            for model in run.get("models", []):
+                if "compact" in model and model["label"] == run["key"].get("model", model["label"]):
+                    compact.setdefault(model["label"], set()).update(model["compact"])
             software.append({"analysed with": _listed(run.get("versions", {}))})
             models += [
                 {
@@ -53,9 +57,14 @@ def section(out: Path, names: Iterable[str]) -> Section:
     ]
     for sentence in mixed:
         log.warning("%s", sentence)
+    rounded = [
+        f"The store had compact values for {label} ({', '.join(sorted(features))}). Rounding moved each of "
+        "those vectors by up to 2%, so results that use them differ from those of a float16 store."
+        for label, features in compact.items()
+    ]
     return Section(
         title="Provenance",
-        findings=mixed + [f"About {name}: {about}." for name, about in bundled.items()],
+        findings=mixed + rounded + [f"About {name}: {about}." for name, about in bundled.items()],
         intro="What the tables were computed from. The JSON file beside each table has the full record.",
         items=[Table(title, pd.DataFrame(rows).drop_duplicates()) for title, rows in tables.items() if rows],
     )

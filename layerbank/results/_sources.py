@@ -24,11 +24,16 @@ if TYPE_CHECKING:
 
 def provenance(views: Sequence[View], **settings: Any) -> dict[str, Any]:
     """What a reader needs to repeat a run: the models, the dataset's hash, versions and settings."""
+    from layerbank.store.bulk import compact_features
+
     versions = {"python": platform.python_version()}
     for package in ("layerbank", "numpy", "scipy", "pandas"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     record = origin(views)
+    for view, model in zip(views, record["models"], strict=True):
+        if features := compact_features(view):
+            model["compact"] = features
     if is_bundled(views[0].dataset, views[0].table["sentence"]):
         record["dataset"]["bundled"] = BUNDLED[views[0].dataset]
     return {**record, "settings": settings, "versions": versions}

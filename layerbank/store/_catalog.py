@@ -18,7 +18,7 @@ from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.store.format import _records as _format
 from layerbank.store.format._coverage import Coverage
-from layerbank.store.format._features import KEY_KINDS, TOKENS, format_for
+from layerbank.store.format._features import KEY_KINDS, TOKENS
 from layerbank.store.format._keys import KEY, Column, distinct_cells, text_columns
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
@@ -105,9 +105,7 @@ class Catalog:
     @property
     def needed_format(self) -> int:
         records = [*self.datasets.values(), *self.extractions, *self.models.values()]
-        return max(
-            [1, *map(format_of, records), *(format_for(manifest.arrays) for manifest in self.manifests)]
-        )
+        return max([1, *map(format_of, records), *(manifest.format for manifest in self.manifests)])
 
     def warn_of_unknown(self, consequence: str, ignored_models: Container[str] = ()) -> None:
         paths = [path for path, model in self.unknown.items() if model not in ignored_models]

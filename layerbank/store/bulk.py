@@ -11,7 +11,7 @@ from layerbank.data.table import parse_spans
 from layerbank.store._spans import Groups, Spans, by_row, by_span
 from layerbank.store._vectors import WordBlock, per_token, word_blocks
 from layerbank.store._view import View
-from layerbank.store.format._features import SURPRISAL, TOKENS
+from layerbank.store.format._features import FEATURES, SURPRISAL, TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,19 @@ def sentence_surprisal(view: View) -> np.ndarray:
     """[row]: the sum over the tokens that have a value. NaN in an invalid row, or if none has."""
     values = token_surprisal(view)
     return by_row(view.offsets, ~np.isnan(values)).sums(values)
+
+
+def compact_features(view: View) -> list[str]:
+    """The features that readers get as compact, for any text of the view's dataset."""
+    reader, found = view._reader, []
+    manifests = reader.coverage.manifests
+    if names := {name for one in manifests for name, array in one.arrays.items() if array.compact}:
+        keys = reader.catalog.keys([reader.dataset])
+        for name in sorted(names):
+            located = reader.coverage.locate(keys[FEATURES[name].kind], name, view.layers)
+            used = {segment for _, places in located for segment, _ in places.by_segment()}
+            found += [name] * any(manifests[segment].arrays[name].compact for segment in used)
+    return found
 
 
 def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:

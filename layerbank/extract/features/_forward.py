@@ -13,7 +13,7 @@ from layerbank.extract.features._copier import Copier
 from layerbank.extract.features._methods import METHODS
 from layerbank.extract.models._model import Call, Model, not_finite
 from layerbank.extract.models._weights import free_memory
-from layerbank.store.format import FEATURES, TOKENS, implicit
+from layerbank.store.format import FEATURES, TOKENS, implicit, in_memory
 from layerbank.store.writing import Piece
 
 # Past these, a CPU's caches overflow, and a GPU gains nothing more.
@@ -102,7 +102,7 @@ def _compute(model: Model, batch: Batch) -> dict[str, Any]:
     The device has finished when this returns, since the peaks of all values have been read from it.
     """
     outputs = Outputs(model, batch)
-    features = {feature: outputs.feature(feature, batch.step.dtype) for feature in batch.step.need}
+    features = {feature: outputs.feature(feature, in_memory(batch.step.dtype)) for feature in batch.step.need}
     features = {feature: values for feature, values in features.items() if values.numel()}
     peaks = _peaks(features)
     unfit = [
@@ -132,4 +132,4 @@ def forward(model: Model, batch: Batch, copier: Copier) -> list[Piece]:
             own[TOKENS.name] = np.ascontiguousarray(np.concatenate(batch.tables)[:, :4])
         layers = {**batch.step.need, **implicit(kind)}
         pieces.append(Piece(*keys[kind], own, layers, batch.step.length if kind == "pad" else 0, wait))
-    return pieces
+    return [piece.asking(batch.step.dtype) for piece in pieces]

@@ -90,7 +90,7 @@ def _coverage(
         "model": model.label,
         "feature": feature.name,
         "layers": sorted(layers) if feature.layered else [],
-        "dtype": feature.dtype or min((done.dtype for done in asked), key=DTYPES.index),
+        "dtype": feature.dtype_for(min((done.dtype for done in asked), key=DTYPES.index)),
         "present": total - absent,
         "wanted": total,
         "skipped": int((~kept).sum()),
