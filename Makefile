@@ -3,9 +3,10 @@ DEVICE ?= cuda
 BIN := .venv/bin
 GPU_ENV := build/gpu-env
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# setup.cfg's requirements less torch, which gpu-check takes as it finds it.
+# setup.cfg's requirements less torch, which gpu-check takes as it finds it, and accelerate, which would fetch it.
 REQUIREMENTS = $(PYTHON) -c 'import configparser; c = configparser.ConfigParser(); c.read("setup.cfg"); \
-	print(*(r for r in c["options"]["install_requires"].split() if not r.startswith("torch")), "pytest>=8", sep="\n")'
+	print(*(r for r in c["options"]["install_requires"].split() if not r.startswith(("torch", "accelerate"))), \
+	"pytest>=8", sep="\n")'
 
 .PHONY: demo test lint benchmark gpu-check wheels
 
@@ -30,6 +31,7 @@ gpu-check: $(GPU_ENV)/.installed
 wheels:
 	$(REQUIREMENTS) | $(PYTHON) -m pip download --quiet --only-binary :all: --dest $(or $(WHEELS),build/wheels) \
 		--requirement /dev/stdin $(ARGS)
+	$(PYTHON) -m pip download --quiet --no-deps --dest $(or $(WHEELS),build/wheels) accelerate $(ARGS)
 
 # An environment on top of PYTHON's, which it leaves as it is. --system-site-packages would miss a torch that
 # is itself in a virtual environment.
@@ -39,6 +41,7 @@ $(GPU_ENV)/.installed: setup.cfg
 	$(PYTHON) -c 'import sys; print(*sys.path[1:], sep="\n")' > $$(echo $(GPU_ENV)/lib/python*/site-packages)/host.pth
 	$(REQUIREMENTS) | $(GPU_ENV)/bin/python -m pip install --quiet --requirement /dev/stdin \
 		$(if $(WHEELS),--no-index --find-links $(WHEELS))
+	$(GPU_ENV)/bin/python -m pip install --quiet --no-deps accelerate $(if $(WHEELS),--no-index --find-links $(WHEELS))
 	@touch $@
 
 $(BIN)/python:

@@ -15,6 +15,7 @@ NAMES = (
     "loading",
     "precision",
     "scaling",
+    "bulk",
     "writes",
     "analyses",
     "folds",

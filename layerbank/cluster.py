@@ -16,6 +16,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from layerbank.errors import LayerbankError
+from layerbank.light import needing_torch
 from layerbank.options import Workers
 
 __all__: list[str] = []
@@ -96,7 +97,8 @@ def cores() -> int:
 
 def choose_device(device: str | None) -> str:
     """The torch device that is asked for, if this machine has it, or else the best that it has."""
-    import torch
+    with needing_torch("Running a model, or training an MLP (the default --probe),"):
+        import torch
 
     # device_count() alone also counts a GPU that this torch cannot use, such as one with too old a driver.
     gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
@@ -146,17 +148,25 @@ def _start(stack: ExitStack, workers: int) -> Any:
         "distributed.worker.profile.enabled": False,
     }
     stack.enter_context(dask.config.set(settings))
-    local = LocalCluster(
-        n_workers=workers,
-        threads_per_worker=1,
-        processes=True,
-        memory_limit=0,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-    )
+    try:
+        local = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            memory_limit=0,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
+    except RuntimeError as error:
+        if "Nanny failed to start" not in str(error):
+            raise
+        raise LayerbankError(
+            "The workers could not start. Each imports your script anew, so a script that passes `workers` "
+            'must be a file, with its work under `if __name__ == "__main__":`.'
+        ) from error
     stack.enter_context(local)
     return stack.enter_context(Client(local, set_as_default=False))
 

@@ -99,3 +99,11 @@ def test_an_absent_scheduler_is_one_sentence(monkeypatch):
         connect(scheduler="tcp://127.0.0.1:1"),
     ):
         pass
+
+
+def test_a_script_without_a_main_guard_is_told_so(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("from layerbank.cluster import connect\nwith connect(workers=1):\n    pass\n")
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    last = [line for line in run.stderr.splitlines() if line.startswith("layerbank.errors")][-1]
+    assert run.returncode == 1 and 'if __name__ == "__main__":' in last

@@ -15,7 +15,7 @@ from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
 from layerbank.extract._plan import Item, Pass, Plan, Work, chosen_features, chosen_layers, has_padding, plan
-from layerbank.extract.check import Survey
+from layerbank.extract.check import Survey, load_tokenizer
 from layerbank.extract.models._source import Source
 from layerbank.options import Features
 from layerbank.spelling import spell_bytes
@@ -136,9 +136,7 @@ def prepare(
         if not lacking and not is_new:
             return job
 
-    from layerbank.extract.models._tokenizer import Tokenizer
-
-    survey = Survey(Tokenizer(source))
+    survey = Survey(load_tokenizer(source))
     if not known:
         job, lacking = start(survey.tokenizer.outline())
     job.is_new = is_new

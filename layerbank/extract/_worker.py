@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layerbank.cluster import choose_device
 from layerbank.extract._plan import Work
 from layerbank.extract.models._source import Source
+from layerbank.light import needing_torch
 from layerbank.store.format import ModelInfo, check_same_weights
 from layerbank.store.writing import Location, SegmentWriter
 
@@ -41,9 +42,10 @@ def _dask_worker() -> Any:
 
 @contextmanager
 def _using(source: Source, devices: Sequence[str | None]) -> Iterator[Model]:
-    import torch
+    with needing_torch("Running a model"):
+        import torch
 
-    from layerbank.extract.models._model import Model
+        from layerbank.extract.models._model import Model
 
     worker = _dask_worker()
     # A local cluster numbers its workers, and one that is restarted keeps its number.

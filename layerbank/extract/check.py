@@ -12,7 +12,8 @@ import numpy as np
 
 from layerbank.data.table import BadRow, Dataset, parse_spans
 from layerbank.extract._plan import Item
-from layerbank.extract.models._source import resolve
+from layerbank.extract.models._source import Source, resolve
+from layerbank.light import needing_torch
 from layerbank.options import Loading
 from layerbank.spelling import counted
 from layerbank.store.format import Column, overlapping, text_columns
@@ -98,12 +99,15 @@ class TokenReport:
     bad_rows: tuple[BadRow, ...]
 
 
-def _tokenizer_of(model: str, **loading: Any) -> Tokenizer:
-    source = resolve(model, {}, Loading(**loading))
-
-    from layerbank.extract.models._tokenizer import Tokenizer
+def load_tokenizer(source: Source) -> Tokenizer:
+    with needing_torch("Loading a model"):
+        from layerbank.extract.models._tokenizer import Tokenizer
 
     return Tokenizer(source)
+
+
+def _tokenizer_of(model: str, **loading: Any) -> Tokenizer:
+    return load_tokenizer(resolve(model, {}, Loading(**loading)))
 
 
 def has_padding_token(model: str) -> bool:
