@@ -19,6 +19,7 @@ NAMES = (
     "writes",
     "analyses",
     "folds",
+    "zero_shot",
     "probes",
     "explore",
     "gpu",

@@ -9,7 +9,7 @@ import click
 
 from layerbank import classify
 from layerbank.classify.options import Evaluating, Training
-from layerbank.cli import _options
+from layerbank.cli import _options, _report
 from layerbank.options import Selection, Workers
 
 if TYPE_CHECKING:
@@ -34,11 +34,9 @@ def command() -> None:
 @_options.of(Workers)
 def evaluate(store: str, out: str, **options: Any) -> None:
     """Score probes on held-out rows. A repeated run resumes from the folds finished in OUT."""
-    from layerbank.report import report
-
     table = classify.evaluate(store, out=out, **options)
     _show(table.drop(columns=["dataset", "split", "layer_search"]).loc[:, :"n"])
-    log.info("The report is %s", report(out))
+    log.info("The report is %s", _report.write(out))
 
 
 @command.command()

@@ -41,5 +41,5 @@ def neighbours(reader: Reader, i: int, word: int, layer: int, k: int) -> pd.Data
         rows, words, cosines = rows[best], words[best], cosines[best]
     stored = reader.rows[rows]
     places = zip(reader.column.texts.iloc[stored], reader.column.word_spans(stored), words, strict=True)
-    spelt = [text[slice(*spans[at])] for text, spans, at in places]
+    spelt = [text[slice(*spans[int(at)])] for text, spans, at in places]
     return pd.DataFrame({"row": rows, "word": words, "text": pd.Series(spelt, dtype=str), "cosine": cosines})
