@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from layerbank import analyze
+from layerbank.analyze._layers import gram_is_cheaper
 from layerbank.errors import LayerbankError
 from tests.analyze import direct
 
@@ -37,3 +38,7 @@ def test_concat_stands_for_mean(bank):
 def test_two_sentences_are_refused(bank):
     with pytest.raises(LayerbankError, match="three different sentences"):
         analyze.layers(bank, dataset="pairs", where={"id": ["p0", "p2", "p6"]})
+
+
+def test_the_form_with_fewer_multiplications_is_chosen():
+    assert [gram_is_cheaper(rows, [768] * 13) for rows in (5_000, 9_000, 11_000)] == [True, True, False]
