@@ -7,6 +7,7 @@ import random
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,18 @@ def snapshot(folder):
     """The content and time of every file below a folder."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns) for path in files}
+
+
+@contextmanager
+def in_format(number):
+    """In format 2, even the smallest table is written as Parquet, in several groups of rows."""
+    from unittest.mock import patch
+
+    from layerbank.store import _tables
+
+    sizes = {"JSON_ROWS": 0, "GROUP_ROWS": 4} if number == 2 else {"JSON_ROWS": _tables.JSON_ROWS}
+    with patch.multiple(_tables, **sizes):
+        yield
 
 
 def rewrite(path, change):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerbank.store._catalog import Catalog
-from layerbank.store.format._coverage import Places
+from layerbank.store.format._coverage import Coverage, Places
 from layerbank.store.format._features import FEATURES
 from layerbank.store.format._manifest import Manifest
 
@@ -40,15 +40,14 @@ def planes_of(
 
 def read_blocks(
     catalog: Catalog,
-    model: str,
+    coverage: Coverage,
     feature: str,
     layers: Sequence[int],
     places: Places,
     pooling: str | None = None,
 ) -> Iterator[Block]:
-    manifests = catalog.coverage(model).manifests
     for segment, positions in places.by_segment():
-        manifest = manifests[segment]
+        manifest = coverage.manifests[segment]
         entries, back = np.unique(places.entries[positions], return_inverse=True)
         offsets = manifest.offsets(feature)
         starts, stops = offsets[entries], offsets[entries + 1]

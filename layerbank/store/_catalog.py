@@ -7,15 +7,17 @@ import os
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import PurePath
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import BadRow, Dataset
+from layerbank.data.table import TEXT_COLUMNS, BadRow, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.store._tables import JsonTable, ParquetTable, open_table
 from layerbank.store.format import _records as _format
 from layerbank.store.format._coverage import Coverage
 from layerbank.store.format._features import KEY_KINDS, TOKENS
@@ -27,10 +29,10 @@ from layerbank.store.format._records import (
     ModelInfo,
     Pin,
     UnknownRecordError,
-    check,
     damaged,
     decode,
     format_of,
+    is_record,
     model_path,
     parse_model,
     path_of,
@@ -38,6 +40,7 @@ from layerbank.store.format._records import (
     vocabulary_path,
 )
 from layerbank.store.places._files import Files
+from layerbank.store.places._index import Index, sound_index
 from layerbank.store.places._marker import read_backend
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._segment import open_array
@@ -50,8 +53,13 @@ log = logging.getLogger(__name__)
 class Catalog:
     """The records of a store, and cached access to what they describe."""
 
-    def __init__(self, files: Files, backend: str | None = None, *, tolerant: bool = False) -> None:
-        """`backend` is given for a store that may not have been created yet."""
+    def __init__(
+        self, files: Files, backend: str | None = None, *, tolerant: bool = False, lazy: bool = False
+    ) -> None:
+        """`backend` is given for a store that may not have been created yet.
+
+        `lazy` is for readers: the manifests that the index covers are read only when they are needed.
+        """
         backend = backend or read_backend(files)
         if backend is None:
             raise LayerbankError(f"There is no store at {files.location}: it has no {_format.MARKER}.")
@@ -59,14 +67,18 @@ class Catalog:
         self.unreadable: dict[str, DamagedStoreError] = {}
         # The path and the model of each record that holds something of a later release.
         self.unknown: dict[str, str] = {}
+        self._cache: dict[tuple[Any, ...], Any] = {}
+        self._index = sound_index(files) if lazy else None
+        source = self._index if self._index and files.static else files
         # In the reverse of the order of writing, so that what a record refers to is seen too.
-        self.datasets = {info.name: info for info in self._records("datasets", DatasetInfo.parse)}
-        self.extractions = self._records("extractions", Extraction.parse)
-        self.manifests = self._records("manifests", Manifest.parse)
+        self.datasets = {info.name: info for info in self._records(source, "datasets", DatasetInfo.parse)}
+        self.extractions = self._records(source, "extractions", Extraction.parse)
+        self._unread: set[str] = set()
+        self._read = self._records(source, "manifests", Manifest.parse)
         self.unknown |= {done.path: done.model for done in self.extractions if done.unknown}
-        self.unknown |= {manifest.path: manifest.model for manifest in self.manifests if manifest.unknown}
-        self.pins = {pin.name: pin for pin in self._records("pins", Pin.parse)}
-        models = self._records("models", parse_model)
+        self.unknown |= {manifest.path: manifest.model for manifest in self._read if manifest.unknown}
+        self.pins = {pin.name: pin for pin in self._records(source, "pins", Pin.parse)}
+        models = self._records(source, "models", parse_model)
         if self.unreadable and not tolerant:
             raise next(iter(self.unreadable.values()))
         # Two writers can give the same label to different models at the same moment.
@@ -75,13 +87,15 @@ class Catalog:
             info.id: replace(info, label=f"{info.label}#{info.id[:7]}") if uses[info.label] > 1 else info
             for info in sorted(models, key=lambda info: info.label)
         }
-        self._cache: dict[tuple[Any, ...], Any] = {}
 
-    def _records(self, folder: str, parse: Callable[[Any], T]) -> list[T]:
+    def _records(self, source: Files | Index, folder: str, parse: Callable[[Any], T]) -> list[T]:
         # A compaction can replace manifests between the listing and the reading.
         for _ in range(3):
-            paths = [path for path in sorted(self.files.list(folder)) if _is_record(path, folder)]
-            found = self.files.read(paths)
+            paths = [path for path in sorted(source.list(folder)) if is_record(path)]
+            if folder == "manifests" and self._index:
+                self._unread = self._index.keys.keys() & paths
+                paths, source = [path for path in paths if path not in self._unread], self.files
+            found = source.read(paths)
             if len(found) == len(paths):
                 break
         else:
@@ -89,10 +103,14 @@ class Catalog:
                 f"{self.files.name(min(set(paths) - set(found)))} is listed but cannot be read. "
                 "If another process is changing the store, try again when it has finished."
             )
+        return self._parsed(found, parse)
+
+    def _parsed(self, found: dict[str, bytes], parse: Callable[[Any], T]) -> list[T]:
+        """Empties `found` as it goes, to hold less."""
         records = []
-        for path, data in found.items():
+        for path in list(found):
             try:
-                record: Any = decode(self.files.name(path), data, parse)
+                record: Any = decode(self.files.name(path), found.pop(path), parse)
                 if path_of(record) != path:
                     raise damaged(self.files.name(path), "belongs under another name")
                 records.append(record)
@@ -102,17 +120,61 @@ class Catalog:
                 self.unknown[path] = unknown.model
         return records
 
+    def _late(self, paths: set[str]) -> list[Manifest] | None:
+        """Manifests that were passed over at the opening, or None if one has gone since."""
+        wanted = sorted(path for path in paths if (path,) not in self._cache)
+        found = self.files.read(wanted)
+        if len(found) < len(wanted):
+            return None
+        manifests = {manifest.path: manifest for manifest in self._parsed(found, Manifest.parse)}
+        for path in wanted:
+            if path in self.unreadable:
+                raise self.unreadable[path]
+            self._cache[path,] = manifests.get(path)
+        return [manifest for path in sorted(paths) if (manifest := self._cache[path,])]
+
+    @cached_property
+    def manifests(self) -> list[Manifest]:
+        if self._index is None:
+            return self._read
+        paths = self._unread
+        for attempt in range(3):
+            # After a compaction, and on the Hub, a listing can show what the index does not.
+            if attempt or self.files.static:
+                paths = set(filter(is_record, self.files.list("manifests"))) - {m.path for m in self._read}
+            if (late := self._late(paths)) is not None:
+                return self._read + late
+        raise LayerbankError(
+            f"{self.files.location} lacks a manifest that it lists. Open it again. If it is on a web "
+            f"server, its upload is unfinished or its {_format.INDEX} is out of date."
+        )
+
+    def is_loaded(self, dataset: DatasetInfo) -> bool:
+        """Whether reading a row can be spared nothing, since all the records behind it are in memory."""
+        return (not self._unread or "manifests" in vars(self)) and ("table", dataset.table) in self._cache
+
+    def coverage_near(self, model: str, key: np.ndarray) -> Coverage:
+        """That of the segments which may hold one key."""
+        if self._index is None or "manifests" in vars(self):
+            return self.coverage(model)
+        paths = self._index.candidates(key) & self._unread
+        if (late := self._late(paths)) is None:
+            return self.coverage(model)
+        near = (manifest for manifest in chain(self._read, late) if manifest.model == model)
+        return self._cached(("near", model, *sorted(paths)), partial(Coverage, near))
+
     @property
     def needed_format(self) -> int:
         records = [*self.datasets.values(), *self.extractions, *self.models.values()]
-        return max([1, *map(format_of, records), *(manifest.format for manifest in self.manifests)])
+        parquet = any(path.endswith(".parquet") for path in self.files.list("tables"))
+        return max([1 + parquet, *map(format_of, records), *(manifest.format for manifest in self.manifests)])
 
     def warn_of_unknown(self, consequence: str, ignored_models: Container[str] = ()) -> None:
         paths = [path for path, model in self.unknown.items() if model not in ignored_models]
         paths += [
             path
             for path in sorted(self.files.list())
-            if path.partition("/")[0] not in (*_format.FOLDERS, _format.MARKER)
+            if path.partition("/")[0] not in (*_format.FOLDERS, _format.MARKER, _format.INDEX)
             and path.endswith(".json")
             and not path.startswith(".")
         ]
@@ -131,18 +193,36 @@ class Catalog:
             self._cache[key] = make()
         return self._cache[key]
 
-    def _load(self, path: str, parse: Callable[[Any], T], digest: str = "") -> T:
+    def _load(self, path: str, parse: Callable[[Any], T]) -> T:
         data = self.files.read([path]).get(path)
         if data is None:
             raise damaged(self.files.name(path), "is missing")
-        return decode(self.files.name(path), data, parse, digest)
+        return decode(self.files.name(path), data, parse)
 
-    def columns(self, dataset: DatasetInfo) -> dict[str, Column]:
-        table, has_words = self.table(dataset), dataset.has_words
-        key = ("columns", dataset.table, dataset.texts, has_words)
-        return self._cached(
-            key, lambda: text_columns(table, dataset.texts, has_words and "word_spans" in table)
-        )
+    def _stored(self, dataset: DatasetInfo) -> JsonTable | ParquetTable:
+        return self._cached(("stored", dataset.table, dataset.rows), lambda: open_table(self.files, dataset))
+
+    def column_names(self, dataset: DatasetInfo) -> list[str]:
+        return self._stored(dataset).columns
+
+    def text_names(self, dataset: DatasetInfo) -> list[str]:
+        return [name for name in (*TEXT_COLUMNS, *dataset.texts) if name in self.column_names(dataset)]
+
+    def columns(self, dataset: DatasetInfo, group: int | None = None) -> dict[str, Column]:
+        """Of the whole table, or of one group of its rows."""
+
+        def make() -> dict[str, Column]:
+            table = self.table(dataset) if group is None else self._stored(dataset).read(group)
+            return text_columns(table, dataset.texts, dataset.has_words and "word_spans" in table)
+
+        return self._cached(("columns", dataset.table, dataset.texts, dataset.has_words, group), make)
+
+    def cell(self, dataset: DatasetInfo, column: str, row: int) -> tuple[Column, int]:
+        """A part of the column that has the row, and the row's position in it."""
+        if ("table", dataset.table) in self._cache:
+            return self.columns(dataset)[column], row
+        group, position = divmod(row, self._stored(dataset).group_rows)
+        return self.columns(dataset, group)[column], position
 
     def dataset(self, info: DatasetInfo) -> Dataset:
         """The dataset as it was read, to extract from again."""
@@ -151,15 +231,7 @@ class Catalog:
         return Dataset(info.name, table, bad_rows, texts=info.texts, has_words=info.has_words)
 
     def table(self, dataset: DatasetInfo) -> pd.DataFrame:
-        def parse(record: Any) -> pd.DataFrame:
-            check({"id", "sentence"} <= set(record), "a column is missing")
-            for cells in record.values():
-                check(len(cells) == dataset.rows and set(map(type, cells)) == {str}, "a column is not text")
-            # Column by column, so that each one's Python strings are freed as it is converted.
-            return pd.DataFrame({name: pd.Series(record.pop(name)) for name in list(record)}, copy=False)
-
-        path = _format.table_path(dataset.table)
-        return self._cached((path,), lambda: self._load(path, parse, dataset.table))
+        return self._cached(("table", dataset.table), self._stored(dataset).read)
 
     def vocabulary(self, model: ModelInfo) -> list[str]:
         path = vocabulary_path(model.id)
@@ -181,6 +253,11 @@ class Catalog:
     def skipped(self, model: str, dataset: DatasetInfo) -> dict[int, str]:
         own = {row: reason for done in self.asked(model, dataset.table) for row, reason in done.skipped}
         return own | dict(dataset.bad_rows)
+
+    def reason(self, model: str, dataset: DatasetInfo, row: int) -> str | None:
+        """Why the row was skipped for the model, if it was."""
+        key = ("skipped", model, dataset.name, dataset.table)
+        return self._cached(key, lambda: self.skipped(model, dataset)).get(row)
 
     def kept(self, model: str, dataset: DatasetInfo) -> np.ndarray:
         """[row]: False where the row was skipped for the model."""
@@ -293,8 +370,3 @@ class Catalog:
 
 def _settings(info: ModelInfo) -> tuple[object, ...]:
     return info.precision, info.random_weights, *switches(info)
-
-
-def _is_record(path: str, folder: str) -> bool:
-    """Other files, such as a writer's temporary ones or a file manager's, are passed over."""
-    return path.endswith(".json") and bool(_format.ID.fullmatch(path[len(folder) + 1 : -len(".json")]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -17,7 +18,7 @@ from layerbank.store._missing import missing_feature
 from layerbank.store._spans import Spans
 from layerbank.store.format._coverage import Coverage, Places
 from layerbank.store.format._features import POOLED, TOKENS, Feature
-from layerbank.store.format._keys import PADDED_COLUMNS, Column
+from layerbank.store.format._keys import PADDED_COLUMNS, Column, text_keys
 from layerbank.store.format._records import DatasetInfo, ModelInfo
 
 
@@ -34,7 +35,7 @@ class Reader:
     catalog: Catalog
     info: ModelInfo
     dataset: DatasetInfo
-    column: Column
+    name: str  # of the text column
     rows: np.ndarray  # positions in the stored table
 
     def __len__(self) -> int:
@@ -42,6 +43,14 @@ class Reader:
 
     def take(self, rows: np.ndarray) -> Reader:
         return replace(self, rows=self.rows[rows])
+
+    @cached_property
+    def column(self) -> Column:
+        return self.catalog.columns(self.dataset)[self.name]
+
+    def cell(self, i: int) -> tuple[Column, int]:
+        """As `column` and `rows[i]`, without reading all of a large table."""
+        return self.catalog.cell(self.dataset, self.name, int(self.rows[i]))
 
     @property
     def coverage(self) -> Coverage:
@@ -112,7 +121,11 @@ class Reader:
         self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0
     ) -> list[tuple[list[int], Places]]:
         """As `find`, but raises if anything is missing."""
-        located = self.find(feature, layers, rows, length)
+        return self._complete(feature, self.find(feature, layers, rows, length))
+
+    def _complete(
+        self, feature: Feature, located: list[tuple[list[int], Places]]
+    ) -> list[tuple[list[int], Places]]:
         if lacking := [layer for alike, places in located if not places.found.all() for layer in alike]:
             raise self._missing(feature, lacking)
         return located
@@ -150,21 +163,39 @@ class Reader:
         """Each block with its rows. Raises at once if any is missing; reads as the result is consumed."""
         rows = self.having(feature, length)
         ((layers, places),) = self.locate(feature, self.checked_layers(feature, [layer]), rows, length)
-        blocks = read_blocks(self.catalog, self.info.id, feature.name, layers, places, pooling)
+        blocks = read_blocks(self.catalog, self.coverage, feature.name, layers, places, pooling)
         return ((rows[block.positions], block) for block in blocks)
 
-    def check_row(self, i: int) -> None:
-        if not self.valid[i]:
-            reason = self.skipped.get(i % len(self), f"its {self.column.name} is empty")
+    def check_row(self, i: int) -> str:
+        """Returns the row's text. Raises if the row has no features."""
+        column, position = self.cell(i)
+        text, reason = (
+            column.texts.iat[position],
+            self.catalog.reason(self.info.id, self.dataset, self.rows[i]),
+        )
+        if reason is not None or not text:
+            reason = f"its {self.name} is empty" if reason is None else reason
             raise LayerbankError(f"Row {i} has no features for {self.info.label}: {reason}")
+        return text
+
+    def _locate_text(
+        self, feature: Feature, layers: Sequence[int], text: str
+    ) -> tuple[Coverage, list[tuple[list[int], Places]]]:
+        key = text_keys([text])
+        coverage = self.catalog.coverage_near(self.info.id, key)
+        located = coverage.locate(key, feature.name, layers)
+        if all(places.found[0] for _, places in located):
+            return coverage, located
+        # Only the manifests can say that something is missing.
+        return self.coverage, self._complete(feature, self.coverage.locate(key, feature.name, layers))
 
     def row(self, feature: Feature, i: int, layers: Sequence[int] | None) -> np.ndarray:
-        """[layer, the key's rows, width]"""
-        self.check_row(i)
-        chosen = self.checked_layers(feature, layers)
+        """[layer, the text's rows, width]"""
+        text, chosen = self.check_row(i), self.checked_layers(feature, layers)
+        coverage, located = self._locate_text(feature, sorted(set(chosen)), text)
         planes: dict[int, np.ndarray] = {}
-        for alike, places in self.locate(feature, sorted(set(chosen)), np.array([i])):
-            (block,) = read_blocks(self.catalog, self.info.id, feature.name, alike, places)
+        for alike, places in located:
+            (block,) = read_blocks(self.catalog, coverage, feature.name, alike, places)
             planes.update(zip(alike, widen(block.values), strict=True))
         return np.stack([planes[layer] for layer in chosen])
 
@@ -183,11 +214,13 @@ class Reader:
 
     def tokens(self, i: int) -> np.ndarray:
         """[token, (id, start, stop, special)]"""
-        self.check_row(i)
-        try:
-            places, position = self._token_places, i
-        except MissingFeatureError:  # other rows may be missing, while this one is there
-            places, position = self.locate(TOKENS, [0], np.array([i]))[0][1], 0
-        manifest = self.coverage.manifests[places.segments[position]]
+        places = None
+        if self.catalog.is_loaded(self.dataset) and self.valid[i]:  # which is quicker in a loop over rows
+            with suppress(MissingFeatureError):  # other rows may be missing, while this one is there
+                coverage, places, position = self.coverage, self._token_places, i
+        if places is None:
+            coverage, ((_, places),) = self._locate_text(TOKENS, [0], self.check_row(i))
+            position = 0
+        manifest = coverage.manifests[places.segments[position]]
         start = manifest.offsets(TOKENS.name)[places.entries[position]]
         return self.catalog.tokens(manifest)[start : start + places.counts[position]]

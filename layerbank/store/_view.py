@@ -34,7 +34,7 @@ class Store:
     def __init__(self, store: str | os.PathLike[str]) -> None:
         location = Location.parse(store)
         self._location = location.path
-        self._catalog = Catalog(location.files())
+        self._catalog = Catalog(location.files(), lazy=True)
         self._token = secrets.token_hex(8)
 
     @property
@@ -60,8 +60,8 @@ class Store:
     ) -> list[View]:
         """One view for each model named, or for each that was extracted for the dataset."""
         chosen = self._catalog.choose_dataset(dataset)
-        table = self._catalog.table(chosen)
-        rows = select(table, where) if where else np.arange(len(table))
+        self._catalog.column_names(chosen)  # which checks the number of rows against the table
+        rows = select(self._catalog.table(chosen), where) if where else np.arange(chosen.rows)
         return [
             View(self, info, chosen, column, rows)
             for info in self._catalog.choose_models(models, chosen.name)
@@ -99,7 +99,7 @@ def _reopen(location: str, token: str) -> Store:
 
 
 def open(store: str | os.PathLike[str]) -> Store:
-    """Open a folder, a single `.h5` or `.zip` file, or an fsspec URL, for reading."""
+    """Open a folder, a single `.h5` or `.zip` file, or a URL, for reading."""
     return Store(store)
 
 
@@ -113,11 +113,9 @@ class View:
     def __init__(
         self, store: Store, info: ModelInfo, dataset: DatasetInfo, column: str, rows: np.ndarray
     ) -> None:
-        columns = store._catalog.columns(dataset)
-        choose(column, columns, f"text column in dataset {dataset.name!r} named")
+        choose(column, store._catalog.text_names(dataset), f"text column in dataset {dataset.name!r} named")
         self._store, self._info, self._dataset, self._rows = store, info, dataset, rows
-        self._column = columns[column]
-        self._reader = Reader(store.location, store._catalog, info, dataset, self._column, rows)
+        self._reader = Reader(store.location, store._catalog, info, dataset, column, rows)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -153,7 +151,7 @@ class View:
 
     @property
     def column(self) -> str:
-        return self._column.name
+        return self._reader.name
 
     @property
     def rows(self) -> np.ndarray:
@@ -162,7 +160,7 @@ class View:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return self._column.table.iloc[self._rows].reset_index(drop=True)
+        return self._reader.column.table.iloc[self._rows].reset_index(drop=True)
 
     @property
     def valid(self) -> np.ndarray:
@@ -219,11 +217,13 @@ class View:
 
     def word_spans(self, i: int) -> list[tuple[int, int]]:
         """The character offsets of the corpus's own words, or else of those between white space."""
-        return list(self._column.word_spans([self._rows[i]])[0])
+        column, position = self._reader.cell(i)
+        return list(column.word_spans([position])[0])
 
     def target_tokens(self, i: int) -> list[np.ndarray]:
         """For each target, the positions of its tokens."""
-        return overlapping(self._reader.tokens(i), parse_spans(self._column.spans.iat[self._rows[i]]))
+        column, position = self._reader.cell(i)
+        return overlapping(self._reader.tokens(i), parse_spans(column.spans.iat[position]))
 
     def hidden(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
         """[layer, token, width]. Layer 0 is the embedding output."""

@@ -6,7 +6,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY
 from layerbank.spelling import spell_bytes
 from layerbank.store._catalog import Catalog
+from layerbank.store._tables import write_table
 from layerbank.store.format import _records as _format
 from layerbank.store.format._records import (
     DatasetInfo,
@@ -27,10 +28,10 @@ from layerbank.store.format._records import (
     encode,
     format_of,
     path_of,
-    table_record,
     vocabulary_path,
 )
 from layerbank.store.places._files import Files, Folder, durable_file, is_link, refused_link
+from layerbank.store.places._index import update_index
 from layerbank.store.places._location import Location
 from layerbank.store.places._marker import Marker, raise_marker, read_backend, read_marker, write_marker
 from layerbank.store.places._remote import Remote
@@ -49,6 +50,8 @@ class Destination:
         self.location, self._stack, self._begun = location, stack, False
         self._look()
         found = read_backend(self.files)
+        if found is None:
+            self._check_writable()
         if found is None and not self._is_vacant():
             # Another process may have made it a store in between.
             found = read_backend(self.files)
@@ -64,6 +67,13 @@ class Destination:
                 "with `layerbank store copy`."
             )
         self.backend = fixed or backend or "zarr"
+
+    def _check_writable(self) -> None:
+        if self.location.read_only:
+            raise LayerbankError(
+                f"{self.location.path} is read-only. Work in a local folder, which `layerbank store copy` "
+                "can fill from there, and upload that."
+            )
 
     def _look(self) -> None:
         self.files: Files
@@ -105,8 +115,7 @@ class Destination:
         """Become the writer of a single file, and create the store if it is new."""
         if self._begun:
             return
-        if self.location.over_http:
-            raise LayerbankError(f"{self.location.path} is read-only. Copy it with `layerbank store copy`.")
+        self._check_writable()
         if self.location.packed_backend:
             if not self.location.remote and is_link(self.location.path):
                 raise refused_link(self.location.path)
@@ -167,10 +176,9 @@ class Destination:
         self, catalog: Catalog, dataset: DatasetInfo, table: pd.DataFrame, extractions: Iterable[Extraction]
     ) -> None:
         """Writes only the records that the store lacks."""
-        path = _format.table_path(dataset.table)
-        if path not in self.files.list("tables"):
+        if self.files.list("tables").keys().isdisjoint(_format.table_paths(dataset.table)):
             self.begin()
-            self.files.write(path, encode(table_record(table)))
+            write_table(self.files, dataset.table, table)
         for extraction in extractions:
             asked = replace(extraction, texts=dataset.texts) if extraction.texts is None else extraction
             if not any(done.includes(asked) for done in catalog.extractions):
@@ -195,13 +203,20 @@ class Destination:
         return info
 
     def finish(self) -> None:
-        """Pack a single file, if this run or an interrupted one staged anything."""
-        if not isinstance(self.files, Staged) or read_backend(self.files.new) is None:
+        """Index a folder, or pack a single file if this run or an interrupted one staged anything."""
+        if not isinstance(self.files, Staged):
+            # A run with nothing to do makes up for one that was killed, but must work in a read-only place.
+            with suppress(*() if self._begun else (OSError, LayerbankError)):
+                if self._begun or (not self.location.read_only and read_marker(self.files)):
+                    update_index(self.files)
+            return
+        if read_backend(self.files.new) is None:
             return
         self.begin()
         unchanged = self.files.old and not self.files.deleted and self._staged_nothing()
         if unchanged and read_marker(self.files) == (self._packed_format(), self.backend):
             return
+        update_index(self.files)
         manifests = self.catalog(tolerant=True).manifests
         if self.location.remote:
             with Remote(self.location.path).create("") as file:
@@ -225,7 +240,7 @@ class Destination:
 def writing(
     store: str | os.PathLike[str], backend: str | None = None, *, create: bool = True
 ) -> Iterator[Destination]:
-    """Call `finish` on the result to pack a single file. Without it, staged work waits for the next run."""
+    """Call `finish` on the result. Without it, the index and a single file wait for the next run."""
     with ExitStack() as stack:
         location = Location.parse(store)
         if not create:

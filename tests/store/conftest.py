@@ -26,23 +26,26 @@ def expected(reference):
 
 @pytest.fixture(params=["zarr", "hdf5"])
 def folder(request, reference, tmp_path):
-    """A copy of the reference to change, in each back end."""
+    """A copy of the reference to change, in each back end. The HDF5 one is of format 2."""
     if request.param == "zarr":
         return shutil.copytree(reference, tmp_path / "store")
-    copy(reference, tmp_path / "store", backend="hdf5")
+    with stores.in_format(2):
+        copy(reference, tmp_path / "store", backend="hdf5")
     return tmp_path / "store"
 
 
 @dataclass
 class Traffic:
-    """Wraps a WSGI application: counts the bytes it sends, and fails chosen requests once."""
+    """Wraps a WSGI application: counts requests and bytes, and fails chosen requests once."""
 
     application: object
     sent: int = 0
+    requests: list = field(default_factory=list)
     fail_once: set = field(default_factory=set)  # of (method, part of the path or query)
 
     def __call__(self, environ, start_response):
         target = f"{environ['PATH_INFO']}?{environ['QUERY_STRING']}"
+        self.requests.append(target)
         for method, part in list(self.fail_once):
             if method == environ["REQUEST_METHOD"] and part in target:
                 self.fail_once.discard((method, part))
@@ -91,18 +94,24 @@ def bucket(s3_server):
 
 @pytest.fixture
 def web(tmp_path, monkeypatch):
-    """Serves the test's folder over HTTP, with byte ranges until `ranges` is set to False."""
+    """Serves the test's folder over HTTP. `ranges` says how many it takes in a request: 0, 1 or "many"."""
     from werkzeug.utils import send_from_directory
-    from werkzeug.wrappers import Request
+    from werkzeug.wrappers import Request, Response
 
     @Request.application
     def application(request):
         if not traffic.ranges:
             request.environ.pop("HTTP_RANGE", None)
+        if traffic.ranges == "many" and request.range and len(request.range.ranges) > 1:
+            data, body = (tmp_path / request.path.lstrip("/")).read_bytes(), b""
+            for start, stop in request.range.ranges:
+                body += b"\r\n--cut\r\nContent-Range: bytes %d-%d/%d\r\n\r\n" % (start, stop - 1, len(data))
+                body += data[start:stop]
+            return Response(body + b"\r\n--cut--\r\n", 206, content_type="multipart/byteranges; boundary=cut")
         return send_from_directory(tmp_path, request.path.lstrip("/"), request.environ)
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     server, traffic = _serve(application)
-    traffic.ranges = True
+    traffic.ranges = 1
     yield traffic
     server.shutdown()

@@ -20,6 +20,7 @@ from layerbank.extract import extract
 from layerbank.extract.features import _forward
 from layerbank.store import copy, info, verify
 from layerbank.store._writing import writing
+from layerbank.store.places._index import build_index, read_index
 from layerbank.store.segments import _writer
 from tests import stores
 
@@ -48,7 +49,9 @@ def work(
     if limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     try:
-        extract(texts, store, model, name=name, backend=backend)
+        # So that each test below meets both formats.
+        with stores.in_format(2 if backend == "hdf5" or name == "tail" or str(store).endswith(".zip") else 1):
+            extract(texts, store, model, name=name, backend=backend)
     except KeyboardInterrupt:
         os._exit(130)
     except LayerbankError as error:
@@ -96,6 +99,8 @@ def finish_and_compare(store, model, unbroken):
     assert extract(TEXTS, store, model)["texts"].item() == len(TEXTS) - (kept - others)
     stores.assert_same(stores.everything(store, dataset="data"), unbroken, rounding=True)
     assert verify(store).empty
+    files = layerbank.open(store)._catalog.files
+    assert read_index(files) == build_index(files, None)
     return kept - others
 
 
@@ -108,12 +113,13 @@ def test_a_kill_at_any_moment_keeps_what_was_committed(tmp_path, tiny_bert, unbr
     def fresh(number):
         return shutil.copytree(seed.parent, tmp_path / str(number)) / name
 
-    assert run(fresh("count"), tiny_bert, moment=-1, signal_number=signal.SIGKILL) == 0
+    assert run(fresh("count"), tiny_bert, backend=backend, moment=-1, signal_number=signal.SIGKILL) == 0
     total = int((tmp_path / "count" / f"{name}.moments").read_text())
     # The last moments are those of packing and tidying up.
     for moment in [*random.Random(0).sample(range(total - 20), 5), *range(total - 20, total - 3, 6)]:
         store = fresh(moment)
-        assert run(store, tiny_bert, moment=moment, signal_number=signal.SIGKILL) == -signal.SIGKILL
+        killed = run(store, tiny_bert, backend=backend, moment=moment, signal_number=signal.SIGKILL)
+        assert killed == -signal.SIGKILL
         stores.assert_same(stores.everything(store, dataset="earlier"), earlier)
         kept.append(finish_and_compare(store, tiny_bert, unbroken))
         assert [path.name for path in store.parent.iterdir()] == [name]
@@ -136,7 +142,7 @@ def test_a_full_disk_is_a_clear_error_and_harms_nothing(tmp_path, tiny_bert, unb
     store = tmp_path / name
     extract(["first", "second"], store, tiny_bert, name="earlier", backend=backend)
     earlier = stores.everything(store)
-    assert run(store, tiny_bert, limit=limit) == 28
+    assert run(store, tiny_bert, limit=limit, backend=backend) == 28
     stores.assert_same(stores.everything(store), earlier)
     assert not list(tmp_path.rglob("*.partial"))
     assert finish_and_compare(store, tiny_bert, unbroken) == (len(TEXTS) if name == "store.h5" else 0)

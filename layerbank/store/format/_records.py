@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 FORMAT = 2  # the newest that this release reads
 MARKER = "layerbank.json"
+INDEX = "index.json"
 BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
 FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
 MAX_TOKENS = 2**17
@@ -29,6 +30,7 @@ _MAX_DEPTH = 4096
 _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
 _BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
 ID = re.compile(r"[0-9a-f]{32}")
+_RECORD = re.compile(rf"[a-z]+/{ID.pattern}\.json|tables/{ID.pattern}\.parquet")
 
 
 class UnknownRecordError(Exception):
@@ -49,6 +51,11 @@ def segment_id(path: str) -> str:
     """The id in the path of a manifest, or of any file of a segment; empty if there is none."""
     name = path.partition("/")[2].partition("/")[0].partition(".")[0]
     return name if ID.fullmatch(name) else ""
+
+
+def is_record(path: str) -> bool:
+    """Other files, such as a writer's temporary ones or a file manager's, are passed over."""
+    return bool(_RECORD.fullmatch(path))
 
 
 def _body(record: Any) -> bytes:
@@ -240,9 +247,7 @@ class DatasetInfo:
     @classmethod
     def of(cls, dataset: Dataset) -> DatasetInfo:
         table, bad_rows = dataset.table, tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
-        return cls(
-            dataset.name, digest(table_record(table)), len(table), bad_rows, dataset.texts, dataset.has_words
-        )
+        return cls(dataset.name, table_id(table), len(table), bad_rows, dataset.texts, dataset.has_words)
 
     @property
     def path(self) -> str:
@@ -268,8 +273,21 @@ def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
     return {name: table[name].tolist() for name in table.columns}
 
 
-def table_path(table: str) -> str:
-    return f"tables/{table}.json"
+def table_id(table: pd.DataFrame) -> str:
+    """`digest(table_record(table))`, without holding the table as Python strings, as JSON and as bytes."""
+    found, step = hashlib.sha256(b"{"), 8192
+    for number, (name, cells) in enumerate(table.items()):
+        found.update(b"," * bool(number) + _body(name) + b":[")
+        for start in range(0, len(cells), step):
+            found.update(b"," * bool(start) + _body(cells.iloc[start : start + step].tolist())[1:-1])
+        found.update(b"]")
+    found.update(b"}")
+    return found.hexdigest()[:32]
+
+
+def table_paths(table: str) -> tuple[str, str]:
+    """A table is at one of these."""
+    return f"tables/{table}.json", f"tables/{table}.parquet"
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,7 @@ class Files:
     """
 
     location: str
+    static = False  # on a web server, where readers take the index for a listing
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         """Every file below `folder`, by its path from the root."""
@@ -181,14 +182,14 @@ class Folder(Files):
         found, pending = {}, [self.resolve(folder)]
         while pending:
             parent = pending.pop()
-            prefix = Path(parent).relative_to(self.location)
+            prefix = "".join(f"{part}/" for part in Path(parent).relative_to(self.location).parts)
             with suppress(FileNotFoundError):
                 for name in os.listdir(parent):
                     own = status(os.path.join(parent, name), follow=False)
                     if own and stat.S_ISDIR(own.st_mode):
                         pending.append(os.path.join(parent, name))
                     elif own:
-                        found[(prefix / name).as_posix()] = Entry(own.st_size, own.st_mtime)
+                        found[prefix + name] = Entry(own.st_size, own.st_mtime)
         return found
 
     def is_empty(self) -> bool:

@@ -11,6 +11,7 @@ from layerbank.errors import LayerbankError
 from layerbank.files import cache_folder
 from layerbank.store.format._records import digest
 from layerbank.store.places._files import Files, Folder, is_folder, status
+from layerbank.store.places._http import HUB, on_the_web
 from layerbank.store.places._remote import Remote
 from layerbank.store.places._single import BACKEND_OF_SUFFIX, Hdf5Files, ZipFiles, open_local, open_remote
 
@@ -46,6 +47,11 @@ class Location:
         return self.path.startswith(("http://", "https://"))
 
     @property
+    def read_only(self) -> bool:
+        """The Hub makes a commit of each file, which suits only a single one."""
+        return self.over_http or bool(HUB.fullmatch(self.path) and not self.packed_backend)
+
+    @property
     def packed_backend(self) -> str | None:
         """The back end of a single file, or None for a folder."""
         if not self.remote and is_folder(self.path):
@@ -58,11 +64,8 @@ class Location:
         return cache_folder() / "staging" / digest(self.path) if self.remote else Path(f"{self.path}.staging")
 
     def folder(self, *, follow: bool = False) -> Files:
-        if self.over_http:
-            raise LayerbankError(
-                f"{self.path} is a folder over HTTP, which cannot be listed. Publish a single .zip or .h5 "
-                "file, made with `layerbank store copy`."
-            )
+        if web := on_the_web(self.path):
+            return web
         if not self.remote and status(self.path) and not is_folder(self.path):
             raise LayerbankError(
                 f"{self.path} is not a store. A store is a folder, a .h5 file or a .zip file."

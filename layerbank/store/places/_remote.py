@@ -29,17 +29,37 @@ def _retry_after(error: BaseException) -> float:
         return 0
 
 
+def replaced(name: str) -> LayerbankError:
+    return LayerbankError(f"{name} was replaced while it was being read. Open it again.")
+
+
+def ask(location: str, request: Callable[[], T]) -> T:
+    """Make a request, again if it fails."""
+    pauses = iter(_PAUSES)
+    while True:
+        try:
+            return request()
+        except (FileNotFoundError, LayerbankError):
+            raise
+        except Exception as error:  # each file system has its own kinds of passing failure
+            pause, asked = next(pauses, None), _retry_after(error)
+            refused = isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+            if pause is None or refused or asked > _LONGEST_PAUSE:
+                advice = f". The server asks to wait {asked:,.0f} seconds." if asked > 0 else ""
+                raise LayerbankError(
+                    f"A request to {location} failed: {type(error).__name__}: {error}{advice}"
+                ) from error
+            time.sleep(max(pause, asked))
+
+
 class Remote(Files):
     def __init__(self, url: str) -> None:
         import fsspec
 
         self.location = url.rstrip("/")
-        self._over_http = url.startswith(("http://", "https://"))
-        # Without this, aiohttp ignores HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
-        options = {"client_kwargs": {"trust_env": True}} if self._over_http else {}
         try:
             # Other machines write here too, so listings are never cached.
-            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False, **options)
+            self._fs, self._root = fsspec.url_to_fs(self.location, use_listings_cache=False)
         except ImportError as error:
             remedy = "Install it with: pip install s3fs" if url.startswith("s3") else str(error)
             raise LayerbankError(f"The package that opens {url} is missing. {remedy}") from error
@@ -50,25 +70,7 @@ class Remote(Files):
         return f"{self._root}/{path}".rstrip("/")
 
     def _ask(self, request: Callable[[], T]) -> T:
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                return request()
-            except Exception as error:  # each file system has its own kinds of passing failure
-                # The HTTP file system reports every failure as a missing file, with the real one as cause.
-                disguised = self._over_http and isinstance(error, FileNotFoundError)
-                cause = (error.__cause__ or error) if disguised else error
-                status = getattr(cause, "status", None)
-                if isinstance(error, FileNotFoundError) and (cause is error or status == 404):
-                    raise
-                pause, asked = next(pauses, None), _retry_after(cause)
-                refused = isinstance(error, PermissionError) or status in (401, 403)
-                if pause is None or refused or asked > _LONGEST_PAUSE:
-                    advice = f". The server asks to wait {asked:,.0f} seconds." if asked > 0 else ""
-                    raise LayerbankError(
-                        f"A request to {self.location} failed: {type(cause).__name__}: {cause}{advice}"
-                    ) from error
-                time.sleep(max(pause, asked))
+        return ask(self.location, request)
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         from fsspec import AbstractFileSystem

@@ -9,20 +9,18 @@ import weakref
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.store.places._files import Blob, Entry, Files, Ranges, read_ranges
-from layerbank.store.places._remote import Remote
+from layerbank.store.places._http import on_the_web
+from layerbank.store.places._remote import Remote, replaced
 from layerbank.store.places._seekable import parsing
 
 BACKEND_OF_SUFFIX = {".zip": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 _CAN_REPLACE_OPEN_FILES = os.name == "posix"
-
-
-def _replaced(name: str) -> LayerbankError:
-    return LayerbankError(f"{name} was replaced while it was being read. Open it again.")
 
 
 def _open_for_each_read(path: str) -> Blob:
@@ -31,7 +29,7 @@ def _open_for_each_read(path: str) -> Blob:
     def fetch(ranges: Ranges) -> list[bytes]:
         with open(path, "rb") as file:
             if version(os.stat(path)) != version(first):
-                raise _replaced(path)
+                raise replaced(path)
             return read_ranges(file, ranges)
 
     return Blob(path, first.st_size, fetch)
@@ -52,15 +50,16 @@ def open_local(path: str) -> Blob:
 
 
 def open_remote(url: str) -> Blob:
-    files = Remote(url)
-    version, blob = files.version(""), files.blob("")
+    files = on_the_web(url) or Remote(url)
+    # In a replaced file the same offsets could hold other, intact chunks. Over HTTP each answer says so.
+    version = partial(files.version, "") if isinstance(files, Remote) else tuple
+    first, blob = version(), files.blob("")
 
     def fetch(ranges: Ranges) -> list[bytes]:
         try:
             parts = blob.fetch(ranges)
-            # In a replaced file the same offsets could hold other, intact chunks.
-            if files.version("") != version:
-                raise _replaced(url)
+            if version() != first:
+                raise replaced(url)
         except FileNotFoundError as error:
             raise LayerbankError(f"{url} was removed while it was being read.") from error
         return parts
@@ -137,7 +136,7 @@ class Hdf5Files(_Members):
             folders = [name for name in root if name != "segments"]
             paths = [name for name in folders if not isinstance(child(root, name, whole), h5py.Group)]
             paths += [f"{name}/{item}" for name in folders if name not in paths for item in root[name]]
-            for path in (path for path in paths if path.endswith(".json")):
+            for path in (path for path in paths if path.endswith((".json", ".parquet"))):
                 record = child(root, path, whole)
                 # Data that is chunked, virtual or in another file has no offset, and reads as damaged.
                 offset = record.id.get_offset() if isinstance(record, h5py.Dataset) else None

@@ -36,7 +36,7 @@ def info(store: str | os.PathLike[str]) -> dict[str, Any]:
             "name": name,
             "hash": dataset.table,
             "rows": dataset.rows,
-            "columns": list(catalog.table(dataset)),
+            "columns": catalog.column_names(dataset),
             "texts": list(catalog.columns(dataset)),
         }
         for name, dataset in sorted(catalog.datasets.items())

@@ -20,7 +20,7 @@ from layerbank.store.format._records import (
     DatasetInfo,
     model_path,
     segment_id,
-    table_path,
+    table_paths,
     vocabulary_path,
 )
 
@@ -91,7 +91,7 @@ def _of_datasets(catalog: Catalog, names: Sequence[str]) -> tuple[list[str], lis
     tables = {done.table for done in asked} | {dataset.table for dataset in leaving}
     tables -= {dataset.table for dataset in staying}
     paths = [done.path for done in asked] + [dataset.path for dataset in leaving]
-    paths += [table_path(table) for table in sorted(tables)]
+    paths += [path for table in sorted(tables) for path in table_paths(table)]
     # Only segments that hold this dataset's keys and no other's: a running extraction's are left alone.
     own, used = catalog.keys(leaving), catalog.keys(staying)
     only = {kind: np.setdiff1d(own[kind], used[kind]) for kind in own}
@@ -106,7 +106,7 @@ def _abandoned(catalog: Catalog) -> Iterator[tuple[str, int]]:
     # Any manifest commits its segment, whether or not this release can read it.
     manifests = [*catalog.unknown, *(manifest.path for manifest in catalog.manifests), *entries]
     committed = {segment_id(p) for p in manifests if p.startswith("manifests/") and p.endswith(".json")}
-    tables = {table_path(dataset.table) for dataset in catalog.datasets.values()}
+    tables = {path for dataset in catalog.datasets.values() for path in table_paths(dataset.table)}
     sizes: dict[str, int] = {}
     touched: dict[str, float] = {}
     for path, entry in entries.items():

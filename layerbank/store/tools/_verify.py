@@ -20,14 +20,18 @@ from layerbank.store.format._keys import contains
 from layerbank.store.format._manifest import Manifest
 from layerbank.store.format._records import (
     BACKENDS,
+    INDEX,
     MARKER,
+    DatasetInfo,
     ModelInfo,
     damaged,
     model_path,
-    table_path,
+    table_id,
+    table_paths,
     vocabulary_path,
 )
 from layerbank.store.places._files import Folder, LinkError
+from layerbank.store.places._index import build_index, read_index, update_index
 from layerbank.store.places._location import Location
 from layerbank.store.places._marker import read_marker
 from layerbank.store.segments._segment import open_array, verify_segment
@@ -58,6 +62,7 @@ def verify(store: str | os.PathLike[str], *, repair: bool = False) -> pd.DataFra
         catalog = Catalog(location.files(), tolerant=True)
     rows = [(one.path, one.message, "dropped" if one in dropped else "damaged") for one in problems]
     rows += _low_marker(location, catalog, repair)
+    rows += _bad_index(location, catalog, repair)
     if len(dropped) == len(problems):
         rows += _unfinished(location, catalog)
         rows += _gaps(catalog)
@@ -100,6 +105,29 @@ def _low_marker(location: Location, catalog: Catalog, repair: bool) -> Iterator[
         yield MARKER, f"{MARKER} says format {marker.format}, but the store needs {needed}.", "damaged"
 
 
+def _bad_index(location: Location, catalog: Catalog, repair: bool) -> Iterator[tuple[str, str, str]]:
+    """One that is missing or out of date is no fault: release 1 and stopped runs leave those."""
+    problem = None
+    try:
+        index = read_index(catalog.files)
+        if index is None or index == build_index(catalog.files, index):
+            return
+    except LinkError:
+        raise
+    except DamagedStoreError as error:
+        problem = _first_sentence(error)
+    if repair:
+        with writing(location.path) as destination:
+            destination.begin()
+            update_index(destination.files)
+            destination.finish()
+        log.info("%s was brought up to date.", INDEX)
+    elif problem:
+        yield INDEX, problem, "damaged"
+    else:
+        log.warning("%s is out of date, which matters only over HTTP. --repair renews it.", INDEX)
+
+
 def _attempt(check: Callable[[], object], path: str, *drop: str) -> Iterator[_Problem]:
     try:
         check()
@@ -132,9 +160,11 @@ def _damage(catalog: Catalog, manifests: Sequence[Manifest]) -> Iterator[_Proble
         elif done.dataset not in catalog.datasets:
             message = f"The record of dataset {done.dataset!r} is lost."
             yield _Problem(done.path, message, (done.path,))
+    tables = catalog.files.list("tables")
     for dataset in catalog.datasets.values():
         asked = [done.path for done in catalog.extractions if done.dataset == dataset.name]
-        yield from _attempt(partial(catalog.table, dataset), table_path(dataset.table), *asked, dataset.path)
+        paths = sorted(table_paths(dataset.table), key=lambda path: path not in tables)
+        yield from _attempt(partial(_check_table, catalog, dataset, paths[0]), *paths, *asked, dataset.path)
     sound = []
     with progress("Checking", sum(manifest.size for manifest in manifests) / 1e6, "MB") as advance:
         for manifest in manifests:
@@ -149,6 +179,12 @@ def _damage(catalog: Catalog, manifests: Sequence[Manifest]) -> Iterator[_Proble
         yield from _misfits(catalog, info, own)
         if vocabulary_path(info.id) in vocabularies:
             yield from _attempt(partial(_check_vocabulary, catalog, info, own), vocabulary_path(info.id))
+
+
+def _check_table(catalog: Catalog, dataset: DatasetInfo, path: str) -> None:
+    table = catalog.table(dataset)  # in JSON, the checksum is the id
+    if path.endswith(".parquet") and table_id(table) != dataset.table:
+        raise damaged(catalog.files.name(path), "belongs under another name")
 
 
 def _misfits(catalog: Catalog, info: ModelInfo, sound: Sequence[Manifest]) -> Iterator[_Problem]:

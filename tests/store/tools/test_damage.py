@@ -45,7 +45,9 @@ def test_no_file_deleted_cut_or_flipped_gives_other_numbers(folder, expected):
         ):
             path.unlink() if harmed is None else path.write_bytes(harmed)
             noticed += is_noticed(folder, expected)
-            if path.name != "layerbank.json" and path.suffix != ".h5":  # HDF5 files have unused bytes
+            # HDF5 and Parquet files have unused bytes, and a store needs no index.
+            needless = path.suffix in (".h5", ".parquet") or (path.name == "index.json" and harmed is None)
+            if path.name != "layerbank.json" and not needless:
                 assert not verify(folder).empty, path
             path.write_bytes(data)
     assert noticed > 40
@@ -54,7 +56,8 @@ def test_no_file_deleted_cut_or_flipped_gives_other_numbers(folder, expected):
 @pytest.mark.parametrize("name", ["store.h5", "store.zip"])
 def test_no_bit_flipped_in_a_single_file_gives_other_numbers(reference, expected, tmp_path, name):
     store, draw = tmp_path / name, random.Random(1)
-    copy(reference, store)
+    with stores.in_format(2 if name == "store.h5" else 1):
+        copy(reference, store)
     data = store.read_bytes()
     harmed = [b"", data[: len(data) // 2], data[:-1], *(flipped(data, draw) for _ in range(20))]
     # The ends are where the directories are.

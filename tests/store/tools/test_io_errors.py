@@ -26,6 +26,7 @@ from layerbank.store import copy, export, remove, verify
 from layerbank.store.places import _files, _remote, _single
 from layerbank.store.places._location import Location
 from layerbank.store.tools import _remove
+from tests import stores
 
 COMMANDS = {
     "repair": lambda store: verify(store, repair=True),
@@ -64,7 +65,9 @@ def on_disk(faults, root):
             name = str(getattr(target, "name", target) if hasattr(target, "read") else target)
             if name.startswith(str(root)) or isinstance(target, int) or options.get("dir_fd"):
                 caller = sys._getframe(2 if function.__name__ == "stat" else 1).f_code.co_name
-                folder = re.search("manifests|segments|datasets|tables|layerbank.json|$", name).group()
+                folder = re.search(
+                    "manifests|segments|datasets|tables|index.json|layerbank.json|$", name
+                ).group()
                 faults.meet(function.__name__, caller, "" if caller == "is_link" else folder)
             return function(target, *arguments, **options)
 
@@ -132,7 +135,8 @@ def seeds(tmp_path_factory, tiny_bert, tiny_bert_b):
     made = {}
     for backend in ("zarr", "hdf5"):
         store = made[backend] = tmp_path_factory.mktemp("seed") / "store"
-        extract(["a cat"], store, tiny_bert, name="kept", backend=backend, **LIGHT)
+        with stores.in_format(2 if backend == "hdf5" else 1):
+            extract(["a cat"], store, tiny_bert, name="kept", backend=backend, **LIGHT)
         extract(["a roof"], store, [tiny_bert, tiny_bert_b], name="spare", **LIGHT)
         (store / "segments" / f"{'a' * 32}.h5").write_text("abandoned")
     return made
@@ -169,7 +173,7 @@ def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path,
             files = Location.parse(store).folder()
             for path in present.keys() - start.keys():
                 files.delete(path)
-            for path in start.keys() - present.keys():
+            for path in start.keys() - present.keys() | {"index.json"}:
                 files.write(path, start[path])
         faults = Faults()
         faults.failing = failing
