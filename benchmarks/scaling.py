@@ -1,11 +1,16 @@
-"""Extraction at ten times the corpus, then a repeat of it, and opening the store to read one row.
+"""What grows with the corpus: opening a store to read one row, on disk and over HTTP, `copy`, and `extract`.
 
-The model is untrained, one layer deep and as wide as BERT, so what grows with the corpus is not hidden
-behind the forward pass. Segments are cut at 16 MB, to have many. It needs 5 GB of disk.
+The stores for the first two are written directly, with made-up values of a narrow model, in segments of
+300 sentences. A million sentences need 4 GB of disk. For `extract` the model is untrained, one layer deep
+and as wide as BERT, so that the forward pass hides nothing; it needs 55 kB of disk a sentence.
 """
 
+import logging
 import statistics
+import subprocess
+import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -14,12 +19,101 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import WORDS, command
 
+PROGRAM = "import sys, layerbank; view = layerbank.open(sys.argv[1]).view(); view.hidden(len(view) // 2)"
+DEPTH, WIDTH, SEGMENT_TEXTS = 12, 4, 300
+
+
+def sentences(count):
+    draw = np.random.default_rng(0)
+    for size in draw.integers(5, 20, count):
+        yield " ".join([WORDS[i] for i in draw.integers(len(WORDS), size=size).tolist()])
+
+
+def build(store, count):
+    import pandas as pd
+
+    from layerbank.data.table import Dataset
+    from layerbank.store import format as stored
+    from layerbank.store.segments._segment import write_segment
+    from layerbank.store.writing import Piece, writing
+
+    table = pd.DataFrame({"id": map(str, range(count)), "sentence": sentences(count)})
+    dataset, layers = stored.DatasetInfo.of(Dataset("generated", table)), tuple(range(DEPTH + 1))
+    model = stored.ModelInfo(
+        "0" * 32, "toy", "toy", "0" * 40, True, "float32", None, 1, "toy", DEPTH, WIDTH, WIDTH, 1,
+        False, True, True, 1.0, {},
+    )  # fmt: skip
+    values = np.random.default_rng(0).normal(size=(len(layers), 21 * SEGMENT_TEXTS, WIDTH)).astype(np.float16)
+    with writing(store) as destination:
+        destination.add_model(destination.catalog(), model, ["x"])
+        for start in range(0, count, SEGMENT_TEXTS):
+            texts = table["sentence"].iloc[start : start + SEGMENT_TEXTS].tolist()
+            counts = np.array([text.count(" ") + 3 for text in texts])
+            arrays = {"tokens": np.zeros((counts.sum(), 4), np.int32), "hidden": values[:, : counts.sum()]}
+            piece = Piece(stored.text_keys(texts), counts, arrays, {"tokens": (0,), "hidden": layers})
+            write_segment(destination.files, destination.backend, model.id, [piece])
+        asked = stored.Extraction(model.id, dataset.name, dataset.table, ("hidden",), layers, "float16", ())
+        destination.add_dataset(destination.catalog(), dataset, table, [asked])
+        destination.finish()
+
+
+def program(store):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", PROGRAM, str(store)], check=True)
+    return time.perf_counter() - start
+
+
+def traffic(store):
+    """The requests and bytes of the program, from a server that takes one range in a request."""
+    from werkzeug.serving import make_server
+    from werkzeug.utils import send_from_directory
+    from werkzeug.wrappers import Request
+
+    @Request.application
+    def application(request):
+        sizes.append(0)
+        response = send_from_directory(store, request.path.lstrip("/"), request.environ)
+        sizes[-1] += response.content_length
+        return response
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    sizes, server = [], make_server("127.0.0.1", 0, application)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    program(f"http://127.0.0.1:{server.server_port}")
+    server.shutdown()
+    return f"{len(sizes)}, {sum(sizes) / 1e6:.1f} MB"
+
+
+def copying(store):
+    from layerbank.store import copy
+
+    start = time.perf_counter()
+    copy(store, store.with_suffix(".copy"))
+    return f"{time.perf_counter() - start:.1f} s, {harness.peak_megabytes():,.0f} MB"
+
+
+def store_rows(folder, counts, runs):
+    stores = [folder / f"made-{count}.zarr" for count in counts]
+    for store, count in zip(stores, counts, strict=True):
+        harness.fresh(build, store, count)
+    # In turn, so that a busy machine slows both alike.
+    times = np.median([[program(store) for store in stores] for _ in range(3 * runs)], axis=0)
+    for store, count, seconds in zip(stores, counts, times, strict=True):
+        size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+        described = [f"{count:,}", f"{size / 1e6:,.0f} MB", f"{len(list(store.glob('manifests/*'))):,}"]
+        opening = f"{seconds:.2f} s ({seconds / times[0]:.2f})"
+        yield [
+            *described,
+            opening,
+            traffic(store),
+            harness.fresh(copying, store),
+            traffic(store.with_suffix(".copy")),
+        ]
+
 
 def extraction(text, store, model):
     from layerbank.extract import _worker, extract
-    from layerbank.store.segments import _writer
 
-    _writer.SEGMENT_BYTES = 16 * 2**20
     extract(["w1"], store.with_suffix(".warm"), model)  # imports are not timed
     _worker.release()
     start = time.perf_counter()
@@ -27,52 +121,37 @@ def extraction(text, store, model):
     return time.perf_counter() - start, harness.peak_megabytes()
 
 
-def first_row(store):
-    import layerbank.store
-
-    start = time.perf_counter()
-    view = layerbank.open(store).view()
-    view.hidden(len(view) // 2)
-    return time.perf_counter() - start
+def extraction_rows(folder, counts, runs):
+    model = harness.fresh(harness.wide_model, folder / "model")
+    for count in counts:
+        text, store = folder / f"{count}.txt", folder / f"{count}.zarr"
+        text.write_text("\n".join(sentences(count)))
+        seconds, peak = harness.fresh(extraction, text, store, model)
+        repeat = statistics.median(command("extract", text, store, "-m", model) for _ in range(runs))
+        sizes = [f"{count:,}", f"{text.stat().st_size / 1e6:.1f} MB", len(list(store.glob("manifests/*")))]
+        yield [*sizes, f"{seconds:.1f} s", f"{peak:,.0f} MB", f"{repeat:.1f} s"]
 
 
 def main(arguments=None):
     parser = harness.parser(__doc__)
-    parser.add_argument("--sentences", type=int, default=100_000, help="the larger corpus")
-    options = parser.parse_args(arguments)
-    draw, rows = np.random.default_rng(0), []
-    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        model = harness.fresh(harness.wide_model, Path(folder, "model"))
-        for count in (options.sentences // 10, options.sentences):
-            text, store = Path(folder, f"{count}.txt"), Path(folder, f"{count}.zarr")
-            lines = (
-                " ".join(WORDS[i] for i in draw.integers(len(WORDS), size=draw.integers(5, 20)))
-                for _ in range(count)
-            )
-            text.write_text("\n".join(lines))
-            seconds, peak = harness.fresh(extraction, text, store, model)
-            repeat = statistics.median(
-                command("extract", text, store, "-m", model) for _ in range(options.runs)
-            )
-            opening = statistics.median(harness.fresh(first_row, store) for _ in range(options.runs))
-            sizes = [
-                f"{count:,}",
-                f"{text.stat().st_size / 1e6:.1f} MB",
-                len(list((store / "manifests").iterdir())),
-            ]
-            rows.append(
-                [*sizes, f"{seconds:.1f} s", f"{peak:,.0f} MB", f"{repeat:.1f} s", f"{opening:.2f} s"]
-            )
-    harness.print_table(
-        [
-            "Sentences",
-            "Text",
-            "Segments",
-            "Extraction",
-            "Peak memory",
-            "Repeated command",
-            "Open and read a row",
-        ],
-        rows,
+    parser.add_argument("--only", choices=["store", "extract"])
+    parser.add_argument(
+        "--sentences", type=int, help="the larger corpus (default: 1,000,000, or 100,000 to extract)"
     )
-    print(f"\n`layerbank --help`: {statistics.median(command('--help') for _ in range(options.runs)):.2f} s")
+    options = parser.parse_args(arguments)
+    parts = {
+        "store": (
+            store_rows,
+            1_000_000,
+            "Store|Segments|Open and read a row|Over HTTP|`copy`|The copy over HTTP",
+        ),
+        "extract": (extraction_rows, 100_000, "Text|Segments|Extraction|Peak memory|Repeated command"),
+    }
+    for name in [options.only] if options.only else parts:
+        measure, default, header = parts[name]
+        larger = options.sentences or default
+        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+            rows = list(measure(Path(folder), (min(10_000, larger // 10), larger), options.runs))
+        harness.print_table(["Sentences", *header.split("|")], rows)
+        print()
+    print(f"`layerbank --help`: {statistics.median(command('--help') for _ in range(options.runs)):.2f} s")

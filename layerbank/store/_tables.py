@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from itertools import pairwise
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
-from layerbank.errors import LayerbankError
 from layerbank.store.format._records import (
     DatasetInfo,
     check,
@@ -23,11 +22,11 @@ from layerbank.store.format._records import (
 )
 from layerbank.store.places._files import Blob, Files
 from layerbank.store.places._marker import raise_marker
-from layerbank.store.places._seekable import parsing
+from layerbank.store.places._seekable import Seekable
 
 JSON_ROWS = 20_000  # at most
 GROUP_ROWS = 8192
-_METADATA = b"layerbank"
+_TAIL = 256 * 2**10  # read at once, since the checksums and the footer nearly always fit in it
 
 
 def write_table(files: Files, name: str, table: pd.DataFrame) -> None:
@@ -40,31 +39,48 @@ def write_table(files: Files, name: str, table: pd.DataFrame) -> None:
         _write_parquet(file, name, table)
 
 
-def _checksum(group: Any) -> str:
-    """Of the cells as they were decoded, since Parquet's own checksums leave out its headers and footer."""
-    found = hashlib.sha256()
-    for column in group.columns:
-        cells = column.combine_chunks()
-        _, offsets, text = cells.buffers()
-        ends = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset)
-        found.update(np.diff(ends).astype("<i8"))
-        found.update(memoryview(text or b"")[ends[0] : ends[-1]])
-    return found.hexdigest()
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def _write_parquet(file: IO[bytes], name: str, table: pd.DataFrame) -> None:
+    """With a record of checksums before the footer, where other readers do not look.
+
+    Parquet's own checksums leave out its headers and footer, and a damaged footer can make pyarrow abort.
+    """
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    schema, sums = pa.schema([(column, pa.large_string()) for column in table.columns]), []
+    schema = pa.schema([(column, pa.large_string()) for column in table.columns])
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(file, schema, **plain) as writer:
+    collected: list[Any] = []
+    with pq.ParquetWriter(file, schema, metadata_collector=collected, **plain) as writer:
         for start in range(0, len(table), GROUP_ROWS):
-            group = pa.table(table_record(table.iloc[start : start + GROUP_ROWS]), schema)
-            writer.write_table(group)
-            sums.append(_checksum(group))
-        record = {"id": name, "columns": schema.names, "rows": len(table), "group_rows": GROUP_ROWS}
-        writer.add_key_value_metadata({_METADATA: encode(record | {"groups": sums})})
+            writer.write_table(pa.table(table_record(table.iloc[start : start + GROUP_ROWS]), schema))
+    (written,), groups = collected, []
+    file.seek(-8, os.SEEK_END)
+    end = file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
+    footer = file.read()
+    starts = [written.row_group(n).column(0).data_page_offset for n in range(1, written.num_row_groups)]
+    file.seek(0)
+    for start, stop in pairwise([0, *starts, end]):
+        groups.append([start, stop, _sha256(file.read(stop - start))])
+    described = {"id": name, "columns": schema.names, "rows": len(table), "group_rows": GROUP_ROWS}
+    record = encode(described | {"groups": groups, "footer": _sha256(footer)})
+    file.write(record + len(record).to_bytes(4, "little") + footer)
+
+
+def _ending(blob: Blob) -> tuple[bytes, bytes]:
+    """The record of checksums, and Parquet's footer."""
+    (tail,) = blob.read([(max(blob.size - _TAIL, 0), blob.size)])
+
+    def last(count: int) -> bytes:
+        return tail[-count:] if count <= len(tail) else blob.read([(blob.size - count, blob.size)])[0]
+
+    footer = 8 + int.from_bytes(last(8)[:4], "little")
+    record = int.from_bytes(last(footer + 4)[:4], "little")
+    ending = last(record + 4 + footer)
+    return ending[:record], ending[-footer:]
 
 
 class JsonTable:
@@ -85,73 +101,64 @@ class JsonTable:
 
 class ParquetTable:
     def __init__(self, blob: Blob, dataset: DatasetInfo) -> None:
+        import pyarrow as pa
         import pyarrow.parquet as pq
 
         def parse(record: Any) -> None:
-            self.columns, self.group_rows, self._sums = (
-                record["columns"],
-                record["group_rows"],
-                record["groups"],
-            )
+            self.columns, self.group_rows = list(record["columns"]), record["group_rows"]
+            self._groups = [(int(start), int(stop), own) for start, stop, own in record["groups"]]
             check((record["id"], record["rows"]) == (dataset.table, dataset.rows), "it is another table")
+            check(record["footer"] == _sha256(footer), "its footer fails its checksum")
             check({"id", "sentence"} <= set(self.columns), "a column is missing")
             check(4 * dataset.rows <= blob.size, "it has more rows than bytes")
-            check(len(range(0, dataset.rows, self.group_rows)) == len(self._sums), "rows are missing")
+            check(len(range(0, dataset.rows, self.group_rows)) == len(self._groups), "rows are missing")
+            check(all(one[1] <= other[0] for one, other in pairwise(self._groups)), "groups overlap")
 
         self._blob, self._rows = blob, dataset.rows
-        with self._parsing(blob) as file:
-            self._footer = pq.read_metadata(file)
-            decode(blob.name, self._footer.metadata[_METADATA], parse)
+        data, footer = _ending(blob)
+        decode(blob.name, data, parse)
+        with self._parsing():
+            self._footer = pq.read_metadata(pa.BufferReader(footer))
 
-    @staticmethod
     @contextmanager
-    def _parsing(blob: Blob) -> Iterator[Any]:
+    def _parsing(self) -> Iterator[None]:
+        """Around work on bytes in memory, where an OSError is pyarrow's and not the disk's."""
         import pyarrow as pa
 
-        with parsing(blob) as file:
-            try:
-                yield file
-            except (LayerbankError, MemoryError):  # a lack of memory is no sign of damage
-                raise
-            except (pa.ArrowException, OSError, ValueError, KeyError, TypeError, IndexError) as error:
-                raise damaged(blob.name, f"is not a sound table ({error})") from error
+        try:
+            yield
+        except MemoryError:  # which is no sign of damage
+            raise
+        except (pa.ArrowException, OSError, ValueError, IndexError) as error:
+            raise damaged(self._blob.name, f"is not a sound table ({error})") from error
 
     def _group(self, number: int) -> Any:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with self._parsing(self._blob):
-            chunks = list(map(self._footer.row_group(number).column, range(len(self.columns))))
-            # So that a small file cannot unfold into a huge table.
-            plain = all(
-                c.compression == "UNCOMPRESSED" and {*c.encodings} <= {"PLAIN", "RLE"} for c in chunks
-            )
-            check(plain, "it is compressed")
-            first, last = (
-                chunks[0].data_page_offset,
-                chunks[-1].data_page_offset + chunks[-1].total_compressed_size,
-            )
-        # One request for all the columns.
-        (data,) = self._blob.read([(first, last)])
-        held = replace(
-            self._blob, fetch=lambda ranges: [data[a - first : b - first] for a, b in ranges], size=last
-        )
-        with self._parsing(held) as file:
-            reader = pq.ParquetFile(file, metadata=self._footer, pre_buffer=False)
+        start, stop, checksum = self._groups[number]
+        (data,) = self._blob.read([(start, stop)])
+        held = Blob(self._blob.name, stop, lambda ranges: [data[a - start : b - start] for a, b in ranges])
+        with self._parsing():
+            check(_sha256(data) == checksum, "a group of rows fails its checksum")
+            for chunk in map(self._footer.row_group(number).column, range(len(self.columns))):
+                # So that a small file cannot unfold into a huge table.
+                plain = chunk.compression == "UNCOMPRESSED" and {*chunk.encodings} <= {"PLAIN", "RLE"}
+                check(plain, "it is compressed")
+            reader = pq.ParquetFile(Seekable(held), metadata=self._footer, pre_buffer=False)
             group = reader.read_row_group(number, use_threads=False)
             check(group.column_names == self.columns, "it has other columns")
-            group = group.cast(pa.schema([(name, pa.large_string()) for name in self.columns]))
+            check(set(group.schema.types) == {pa.large_string()}, "a column is not text")
             group.validate(full=True)
             rows = min(self.group_rows, self._rows - number * self.group_rows)
             check(len(group) == rows and not any(c.null_count for c in group.columns), "cells are missing")
-            check(_checksum(group) == self._sums[number], "it fails its checksum")
         return group
 
     def read(self, group: int | None = None) -> pd.DataFrame:
         """One group of rows, or all."""
         import pyarrow as pa
 
-        numbers = range(len(self._sums)) if group is None else [group]
+        numbers = range(len(self._groups)) if group is None else [group]
         return pa.concat_tables(map(self._group, numbers)).to_pandas(use_threads=False)
 
 

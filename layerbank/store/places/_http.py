@@ -79,6 +79,7 @@ class Http(Files):
         self._fs = HTTPFileSystem(client_kwargs={"trust_env": True})
         self._takes_many_ranges = True  # until it shows otherwise
         self._blobs: dict[str, Blob] = {}
+        self._index_bytes: dict[str, bytes] = {}  # fetched once, for the catalog and for listing
 
     def _run(self, work: Callable[[], Awaitable[T]]) -> T:
         from fsspec.asyn import sync
@@ -117,7 +118,7 @@ class Http(Files):
                 task.cancel()
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}  # kept over a second attempt
+        found = dict(self._index_bytes)  # kept over a second attempt
 
         async def whole(path: str) -> None:
             try:
@@ -127,6 +128,7 @@ class Http(Files):
                 pass
 
         self._run(lambda: self._each(whole, [path for path in paths if path not in found]))
+        self._index_bytes = {INDEX: found[INDEX]} if INDEX in found else {}
         return {path: found[path] for path in paths if path in found}
 
     @cached_property
@@ -240,7 +242,9 @@ class Hub(Http):
         self._repository, self._revision, self._folder = repository, unquote(revision or "main"), folder or ""
         address = f"datasets/{repository}/resolve/{quote(self._revision, safe='')}{quote(self._folder)}"
         token = get_token_to_send(None)  # which aiohttp drops when it is redirected to another host
-        super().__init__(f"{constants.ENDPOINT}/{address}", {"Authorization": f"Bearer {token}"} if token else {})
+        super().__init__(
+            f"{constants.ENDPOINT}/{address}", {"Authorization": f"Bearer {token}"} if token else {}
+        )
         self.location = url
 
     def list(self, folder: str = "") -> dict[str, Entry]:

@@ -20,7 +20,9 @@ SEGMENT_SECONDS = 25.0
 class SegmentWriter:
     """Holds at most `threads` + 1 segments in memory. All that was added is committed when the block ends."""
 
-    def __init__(self, files: Files, backend: str, model: str, threads: int = 1) -> None:
+    def __init__(self, files: Files, backend: str, model: str, threads: int = 1, share: float = 1) -> None:
+        """`share` of the usual size closes a segment."""
+        self._limit = SEGMENT_BYTES * share
         self.size = 0  # bytes committed
         self._target = (files, backend, model)
         self._threads = threads
@@ -42,7 +44,7 @@ class SegmentWriter:
         return cls(files, backend, model, threads)
 
     def add(self, *pieces: Piece) -> None:
-        if self._held and self._held_bytes + sum(piece.size for piece in pieces) > SEGMENT_BYTES:
+        if self._held and self._held_bytes + sum(piece.size for piece in pieces) > self._limit:
             self._close_segments()
         for piece in pieces:
             self._held.setdefault(piece.layout, []).append(piece)
@@ -50,7 +52,7 @@ class SegmentWriter:
             self._added_bytes += piece.size
         while self._writing and self._writing[0].done():  # so that a failed write stops the work at once
             self._collect()
-        if self._held_bytes >= SEGMENT_BYTES or time.monotonic() - self._opened >= SEGMENT_SECONDS:
+        if self._held_bytes >= self._limit or time.monotonic() - self._opened >= SEGMENT_SECONDS:
             self._close_segments()
 
     def expect(self, share_left: float) -> None:

@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,11 @@ from layerbank.store.segments._writer import SEGMENT_BYTES, SegmentWriter
 
 # Part of a segment: some of its entries, and some layers of some of its features.
 Part = tuple[Manifest, np.ndarray, Need]
+
+# Two segments are in memory at once. This size keeps a copy of any store within 600 MB of the smallest's,
+# and is still above what a compaction takes for small.
+_SEGMENT_SHARE = 5 / 16
+_SLICE_BYTES = 16 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -209,6 +215,12 @@ def _size(part: Part, widest: str = DTYPES[-1]) -> int:
     return size
 
 
+def _slices(part: Part) -> list[Part]:
+    manifest, entries, need = part
+    count = min(len(entries), math.ceil(_size(part) / _SLICE_BYTES))
+    return [(manifest, own, need) for own in np.array_split(entries, count)]
+
+
 def _read(catalog: Catalog, part: Part, widest: str = DTYPES[-1]) -> Piece:
     manifest, entries, need = part
     arrays = {}
@@ -234,9 +246,9 @@ def _rewrite(
     new.begin()
     with (
         progress(f"Copying {model.label}", sum(map(_size, parts)) / 1e6, "MB") as advance,
-        SegmentWriter(new.files, new.backend, model.id) as writer,
+        SegmentWriter(new.files, new.backend, model.id, share=_SEGMENT_SHARE) as writer,
     ):
-        for part in parts:
+        for part in chain.from_iterable(map(_slices, parts)):
             writer.add(_read(old, part, widest))
             advance(_size(part) / 1e6)
     return writer.size

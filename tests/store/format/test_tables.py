@@ -13,6 +13,7 @@ import layerbank
 from layerbank.errors import DamagedStoreError
 from layerbank.store import _tables, copy, info, remove, verify
 from layerbank.store.format._records import table_id
+from layerbank.store.writing import Catalog, Folder
 from tests import stores
 
 ROWS = {
@@ -68,26 +69,30 @@ def test_a_row_is_read_with_one_group(large, monkeypatch):
     assert read == [1]
 
 
-def test_no_flipped_bit_gives_other_cells(large):
-    (path,), right, draw = large.glob("tables/*"), layerbank.open(large).view().table, random.Random(0)
-    data, noticed = path.read_bytes(), 0
-    for place in range(0, len(data), 11):
+def test_every_byte_is_checked(large, monkeypatch):
+    monkeypatch.setattr(_tables, "_TAIL", 100)
+    (path,), draw, (dataset,) = (
+        large.glob("tables/*"),
+        random.Random(0),
+        Catalog(Folder(large)).datasets.values(),
+    )
+    data = path.read_bytes()
+    assert len(_tables.open_table(Folder(large), dataset).read()) == 10
+    for place in [*range(0, len(data), 7), *range(len(data) - 8, len(data))]:
         path.write_bytes(data[:place] + bytes([data[place] ^ 1 << draw.randrange(8)]) + data[place + 1 :])
-        try:
-            assert layerbank.open(large).view().table.equals(right)
-        except DamagedStoreError:
-            noticed += 1
-    assert noticed > 100
+        with pytest.raises(DamagedStoreError):
+            _tables.open_table(Folder(large), dataset).read()
 
 
-def test_a_compressed_table_or_another_one_is_refused(large, tmp_path):
-    (path,) = large.glob("tables/*")
+def test_a_compressed_table_or_another_one_is_refused(large, tmp_path, monkeypatch):
+    (path,), writer = large.glob("tables/*"), pq.ParquetWriter
+    monkeypatch.setattr(
+        pq, "ParquetWriter", lambda *given, **own: writer(*given, **own | {"compression": "zstd"})
+    )
     with stores.in_format(2):
         stores.handmade(tmp_path / "other", {"sentence": stores.sentences(10, seed=1)})
-    table = pq.read_table(path).replace_schema_metadata(pq.read_metadata(path).metadata)
-    pq.write_table(table, path, row_group_size=4, compression="zstd")
     with pytest.raises(DamagedStoreError, match="compressed"):
-        layerbank.open(large).view().hidden(0)
+        layerbank.open(tmp_path / "other").view().hidden(0)
     next((tmp_path / "other").glob("tables/*")).replace(path)
     with pytest.raises(DamagedStoreError, match="another table"):
         layerbank.open(large).view()

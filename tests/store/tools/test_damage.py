@@ -45,8 +45,8 @@ def test_no_file_deleted_cut_or_flipped_gives_other_numbers(folder, expected):
         ):
             path.unlink() if harmed is None else path.write_bytes(harmed)
             noticed += is_noticed(folder, expected)
-            # HDF5 and Parquet files have unused bytes, and a store needs no index.
-            needless = path.suffix in (".h5", ".parquet") or (path.name == "index.json" and harmed is None)
+            # HDF5 files have unused bytes, and a store needs no index.
+            needless = path.suffix == ".h5" or (path.name == "index.json" and harmed is None)
             if path.name != "layerbank.json" and not needless:
                 assert not verify(folder).empty, path
             path.write_bytes(data)
