@@ -1,6 +1,6 @@
 """Each command that deletes is run with an I/O error at one file operation after another.
 
-By default each listing fails, and the last of every other kind of operation in a folder.
+By default each listing fails, and the last of every other kind of operation in a folder or on the index.
 LAYERBANK_EVERY_FAULT=1 fails all of them, in every kind of store.
 """
 
@@ -24,6 +24,7 @@ from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
 from layerbank.store import copy, export, remove, verify
 from layerbank.store.places import _files, _remote, _single
+from layerbank.store.places._index import update_index
 from layerbank.store.places._location import Location
 from layerbank.store.tools import _remove
 from tests import stores
@@ -44,9 +45,15 @@ LIGHT = {"attention": False, "tokens": False, "layers": [1]}
 
 class Faults:
     def __init__(self):
-        self.seen, self.failing = [], None
+        self.seen, self.failing, self.in_index = [], None, False
+
+    def indexing(self, files):
+        self.in_index = True
+        update_index(files)
+        self.in_index = False
 
     def meet(self, *operation):
+        operation = ("index", operation[0]) if self.in_index else operation
         self.seen.append(re.sub(r"[0-9a-f]{32}|[0-9a-f]{16}\.partial", "", repr(operation)))
         if len(self.seen) - 1 == self.failing:
             raise OSError(errno.EIO, "Injected")
@@ -65,9 +72,7 @@ def on_disk(faults, root):
             name = str(getattr(target, "name", target) if hasattr(target, "read") else target)
             if name.startswith(str(root)) or isinstance(target, int) or options.get("dir_fd"):
                 caller = sys._getframe(2 if function.__name__ == "stat" else 1).f_code.co_name
-                folder = re.search(
-                    "manifests|segments|datasets|tables|index.json|layerbank.json|$", name
-                ).group()
+                folder = re.search("manifests|segments|datasets|tables|layerbank.json|$", name).group()
                 faults.meet(function.__name__, caller, "" if caller == "is_link" else folder)
             return function(target, *arguments, **options)
 
@@ -177,6 +182,7 @@ def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path,
                 files.write(path, start[path])
         faults = Faults()
         faults.failing = failing
+        monkeypatch.setattr("layerbank.store._writing.update_index", faults.indexing)
         with (on_s3 if place == "s3" else on_disk)(faults, root):
             try:
                 COMMANDS[command](store)
