@@ -17,6 +17,7 @@ NAMES = (
     "scaling",
     "bulk",
     "writes",
+    "compact",
     "analyses",
     "folds",
     "zero_shot",
