@@ -122,7 +122,8 @@ def check_bytes(source: str, size: int) -> None:
 def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
     """Half of a surrogate pair, as left by cutting an emoji in two, can be neither tokenized nor stored."""
     try:
-        "".join(texts).encode()
+        for start in range(0, len(texts), 4096):  # not all at once, which would hold the column twice more
+            "".join(texts[start : start + 4096]).encode()
     except UnicodeEncodeError:
         for row, text in enumerate(texts):
             if match := SURROGATE.search(text):

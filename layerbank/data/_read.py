@@ -280,11 +280,13 @@ def _finish(raw: Raw, name: str) -> Dataset:
     )
     order = [column for column in KNOWN_COLUMNS if column in table]
     order += [column for column in table.columns if column not in KNOWN_COLUMNS]
-    every_id = ids.tolist()
+    bad_ids = ids.iloc[[row for row, _ in bad_rows]].tolist()
     return Dataset(
         name=name,
         table=table[order].reset_index(drop=True),
-        bad_rows=tuple(BadRow(row, every_id[row], reason) for row, reason in bad_rows),
+        bad_rows=tuple(
+            BadRow(row, own, reason) for (row, reason), own in zip(bad_rows, bad_ids, strict=True)
+        ),
         notes=tuple(raw.notes),
         texts=tuple(raw.texts),
         has_words=raw.has_words,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ import pandas as pd
 
 from layerbank import cluster
 from layerbank.data import Data, read_with
-from layerbank.data.table import Dataset
+from layerbank.data.table import LATER_TEXTS, Dataset, header_key
 from layerbank.errors import LayerbankError
 from layerbank.extract._classifier import Classifier
 from layerbank.extract._job import Job, prepare, run
@@ -85,7 +86,8 @@ def extract(
 
     with writing(store, backend) as destination:
         stored = _stored(data)
-        dataset = read_with(stored or data, Reading.among(given), name)
+        reading = Reading.among(given)
+        dataset = read_with(stored or data, reading, name)
         for note in dataset.notes:
             log.info("%s", note)
         catalog = destination.catalog()
@@ -102,7 +104,14 @@ def extract(
         else:
             sources = [resolve(model, catalog.pins, loading) for model in models]
         distinct = {source.id: source for source in reversed(sources)}
-        jobs = [prepare(s, catalog, features, info, cells) for s in sources if distinct.pop(s.id, None)]
+        optional = _unnamed(reading)
+        jobs = [
+            prepare(s, catalog, features, info, cells, optional) for s in sources if distinct.pop(s.id, None)
+        ]
+        # A column that no model took stays a column of the user's own.
+        taken = tuple(own for own in info.texts if any(own in job.columns for job in jobs))
+        for job in jobs:
+            job.dataset = dataclasses.replace(info, texts=taken).joined(catalog.datasets.get(info.name))
         _check_rows(dataset, jobs, running.on_bad_row)
         _announce(jobs, destination)
         if not dry_run:
@@ -128,6 +137,12 @@ def _devices(device: str | None, spread: Workers) -> tuple[list[str | None], Wor
             "--scheduler; on a cluster, give each worker its GPU with CUDA_VISIBLE_DEVICES."
         )
     return devices, Workers(spread.workers or len(devices))
+
+
+def _unnamed(reading: Reading) -> list[str]:
+    """Those of LATER_TEXTS that --text does not name, by our name or by the user's header."""
+    named, headers = set(map(header_key, reading.texts or ())), reading.columns or {}
+    return [own for own in LATER_TEXTS if not named & {header_key(own), header_key(headers.get(own, own))}]
 
 
 def _stored(data: Data) -> Dataset | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -14,11 +14,12 @@ from layerbank._progress import progress
 from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
-from layerbank.extract._plan import Item, Pass, Plan, Work, chosen_features, chosen_layers, has_padding, plan
+from layerbank.extract._items import Items
+from layerbank.extract._plan import Pass, Plan, Work, chosen_features, chosen_layers, has_padding, plan
 from layerbank.extract.check import Survey, load_tokenizer
 from layerbank.extract.models._source import Source
 from layerbank.options import Features
-from layerbank.spelling import spell_bytes
+from layerbank.spelling import counted, spell_bytes
 from layerbank.store.format import (
     FEATURES,
     Column,
@@ -58,7 +59,7 @@ class Job:
     pad_length: int = 0
     is_new: bool = False
     # Windows of items, longest first, with the tokens that each runs to.
-    windows: list[tuple[Pass, list[Item], np.ndarray]] = field(default_factory=list)
+    windows: list[tuple[Pass, Items, np.ndarray]] = field(default_factory=list)
     texts: int = 0
     copies: int = 0  # for surprisal, each with one token masked
     scored: int = 0  # the tokens of the texts that are so copied
@@ -88,8 +89,9 @@ class Job:
         features = tuple(name for name in self.wanted if not FEATURES[name].source or is_stored(name))
         dataset, layers = self.dataset, chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
+        texts = tuple(name for name in dataset.texts if name in self.columns)
         return Extraction(
-            self.info.id, dataset.name, dataset.table, features, layers, self.options.dtype, skipped
+            self.info.id, dataset.name, dataset.table, features, layers, self.options.dtype, skipped, texts
         )
 
     @property
@@ -109,46 +111,59 @@ class Job:
         coverage = catalog.coverage(self.info.id)
         return plan(coverage, self.columns, self.kept, self.wanted, self.options.dtype, self.pad_length)
 
-    def measure_padding(self, catalog: Catalog, new_lengths: dict[str, int]) -> None:
+    def measure_padding(self, catalog: Catalog, survey: Survey | None = None) -> None:
         if has_padding(self.wanted):
-            cells, columns = distinct_cells(self.columns, "pad", self.kept), list(self.columns.values())
-            stored = catalog.coverage(self.info.id).token_counts(cells.keys)
-            new = zip(cells.columns[stored < 0], cells.rows[stored < 0], strict=True)
-            lengths = [new_lengths.get(columns[number].texts.iat[row], 0) for number, row in new]
-            self.pad_length = int(max([stored.max(initial=0), *lengths]))
+            keys = distinct_cells(self.columns, "pad", self.kept).keys
+            stored = catalog.coverage(self.info.id).token_counts(keys)
+            new = survey.counts(keys[stored < 0])[:, 0] if survey else stored
+            self.pad_length = int(max(stored.max(initial=0), new.max(initial=0)))
 
 
 def prepare(
-    source: Source, catalog: Catalog, options: Features, dataset: DatasetInfo, columns: dict[str, Column]
+    source: Source,
+    catalog: Catalog,
+    options: Features,
+    dataset: DatasetInfo,
+    columns: dict[str, Column],
+    optional: Collection[str],
 ) -> Job:
-    """Loads the tokenizer only if something is missing, and never the weights."""
+    """Loads the tokenizer only if something is missing, and never the weights.
 
-    def start(info: ModelInfo) -> tuple[Job, Plan]:
+    An `optional` column that the model cannot take is left out, and makes no row bad.
+    """
+
+    def start(info: ModelInfo, columns: dict[str, Column]) -> tuple[Job, Plan]:
         skipped = catalog.skipped(info.id, dataset)
         job = Job(source, info, options, dataset, columns, chosen_features(options, info, columns), skipped)
-        job.measure_padding(catalog, {})
+        job.measure_padding(catalog)
         return job, job.lacking(catalog)
 
     known = catalog.models.get(source.id)
     is_new = known is None or vocabulary_path(known.id) not in catalog.files.list("vocabularies")
     if known:
-        job, lacking = start(known)
+        job, lacking = start(known, columns)
         if not lacking and not is_new:
             return job
 
     survey = Survey(load_tokenizer(source))
     if not known:
-        job, lacking = start(survey.tokenizer.outline())
+        job, lacking = start(survey.tokenizer.outline(), columns)
+    for items in lacking.values():
+        survey.add(items)
+    if unfit := _unfit(job, survey, optional):
+        job, lacking = start(job.info, {name: own for name, own in columns.items() if name not in unfit})
     job.is_new = is_new
-    survey.add(item for items in lacking.values() for item in items)
-    skipped = survey.skipped(columns)
+    skipped = survey.skipped(job.columns)
     if skipped or has_padding(job.wanted):
         job.skipped = skipped | job.skipped
-        job.measure_padding(catalog, survey.lengths)
+        job.measure_padding(catalog, survey)
         lacking = job.lacking(catalog)
-        survey.add(item for items in lacking.values() for item in items if item.text not in survey.lengths)
-    survey.remark(columns, job.kept)
-    job.texts = len({item.text for items in lacking.values() for item in items})
+        for items in lacking.values():
+            survey.add(items.take(~survey.has(items.keys)))
+    survey.remark(job.columns, job.kept)
+    if lacking:
+        keys = np.sort(np.concatenate([items.keys for items in lacking.values()]))
+        job.texts = 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
     if any(step.reads_head for step in lacking):
         survey.tokenizer.check_scoring()
         job.source = replace(source, with_head=True)
@@ -159,17 +174,35 @@ def prepare(
     return job
 
 
-def _schedule(job: Job, survey: Survey, step: Pass, items: list[Item]) -> None:
-    lengths = np.array([survey.lengths[item.text] for item in items], np.int64)
-    own = np.array([survey.own_lengths[item.text] for item in items], np.int64)
-    targets = np.array([sum(cell.count(":") for cell in item.spans) for item in items], np.int64)
+def _unfit(job: Job, survey: Survey, optional: Collection[str]) -> list[str]:
+    """The optional columns that would cost a row which is otherwise sound."""
+    needed = {name: column for name, column in job.columns.items() if name not in optional}
+    lost, unfit = {*job.skipped, *survey.skipped(needed)}, []
+    for name in (name for name in job.columns if name in optional):
+        column = job.columns[name]
+        if faults := [fault for fault in survey.skipped({name: column}).items() if fault[0] not in lost]:
+            unfit.append(name)
+            log.warning(
+                "`%s` is not extracted, because of %s, such as row %s: %s. To extract it and skip such rows, "
+                "pass --text %s --on-bad-row skip.",
+                name,
+                counted(len(faults), "row"),
+                column.table["id"].iat[faults[0][0]],
+                faults[0][1],
+                name,
+            )
+    return unfit
+
+
+def _schedule(job: Job, survey: Survey, step: Pass, items: Items) -> None:
+    (lengths, own), targets = survey.counts(items.keys).T, items.target_counts
     _check_limits(job.info, survey.tokenizer, step, lengths)
     job.size += step.size(job.info, lengths, targets)
     job.copies += int(own.sum()) * step.masks_each
     job.scored += int(lengths.sum()) * step.masks_each
     for window in np.array_split(np.arange(len(items)), -(-len(items) // _WINDOW)):
         order = window[np.argsort(-lengths[window], kind="stable")]
-        job.windows.append((step, [items[i] for i in order], step.cost(lengths[order], own[order])))
+        job.windows.append((step, items.take(order), step.cost(lengths[order], own[order])))
 
 
 def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray) -> None:

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from layerbank.errors import LayerbankError
-from layerbank.extract._plan import Item, Pass, Work
+from layerbank.extract._items import Item
+from layerbank.extract._plan import Pass, Work
 from layerbank.extract.features._batches import Batch, Budget, assemble, cut, tokenize
 from layerbank.extract.features._copier import Copier
 from layerbank.extract.features._forward import budget, forward

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from layerbank.errors import LayerbankError
+from layerbank.extract._items import Item, Items
 from layerbank.extract.features._methods import METHODS
 from layerbank.options import Features
 from layerbank.spelling import spell_layers
-from layerbank.store.format import FEATURES, Column, Coverage, ModelInfo, Need, distinct_cells, implicit
+from layerbank.store.format import (
+    FEATURES,
+    Cells,
+    Column,
+    Coverage,
+    ModelInfo,
+    Need,
+    distinct_cells,
+    implicit,
+)
 
 
 def chosen_layers(options: Features, model: ModelInfo) -> tuple[int, ...]:
@@ -52,13 +62,6 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
 
 def has_padding(need: Need) -> bool:
     return any(FEATURES[name].kind == "pad" for name in need)
-
-
-class Item(NamedTuple):
-    """One sequence to run: a text, with each set of its targets that is wanted."""
-
-    text: str
-    spans: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,7 @@ class Pass:
         )
 
 
-Plan = dict[Pass, list[Item]]
+Plan = dict[Pass, Items]
 Work = Sequence[tuple[Pass, Sequence[Item]]]  # each list of items is sorted longest first
 
 
@@ -139,40 +142,58 @@ def plan(
     coverage: Coverage, columns: dict[str, Column], kept: np.ndarray, wanted: Need, dtype: str, length: int
 ) -> Plan:
     """Each text runs once for all that it lacks, and once more for each masked copy. Table order is kept."""
-    listed = list(columns.values())
-    # For each sequence: the numbers of its needs, and its sets of targets.
-    sequences: dict[tuple[str, str], tuple[tuple[int, ...], tuple[str, ...]]] = {}
-    needs: list[Need] = []
-    for kind, masked in (("text", False), ("pad", False), ("target", False), ("target", True)):
-        own = {
-            name: layers
-            for name, layers in wanted.items()
-            if (FEATURES[name].kind, METHODS[name].masks_targets) == (kind, masked)
-        }
-        if not own:
-            continue
-        cells = distinct_cells(columns, kind, kept)
-        if kind == "pad":
-            cells = cells[coverage.token_counts(cells.keys) < length]
-        found, codes = _missing(coverage, cells.keys, own, dtype, length)
-        for number, column in enumerate(listed):
-            chosen = (codes > 0) & (cells.columns == number)
-            rows = cells.rows[chosen]
-            lacking = zip(
-                column.texts.iloc[rows], column.spans.iloc[rows], codes[chosen].tolist(), strict=True
-            )
-            for text, spans, code in lacking:
-                key = (text, spans if masked else "")
-                numbers, sets = sequences.get(key, ((), ()))
-                sequences[key] = (*numbers, len(needs) + code), (*sets, spans) if kind == "target" else sets
-        needs += found
-
-    passes: dict[tuple[int, ...], Pass] = {}
     result: Plan = {}
-    for (text, _), (numbers, sets) in sequences.items():
-        if numbers not in passes:
+    for masked in (False, True):
+        needs: list[Need] = []
+        parts: list[tuple[Items, np.ndarray, np.ndarray]] = []
+        for kind in ("text", "pad", "target"):
+            own = {
+                name: layers
+                for name, layers in wanted.items()
+                if (FEATURES[name].kind, METHODS[name].masks_targets) == (kind, masked)
+            }
+            if not own:
+                continue
+            cells = distinct_cells(columns, kind, kept)
+            if kind == "pad":
+                cells = cells[coverage.token_counts(cells.keys) < length]
+            found, codes = _missing(coverage, cells.keys, own, dtype, length)
+            if codes.any():
+                cells = cells[codes > 0]
+                items = Items.each(list(columns.values()), cells, with_targets=kind == "target")
+                parts.append((items, (cells if masked else items.cells).keys, len(needs) + codes[codes > 0]))
+                needs += found
+        for items, numbers in _sequences(parts) if parts else ():
             layers = {name: {x for n in numbers for x in needs[n].get(name, ())} for name in wanted}
             features = tuple((name, tuple(sorted(own))) for name, own in layers.items() if own)
-            passes[numbers] = Pass(features, dtype, length if has_padding(dict(features)) else 0)
-        result.setdefault(passes[numbers], []).append(Item(text, sets))
+            step = Pass(features, dtype, length if has_padding(dict(features)) else 0)
+            if step in result:  # other needs can add up to the same pass
+                starts, stops = (
+                    np.r_[result[step].starts, items.starts],
+                    np.r_[result[step].stops, items.stops],
+                )
+                items = replace(items, starts=starts, stops=stops).take(np.argsort(starts))
+            result[step] = items
     return result
+
+
+def _sequences(parts: Sequence[tuple[Items, np.ndarray, np.ndarray]]) -> Iterator[tuple[Items, np.ndarray]]:
+    """Join the cells that share a sequence, and yield the items that have the same needs, with their numbers.
+
+    A part has cells as items, and for each the key of its sequence and the number of its need.
+    """
+    each, keys, needs = zip(*parts, strict=True)
+    first, inverse = np.unique(np.concatenate(keys), return_index=True, return_inverse=True)[1:]
+    firsts = first[inverse]
+    order = np.argsort(firsts, kind="stable")
+    edges = np.r_[0, np.flatnonzero(np.diff(firsts[order])) + 1, len(order)].astype(np.int32)
+    names = ("keys", "columns", "rows")
+    cells = Cells(*(np.concatenate([getattr(own.cells, name) for own in each])[order] for name in names))
+    targets, numbers = np.concatenate([own.targets for own in each])[order], np.concatenate(needs)[order]
+    items = Items(each[0].columns, cells, targets, edges[:-1], edges[1:])
+    groups = np.zeros(len(items), np.int64)
+    for number in np.unique(numbers):
+        groups = pd.factorize(2 * groups + np.logical_or.reduceat(numbers == number, items.starts))[0]
+    for group in range(groups.max() + 1):
+        own = items.take(groups == group)
+        yield own, numbers[own.starts[0] : own.stops[0]]

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layerbank.data.table import BadRow, Dataset, parse_spans
-from layerbank.extract._plan import Item
+from layerbank.extract._items import Item, Items
 from layerbank.extract.models._source import Source, resolve
 from layerbank.light import needing_torch
 from layerbank.options import Loading
 from layerbank.spelling import counted
-from layerbank.store.format import Column, overlapping, text_columns
+from layerbank.store.format import (
+    KEY,
+    Column,
+    contains,
+    distinct_cells,
+    overlapping,
+    target_keys,
+    text_columns,
+    text_keys,
+)
 
 if TYPE_CHECKING:
     from layerbank.extract.models._tokenizer import Tokenizer
@@ -31,40 +38,56 @@ class Survey:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.lengths: dict[str, int] = {}
-        self.own_lengths: dict[str, int] = {}  # less the special tokens
-        self._spelt: set[str] = set()  # the texts in which a special token is split
-        self._leading: set[tuple[str, str]] = set()  # texts and spans with a target in first position
+        # By the sorted keys of the texts: all their tokens, and those that are not special. 0 for a fault.
+        self._keys, self._counts = np.empty(0, KEY), np.empty((0, 2), np.int32)
+        self._spelt = bytearray()  # the keys of the texts in which a special token is split
+        self._leading = bytearray()  # those of the targets that are in first position
         self._faults: dict[tuple[str, str], str] = {}  # by text and spans; no spans for the text's own
 
-    def add(self, items: Iterable[Item]) -> None:
-        remaining = iter(items)
-        while some := list(islice(remaining, _TEXTS_AT_ONCE)):
-            for item, tokens in zip(some, self.tokenizer.encode([item.text for item in some]), strict=True):
-                if isinstance(tokens, str):
-                    self._faults[item.text, ""] = tokens
-                    continue
-                self.lengths[item.text] = len(tokens)
-                self.own_lengths[item.text] = len(tokens) - int(tokens[:, 3].sum())
-                if self.tokenizer.spells_special(item.text):
-                    self._spelt.add(item.text)
-                for cell in item.spans:
-                    spans = parse_spans(cell)
-                    for (start, stop), own in zip(spans, overlapping(tokens, spans), strict=True):
-                        if not len(own):
-                            target = item.text[start:stop]
-                            self._faults[item.text, cell] = f"has a target, {target!r}, that yields no token"
-                        elif own[0] == 0:
-                            self._leading.add((item.text, cell))
+    def add(self, items: Items) -> None:
+        counts = np.zeros((len(items), 2), np.int32)
+        for start in range(0, len(items), _TEXTS_AT_ONCE):
+            some = items[start : start + _TEXTS_AT_ONCE]
+            encoded = self.tokenizer.encode([item.text for item in some])
+            counts[start : start + len(some)] = list(map(self._examine, some, encoded))
+        self._keys, first = np.unique(np.r_[self._keys, items.keys], return_index=True)
+        self._counts = np.concatenate([self._counts, counts])[first]
+
+    def _examine(self, item: Item, tokens: np.ndarray | str) -> tuple[int, int]:
+        if isinstance(tokens, str):
+            self._faults[item.text, ""] = tokens
+            return 0, 0
+        if self.tokenizer.spells_special(item.text):
+            self._spelt += text_keys([item.text]).tobytes()
+        for cell in item.spans:
+            spans = parse_spans(cell)
+            for (start, stop), own in zip(spans, overlapping(tokens, spans), strict=True):
+                if not len(own):
+                    target = item.text[start:stop]
+                    self._faults[item.text, cell] = f"has a target, {target!r}, that yields no token"
+                elif own[0] == 0:
+                    self._leading += target_keys([(item.text, cell)]).tobytes()
+        return len(tokens), len(tokens) - int(np.count_nonzero(tokens[:, 3]))
+
+    def has(self, keys: np.ndarray) -> np.ndarray:
+        return contains(self._keys, keys)
+
+    def counts(self, keys: np.ndarray) -> np.ndarray:
+        """[key, (all tokens, those that are not special)], of texts that were added."""
+        return self._counts[np.searchsorted(self._keys, keys)].astype(np.int64)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of each distinct text that the model can take."""
+        return self._counts[self._counts[:, 0] > 0, 0].astype(np.int64)
 
     def remark(self, columns: dict[str, Column], kept: np.ndarray) -> None:
         """Tell of the rows that can be used, but likely not as the user means."""
         label, spelt, leading = self.tokenizer.source.label, np.zeros_like(kept), np.zeros_like(kept)
-        for column in columns.values():
-            if self._spelt:
-                spelt |= column.texts.isin(list(self._spelt)).to_numpy()
-            if self._leading:
-                leading |= [cell in self._leading for cell in zip(column.texts, column.spans, strict=True)]
+        for found, noted, kind in ((spelt, self._spelt, "text"), (leading, self._leading, "target")):
+            keys = np.sort(np.frombuffer(bytes(noted), KEY))
+            for column in columns.values() if noted else ():
+                found |= contains(keys, column.keys(kind, np.arange(len(kept))))
         if count := int((spelt & kept).sum()):
             log.info(
                 "%s: special tokens are read as ordinary text in %s. --special-tokens reads them whole.",
@@ -118,12 +141,12 @@ def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:
     """`loading` holds options of the group `Loading`."""
     survey, columns = Survey(_tokenizer_of(model, **loading)), text_columns(dataset.table, dataset.texts)
     kept = ~np.isin(np.arange(len(dataset.table)), [bad.row for bad in dataset.bad_rows])
-    for column in columns.values():
-        rows = kept & column.has_text
-        cells = dict.fromkeys(zip(column.texts[rows], column.spans[rows], strict=True))
-        survey.add(Item(text, (spans,)) for text, spans in cells)
+    for kind in ("target", "text"):
+        cells = distinct_cells(columns, kind, kept)
+        items = Items.each(list(columns.values()), cells, with_targets=kind == "target")
+        survey.add(items if kind == "target" else items.take(~survey.has(items.keys)))
     survey.remark(columns, kept)
     ids = dataset.table["id"]
     skipped = sorted(survey.skipped(columns).items())
     bad_rows = tuple(BadRow(row, ids.iat[row], reason) for row, reason in skipped if kept[row])
-    return TokenReport(np.array(list(survey.lengths.values()), np.int64), survey.tokenizer.limit, bad_rows)
+    return TokenReport(survey.lengths, survey.tokenizer.limit, bad_rows)

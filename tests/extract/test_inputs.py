@@ -91,3 +91,20 @@ def test_for_takes_a_hub_models_commit_and_needs_token_states_only_for_an_encode
     source = classifier.source([], {}, Loading())
     assert (source.path, source.revision, source.options.precision) == ("lab/model", "a" * 40, "bfloat16")
     assert classifier.features(Features()).tokens != causal
+
+
+def test_a_foil_that_the_model_cannot_take_is_left_out_unless_named(tmp_path, tiny_bert, caplog):
+    rows = [{"sentence": "The ice.", "foil": "ice " * 2000}, {"sentence": "A cat.", "foil": "A dog."}]
+    store, plain = tmp_path / "store", tmp_path / "plain"
+    done = extract(rows, store, tiny_bert)
+    assert done[["skipped", "texts"]].to_numpy().tolist() == [[0, 2]]
+    assert "`foil` is not extracted, because of 1 row, such as row 1" in caplog.text
+    extract([row["sentence"] for row in rows], plain, tiny_bert)
+    np.testing.assert_array_equal(*(layerbank.open(own).view().hidden(0) for own in (store, plain)))
+    assert layerbank.store.info(store)["format"] == 1
+    with pytest.raises(LayerbankError):
+        layerbank.open(store).view(column="foil").hidden(1)
+    with pytest.raises(LayerbankError, match="`foil` has 2,002 tokens"):
+        extract(rows, store, tiny_bert, texts="foil")
+    extract(rows, store, tiny_bert, texts="foil", on_bad_row="skip")
+    assert layerbank.open(store).view(column="foil").valid.tolist() == [False, True]

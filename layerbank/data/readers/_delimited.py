@@ -7,6 +7,7 @@ import io
 import re
 import statistics
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import islice
 
 from layerbank.data._limits import MAX_TITLE_ROWS
@@ -21,9 +22,21 @@ from layerbank.spelling import counted
 
 _SEPARATORS = ",\t;|"
 _LINE_BREAK = re.compile(r"[\r\n]")
+_LINE = re.compile(r"[^\r\n]++(?:\r\n?|\n|\Z)|\r\n?|\n")
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
 # R's header, and its first row's name. Unless told otherwise, R separates cells with a space.
 _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,;|])(?=\S))?')
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """Lines with their endings, made anew for each reading. A list or a StringIO would multiply the text."""
+
+    text: str
+    start: int = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return map(re.Match.group, _LINE.finditer(self.text, self.start))
 
 
 def has_header(text: str, wanted: str) -> bool:
@@ -54,8 +67,8 @@ def read_delimited(source: str, text: str, reading: Reading, usual: str) -> Raw:
             separator = _NO_SEPARATOR
     if not any((known_name(cell) or "").endswith("spans") or cell.strip() in LATER_SPANS for cell in names):
         text = text.replace("\r\n", "\n")  # also inside cells, unless offsets were counted in them
-    lines = list(islice(io.StringIO(text, newline=""), skipped, None))
-    quoted = quoted_rows("".join(lines), separator, skipped + 1)
+    lines = _Lines(text, sum(map(len, islice(_Lines(text), skipped))))
+    quoted = quoted_rows(text[lines.start :], separator, skipped + 1)
     rows, notes = (quoted, []) if quoted else _split(source, lines, skipped, separator, len(names))
     if header:
         rows = under_header(source, header, rows, sought)
@@ -85,10 +98,11 @@ def _separator_for(width: int, heads: dict[str, list[list[str]]], text: str) -> 
     return max(heads, key=lambda s: (sum(len(row) == width for row in heads[s]), _usual_width(heads[s])))
 
 
-def _split(source: str, lines: list[str], skipped: int, separator: str, width: int) -> tuple[Rows, list[str]]:
+def _split(source: str, lines: _Lines, skipped: int, separator: str, width: int) -> tuple[Rows, list[str]]:
     """The rows, and a note if their quote marks were text."""
     # Typed by hand as "a, b, c": the space belongs to the separator.
-    spaced = width > 1 and any(line.count(separator + " ") >= line.count(separator) > 0 for line in lines[:1])
+    first = next(iter(lines), "")
+    spaced = width > 1 and first.count(separator + " ") >= first.count(separator) > 0
     try:
         rows = list(_rows(lines, skipped, separator, spaced))
         # Many TSV files have no quoting, and a quote mark that opens a sentence is text.
@@ -120,11 +134,11 @@ def _usual_width(rows: list[list[str]]) -> float:
     return statistics.median([len(row) for row in rows if row] or [0])
 
 
-def _is_regular(lines: list[str], separator: str, width: int) -> bool:
+def _is_regular(lines: _Lines, separator: str, width: int) -> bool:
     return all(line.count(separator) == width - 1 for line in lines if line.strip())
 
 
-def _rows(lines: list[str], skipped: int, separator: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: _Lines, skipped: int, separator: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
     number = skipped + 1
     try:

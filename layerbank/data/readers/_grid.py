@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from operator import itemgetter
 
 from layerbank.data._limits import MAX_TITLE_ROWS
 from layerbank.data._raw import Raw, check_size, from_columns, known_name
@@ -86,7 +87,7 @@ def from_grid(source: str, rows: Rows, unit: str) -> Raw:
                 surplus[len(body)] = number, row[width:]
             row = row[:width]
         body.append(row)
-    columns: list[Sequence[str]] = list(zip(*body, strict=True)) if body else [()] * width
+    columns: list[Sequence[str]] = [list(map(itemgetter(n), body)) for n in range(width)]
     if surplus:
         header = [*header, "extra_cells"]
         columns.append([" | ".join(surplus[row][1]) if row in surplus else "" for row in range(len(body))])

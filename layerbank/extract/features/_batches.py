@@ -10,7 +10,8 @@ import numpy as np
 
 from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError
-from layerbank.extract._plan import Item, Pass
+from layerbank.extract._items import Item
+from layerbank.extract._plan import Pass
 from layerbank.store.format import overlapping, target_keys, text_keys
 
 if TYPE_CHECKING:

@@ -21,6 +21,8 @@ from layerbank.store.format._features import (
     in_memory,
 )
 from layerbank.store.format._keys import (
+    KEY,
+    Cells,
     Column,
     contains,
     distinct_cells,
