@@ -29,7 +29,6 @@ from layerbank.analyze.shared._runs import (
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, columns_of, identify
-from layerbank.analyze.shared._vectors import blocks
 from layerbank.data.table import parse_spans, spans_column
 from layerbank.figures import WIDTH, Colours, Plot, Section, Table, curves, layer_ticks, panels, shorten
 from layerbank.options import Where
@@ -95,15 +94,10 @@ def uniform_share(target: np.ndarray, query: np.ndarray, causal: bool, reach: in
 
 def measure(view: View, layer: int, columns: Sequence[Roles]) -> np.ndarray:
     """[column, row, head] Attention summed over the target's tokens and averaged over the queries."""
-    received = np.full((len(columns), len(view), view.info.heads), np.nan, np.float32)
-    for values, roles in zip(received, columns, strict=True):
-        for place, block in blocks(view.with_column(roles.column)):
-            offsets, found = roles.offsets[place.start : place.stop + 1].tolist(), values[place]
-            for row, weights in block.iter_attention(layer):  # [head, query, key]
-                tokens = slice(offsets[row], offsets[row + 1])
-                found[row] = weights[:, :, roles.target[tokens]].sum(axis=2) @ roles.query[tokens]
-        values /= roles.queries[:, None]
-    return received
+    sums = [
+        bulk.attention_sums(view.with_column(own.column), layer, own.query, own.target) for own in columns
+    ]
+    return np.divide(sums, [own.queries[:, None] for own in columns]).astype(np.float32)
 
 
 def check(view: View, settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""Words and surprisal of a whole view, without a Python loop over its tokens."""
+"""Words, surprisal and attention of a whole view, without a Python loop over its tokens."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from layerbank.data.table import parse_spans
+from layerbank.store._blocks import runs, widen
 from layerbank.store._spans import Groups, Spans, by_row, by_span
 from layerbank.store._vectors import WordBlock, per_token, word_blocks
 from layerbank.store._view import View
-from layerbank.store.format._features import FEATURES, SURPRISAL, TOKENS
+from layerbank.store.format._features import ATTENTION, FEATURES, SURPRISAL, TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +69,22 @@ def compact_features(view: View) -> list[str]:
             used = {segment for _, places in located for segment, _ in places.by_segment()}
             found += [name] * any(manifests[segment].arrays[name].compact for segment in used)
     return found
+
+
+def attention_sums(view: View, layer: int, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """[row, head] Attention from `queries` to `keys`, which mask all tokens. NaN if a row lacks either."""
+    offsets, sums = view.offsets, np.full((len(view), view.info.heads), np.nan, np.float32)
+    for rows, block in view._reader.blocks(ATTENTION, layer):
+        lengths = offsets[rows + 1] - offsets[rows]
+        tokens, owners = runs(offsets[rows], lengths), np.repeat(np.arange(len(rows)), lengths)
+        places, query, key = tokens - offsets[rows][owners], queries[tokens], keys[tokens]
+        counts = np.bincount(owners[key], minlength=len(rows))
+        # Each query's line in its map, once for each key of its row. Only these cells are converted.
+        lines, each = (block.starts[owners] + places * lengths[owners])[query], counts[owners[query]]
+        cells = np.repeat(lines, each) + places[key][runs((np.cumsum(counts) - counts)[owners[query]], each)]
+        found, first = np.unique(np.repeat(owners[query], each), return_index=True)
+        sums[rows[found]] = np.add.reduceat(widen(block.values[0][cells]), first)
+    return sums
 
 
 def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:
