@@ -32,6 +32,7 @@ from layerbank.analyze.shared._runs import (
 )
 from layerbank.analyze.shared._settings import POOLINGS, Settings
 from layerbank.analyze.shared._tables import Part, identify
+from layerbank.data.numbers import as_numbers, is_missing
 from layerbank.data.table import find_column, spans_column
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
@@ -45,7 +46,6 @@ if TYPE_CHECKING:
 
 _COLUMNS = ("sentence", "sentence_2")
 _TARGET = "target"  # in the column `pooling`
-_NO_SCORE = ("", "na", "n/a", "nan")
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,8 @@ def _scores(view: View, settings: Settings) -> pd.Series:
         cells = view.table[find_column(view.table.columns, settings.score, "--score")]
     except LayerbankError as error:
         raise NotApplicableError(str(error)) from error
-    plain = cells.str.strip().str.casefold().str.replace("−", "-")
-    # Spreadsheets in many languages write 2,5. But 1,000 could be a thousand, unless another cell settles it.
-    if (
-        plain.str.fullmatch(r"-?(\d+,(\d{1,2}|\d{4,})|0,\d+)").any()
-        and not plain.str.contains(".", regex=False).any()
-    ):
-        plain = plain.str.replace(",", ".")
-    scores = pd.to_numeric(plain.replace({"true": "1", "false": "0"}), errors="coerce").astype(float)
-    if len(wrong := cells[~np.isfinite(scores) & ~plain.isin(_NO_SCORE)]):
+    scores = pd.Series(as_numbers(cells), cells.index)
+    if len(wrong := cells[~np.isfinite(scores) & ~is_missing(cells)]):
         raise NotApplicableError(
             f"--score needs numbers such as 3.5, but the column {quoted(str(cells.name))} has "
             f"{listing(wrong.unique(), 5)}."

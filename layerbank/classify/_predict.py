@@ -17,8 +17,9 @@ from layerbank.classify._classifier import Classifier, load
 from layerbank.classify._scores import are_bio, correlations, macro_f1, r2, span_f1
 from layerbank.classify.inputs._examples import is_word_column, word_labels, word_table
 from layerbank.classify.inputs._features import WORD, warn_of_middle_targets
-from layerbank.classify.inputs._rows import as_numbers, filled, usable_rows
+from layerbank.classify.inputs._rows import filled, usable_rows
 from layerbank.classify.inputs._sentences import sentence_hashes
+from layerbank.data.numbers import as_numbers
 from layerbank.errors import LayerbankError
 from layerbank.spelling import listing
 from layerbank.store import as_store

@@ -222,7 +222,9 @@ def _classes(classes: pd.DataFrame) -> Table:
     note = "The best system first." + f" classify_classes.csv has all {len(table):,} lines." * (
         len(table) > _MOST_LINES
     )
-    return Table("Scores for each class", table.head(_MOST_LINES), note, folded=True)
+    return Table(
+        "Scores for each class", table.head(_MOST_LINES), note, folded=True, source="classify_classes"
+    )
 
 
 def _tests(tests: pd.DataFrame) -> Table:
@@ -244,7 +246,7 @@ def _tests(tests: pd.DataFrame) -> Table:
         "Approximate randomization, swapping single rows for p and whole idioms (or else sentences) for "
         "p_clustered. A difference is significant if both are under 0.05 after correction for the pairs."
     )
-    return Table("Which differences are significant", table, note, folded=True)
+    return Table("Which differences are significant", table, note, folded=True, source="classify_tests")
 
 
 def _groups(groups: pd.DataFrame, group: str) -> Table:
@@ -261,7 +263,11 @@ def _groups(groups: pd.DataFrame, group: str) -> Table:
     )
     table = wide.head(_MOST_LINES).reset_index(drop=True).rename_axis(columns=None)
     return Table(
-        f"{'Accuracy' if measure == 'accuracy' else 'RMSE'} for each {group}", table, note, folded=True
+        f"{'Accuracy' if measure == 'accuracy' else 'RMSE'} for each {group}",
+        table,
+        note,
+        folded=True,
+        source="classify_groups",
     )
 
 
@@ -279,7 +285,12 @@ def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     ]
     note = f"Of {best['model']}, {best['system']}. Some may be wrong labels rather than wrong predictions."
     note += f" {'Words' if best['per_word'] else 'Targets'} are in [brackets]." if any(spans) else ""
-    return Table("The most confident errors", wrong[columns].rename(columns={"group_value": "group"}), note)
+    return Table(
+        "The most confident errors",
+        wrong[columns].rename(columns={"group_value": "group"}),
+        note,
+        source="classify_rows",
+    )
 
 
 def _marked(sentence: str, spans: str) -> str:

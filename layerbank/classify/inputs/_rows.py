@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.classify.inputs._features import has_targets
+from layerbank.data.numbers import as_numbers, is_missing
 from layerbank.errors import LayerbankError
 from layerbank.spelling import listing
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from layerbank.store import View
 
 MAX_CLASSES = 1000
-_NO_NUMBER = ("", "_", "na", "nan", "n/a", "#n/a", "null")
+
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +53,7 @@ def usable_rows(
 
 
 def filled(cells: pd.Series, numeric: bool) -> np.ndarray:
-    """bool [row]. Among numbers, R's NA and the like are empty cells too."""
-    return ~(cells.str.strip().str.casefold().isin(_NO_NUMBER) if numeric else cells == "").to_numpy()
-
-
-def as_numbers(cells: pd.Series) -> np.ndarray:
-    """NaN for a cell that is no number."""
-    plain = cells.str.strip().str.replace("\N{MINUS SIGN}", "-")
-    return pd.to_numeric(plain, errors="coerce").to_numpy(float)
+    return ~is_missing(cells) if numeric else (cells != "").to_numpy()
 
 
 def parse_numbers(cells: pd.Series) -> np.ndarray:

@@ -1,0 +1,23 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from layerbank.data.numbers import as_numbers, is_missing
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([" 3", "−0.5", "1E3"], [3, -0.5, 1000]),
+        (["2,5", "1,000", "4"], [2.5, 1, 4]),
+        (["1,000", "4"], [np.nan, 4]),
+        (["2,5", "0.5"], [np.nan, 0.5]),
+        (["TRUE", "false", "high"], [1, 0, np.nan]),
+    ],
+)
+def test_a_comma_is_a_decimal_mark_only_where_the_column_shows_it(cells, expected):
+    np.testing.assert_array_equal(as_numbers(pd.Series(cells)), expected)
+
+
+def test_the_usual_spellings_of_no_value_are_missing():
+    assert is_missing(pd.Series(["", " NA", "#N/A", "_", "0", "none of it"])).tolist() == [1, 1, 1, 1, 0, 0]
