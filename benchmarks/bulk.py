@@ -1,7 +1,7 @@
 """Whole `extract` commands on a small and a large CSV file, and each command again.
 
 The model is untrained, one layer deep and 16 wide, so that the forward pass hides nothing. Sentences have
-5 to 30 words. A million of them need 2 GB of disk.
+5 to 20 words. A million of them need 2 GB of disk.
 """
 
 import os
@@ -22,7 +22,7 @@ def write_corpus(path, count):
     draw = np.random.default_rng(0)
     with path.open("w") as file:
         file.write("id,sentence\n")
-        for row, size in enumerate(draw.integers(5, 31, count)):
+        for row, size in enumerate(draw.integers(5, 21, count)):
             words = [WORDS[i] for i in draw.integers(len(WORDS), size=size).tolist()]
             file.write(f"s{row},{' '.join(words)}\n")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,11 @@ def command(data: tuple[str, ...], **options: Any) -> None:
     """
     if not options["models"] and options["for_"] is None:
         raise click.UsageError("Missing option '-m' / '--model'. Name a model, or a classifier with --for.")
+
+    # oneDNN and torch each keep kernels for 1,024 batch shapes, at half a megabyte each. Sorted batches need
+    # only the latest few. Neither has a call for this, and a library leaves the environment alone.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")
 
     from layerbank.extract import extract
 
