@@ -76,7 +76,7 @@ def _scores(view: View, settings: Settings) -> pd.Series:
         cells = view.table[find_column(view.table.columns, settings.score, "--score")]
     except LayerbankError as error:
         raise NotApplicableError(str(error)) from error
-    scores = pd.Series(as_numbers(cells), cells.index)
+    scores = pd.Series(as_numbers(cells), cells.index, name=cells.name)
     if len(wrong := cells[~np.isfinite(scores) & ~is_missing(cells)]):
         raise NotApplicableError(
             f"--score needs numbers such as 3.5, but the column {quoted(str(cells.name))} has "
