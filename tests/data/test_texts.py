@@ -62,3 +62,10 @@ def test_a_stored_table_of_release_1_gains_no_texts_or_words():
     dataset = read(Dataset("old", table), where={"id": "1"})
     assert dataset.texts == ("sentence",) and not dataset.has_words
     assert read(dataset, texts="foil").texts == ("sentence", "foil")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_cells_with_line_breaks_survive_in_a_long_file(tmp_path, ending):
+    frame = pd.DataFrame({"sentence": [f"One {'x' * (n % 90)},\ntwo\n{n}." for n in range(4000)], "n": "a"})
+    frame.to_csv(tmp_path / "a.csv", index=False, lineterminator=ending)
+    assert read(tmp_path / "a.csv").table["sentence"].tolist() == frame["sentence"].tolist()

@@ -161,3 +161,22 @@ def test_a_selection_from_a_stored_dataset_does_not_replace_it_unasked(tmp_path,
     )
     bank = layerbank.open(tmp_path)
     assert (len(bank.view(dataset="pairs")), len(bank.view(dataset="ice"))) == (6, 1)
+
+
+def test_a_text_in_several_cells_runs_once_for_all_its_targets(tmp_path, tiny_bert):
+    texts = stores.sentences(6)
+    rows = [
+        {"sentence": f"the cat {texts[n % 6]}", "spans": ["0:3", "4:7", "0:3 4:7", ""][n % 4]}
+        | {"literal_1": f"the cat {texts[n % 5]}", "literal_1_spans": "4:7"}
+        for n in range(12)
+    ]
+    extract(rows[3:6], tmp_path, tiny_bert, name="part", layers=[1], dtype="float32")
+    assert extract(rows, tmp_path, tiny_bert, name="all", dtype="float32")["texts"][0] == 6
+    plain = tiny.plain(tiny_bert)
+    view = layerbank.open(tmp_path).view(dataset="all")
+    for number, row in enumerate(rows):
+        hidden, spans = tiny.plain_call(*plain, row["sentence"])[0][2], view.token_spans(number)
+        for target, span in enumerate(row["spans"].split()):
+            start, stop = map(int, span.split(":"))
+            expected = hidden[[start <= a < b <= stop for a, b in spans]].mean(0)
+            np.testing.assert_allclose(view.targets(2)[number, target], expected, atol=1e-4)

@@ -6,7 +6,7 @@ import csv
 import io
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -22,7 +22,7 @@ from layerbank.spelling import counted
 
 _SEPARATORS = ",\t;|"
 _LINE_BREAK = re.compile(r"[\r\n]")
-_LINE = re.compile(r"[^\r\n]++(?:\r\n?|\n|\Z)|\r\n?|\n")
+_BLOCK = 2**16  # characters, and on to the end of the line
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
 # R's header, and its first row's name. Unless told otherwise, R separates cells with a space.
 _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,;|])(?=\S))?')
@@ -30,13 +30,17 @@ _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,
 
 @dataclass(frozen=True)
 class _Lines:
-    """Lines with their endings, made anew for each reading. A list or a StringIO would multiply the text."""
+    """Lines with their endings, made anew for each reading. One StringIO would multiply the text."""
 
     text: str
     start: int = 0
 
     def __iter__(self) -> Iterator[str]:
-        return map(re.Match.group, _LINE.finditer(self.text, self.start))
+        start = self.start
+        while start < len(self.text):
+            stop = self.text.find("\n", start + _BLOCK) + 1 or len(self.text)
+            yield from io.StringIO(self.text[start:stop], newline="")
+            start = stop
 
 
 def has_header(text: str, wanted: str) -> bool:
@@ -138,13 +142,13 @@ def _is_regular(lines: _Lines, separator: str, width: int) -> bool:
     return all(line.count(separator) == width - 1 for line in lines if line.strip())
 
 
-def _rows(lines: _Lines, skipped: int, separator: str, spaced: bool) -> Iterator[tuple[int, list[str]]]:
+def _rows(lines: _Lines, skipped: int, separator: str, spaced: bool) -> Iterator[tuple[int, Sequence[str]]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
     number = skipped + 1
     try:
         for row in reader:
             if "".join(row).strip() and row != ["```"]:  # a table copied from Markdown ends in a fence
-                yield number, row
+                yield number, tuple(row)  # which the garbage collector visits once, and a list each time
             number = skipped + reader.line_num + 1
     except csv.Error as error:
         cause = "a quote mark opens a cell but does not close it"

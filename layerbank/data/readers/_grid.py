@@ -12,7 +12,7 @@ from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.spelling import counted, listing
 
-Rows = list[tuple[int, list[str]]]  # each with the number of its line, or its row on a sheet
+Rows = list[tuple[int, Sequence[str]]]  # each with the number of its line, or its row on a sheet
 HEADER_ADVICE = " If the file has no header, name its columns with --header A,B,C."
 
 
@@ -66,22 +66,22 @@ def under_header(source: str, header: Sequence[str], rows: Rows, sought: Sequenc
 
 def from_grid(source: str, rows: Rows, unit: str) -> Raw:
     """The table under the first row."""
-    start, header = rows[0]
+    start, header = rows[0][0], tuple(rows[0][1])
     width = len(header)
     check_size(source, len(rows) - 1, width)
-    body: list[list[str]] = []
+    body: list[Sequence[str]] = []
     short, repeated = [], 0
-    surplus: dict[int, tuple[int, list[str]]] = {}
+    surplus: dict[int, tuple[int, Sequence[str]]] = {}
     for number, row in rows[1:]:
         if not any(map(str.strip, row)):
             continue
-        if row == header and width > 1:
+        if tuple(row) == header and width > 1:
             repeated += 1
             continue
         if len(row) < width:
             if any(header[len(row) :]):
                 short.append(str(number))
-            row = row + [""] * (width - len(row))
+            row = [*row, *[""] * (width - len(row))]
         elif len(row) > width:
             if any(map(str.strip, row[width:])):
                 surplus[len(body)] = number, row[width:]
@@ -89,7 +89,7 @@ def from_grid(source: str, rows: Rows, unit: str) -> Raw:
         body.append(row)
     columns: list[Sequence[str]] = [list(map(itemgetter(n), body)) for n in range(width)]
     if surplus:
-        header = [*header, "extra_cells"]
+        header = (*header, "extra_cells")
         columns.append([" | ".join(surplus[row][1]) if row in surplus else "" for row in range(len(body))])
     raw = from_columns(source, header, columns)
     for row_number, (number, cells) in surplus.items():

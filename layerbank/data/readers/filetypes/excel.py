@@ -73,7 +73,7 @@ def _table(source: str, rows: Rows) -> Raw:
     rows = [(number, row) for number, row in rows if any(row[:width])]
     width = max(len(row) for _, row in rows)
     check_size(source, len(rows), width)
-    raw = from_grid(source, [(number, row + [""] * (width - len(row))) for number, row in rows], "row")
+    raw = from_grid(source, [(number, [*row, *[""] * (width - len(row))]) for number, row in rows], "row")
     if stray:
         raw.notes.append(
             f"Left out {counted(len(stray), 'row')} with cells only to the right of the table "
