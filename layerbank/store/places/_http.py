@@ -7,7 +7,6 @@ import logging
 import re
 import tempfile
 import weakref
-from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
@@ -52,16 +51,16 @@ def _merged(ranges: Ranges, gap: int) -> list[tuple[int, int]]:
     return merged
 
 
-def _cut(parts: Iterable[tuple[int, bytes]], ranges: Ranges) -> list[bytes]:
+def _cut(parts: Sequence[tuple[int, bytes]], ranges: Ranges) -> list[bytes]:
     """`parts` are the bytes that came, each after its offset."""
-    starts, contents = zip(*sorted(parts, key=lambda part: (part[0], len(part[1]))), strict=True)
-    cut = []
-    for start, stop in ranges:
-        number = bisect_right(starts, start) - 1
-        cut.append(contents[number][start - starts[number] : stop - starts[number]])
-        if number < 0 or len(cut[-1]) != stop - start:
-            raise ConnectionError("the answer was cut short")
-    return cut
+
+    def cut(start: int, stop: int) -> bytes:
+        for at, content in parts:
+            if at <= start and stop <= at + len(content):
+                return content[start - at : stop - at]
+        raise ConnectionError("the answer was cut short")
+
+    return [cut(start, stop) if start < stop else b"" for start, stop in ranges]
 
 
 class Http(Files):
@@ -177,10 +176,24 @@ class Http(Files):
             (_, size), head = _span(response.headers.get("Content-Range", "")), await response.read()
             version = _version(path, response)
 
+        recent = (0, b"")
+
         async def fetch(ranges: Ranges) -> Sequence[bytes]:
-            beyond = [(start, stop) for start, stop in ranges if stop > max(start, len(head))]
-            parts = await self._ranges(path, _merged(beyond, 0), size, version)
-            return _cut([(0, head), *parts], [span if span[0] < span[1] else (0, 0) for span in ranges])
+            nonlocal recent
+            held = [(0, head), recent]
+            new = [
+                (a, b)
+                for a, b in ranges
+                if a < b and not any(at <= a and b <= at + len(own) for at, own in held)
+            ]
+            # Whoever parses a single file's directories goes on to read what lies next to them.
+            ahead = not path and len(new) == 1 and new[0][1] - new[0][0] <= _HEAD
+            if ahead:
+                stop = min(new[0][0] + _HEAD, size)
+                new = [(max(stop - _HEAD, 0), stop)]
+            parts = await self._ranges(path, _merged(new, 0), size, version)
+            recent = parts[0] if ahead else recent
+            return _cut([*held, *parts], ranges)
 
         return Blob(name, size, lambda ranges: [*self._run(partial(fetch, ranges))], remote=True)
 

@@ -259,7 +259,7 @@ def _worth_rewriting(coverage: Coverage) -> list[Manifest]:
     small: dict[object, list[int]] = {}
     chosen: set[int] = set()
     for number, manifest in enumerate(coverage.manifests):
-        if manifest.size < SEGMENT_BYTES // 4:
+        if manifest.size < SEGMENT_BYTES // 8:
             small.setdefault(manifest.layout, []).append(number)
         for feature in manifest.features:
             layers = manifest.arrays[feature].layers

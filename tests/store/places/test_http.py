@@ -67,6 +67,15 @@ def test_a_row_takes_few_requests_among_many_segments(web, tmp_path, monkeypatch
             assert len(web.requests) <= 10 < len(list(tmp_path.glob("store/manifests/*")))
 
 
+def test_a_row_of_a_zip_takes_few_requests_too(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(_writer, "SEGMENT_BYTES", 1)
+    monkeypatch.setattr(_http, "_HEAD", 4096)
+    values = stores.handmade(tmp_path / "store.zip", {"sentence": TEXTS})
+    found = layerbank.open(f"{web.url}/store.zip").view().hidden(7)
+    np.testing.assert_array_equal(found, values[TEXTS[7]]["hidden"])
+    assert len(web.requests) <= 10
+
+
 @pytest.mark.parametrize(
     ("ranges", "gap", "requests"), [("many", 0, 2), (1, 10**6, 3), (1, 0, 15), (0, 0, 1)]
 )

@@ -114,6 +114,7 @@ def test_a_failed_connection_is_tried_again_and_is_neither_absence_nor_damage(
     web, tmp_path, reference, expected, monkeypatch, pauses, name
 ):
     copy(reference, tmp_path / name)
+    monkeypatch.setattr("layerbank.store.places._http._HEAD", 2048)  # so that there are many requests
     request, made, failing = aiohttp.ClientSession._request, [], range(0)
 
     async def unreliable(*arguments, **options):
