@@ -113,7 +113,9 @@ def store_rows(folder, counts, runs):
 
 def extraction(text, store, model):
     from layerbank.extract import _worker, extract
+    from layerbank.store.segments import _writer
 
+    _writer.SEGMENT_BYTES = 16 * 2**20
     extract(["w1"], store.with_suffix(".warm"), model)  # imports are not timed
     _worker.release()
     start = time.perf_counter()
