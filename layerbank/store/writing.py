@@ -7,5 +7,6 @@ and hands each `Piece` to a `SegmentWriter`.
 from layerbank.store._catalog import Catalog
 from layerbank.store._writing import Destination, writing
 from layerbank.store.places._location import Location
+from layerbank.store.segments._narrow import SMALLEST_PEAK
 from layerbank.store.segments._segment import Piece
 from layerbank.store.segments._writer import SegmentWriter

@@ -99,7 +99,7 @@ def test_the_mean_of_a_causal_model_draws_a_warning_that_names_content(bank, tin
     ("options", "message"),
     [
         ({"label": "score"}, "Add --numeric"),
-        ({"label": "comma", "numeric": True}, r"needs numbers .* has '\d+,\d+'"),
+        ({"numeric": True}, "needs numbers .* has .*'literal'"),
         ({"numeric": True, "balance": True}, "only one"),
         ({"numeric": True, "probes": "logistic"}, "Use linear"),
         ({"ensemble": True}, "two or more models"),
@@ -109,3 +109,12 @@ def test_the_mean_of_a_causal_model_draws_a_warning_that_names_content(bank, tin
 def test_mistakes_are_named(bank, tiny_bert, options, message):
     with pytest.raises(LayerbankError, match=message):
         evaluate(bank, models=tiny_bert, **options)
+
+
+def test_decimal_commas_score_as_decimal_points_do(bank, tiny_bert):
+    options = {"models": tiny_bert, "numeric": True, "seeds": 1, **QUICK}
+    kept = layerbank.open(bank).view(tiny_bert).table.query("score != 'NA'")["id"].tolist()
+    points, commas = (
+        evaluate(bank, label=label, **options | {"where": {"id": kept}}) for label in ("score", "comma")
+    )
+    assert points["r2"].tolist() == commas["r2"].tolist()

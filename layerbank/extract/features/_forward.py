@@ -14,14 +14,12 @@ from layerbank.extract.features._methods import METHODS
 from layerbank.extract.models._model import Call, Model, not_finite
 from layerbank.extract.models._weights import free_memory
 from layerbank.store.format import FEATURES, TOKENS, implicit, in_memory
-from layerbank.store.writing import Piece
+from layerbank.store.writing import SMALLEST_PEAK, Piece
 
 # Past these, a CPU's caches overflow, and a GPU gains nothing more.
 _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
 _HOST_BATCH_BYTES = 2**30
 _GPU_BATCH_BYTES = 3 * 2**30  # then no float16 feature of a batch is larger than a segment
-# Below this, float16 has too few digits left for a layer's values.
-_SMALLEST_PEAK = 1e-3
 
 
 def budget(model: Model, step: Pass) -> Budget:
@@ -108,7 +106,7 @@ def _compute(model: Model, batch: Batch) -> dict[str, Any]:
     unfit = [
         feature
         for feature, (largest, smallest) in zip(features, peaks, strict=True)
-        if not FEATURES[feature].dtype and (not np.isfinite(largest) or smallest < _SMALLEST_PEAK)
+        if not FEATURES[feature].dtype and (not np.isfinite(largest) or smallest < SMALLEST_PEAK)
     ]
     wide = {feature: outputs.feature(feature, "float32") for feature in unfit}
     if wide and not np.isfinite(_peaks(wide)).all():

@@ -61,6 +61,8 @@ def hub(tmp_path, tiny_bert, tiny_bert_b):
 
 
 RUNS = """
+import time
+time.sleep = lambda seconds: None  # the hub's client waits a minute in all between its tries
 import json, sys
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
