@@ -1,8 +1,7 @@
-"""What grows with the corpus: opening a store to read one row, on disk and over HTTP, `copy`, and `extract`.
+"""What grows with the corpus: opening a store to read one row, on disk and over HTTP, and `copy`.
 
-The stores for the first two are written directly, with made-up values of a narrow model, in segments of
-300 sentences. A million sentences need 4 GB of disk. For `extract` the model is untrained, one layer deep
-and as wide as BERT, so that the forward pass hides nothing; it needs 55 kB of disk a sentence.
+The stores are written directly, with made-up values of a narrow model, in segments of 300 sentences.
+A million sentences need 4 GB of disk.
 """
 
 import logging
@@ -111,49 +110,14 @@ def store_rows(folder, counts, runs):
         ]
 
 
-def extraction(text, store, model):
-    from layerbank.extract import _worker, extract
-    from layerbank.store.segments import _writer
-
-    _writer.SEGMENT_BYTES = 16 * 2**20
-    extract(["w1"], store.with_suffix(".warm"), model)  # imports are not timed
-    _worker.release()
-    start = time.perf_counter()
-    extract(text, store, model)
-    return time.perf_counter() - start, harness.peak_megabytes()
-
-
-def extraction_rows(folder, counts, runs):
-    model = harness.fresh(harness.wide_model, folder / "model")
-    for count in counts:
-        text, store = folder / f"{count}.txt", folder / f"{count}.zarr"
-        text.write_text("\n".join(sentences(count)))
-        seconds, peak = harness.fresh(extraction, text, store, model)
-        repeat = statistics.median(command("extract", text, store, "-m", model) for _ in range(runs))
-        sizes = [f"{count:,}", f"{text.stat().st_size / 1e6:.1f} MB", len(list(store.glob("manifests/*")))]
-        yield [*sizes, f"{seconds:.1f} s", f"{peak:,.0f} MB", f"{repeat:.1f} s"]
-
-
 def main(arguments=None):
     parser = harness.parser(__doc__)
-    parser.add_argument("--only", choices=["store", "extract"])
-    parser.add_argument(
-        "--sentences", type=int, help="the larger corpus (default: 1,000,000, or 100,000 to extract)"
-    )
+    parser.add_argument("--sentences", type=int, default=1_000_000, help="the larger corpus")
     options = parser.parse_args(arguments)
-    parts = {
-        "store": (
-            store_rows,
-            1_000_000,
-            "Store|Segments|Open and read a row|Over HTTP|`copy`|The copy over HTTP",
-        ),
-        "extract": (extraction_rows, 100_000, "Text|Segments|Extraction|Peak memory|Repeated command"),
-    }
-    for name in [options.only] if options.only else parts:
-        measure, default, header = parts[name]
-        larger = options.sentences or default
-        with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-            rows = list(measure(Path(folder), (min(10_000, larger // 10), larger), options.runs))
-        harness.print_table(["Sentences", *header.split("|")], rows)
-        print()
+    counts = min(10_000, options.sentences // 10), options.sentences
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        rows = list(store_rows(Path(folder), counts, options.runs))
+    header = "Sentences|Store|Segments|Open and read a row|Over HTTP|`copy`|The copy over HTTP"
+    harness.print_table(header.split("|"), rows)
+    print()
     print(f"`layerbank --help`: {statistics.median(command('--help') for _ in range(options.runs)):.2f} s")
