@@ -2,7 +2,7 @@ PYTHON ?= python3
 DEVICE ?= cuda
 BIN := .venv/bin
 GPU_ENV := build/gpu-env
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt
 # setup.cfg's requirements less torch, which gpu-check takes as it finds it, and accelerate, which would fetch it.
 REQUIREMENTS = $(PYTHON) -c 'import configparser; c = configparser.ConfigParser(); c.read("setup.cfg"); \
 	print(*(r for r in c["options"]["install_requires"].split() if not r.startswith(("torch", "accelerate"))), \
