@@ -59,9 +59,10 @@ class Groups:
     def means(self, states: np.ndarray) -> np.ndarray:
         """[token, width] to [group, width], with NaN for a group without tokens."""
         sizes = self.sizes
-        first, groups = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
-        means = np.full((self.count, states.shape[1]), np.nan, np.float32)
-        means[groups] = states[self.members[first[groups]]]
+        first = np.cumsum(sizes) - sizes
+        # One gather makes the whole array. An empty group gets any token's state until it is overwritten.
+        means = states[np.append(self.members, 0)[first]]
+        means[sizes == 0] = np.nan
         # Most words have one token, so this does far less than np.add.reduceat would.
         several = groups = np.flatnonzero(sizes > 1)
         for member in range(1, sizes.max(initial=0)):

@@ -13,7 +13,7 @@ from layerbank.store._reader import Reader
 from layerbank.store._spans import by_row, by_span, rows_of
 from layerbank.store.format._features import HIDDEN, PAD_STATES, POOLINGS, TOKENS, Feature
 
-_PART_BYTES = 64 * 2**20
+_PART_BYTES = 16 * 2**20  # small enough that the allocator reuses it, and no part waits for new pages
 
 
 @dataclass(frozen=True)
