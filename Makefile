@@ -13,8 +13,9 @@ REQUIREMENTS = $(PYTHON) -c 'import configparser; c = configparser.ConfigParser(
 demo: .venv/.installed
 	$(BIN)/layerbank demo
 
+# Three workers on two cores, since many tests wait for servers and downloads.
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
