@@ -8,8 +8,16 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from layerbank.data._raw import Raw, known_name
-from layerbank.data.table import LATER_TEXTS, USAGES, find_column, header_key, usage_labels, whole_number
+from layerbank.data._raw import Raw, known_name, set_aside
+from layerbank.data.table import (
+    LATER_TEXTS,
+    SPANS_COLUMNS,
+    USAGES,
+    find_column,
+    header_key,
+    usage_labels,
+    whole_number,
+)
 from layerbank.errors import LayerbankError
 from layerbank.spelling import listing
 
@@ -28,8 +36,11 @@ def unescape(raw: Raw) -> None:
             raw.table.loc[row, name] = raw.table.loc[row, name].removeprefix("'")
 
 
-def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
-    """Give the table layerbank's column names. Returns the new name of each column that `columns` moved."""
+def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> dict[str, str]:
+    """Give the table layerbank's column names. Returns the new name of each column that `columns` moved.
+
+    `located` says that the table's spans are known to belong to its texts and targets as they are named now.
+    """
     table = raw.table
     taken = {name: find_column(table.columns, header, "--column") for name, header in columns.items()}
     free = {header_key(header): header for header in table.columns if header not in taken.values()}
@@ -60,7 +71,23 @@ def rename(raw: Raw, columns: Mapping[str, str]) -> dict[str, str]:
     if any(name != header and {name, header} & {"sentence", "word_spans"} for name, header in taken.items()):
         raw.has_words = False  # the offsets no longer go with the sentences
     raw.table = pd.DataFrame(renamed)
+    changed = {name for name, header in taken.items() if (known_name(header) or header) != name}
+    for text, spans in SPANS_COLUMNS.items():
+        replaced = changed & {"target", *([text] if header_key(text) in map(header_key, table) else [])}
+        if replaced and spans not in taken and spans in renamed and (renamed[spans] != "").any():
+            _outdate(raw, spans, min(replaced), located=located)
     return {header: name for name, header in taken.items()}
+
+
+def _outdate(raw: Raw, spans: str, replaced: str, *, located: bool) -> None:
+    """Offsets of another text, or of other targets, would pick the wrong words without any error."""
+    if located:
+        set_aside(raw, spans, f"--column changes `{replaced}`")
+    else:
+        raw.notes.append(
+            f"--column changes `{replaced}`, but the targets still come from the offsets in `{spans}`. "
+            f"If those no longer apply, give --column old_{spans}={spans}."
+        )
 
 
 def tidy_cells(raw: Raw) -> None:

@@ -38,6 +38,15 @@ def known_name(header: str) -> str | None:
     return _KNOWN.get(header_key(header))
 
 
+def set_aside(raw: Raw, column: str, reason: str) -> None:
+    """Free a column's name, and keep its cells under one that is not in use."""
+    name = column
+    while name in raw.table:
+        name += "_original"
+    raw.table[name] = raw.table.pop(column)
+    raw.notes.append(f"The column {column!r} is kept as {name!r}, because {reason}.")
+
+
 def lists_words(headers: Iterable[Any]) -> bool:
     return any(header_key(str(header)) in WORDS_HEADERS for header in headers)
 

@@ -132,7 +132,8 @@ def _gather(data: Data, reading: Reading) -> tuple[Raw, str, dict[str, str]]:
             raise LayerbankError(f"{raw.source} has no rows.")
         unescape(raw)
         headers = list(raw.table.columns)
-        moved.update(rename(raw, reading.columns or {}))
+        located = isinstance(part, Dataset) or named_reader(reading.format) in CORPORA
+        moved.update(rename(raw, reading.columns or {}, located=located))
         # Marks would move the words of a sentence that is there.
         if not (raw.has_words or isinstance(part, Dataset) or (reading.marks and "sentence" in raw.table)):
             read_words(raw)
@@ -214,7 +215,10 @@ def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None
         )
     conditions: dict[str, list[str]] = {}
     for name, values in where.items():
-        conditions[_column(table, name, moved, "--where")] = as_values(values)
+        column = _column(table, name, moved, "--where")
+        if column in conditions:
+            raise LayerbankError(f"--where names the column {column!r} twice. Write it once, as COLUMN=A,B.")
+        conditions[column] = as_values(values)
     if "label" in table:
         # Labels that are left out first need no meaning, so `idiomatic` can pick from more than two.
         if idiomatic is not None and str(idiomatic) in conditions.get("label", ()):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from layerbank.data._raw import Raw, check_bytes, check_size, stack
+from layerbank.data._raw import Raw, check_bytes, check_size, set_aside, stack
 from layerbank.data.readers._reader import plain_name
 from layerbank.errors import LayerbankError
 from layerbank.spelling import listing
@@ -37,8 +37,7 @@ def join_files(paths: Sequence[Path], read: Callable[[Path], Raw]) -> Raw:
         check_size(source, rows, len(columns))
         check_bytes(source, size)
         if "file" in table:
-            table["file_original"] = table.pop("file")
-            part.notes.append("The file's own column 'file' is kept as 'file_original'.")
+            set_aside(part, "file", "`file` holds the names of the files")
         table["file"] = label
         if "split" not in table and (split := _split(label)):
             table["split"] = split

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from layerbank.data._raw import SURROGATE, WORDS_HEADERS, Raw, as_text, lists_words
+from layerbank.data._raw import SURROGATE, WORDS_HEADERS, Raw, as_text, lists_words, set_aside
 from layerbank.data.table import Span, as_list, format_spans, format_words, header_key
 from layerbank.data.targets._locate import RowError
 from layerbank.data.targets._targets import check_spans
@@ -81,8 +81,7 @@ def _from_words(raw: Raw, name: str, lists: dict[str, Lists]) -> None:
     if "lemmas" in lists and "lemma" not in table:  # `lemmas` would be taken for those of an expression
         table["lemma"] = table.pop("lemmas")
     if "spans" in table and not table["spans"].str.match(r"\[*\d+[:,]").any():
-        table["spans_original"] = table.pop("spans")
-        raw.notes.append("The column 'spans' holds no offsets, so it is kept as 'spans_original'.")
+        set_aside(raw, "spans", "it holds no offsets")
     cells = [
         "" if key in raw.faults else format_spans(own or ())
         for key, own in zip(table.index, spans, strict=True)

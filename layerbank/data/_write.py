@@ -20,7 +20,7 @@ def check_destination(path: Path, *inputs: object) -> None:
         raise LayerbankError(f"-o {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
     listed = (own for given in inputs if isinstance(given, list | tuple) for own in given)
     for given in (*inputs, *(own for own in listed if isinstance(own, os.PathLike))):
-        if isinstance(given, str | os.PathLike) and Path(given).resolve() == path.resolve():
+        if isinstance(given, str | os.PathLike) and Path(given).expanduser().resolve() == path.resolve():
             raise LayerbankError(f"-o {path} would overwrite the input. Name another file.")
 
 

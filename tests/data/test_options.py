@@ -56,6 +56,7 @@ def test_bad_rows_are_positions_after_selection():
         ({"where": {"lang": "EN"}}, "no column 'lang'.*'language'"),
         ({"where": {"language": ["EN", "DE"]}}, "language=DE.*'EN', 'PT'"),
         ({"where": {"language": "PT", "Genre": "news"}}, "at once"),
+        ({"where": {"language": "PT", "Language": "EN"}}, "'language' twice"),
         ({"columns": TEXT | {"idiom": "Phrase"}}, "no column 'Phrase'"),
         ({"idiomatic": "2"}, "--idiomatic 2.*'0', '1'"),
         ({"min_per_label": 1}, "needs a column `idiom`"),
@@ -135,6 +136,28 @@ def test_the_sample_is_seeded_ordered_and_nested():
     assert len(ids(10, 0)) == 13 and ids(10, 0)[-3:] == [61, 62, 63]
     assert ids(10, 0) == sorted(ids(10, 0)) != ids(10, 1)
     assert set(ids(10, 0)) < set(ids(20, 0))
+
+
+@pytest.mark.parametrize(
+    ("columns", "spans"),
+    [
+        ({"target": "verb"}, "3:8"),
+        ({"sentence": "literal_1"}, "23:26"),
+        ({"sentence": "literal_1", "spans": "literal_1_spans"}, "23:26"),
+        ({"sentence": "sentence", "label": "verb"}, "13:16"),
+    ],
+)
+def test_a_datasets_targets_are_located_again_when_their_text_or_words_change(columns, spans):
+    row = {"sentence": "He broke the ice.", "literal_1": "The thin old man broke ice."}
+    dataset = read([row | {"target": "ice", "verb": "broke"}])
+    assert read(dataset, columns=columns).table.loc[0, "spans"] == spans
+
+
+def test_a_files_own_spans_are_kept_with_a_note_that_says_how_to_drop_them():
+    rows = [{"sentence": "Thin ice.", "clean": "Ice thins.", "target": "ice", "spans": "5:8"}]
+    dataset = read(rows, columns={"sentence": "clean"})
+    assert dataset.table.loc[0, "spans"] == "5:8" and "--column old_spans=spans" in dataset.notes[1]
+    assert read(rows, columns={"sentence": "clean", "old_spans": "spans"}).table.loc[0, "spans"] == "0:3"
 
 
 def test_a_dataset_passes_through_and_can_be_narrowed():

@@ -35,6 +35,12 @@ def test_files_are_joined_in_order_with_file_and_split(tmp_path):
     assert "Left 'split' empty in the rows of 'uk-latest.txt'." in dataset.notes
 
 
+def test_a_files_own_file_column_overwrites_no_other(tmp_path):
+    paths = saved(tmp_path, {"a.csv": "sentence,file,file_original\nA.,x,y\n", "b.csv": "sentence\nB.\n"})
+    row = read(paths).table.iloc[0]
+    assert row[["file", "file_original", "file_original_original"]].tolist() == ["a.csv", "y", "x"]
+
+
 def test_folders_tell_equal_names_apart(tmp_path):
     paths = saved(tmp_path, {"train/0.conll": "a X\nb Y\n", "test/0.conll": "c X\nd Z\n"})
     dataset = read(paths, where={"split": "test"})

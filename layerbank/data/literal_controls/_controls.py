@@ -62,7 +62,8 @@ def controls(
     """
     reading = Reading.among(locals())
     if out is not None:
-        check_destination(Path(out), data, corpus)
+        out = Path(out).expanduser()
+        check_destination(out, data, corpus)
     dataset = read_with(data, reading)
     _check(dataset)
     if _same_input(data, corpus) and not (corpus_format or corpus_columns):

@@ -109,12 +109,15 @@ def test_the_written_table_runs_no_formula_and_reads_back_the_same(tmp_path, suf
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
 
 
-def test_mistakes_are_explained_and_nothing_is_overwritten(tmp_path):
+def test_mistakes_are_explained_and_nothing_is_overwritten(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     data = tmp_path / "data.csv"
     pd.DataFrame([ROW]).to_csv(data, index=False)
     before = data.read_bytes()
     for arguments, options, message in [
         ((data, PLAIN), {"out": data}, "overwrite"),
+        ((f"~/{data.name}", PLAIN), {"out": data}, "overwrite"),
+        ((data, PLAIN), {"out": f"~/{data.name}"}, "overwrite"),
         ((data, PLAIN), {"out": tmp_path / "a.xlsx"}, r"ends in \.csv"),
         ((data, PLAIN[:1]), {}, "larger corpus"),
         ((data, [{"text": "Ice."}]), {}, "--corpus-column sentence=HEADER"),
