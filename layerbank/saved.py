@@ -1,4 +1,4 @@
-"""The two files of a saved classifier (docs/classification.md), and what it needs of a store."""
+"""The two files of a saved classifier (docs/classifier-format.md), and what it needs of a store."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _STORED_AS = {"word": "hidden", "pooled:content": "content"}
 
 @dataclass(frozen=True)
 class Needs:
-    # id, label, name and revision. Classifiers saved after release 1 have ModelInfo's other fields too.
+    # id, label, name and revision. Releases after layerbank 1.0 save ModelInfo's other fields too.
     model: dict[str, Any]
     features: tuple[str, ...]  # of the store: contextual, static, masked, pooled, content or hidden
     layers: tuple[int, ...]

@@ -56,7 +56,7 @@ class Classifier:
 def save(classifier: Classifier, out: str | os.PathLike[str]) -> None:
     arrays = {name: np.ascontiguousarray(array, np.float32) for name, array in classifier.weights.items()}
     description = {
-        # The oldest that can hold it, so that release 1 applies all that it can.
+        # The oldest format that can hold it, so that older releases can apply it where possible.
         "version": max(classifier.probe.version, classifier.features.version, 1 if classifier.classes else 2),
         "probe": classifier.probe.name,
         "model": classifier.model,

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 # With these, the settings of a run name one system's rows in every table.
 SYSTEM = ["model", "dataset", "probe", "features", "split", "layer_search", "layers"]
-SWITCHES = dict.fromkeys(["per_word", "numeric", "balance", "refit"], False)  # as release 1 had them
+SWITCHES = dict.fromkeys(["per_word", "numeric", "balance", "refit"], False)  # as in layerbank 1.0
 SETTINGS = ["label", "group", "where", "seeds", *SWITCHES]
 _ENSEMBLE = "ensemble"
 
@@ -88,9 +88,10 @@ def evaluate(
 ) -> pd.DataFrame:
     """Score each model, probe and feature set, beside the baselines, and return one row for each.
 
-    The defaults are the MLP on the four feature sets of the paper's Table 2 (pooled vectors for a dataset
-    without targets) with zero-shot folds (random ones without idioms). With `out`, the tables are saved
-    there, along with the finished folds from which a repeated call resumes.
+    By default an MLP is trained on the targets' contextual vectors, alone and with their static and masked
+    ones, and tested on one unseen idiom at a time. A dataset without targets uses pooled vectors, and one
+    without idioms uses random folds. With `out`, the tables are saved there. So are the finished folds,
+    from which a repeated call resumes.
 
     With `per_word` each word gets a label, and the default split is the corpus's own, or else random.
     With `numeric` the label is a number, and the default probe is the linear one.
@@ -110,8 +111,8 @@ def evaluate(
         )
     if label == group and split in ("zero-shot", "by-group"):
         raise LayerbankError(
-            f"--split {split} holds out whole values of {label!r}, so they could never be predicted. "
-            "Use --split random."
+            f"--split {split} holds out one value of {label!r} at a time. That column is also the --label, "
+            "so the held-out value could never be predicted. Use --split random."
         )
     systems = [system for view in views for system in _plan(view, options)]
     needs_targets = any((system.features or system.probe).needs_targets for system in systems)
@@ -224,7 +225,8 @@ def _ensembles(scored: list[_Scored], models: int) -> list[_Scored]:
     made = []
     for members in alike.values():
         if len(members) == models:
-            layers = "; ".join(dict.fromkeys(own.key["layers"] for own in members))
+            # With the models' names, or an ensemble of other models would replace this one in the tables.
+            layers = "; ".join(sorted(f"{own.key['model']} {own.key['layers']}" for own in members))
             key = members[0].key | {"model": _ENSEMBLE, "layers": layers}
             made.append(_Scored(key, mean_of([own.outcome for own in members])))
     return made

@@ -42,7 +42,7 @@ def predict(
 ) -> pd.DataFrame:
     """Return each row's predicted class and its probabilities, and write them to the CSV file `out`.
 
-    A classifier that was trained on words gives a line for each word; `per_word` only insists on that.
+    A classifier that was trained on words gives a line for each word; `per_word` refuses any other kind.
     Where there are labels, the table's `attrs["score"]` holds `n` with `accuracy`, `macro_f1` and, for
     BIO tags, `span_f1`; or for numbers with `r2`, `pearson` and `spearman`.
     """
@@ -62,7 +62,8 @@ def predict(
     width = saved.features.width(view)
     if width != saved.inputs:
         raise LayerbankError(
-            f"{classifier} takes {saved.inputs} values, not the {width} of its features. Train it again."
+            f"{classifier} has weights for {saved.inputs} inputs, but the vectors that it reads have {width} "
+            "values. Train it again."
         )
 
     if saved.features == WORD:
@@ -109,7 +110,8 @@ def _own_view(saved: Classifier, views: Sequence[View]) -> View:
     raise LayerbankError(
         f"The classifier reads the vectors of {saved.model['label']} (id {saved.model['id'][:12]}), "
         f"not those of {others}. "
-        f"Extract {views[0].dataset} with {name}, with the same weights and settings as for training."
+        f"Extract {views[0].dataset} with {name}, with the same weights and settings as for training; "
+        "`layerbank extract --for CLASSIFIER` chooses them for you."
     )
 
 
@@ -117,7 +119,7 @@ def _trained_on(saved: Classifier, bank: Store, view: View) -> set[str]:
     """Hashes of the training and development sentences, as far as they can be known."""
     if "sentence_hashes" in saved.training:
         return set(str(saved.training["sentence_hashes"]).split())
-    # Release 1 recorded only the dataset and the --where that it trained on.
+    # layerbank 1.0 recorded only the dataset and the --where that it trained on.
     if view.dataset_hash == saved.training.get("dataset_hash"):
         conditions = [
             part.partition("=") for part in str(saved.training.get("where", "")).split("; ") if part

@@ -60,7 +60,7 @@ def train(
 ) -> pd.DataFrame:
     """Save a classifier in the folder `out`, and return one row that describes it.
 
-    A fifth of the rows chooses its layer and its penalty or epoch, and calibrates its probabilities.
+    A fifth of the sentences are held out, to choose its layer and its penalty or epoch, and to calibrate it.
     `features` defaults to every kind of target vector in the store, or to pooled vectors without targets.
     With `split="column:NAME"` the corpus's own split is followed, and the classifier is the one that
     `evaluate` scores with that split and this seed. With `numeric`, the default probe is the linear one.

@@ -13,8 +13,8 @@ from layerbank.options import Options, option, parse_layers
 
 _ASKED = [probe for probe in PROBES.values() if not probe.baseline]
 _SETS = (
-    "Vectors joined with +, from contextual, static, masked (each may end in :first, :last or :mean) "
-    "and pooled (or pooled:content)"
+    "The vectors to read, joined with +. For the sentence: pooled or pooled:content. For its target words: "
+    "contextual, static or masked, which may end in :first, :last or :mean."
 )
 
 
@@ -24,20 +24,26 @@ class Learning(Options):
 
     label: str = option("label", "The column to predict.", metavar="COLUMN")
     layers: Sequence[int] | None = option(
-        None, "Only these layers. Default: all.", metavar="0,8-12", parse=parse_layers
+        None, "The layers to try. Default: all that are stored.", metavar="0,8-12", parse=parse_layers
     )
     layer_search: str = option(
         "linear",
-        "Let the linear probe choose the layer; train at every layer and keep the best; or train at every "
-        "layer and average the probabilities.",
+        "How to pick the layer. linear: where the linear probe does best. exhaustive: train at every layer "
+        "and keep the best. average: train at every layer and average the probabilities.",
         choices=("linear", "exhaustive", "average"),
     )
     per_word: bool = option(
         False, "Predict a label for each word. --label names a word column, such as upos."
     )
     numeric: bool = option(False, "Predict a number, with the linear probe.")
-    balance: bool = option(False, "Give each class the same total weight, and choose settings by macro F1.")
-    refit: bool = option(False, "Once settings are chosen, train again with the development rows added.")
+    balance: bool = option(
+        False, "For rare classes: give each class the same total weight, and choose settings by macro F1."
+    )
+    refit: bool = option(
+        False,
+        "After choosing the layer and other settings on held-out development rows, train again with those "
+        "rows added.",
+    )
     device: str | None = option(
         None, "Where the MLP trains: cpu, mps, cuda or cuda:N. Default: the best there is.", metavar="DEVICE"
     )
@@ -64,32 +70,45 @@ class Learning(Options):
 class Evaluating(Learning):
     probes: Sequence[str] | None = option(
         None,
-        "Repeatable. Default: mlp, or linear with --numeric. Baselines are always scored too.",
+        "The kind of classifier; repeatable. Baselines are always scored too. "
+        "Default: mlp, or linear with --numeric.",
         flags="--probe",
         choices=[probe.name for probe in _ASKED],
         many=True,
     )
     features: Sequence[str] | None = option(
         None,
-        f"{_SETS}; repeatable. Default: contextual, alone and with static, masked and both.",
+        f"{_SETS} Repeatable. Default: contextual, alone and with static, masked and both; "
+        "or pooled, if there are no targets.",
         metavar="SET",
         many=True,
     )
     split: str | None = option(
         None,
-        "zero-shot, by-group, random or column:NAME. Default: zero-shot, or random without idioms; "
-        "with --per-word, column:split if there is one, or else random.",
+        "How test rows are held out: random (five folds), by-group (one value of --group at a time), "
+        "zero-shot (one idiom at a time, with no shared lemma) or column:NAME (the corpus's own split). "
+        "Default: by-group with --group. Without it, zero-shot if there are idioms, or else random; "
+        "with --per-word, column:split if that column exists, or else random.",
         metavar="SPLIT",
     )
-    group: str | None = option(None, "What is held out and averaged over. Default: idiom.", metavar="COLUMN")
-    seeds: int = option(5, "Repeats.", metavar="N", least=1, most=100)
-    ensemble: bool = option(False, "Also score the mean of the models' probabilities.")
+    group: str | None = option(
+        None,
+        "The column whose values are held out in turn; each counts the same in the accuracy. Default: idiom.",
+        metavar="COLUMN",
+    )
+    seeds: int = option(
+        5, "How many times to repeat the run with other random draws.", metavar="N", least=1, most=100
+    )
+    ensemble: bool = option(False, "With several models, also score the mean of their probabilities.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check(self.chosen, self.sets)
         if not all(own == POOLED or any(probe.reads(own) for probe in self.chosen) for own in self.sets):
-            raise LayerbankError("--features does not apply: the SVMs have their own. Leave it out.")
+            raise LayerbankError(
+                "--features does not apply, as the SVMs have their own inputs: svm reads pooled or "
+                "pooled:content, and lexical-svm reads the text. Leave it out, or add another --probe."
+            )
 
     @property
     def chosen(self) -> list[Probe]:
@@ -108,24 +127,25 @@ class Evaluating(Learning):
 class Training(Learning):
     probe: str = option(
         MLP.name,
-        "The kind of classifier; --numeric turns mlp into linear.",
+        "The kind of classifier. With --numeric, linear is used in place of mlp.",
         choices=[name for name, probe in PROBES.items() if probe.saved],
     )
     features: str | None = option(
-        None, f"{_SETS}. Default: every kind of target vector stored.", metavar="SET"
+        None, f"{_SETS} Default: every kind of target vector stored, or else pooled.", metavar="SET"
     )
     split: str | None = option(
         None,
-        "Follow the corpus's own split, and so save the classifier that evaluate scored. "
-        "Default: use every row.",
+        "Train only on the rows that this column marks train, as evaluate does. Default: use every row.",
         metavar="column:NAME",
     )
-    seed: int = option(0, "The seed of random draws.", least=0)
+    seed: int = option(0, "The random seed.", metavar="N", least=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.split is not None and not self.split.startswith("column:"):
-            raise LayerbankError(f"A saved classifier takes only --split column:NAME, not {self.split!r}.")
+            raise LayerbankError(
+                f"train takes only --split column:NAME, not {self.split!r}. Leave it out to use every row."
+            )
         self._check([self.chosen], [FeatureSet.parse(self.features)] if self.features else [])
 
     @property

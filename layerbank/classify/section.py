@@ -81,8 +81,8 @@ def section(out: Path) -> Section | None:
         if "rows" in details and not ranked["numeric"].iloc[0]:
             items.append(_errors(_within(details["rows"], ranked.head(1), _KEYS), ranked.iloc[0]))
     intro = (
-        "Probes learn a label from the stored vectors and are scored on held-out rows. Each fold chooses its "
-        "layer, and its penalty or epoch, on development rows alone."
+        "Probes learn a label from the stored vectors and are scored on held-out test rows. The layer, and "
+        "the penalty or epoch, are chosen on separate development rows."
     )
     return Section(
         "Classification", intro, items, findings, ["classify", *(f"classify_{name}" for name in details)]
@@ -156,12 +156,12 @@ def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
     caption = (
         "The score of a probe trained at each layer, with its 95% interval over idioms (or else sentences). "
         "A layer tells something about the label where it is above the grey baselines and the dashed line: "
-        "the same probe on shuffled labels or, for words, on the control task. These curves are scored on "
-        "test rows, so a peak is too hopeful: the table's layers come from development rows."
+        "the same probe on shuffled labels or, for words, on the control task. A curve's peak is picked on "
+        "test rows, so it overstates the score. Quote the table, whose layer is chosen on development rows."
     )
     curve = curve.assign(control=curve["shuffled"].mask(curve["per_word"], curve.get("control", np.nan)))
     baselines = summary[summary["baseline"] != ""].merge(curve[["study", "seeds", "refit"]].drop_duplicates())
-    # Release 1 wrote no interval.
+    # layerbank 1.0 wrote no interval.
     points = curve.reindex(columns=[*_DRAWN, "per_word", "layer", "ci_low", "ci_high", "control"])
     table = pd.concat([points, baselines[[*_DRAWN, "per_word"]]], ignore_index=True)
     return Plot("classify_layers", caption, table, draw_layers)
@@ -185,7 +185,7 @@ def _confusion(counts: pd.DataFrame) -> Plot:
             )
         shown.append(rows[["study", "model", "system", "actual", "predicted", "count"]])
     caption = (
-        "What each class was taken for, as a percentage of its test rows, so the diagonal is recall. "
+        "How each class was predicted, as a percentage of its test rows, so the diagonal is recall. "
         f"The best systems come first, up to {MOST_PANELS}; classify_confusion.csv has the counts of all."
     )
     return Plot("classify_confusion", caption, pd.concat(shown, ignore_index=True), draw_confusion)
@@ -243,8 +243,9 @@ def _tests(tests: pd.DataFrame) -> Table:
     table = pd.DataFrame(sides).join(shown)
     table["significant"] = np.where(tests["significant"], "yes", "no")
     note = (
-        "Approximate randomization, swapping single rows for p and whole idioms (or else sentences) for "
-        "p_clustered. A difference is significant if both are under 0.05 after correction for the pairs."
+        "Approximate randomization tests: p swaps single rows between the two systems, and p_clustered whole "
+        "idioms (or else sentences). A difference is significant if both are under 0.05 after correction for "
+        "the number of pairs."
     )
     return Table("Which differences are significant", table, note, folded=True, source="classify_tests")
 
@@ -273,7 +274,7 @@ def _groups(groups: pd.DataFrame, group: str) -> Table:
 
 def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     wrong = rows[rows["actual"] != rows["predicted"]].nlargest(_ERRORS, "confidence")
-    spans = wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)  # release 1 wrote none
+    spans = wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)  # none in layerbank 1.0
     wrong = wrong.assign(sentence=list(map(_marked, wrong["sentence"], spans)))
     columns = [
         "id",
@@ -283,7 +284,7 @@ def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
         "predicted",
         "confidence",
     ]
-    note = f"Of {best['model']}, {best['system']}. Some may be wrong labels rather than wrong predictions."
+    note = f"Made by {best['model']}, {best['system']}. In some, it may be the label that is wrong."
     note += f" {'Words' if best['per_word'] else 'Targets'} are in [brackets]." if any(spans) else ""
     return Table(
         "The most confident errors",

@@ -33,7 +33,11 @@ def command() -> None:
 @_options.of(Evaluating)
 @_options.of(Workers)
 def evaluate(store: str, out: str, **options: Any) -> None:
-    """Score probes on held-out rows. A repeated run resumes from the folds finished in OUT."""
+    """Measure how well each layer predicts a label.
+
+    Trains probes on the vectors in STORE, and scores them on held-out rows beside baselines. A repeated run
+    resumes from the folds that are finished in OUT.
+    """
     table = classify.evaluate(store, out=out, **options)
     _show(table.drop(columns=["dataset", "split", "layer_search"]).loc[:, :"n"])
     log.info("The report is %s", _report.write(out))
@@ -63,11 +67,12 @@ def train(store: str, out: str, **options: Any) -> None:
 @click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's.")
 @_options.of(Selection, "dataset")
 @_options.of(Selection, "where")
-@click.option(
-    "--per-word", is_flag=True, help="Insist on a line for each word. A classifier of words implies it."
-)
+@click.option("--per-word", is_flag=True, help="Refuse a classifier that was not trained with --per-word.")
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
-    """Label a dataset with a saved classifier, and score it where it has labels."""
+    """Label a dataset with a saved classifier.
+
+    If the dataset has labels, the classifier's score on them is printed too.
+    """
     table = classify.predict(classifier, store, out=out, **options)
     unit = "words" if "position" in table else "rows"
     if score := table.attrs.get("score"):

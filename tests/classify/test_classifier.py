@@ -225,7 +225,7 @@ def test_a_damaged_file_is_refused_or_harmless(store, copy, name):
         ({"classes": ["one"]}, "damaged"),
         ({"probe": "mlp"}, "damaged"),
         ({"layers": []}, "damaged"),
-        ({"features": "contextual"}, "takes 192 values"),
+        ({"features": "contextual"}, "weights for 192 inputs"),
     ],
 )
 def test_a_newer_or_inconsistent_description_is_refused(store, copy, changes, message):

@@ -69,6 +69,28 @@ def test_an_ensemble_is_the_mean_of_the_saved_classifiers(bank, tmp_path, probe)
     np.testing.assert_allclose(rows["confidence"], np.mean(each, axis=0).max(axis=1), atol=1e-4)
 
 
+def test_ensembles_of_other_models_are_kept_apart(labelled, tiny_bert, tiny_bert_b, tiny_gpt2, tmp_path):
+    extract(
+        labelled[:24],
+        tmp_path / "s.zarr",
+        [tiny_bert, tiny_bert_b, tiny_gpt2],
+        tokens=False,
+        attention=False,
+        masked=False,
+    )
+    options = QUICK | {"out": tmp_path / "out", "probes": "linear", "ensemble": True, "seeds": 1}
+    for models in ([tiny_bert, tiny_gpt2], [tiny_bert, tiny_bert_b], [tiny_gpt2, tiny_bert]):
+        evaluate(tmp_path / "s.zarr", models=models, **options)
+    assert (results.load(tmp_path / "out", "classify")["model"] == "ensemble").sum() == 2
+
+
+def test_a_second_sentence_is_not_ignored_in_silence(labelled, tiny_bert, tmp_path, caplog):
+    pairs = labelled[["sentence", "label", "part"]][:24].assign(sentence_2="the cat")
+    extract(pairs, tmp_path / "s.zarr", [tiny_bert], tokens=False, attention=False)
+    evaluate(tmp_path / "s.zarr", probes="linear", seeds=1, **QUICK)
+    assert "ignore 'sentence_2'" in caplog.text
+
+
 def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, tmp_path):
     options = QUICK | {"out": tmp_path, "models": tiny_bert, "probes": "svm", "seeds": 1}
     evaluate(bank, **options)

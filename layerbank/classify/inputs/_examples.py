@@ -92,6 +92,11 @@ def pose(
     view: View, label: str, options: Learning, split: Callable[[np.ndarray | None], list[Split]]
 ) -> Examples:
     """`split` divides the view's rows, given their classes if they have any."""
+    if "sentence_2" in view.table:
+        log.warning(
+            "Probes read only the column 'sentence', and ignore 'sentence_2'. For a score that compares the "
+            "two, use `layerbank analyze relatedness`."
+        )
     table = word_table(view) if options.per_word else view.table
     cells = word_labels(view.table, label, table) if options.per_word else table[label]
     labelled = filled(cells, options.numeric)

@@ -174,7 +174,7 @@ def warn_of_test_rows(table: pd.DataFrame) -> None:
 
 
 def _hold_out_fifth(sentences: np.ndarray, strata: np.ndarray, seed: int) -> np.ndarray:
-    """Roles [row]. Every fifth sentence of each stratum develops, so a fifth of any fold's rows does."""
+    """Roles [row]. Every fifth sentence of each stratum is for development, so each fold gets a fifth."""
     _, first, inverse = np.unique(sentences, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(first)), strata[first]))
     roles = np.full(len(first), _TRAIN, np.int8)
@@ -197,12 +197,12 @@ def _sharing_lemmas(
     related = np.array([[not own.isdisjoint(other) for other in lemmas] for own in lemmas])  # [group, group]
     others = related.sum(axis=1) - 1
     if others.any():
-        message = "Zero-shot: %d of %d folds also leave out idioms that share a lemma, %d at most."
+        message = "Zero-shot: %d of %d folds leave out other idioms (%d at most) that share a test lemma."
         log.info(message, np.count_nonzero(others), len(others), others.max())
     else:
         log.warning(
-            "Zero-shot: no two idioms share a lemma, so no fold leaves out more than its own. If some "
-            "should, give the column 'lemmas' each idiom's content words, separated by spaces."
+            "Zero-shot: no two idioms share a lemma, so each fold trains on all the other idioms. If some do "
+            "share a word, check that the column 'lemmas' lists their content words, separated by spaces."
         )
     return tuple(np.flatnonzero(row[groups]) for row in related)
 
@@ -217,7 +217,7 @@ def _sharing_sentences(
     )
     more = [len(new) - len(old) for new, old in zip(wider, dropped, strict=True)]
     if any(more):
-        message = "%d of %d folds also leave out rows that repeat a test sentence, %d at most."
+        message = "%d of %d folds leave out rows of other groups (%d at most) that repeat a test sentence."
         log.info(message, np.count_nonzero(more), len(more), max(more))
     return wider
 
@@ -261,7 +261,7 @@ def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) ->
     parts = _parts(cells)
     train, dev, test = (np.flatnonzero(parts == part) for part in ("train", "dev", "test"))
     if len(dev) and len(test) and not len(train):
-        log.warning("No labelled row is marked train, so the dev rows serve for training.")
+        log.warning("No labelled row is marked train, so the dev rows are used for training.")
         train, dev = dev, train
     if not len(train) or not len(dev) + len(test):
         raise LayerbankError(
@@ -271,10 +271,10 @@ def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) ->
     if other := int((parts == "").sum()):
         log.info("%d rows are not train, dev or test in column %r, and are left out.", other, cells.name)
     if not len(test):
-        log.warning("No labelled row is marked test, so the dev rows are scored and choose nothing.")
+        log.warning("No labelled row is marked test, so the dev rows are used as the test rows.")
         dev, test = test, dev
     if not len(dev):
-        log.info("A fifth of the train rows serves as development rows.")
+        log.info("A fifth of the training sentences are held out as development rows, to choose settings.")
     for rows, name, others in ((test, "scored", np.concatenate([train, dev])), (dev, "development", train)):
         if seen := int(np.isin(sentences[rows], sentences[others]).sum()):
             log.warning(

@@ -136,7 +136,7 @@ class _Regression:
                     return weights
             weights = weights + step
             loss, gradient, odds = new
-        log.warning("The logistic probe had not quite converged after %d steps.", _MOST_STEPS)
+        log.warning("The logistic probe did not converge in %d steps, so its score may be off.", _MOST_STEPS)
         return weights
 
     def _loss(self, weights: np.ndarray, penalty: float) -> tuple[float, np.ndarray, np.ndarray]:
