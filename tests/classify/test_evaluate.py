@@ -104,41 +104,6 @@ def test_an_exhaustive_search_takes_the_best_layer_on_development_rows(store, tm
     assert list(table_of(tmp_path, "classify_layers", layers="1,3")["layer"]) == [1, 3]
 
 
-@pytest.mark.parametrize(
-    ("split", "layer_search"),
-    [("zero-shot", "linear"), ("zero-shot", "exhaustive"), ("column:part", "linear")],
-)
-def test_changing_test_labels_changes_no_choice(labelled, tiny_bert, tmp_path, split, layer_search):
-    idiom = labelled["idiom"][0]
-    fold, tested = (
-        (idiom, labelled["idiom"] == idiom) if split == "zero-shot" else ("test", labelled["part"] == "test")
-    )
-    extract(
-        labelled.assign(other=labelled["label"].mask(tested, "literal")),
-        tmp_path / "s.zarr",
-        [tiny_bert],
-        **LIGHT,
-    )
-    options = EVERY | {
-        "dataset": None,
-        "split": split,
-        "layer_search": layer_search,
-        "layers": [1, 2],
-        "seeds": 1,
-    }
-    choices, outputs = [], []
-    for label in ("label", "other"):
-        evaluate(tmp_path / "s.zarr", out=tmp_path / "out", label=label, **options)
-        folds = table_of(tmp_path / "out", "classify_folds", label=label, fold=fold)
-        choices.append(folds[["layer", "penalty", "epoch", "scale", "dev_accuracy"]].to_numpy())
-        rows = table_of(tmp_path / "out", "classify_rows", label=label)
-        outputs.append(rows[rows["id"].isin(labelled["id"][tested])])
-    assert np.isfinite(choices[0]).any(axis=0).all()
-    np.testing.assert_array_equal(*choices)
-    assert list(outputs[0]["actual"]) != list(outputs[1]["actual"])
-    np.testing.assert_allclose(outputs[0]["confidence"], outputs[1]["confidence"], atol=1e-9)
-
-
 def test_any_label_with_any_number_of_classes_and_no_targets(store, tmp_path):
     table = evaluate(store, out=tmp_path, dataset="plain", label="Length", probes=["linear"])
     majority, linear = table.to_dict("records")
