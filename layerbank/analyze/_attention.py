@@ -40,8 +40,11 @@ if TYPE_CHECKING:
     from layerbank.store import Store, View
 
 _MAPS_ACROSS = 3
-_CLAIM = "a word gets {} attention inside an idiom"
-_NOTE = f"{TEST_NOTE} adjusted is the difference to expect at equal sentence length and target position."
+_CLAIM = "a word gets {} attention inside an idiom than in literal uses"
+_NOTE = (
+    f"{TEST_NOTE} The relative columns divide by what uniform attention would give. adjusted is the "
+    "difference that a linear regression predicts at equal sentence length and target position."
+)
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,8 @@ class Roles:
     query: np.ndarray  # [all tokens] bool
     queries: np.ndarray  # [row] their number
     position: np.ndarray  # [row] the mean place of the target's tokens, from 0 (first token) to 1 (last)
-    # For each reach of the model's layers, [row]: what the target would get if each query attended evenly
-    # to all that it can see.
+    # For each attention window of the model's layers, [row]: what the target would get if each query
+    # attended evenly to all that it can see.
     uniform: dict[int | None, np.ndarray]
 
     @classmethod
@@ -120,7 +123,7 @@ def _roles(job: Job, columns: Sequence[str]) -> dict[str, list[Roles]]:
 def _keep_rows_with_queries(job: Job, columns: Sequence[str]) -> None:
     queries = [roles.queries for model in _roles(job, columns).values() for roles in model]
     causal = any(view.info.causal for view in job.views)
-    job.keep(np.all(queries, axis=0), f"with no token {'after' if causal else 'but'} the target")
+    job.keep(np.all(queries, axis=0), f"with no token {'after' if causal else 'besides'} the target")
 
 
 def compute(job: Job) -> Iterator[Part]:
@@ -167,15 +170,15 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     heads = load(out, "attention_heads")
     caption = (
         "Where a solid line lies below its dashed one, the word gets less attention inside an idiom. "
-        "Every token gets less in a longer sentence, so the right panel divides by what evenly spread "
-        "attention would give. Bands are 95% confidence intervals."
+        "A token gets less on average in a longer sentence, so the right panel divides by what uniform "
+        "attention would give: 1 is an even share. Bands are 95% confidence intervals."
     )
     items: list[Plot | Table] = [Plot("attention", caption, table, _draw), _lengths(table)]
     if heads is not None:
         caption = (
             "Each cell is one head. Red heads attend more to the word inside an idiom, and blue heads less, "
-            "corrected for length. A dot marks a difference that is significant at 0.05 after Holm's "
-            "correction over all of the model's heads, with cluster-robust errors."
+            "relative to uniform attention. A dot marks a difference that is significant at 0.05 after "
+            "Holm's correction over all of the model's heads, with cluster-robust errors."
         )
         shown = heads[["model", "dataset", "where", "layer", "head", "effect_relative"]]
         items.append(
@@ -185,7 +188,8 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     adjusted = ["adjusted", "t_adjusted", "p_clustered_holm_adjusted"]
     return Section(
         title="Attention",
-        intro="The attention that a word receives from the other words of its sentence, averaged over heads.",
+        intro="The attention that a word receives from the other words of its sentence, averaged over those "
+        "words and over heads. In a causal model, only the words after it count.",
         items=[*items, *by_layer(table, ["idiom", "literal", *TEST_COLUMNS, *relative, *adjusted], _NOTE)],
         findings=[_finding(name, lines) for name, lines in runs(table)],
         note=COUNTING_NOTE,
@@ -195,17 +199,19 @@ def section(table: pd.DataFrame, out: Path) -> Section:
 def _finding(name: str, lines: pd.DataFrame) -> str:
     text = (
         f"Attention ({name}): {tally(lines, _CLAIM)}. "
-        f"Corrected for sentence length, {tally(lines, 'it gets {}', '_relative')}."
+        f"Relative to uniform attention, {tally(lines, 'it gets {}', '_relative')}."
     )
     if len(tested := lines[lines["clusters"].notna()]):
-        text += f" At equal length and position, {tally(tested, 'it gets {}', '_adjusted')}."
+        text += (
+            f" Adjusted for sentence length and target position, {tally(tested, 'it gets {}', '_adjusted')}."
+        )
     return text + caveat(lines)
 
 
 def _lengths(table: pd.DataFrame) -> Table:
     lines = [brief(lines).drop_duplicates("model").assign(dataset=name) for name, lines in runs(table)]
     lengths = pd.concat(lines)[["dataset", "model", "idiom_tokens", "literal_tokens"]]
-    note = "In tokens, special ones included. Where the two differ, so will raw attention, idiom or not."
+    note = "In tokens, special ones included. A difference in length alone can change raw attention."
     return Table("Mean sentence length", lengths, note)
 
 
@@ -271,7 +277,7 @@ def attention(
 
 ANALYSIS = Analysis(
     attention,
-    "Attention to a word in an idiom and in literal uses.",
+    f"Attention to a word in an idiom and in literal uses. {_uses.NEEDS}",
     check,
     compute,
     section,

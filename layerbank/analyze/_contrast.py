@@ -28,8 +28,9 @@ from layerbank.analyze.shared._runs import (
     by_layer,
     run_panels,
     runs,
+    size,
 )
-from layerbank.analyze.shared._settings import POOLINGS, Settings
+from layerbank.analyze.shared._settings import POOLING_HELP, POOLINGS, Settings
 from layerbank.analyze.shared._tables import Part, identify
 from layerbank.figures import Colours, Plot, Section, Table, curves
 from layerbank.options import Where, option
@@ -44,14 +45,14 @@ _COLUMNS = ("sentence", "paraphrase", "foil")
 
 @dataclass(frozen=True)
 class _Settings(Settings):
-    pooling: str = option(Settings.pooling, "How a sentence becomes one vector.", choices=POOLINGS)
+    pooling: str = option(Settings.pooling, POOLING_HELP, choices=POOLINGS)
 
 
 def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
         raise NotApplicableError(
-            f"The dataset {view.dataset!r} has no right and wrong paraphrases. Extract a table with "
-            "`sentence`, `paraphrase` and `foil`."
+            f"The dataset {view.dataset!r} has no true and false paraphrases. Extract a table with "
+            "the columns `sentence`, `paraphrase` and `foil`."
         )
     _choices.group_column(view, settings)
     for column in _COLUMNS:
@@ -77,18 +78,19 @@ def compute(job: Job) -> Iterator[Part]:
 def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
         f"Chance is an accuracy of 0.5. Bands are 95% Wilson intervals. {_overlap.CAPTION} "
-        "The right panel shows by how much the paraphrase is closer, on average."
+        "In the right panel, a value above 0 means that the paraphrase is closer than the foil, on average."
     )
     columns, overall = ["accuracy", "ci_low", "ci_high", "pair", "foil", "overlap"], _choices.overall(table)
-    note = f"pair and foil are the mean cosines with the sentence. {_overlap.NOTE}"
+    note = "pair and foil are the sentence's mean cosines with its paraphrase and its foil. "
+    note += _overlap.NOTE.format("the accuracy")
     items: list[Plot | Table] = [Plot("contrast", caption, overall, _draw), *by_layer(overall, columns, note)]
     findings = []
     for name, lines in runs(table):
         if len(best := best_lines(lines, _choices.overall(lines)["accuracy"])):
             chance = "" if (best["accuracy"] > 0.5).any() else " No layer beats chance (0.5)."
             findings.append(
-                f"Contrast ({name}): the share of sentences that are closer to the paraphrase than to the "
-                f"foil is highest at {best_places(best, 'accuracy')}.{chance}"
+                f"Contrast ({name}): over {size(best)}, the share of sentences that are closer to the "
+                f"paraphrase than to the foil is highest at {best_places(best, 'accuracy')}.{chance}"
                 + _overlap.verdict(best, best["accuracy"] > best["overlap"])
             )
         if len(groups := lines[lines["group_value"] != ""].merge(best[["model", "layer"]])):
@@ -134,7 +136,8 @@ def contrast(
 
 ANALYSIS = Analysis(
     contrast,
-    "How often a sentence is closer to its paraphrase than to its foil.",
+    "How often a true paraphrase is closer than a false one. Needs the columns `paraphrase` and `foil`, "
+    "which holds the false one.",
     check,
     compute,
     section,

@@ -29,11 +29,11 @@ from layerbank.analyze.shared._runs import (
     brief,
     runs,
 )
-from layerbank.analyze.shared._settings import Settings
+from layerbank.analyze.shared._settings import POOLING_HELP, POOLINGS, Settings
 from layerbank.analyze.shared._tables import Part
 from layerbank.analyze.shared._vectors import blocks
 from layerbank.figures import WIDTH, Colours, Plot, Section, Table, panels, short_names, shorten
-from layerbank.options import Where
+from layerbank.options import Where, option
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,6 +44,13 @@ if TYPE_CHECKING:
 GRAM_VALUES = 2**25  # in one tile of all layers' Gram matrices: 128 MB
 # Vectors that differ by less than float16 rounds are one vector, as [CLS] is at layer 0.
 _CONSTANT = 3e-4
+
+
+@dataclass(frozen=True)
+class _Settings(Settings):
+    pooling: str = option(
+        Settings.pooling, f"{POOLING_HELP} concat falls back to mean.", choices=(*POOLINGS, "concat")
+    )
 
 
 @dataclass(frozen=True)
@@ -135,15 +142,17 @@ def compute(job: Job) -> Iterator[Part]:
 
 def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
-        "Each cell compares two layers. Bright cells arrange the sentences alike, and a bright diagonal in "
-        "the block of two models means that they pass through the same stages. Grey cells were not "
-        "compared, or one layer gives every sentence the same vector."
+        "Each cell compares two layers: the brighter it is, the more alike they arrange the sentences. "
+        "Between two models, a bright diagonal means that layers at the same relative depth are alike. A "
+        "cell is grey if its layers were not compared, or if one gives every sentence the same vector."
     )
     items: list[Plot | Table] = [Plot("layers", caption, table, _draw)]
     findings = []
     for name, lines in runs(table):
         if len(pairs := _resemblance(lines)):
-            note = "The CKA of each layer with its best match in the other model, averaged both ways."
+            note = (
+                "cka is each layer's CKA with its best match in the other model, averaged over both models."
+            )
             items.append(Table(f"Resemblance of models: {name}", pairs, note))
             first = pairs.iloc[0]
             which = "resemble each other most, with" if len(pairs) > 1 else "have"
@@ -156,7 +165,8 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     return Section(
         title="Layers compared",
         intro="Linear centred kernel alignment (CKA) between the sentence vectors of every two layers: 1 if "
-        "they are the same up to rotation and scale, and near 0 if they are unrelated.",
+        "they are the same up to rotation and scale. With few rows it is high even for unrelated layers, so "
+        "compare values only at the same number of rows.",
         items=items,
         findings=findings,
     )
@@ -174,7 +184,7 @@ def _resemblance(lines: pd.DataFrame) -> pd.DataFrame:
 def _largest_step(name: str, lines: pd.DataFrame) -> list[str]:
     next_layer = (lines["model"] == lines["model_b"]) & (lines["layer_b"] == lines["layer"] + 1)
     return [
-        f"Layers ({name}): the largest step from one layer to the next is from {x.layer} to {x.layer_b} of "
+        f"Layers ({name}): the neighbouring layers that are least alike are {x.layer} and {x.layer_b} of "
         f"{x.model}, with a CKA of {x.cka:.3f}."
         for x in brief(lines)[next_layer].dropna(subset="cka").nsmallest(1, "cka").itertuples()
     ]
@@ -235,4 +245,11 @@ def layers(
     return run(ANALYSIS, locals())
 
 
-ANALYSIS = Analysis(layers, "Linear CKA between all layers of all models.", check, compute, section)
+ANALYSIS = Analysis(
+    layers,
+    "How alike the layers of all models are, by linear CKA. Needs only the column `sentence`.",
+    check,
+    compute,
+    section,
+    settings=_Settings,
+)

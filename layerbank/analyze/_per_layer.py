@@ -88,7 +88,8 @@ def _measure(view: View, layer: int, function: Measure) -> dict[str, float]:
     for column, value in found.items():
         if not isinstance(column, str) or column in ("", *LABELS):
             raise LayerbankError(
-                f"The function's keys must be text other than {', '.join(LABELS)}, not {column!r}."
+                f"The function returned the key {column!r}. Its keys become column names, so they must be "
+                f"text, and none of {', '.join(LABELS)}."
             )
         number = np.asarray(value)
         if number.ndim or number.dtype.kind not in "biuf":

@@ -23,6 +23,7 @@ from layerbank.analyze.shared._runs import (
     brief,
     by_run,
     runs,
+    size,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
@@ -43,12 +44,12 @@ def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
         raise NotApplicableError(
             f"The dataset {view.dataset!r} has no minimal pairs. Extract a table with `sentence` and `foil`, "
-            "with --surprisal; --column foil=HEADER names yours."
+            "and give --surprisal. If your foils' column has another name, add --column foil=NAME."
         )
     if has_columns(view, "paraphrase"):
         raise NotApplicableError(
             f"The dataset {view.dataset!r} has paraphrases, so its foils are false paraphrases and not worse "
-            "sentences. `contrast` compares those."
+            "sentences. Use `analyze contrast` for those."
         )
     _choices.group_column(view, settings)
     for column in _COLUMNS:
@@ -83,10 +84,11 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         "choosing the shorter text, which needs no model."
     )
     columns = ["model", "group_value", "n", "accuracy", "ci_low", "ci_high", "shorter", "sentence", "foil"]
-    note = "sentence and foil are the mean surprisal, in bits. A line without a group is of all rows."
+    note = "sentence and foil are the mean surprisal, in bits. An empty group_value means all rows."
     return Section(
         title="Minimal pairs",
-        intro="How often a sentence has less surprisal, summed over its tokens, than its foil.",
+        intro="How often the model prefers a sentence to its foil, the worse sentence of the pair. It "
+        "prefers the one with less surprisal, summed over its tokens.",
         items=[Plot("preference", caption, table, _draw), *by_run("Accuracy", table, columns, note)],
         findings=[_finding(name, _choices.overall(brief(lines))) for name, lines in runs(table)],
         leads=True,
@@ -98,9 +100,9 @@ def _finding(name: str, lines: pd.DataFrame) -> str:
     shorter = " or ".join(dict.fromkeys(f"{value:.3f}" for value in lines["shorter"]))
     losers = lines["model"][lines["accuracy"] <= np.maximum(lines["shorter"], 0.5)]
     return (
-        f"Preference ({name}): the share of sentences that are preferred to their foil is {shares}. "
-        f"Chance is 0.5, and choosing the shorter text gives {shorter}."
-        + (f" That is as good as {' and '.join(losers)}." if len(losers) else "")
+        f"Preference ({name}): over {size(lines)}, the share of sentences that are preferred to their foil "
+        f"is {shares}. Chance is 0.5, and choosing the shorter text gives {shorter}."
+        + "".join(f" {model} does not beat the higher of these baselines." for model in losers)
     )
 
 
@@ -136,4 +138,11 @@ def preference(
     return run(ANALYSIS, locals())
 
 
-ANALYSIS = Analysis(preference, "How often a model prefers a sentence to its foil.", check, compute, section)
+ANALYSIS = Analysis(
+    preference,
+    "How often a model prefers the better sentence of a pair. Needs the worse one in the column `foil`, "
+    "and `extract --surprisal`.",
+    check,
+    compute,
+    section,
+)

@@ -19,6 +19,7 @@ from layerbank.analyze.shared._runs import (
     load,
     run_panels,
     runs,
+    size,
 )
 from layerbank.analyze.shared._settings import Settings
 from layerbank.analyze.shared._tables import Part, identify
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 BLOCK_SCORES = 2**25  # held at once: 128 MB
 _EXAMPLES = 5  # at each end
+_NO_BASELINE = " layerbank 1.0 computed no word-overlap baseline. Run the analysis again to add it."
 
 
 def measure(view: View, layer: int, pairs: _pairs.Pairs, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -108,16 +110,18 @@ def compute(job: Job) -> Iterator[Part]:
 
 def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
-        "Higher is better in both panels. A mean rank of 0 would put every sentence's own paraphrase first, "
-        "and chance is half the number of rivals. A few bad rows can dominate the mean rank, but not the "
-        f"reciprocal rank. Bands are 95% confidence intervals. {_overlap.CAPTION}"
+        "A higher line is better in both panels, because the left axis runs downwards. A mean rank of 0 puts "
+        "every sentence's own paraphrase first, and chance is half the number of rivals. A few bad rows can "
+        "dominate the mean rank, but not the reciprocal rank. "
+        f"Bands are 95% confidence intervals. {_overlap.CAPTION}"
     )
     columns = ["mean_rank", "median_rank", "mrr", "top1", "rivals", "overlap"]
-    note = "mrr is the mean of 1 / (rank + 1), and top1 the share of rows with rank 0. " + _overlap.NOTE
+    note = "mrr is the mean of 1 / (rank + 1), and top1 the share of rows with rank 0. "
+    note += _overlap.NOTE.format("the mean rank")
     return Section(
         title="Paraphrase ranking",
-        intro="For each sentence, the number of other paraphrases, its rivals, that are closer to it than "
-        "its own. A tie counts half.",
+        intro="A sentence's rivals are the paraphrases of all other sentences. Its rank is the number of "
+        "rivals that are closer to it than its own paraphrase is. A tie counts half.",
         items=[
             Plot("ranking", caption, table, _draw),
             *by_layer(table, columns, note),
@@ -134,9 +138,10 @@ def _best(lines: pd.DataFrame) -> pd.DataFrame:
 
 def _finding(name: str, best: pd.DataFrame) -> str:
     places = best_places(best, "mean_rank", decimals=2)
+    verdict = _overlap.verdict(best, best["mean_rank"] < best["overlap"], decimals=2)
     return (
-        f"Ranking ({name}): the own paraphrase's mean rank, where 0 is first, is best at {places}."
-        + _overlap.verdict(best, best["mean_rank"] < best["overlap"], decimals=2)
+        f"Ranking ({name}): over {size(best)}, the mean rank of a sentence's own paraphrase (0 is first) is "
+        f"best at {places}.{verdict or _NO_BASELINE}"
     )
 
 
@@ -189,7 +194,7 @@ def ranking(
 
 ANALYSIS = Analysis(
     ranking,
-    "Rank of each sentence's paraphrase among all paraphrases.",
+    "Rank of each sentence's paraphrase among all paraphrases. Needs the column `paraphrase`.",
     _pairs.check,
     compute,
     section,

@@ -29,8 +29,9 @@ from layerbank.analyze.shared._runs import (
     by_layer,
     run_panels,
     runs,
+    size,
 )
-from layerbank.analyze.shared._settings import POOLINGS, Settings
+from layerbank.analyze.shared._settings import POOLING_HELP, POOLINGS, Settings
 from layerbank.analyze.shared._tables import Part, identify
 from layerbank.data.numbers import as_numbers, is_missing
 from layerbank.data.table import find_column, spans_column
@@ -52,7 +53,7 @@ _TARGET = "target"  # in the column `pooling`
 class _Settings(Settings):
     pooling: str = option(
         None,
-        "How a sentence becomes one vector. Default: its targets if it has any, else mean.",
+        f"{POOLING_HELP} Default: compare the target words if the table has any, or else use mean.",
         choices=POOLINGS,
     )
 
@@ -89,7 +90,7 @@ def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
         raise NotApplicableError(
             f"The dataset {view.dataset!r} has no pairs of texts with a score. Extract a table with "
-            "`sentence`, `sentence_2` and `score`."
+            "the columns `sentence`, `sentence_2` and `score`."
         )
     _scores(view, settings)
     for column in map(view.with_column, _COLUMNS):
@@ -137,23 +138,27 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         *["auc"] * bool(table["auc"].notna().any()),
         "overlap",
     ]
+    note = "ci_low and ci_high are the 95% interval of spearman. " + _overlap.NOTE.format("Spearman's rho")
     return Section(
         title="Relatedness",
-        intro="The correlation between the cosine of each pair of texts, or of their targets, and the "
-        "pair's score.",
+        intro="How well the cosine of each pair of texts correlates with the pair's score. With target "
+        "pooling, the cosine is that of the two target words.",
         items=[
             Plot("relatedness", caption, table, _draw),
-            *by_layer(
-                table, columns, f"The interval (95%) and overlap are of Spearman's rho. {_overlap.NOTE}"
-            ),
+            *by_layer(table, columns, note),
         ],
-        findings=[
-            f"Relatedness ({name}): Spearman's rho is highest at {best_places(best, 'spearman')}."
-            + _overlap.verdict(best, best["spearman"] > best["overlap"])
-            for name, lines in runs(table)
-            if len(best := best_lines(lines, lines["spearman"]))
-        ],
+        findings=[f"Relatedness ({name}): {_finding(lines)}" for name, lines in runs(table)],
         leads=True,
+    )
+
+
+def _finding(lines: pd.DataFrame) -> str:
+    best = best_lines(lines, lines["spearman"])
+    if best.empty:
+        return "no correlation can be computed, because all pairs have the same score or the same cosine."
+    return f"over {size(best)}, Spearman's rho is highest at {best_places(best, 'spearman')}." + (
+        _overlap.verdict(best, best["spearman"] > best["overlap"])
+        or " There is no word-overlap baseline, because all pairs have the same overlap."
     )
 
 
@@ -187,7 +192,7 @@ def relatedness(
 
 ANALYSIS = Analysis(
     relatedness,
-    "Correlation of each pair's cosine with its score.",
+    "Correlation of each pair's cosine with its score. Needs the columns `sentence_2` and `score`.",
     check,
     compute,
     section,

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from layerbank.store import Store, View
 
 _KINDS = ("static", "masked")
-_CLAIM = "literal uses are {{}} like their {kind} vectors than idiomatic ones are"
+_CLAIM = "literal uses are {{}} like their {kind} vectors than idiomatic uses are"
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +77,8 @@ def check(view: View, settings: Settings) -> None:
             "`label` that tells idiomatic from literal uses."
         )
     view.require("contextual")
+    if all((obstacles := _obstacles(view)).values()):
+        raise NotApplicableError(" ".join(map(str, obstacles.values())))
 
 
 def compute(job: Job) -> Iterator[Part]:
@@ -84,7 +86,8 @@ def compute(job: Job) -> Iterator[Part]:
     literal = job.keep_labelled()
     if literal.all() or not literal.any():
         raise NotApplicableError(
-            "`shift` compares idiomatic with literal rows, and these are all of one kind."
+            f"`shift` needs both idiomatic and literal rows, but all are labelled "
+            f"{'literal' if literal.all() else 'idiomatic'}."
         )
     identity, cluster = identify(job.views[0]), clusters(job.table)
     sizes = {"n": len(literal), "n_literal": literal.sum(), "n_idiomatic": (~literal).sum()}
@@ -92,8 +95,6 @@ def compute(job: Job) -> Iterator[Part]:
 
     def kinds(view: View) -> tuple[list[str]]:
         obstacles = _obstacles(view)
-        if all(obstacles.values()):
-            raise NotApplicableError(" ".join(map(str, obstacles.values())))
         for kind, obstacle in obstacles.items():
             if obstacle:
                 log.warning("`shift` leaves out the %s vectors. %s", kind, obstacle)
@@ -110,14 +111,16 @@ def compute(job: Job) -> Iterator[Part]:
 def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
         "Where a solid line lies below its dashed one, idiomatic uses are further than literal ones from "
-        "the word out of context (left), or from what the model expects in its place (right). "
+        "the word's input embedding (left), or from the hidden state of a mask in its place (right). "
+        "The lines pool all idioms, so a gap can also come from which words have which label. "
         "Bands are 95% confidence intervals."
     )
     columns = ["against", "literal", "idiomatic", *TEST_COLUMNS]
     return Section(
         title="Embedding shift",
-        intro="The cosine between a target's hidden state and two other vectors: its static input embedding, "
-        "and its hidden state when all targets are masked.",
+        intro="The cosine of a target word's hidden state with two other vectors. The static vector is its "
+        "input embedding, and the masked vector is the hidden state in its place when all targets are "
+        "masked.",
         items=[Plot("shift", caption, table, _draw), *by_layer(table, columns)],
         findings=[
             f"Shift ({name}, {kind}): "
@@ -158,5 +161,10 @@ def shift(
 
 
 ANALYSIS = Analysis(
-    shift, "Cosine of a word with its static and masked vectors, by label.", check, compute, section
+    shift,
+    "How far context moves a word, idiomatic against literal. Compares its hidden state with its input "
+    "embedding and with a mask in its place. Needs the columns `target` and `label`.",
+    check,
+    compute,
+    section,
 )

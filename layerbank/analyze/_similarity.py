@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from layerbank.store import Store, View
 
-_CLAIM = "a sentence is {} like its own paraphrase than like the others"
+_CLAIM = "a sentence is {} like its own paraphrase than like other paraphrases"
 
 
 def measure(view: View, layer: int, pairs: _pairs.Pairs, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
@@ -113,5 +113,9 @@ def similarity(
 
 
 ANALYSIS = Analysis(
-    similarity, "Cosine of a sentence with its paraphrase and with others.", _pairs.check, compute, section
+    similarity,
+    "Cosine of a sentence with its paraphrase and with others. Needs the column `paraphrase`.",
+    _pairs.check,
+    compute,
+    section,
 )

@@ -77,18 +77,19 @@ def section(table: pd.DataFrame, out: Path) -> Section:
     )
     columns = ["model", "n", *_CONDITIONS, "ci_low", "ci_high", "effect", "t", "p", "p_clustered"]
     note = (
-        "The interval (95%), Cohen's d (effect) and t are of idiom minus literal. They and p take rows to be "
-        "independent, while p_clustered allows for rows that share an idiom or a sentence."
+        "ci_low and ci_high (a 95% interval), effect (Cohen's d) and t describe idiom minus literal. These "
+        "and p assume independent rows, while p_clustered allows for rows that share an idiom or a sentence. "
+        "A difference is significant if p_clustered is under 0.05."
     )
     return Section(
         title="Surprisal",
         intro="The surprisal of a word in an idiom, in bits. The baseline is the same word used literally.",
         items=[Plot("surprisal", caption, table, _draw), *by_run("Each model", table, columns, note)],
         findings=[
-            f"Surprisal ({name}): a word inside an idiom, against its literal uses, has "
-            + ", ".join(
-                f"{x.idiom:.2f} against {x.literal:.2f} bits for {x.model} "
-                f"({'significant' if x.p_clustered < ALPHA else 'not significant'})"
+            f"Surprisal ({name}): a word's mean surprisal is "
+            + "; ".join(
+                f"{x.idiom:.2f} bits inside an idiom and {x.literal:.2f} in literal uses for {x.model} "
+                f"({_significance(x.p_clustered)})"
                 for x in brief(lines).itertuples()
             )
             + "."
@@ -96,6 +97,10 @@ def section(table: pd.DataFrame, out: Path) -> Section:
         ],
         leads=True,
     )
+
+
+def _significance(p: float) -> str:
+    return "cannot be tested" if np.isnan(p) else "significant" if p < ALPHA else "not significant"
 
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
@@ -129,5 +134,9 @@ def surprisal(
 
 
 ANALYSIS = Analysis(
-    surprisal, "Surprisal of a word in an idiom and in literal uses.", check, compute, section
+    surprisal,
+    f"Surprisal of a word in an idiom and in literal uses. {_uses.NEEDS} Also needs `extract --surprisal`.",
+    check,
+    compute,
+    section,
 )

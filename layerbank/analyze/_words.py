@@ -92,8 +92,9 @@ def compute(job: Job) -> Iterator[Part]:
 
 def section(table: pd.DataFrame, out: Path) -> Section:
     caption = (
-        "Where a solid line lies below its dashed one, the word inside an idiom has moved away from its "
-        "literal sense. The right panel shows the gap. Bands are 95% confidence intervals."
+        "Where a solid line lies below its dashed one, the word inside an idiom is further from its literal "
+        "uses than they are from each other. The right panel shows the gap. "
+        "Bands are 95% confidence intervals."
     )
     return Section(
         title="Words in idioms",
@@ -135,4 +136,6 @@ def words(
     return run(ANALYSIS, locals())
 
 
-ANALYSIS = Analysis(words, "Cosine of a word in an idiom with its literal uses.", check, compute, section)
+ANALYSIS = Analysis(
+    words, f"Cosine of a word in an idiom with its literal uses. {_uses.NEEDS}", check, compute, section
+)

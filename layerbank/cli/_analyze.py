@@ -15,7 +15,7 @@ from layerbank.options import Option, Workers
 
 @click.group("analyze")
 def command() -> None:
-    """Measure every layer, into tables, figures and a report."""
+    """Measure every layer, and write tables, figures and a report."""
 
 
 def _add(function: Callable[..., Any], summary: str, options: Mapping[str, Option]) -> None:
@@ -39,4 +39,4 @@ def _add(function: Callable[..., Any], summary: str, options: Mapping[str, Optio
 
 for analysis in ANALYSES:
     _add(analysis.function, analysis.summary, analysis.options)
-_add(analyze.all, "Every analysis that the dataset and the store allow.", options_of(analyze.all))
+_add(analyze.all, "Run every analysis that the dataset and the store allow.", options_of(analyze.all))

@@ -25,5 +25,5 @@ def write(out: str) -> Path:
 @click.command("report")
 @click.argument("out")
 def command(out: str) -> None:
-    """Draw the figures and report.html from the tables in OUT."""
+    """Make the figures and report.html from the tables in OUT."""
     click.echo(f"Report: {write(out)}")

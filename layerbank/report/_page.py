@@ -29,12 +29,13 @@ def report(out: str | os.PathLike[str]) -> Path:
         parts = sections(out)
     except KeyError as error:
         raise LayerbankError(
-            f"A table in {out} lacks the column {error}. Delete the edited table and run its job again."
+            f"A table in {out} lacks the column {error}. If you edited one, or saved a file of your own "
+            "under a result table's name, move it away and run the command again."
         ) from error
     if not parts:
         raise LayerbankError(
             f"There are no results in {out}. Run `layerbank analyze` or `layerbank classify evaluate` with "
-            "it as --out."
+            f"`-o {out}` first."
         )
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
     images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
@@ -112,7 +113,7 @@ def _cells(name: str, column: pd.Series) -> list[str]:
         "–"
         if pd.isna(cell)
         else "< 0.001"
-        if is_p and cell < 0.001
+        if is_p and 0 <= cell < 0.001
         else f"{cell:,.{decimals}f}".replace("-", "−")
         for cell in column
     ]

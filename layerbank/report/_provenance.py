@@ -51,8 +51,8 @@ def section(out: Path, names: Iterable[str]) -> Section:
             ]
     tables = {"Models": models, "Runs": runs, "Software": software}
     mixed = [
-        f"Mixed results: this folder has runs on different versions of {what}, so its lines cannot be "
-        "compared. Run the jobs again with another --out."
+        f"Mixed results: this folder has runs on different versions of {what}, which cannot be "
+        "compared. Run the commands again with another --out."
         for what in results.mixtures(out)
     ]
     for sentence in mixed:

@@ -141,7 +141,11 @@ def _locked(out: Path) -> Iterator[None]:
             try:
                 held.enter_context(SoftFileLock(marker, timeout=_PATIENCE))
             except Timeout:
-                log.warning("Going on without the lock %s. Delete it if no other job is running.", marker)
+                log.warning(
+                    "Waited %s seconds for the lock %s, and will go on without it. A killed job can leave "
+                    "this file behind: delete it if no other job is running.",
+                    *(_PATIENCE, marker),
+                )
         if (out / _PENDING).exists():
             log.warning("A run was cut short while its tables moved into %s. Moving the rest now.", out)
             _move_pending(out)

@@ -63,7 +63,7 @@ def check_sources(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
                 "model": f"another model labelled {name!r}, with other weights or settings",
             }
             raise LayerbankError(
-                f"{out} holds results of {other[kind]}. Their lines could not be told from this run's. "
+                f"{out} holds results of {other[kind]}. The tables would mix the two under one name. "
                 "Give another --out, or move the earlier results away."
             )
 

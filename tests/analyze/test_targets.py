@@ -1,9 +1,11 @@
 import re
+import shutil
 from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 
 import layerbank
 from layerbank import analyze, results
@@ -179,7 +181,7 @@ def test_each_head_of_each_row_is_saved_under_its_id(bank, tiny_bert, blocks, tm
 
 def test_idioms_without_enough_rows_are_counted(bank, tmp_path, caplog):
     analyze.words(bank, dataset="uses", out=tmp_path)
-    assert "2 rows whose idiom lacks one idiomatic and two literal rows (1 idiom)" in caplog.text
+    assert "2 rows of 1 idiom with no idiomatic row or fewer than two literal ones" in caplog.text
     assert "1 row labelled neither idiomatic nor literal" in caplog.text
     assert results.runs(tmp_path, "words")[0]["rows"] == 11
 
@@ -202,7 +204,7 @@ def test_with_controls_two_unknown_labels_need_to_be_explained(pairs, tiny_bert,
     analyze.words(store, idiomatic="1", out=tmp_path)
     assert set(results.load(tmp_path, "words_rows")["id"]) == {"p0", "p2", "p3"}
     assert set(analyze.words(store, where={"label": "1"})["n"]) == {2}
-    assert "cannot tell what the labels" in caplog.text
+    assert "cannot tell whether the labels" in caplog.text
 
 
 def test_shift_equals_a_direct_computation(bank, model, blocks, caplog):
@@ -224,6 +226,14 @@ def test_shift_equals_a_direct_computation(bank, model, blocks, caplog):
         np.testing.assert_allclose(lines["p_holm"], direct.holm(lines["p"].tolist()))
 
 
+def test_a_model_with_nothing_to_shift_from_does_not_stop_the_others(uses, tiny_bert, tmp_path):
+    narrow = shutil.copytree(tiny_bert, tmp_path / "narrow")
+    config = transformers.AlbertConfig(vocab_size=600, embedding_size=8, num_hidden_layers=1, **tiny.SIZE)
+    transformers.AlbertModel(config).save_pretrained(narrow)
+    layerbank.extract.extract(uses, tmp_path / "store", [tiny_bert, narrow], masked=False, attention=False)
+    assert set(analyze.all(tmp_path / "store")["shift"]["model"]) == {"tiny-bert"}
+
+
 def test_numeric_labels_need_to_be_explained(bank, uses, tiny_bert, tmp_path):
     table = uses.assign(label=uses["label"].map({"idiomatic": "0", "literal": "1", "": ""}))
     layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], dtype="float32")
@@ -236,7 +246,7 @@ def test_numeric_labels_need_to_be_explained(bank, uses, tiny_bert, tmp_path):
 
 
 def test_one_kind_of_label_cannot_be_compared(bank):
-    with pytest.raises(LayerbankError, match="one kind"):
+    with pytest.raises(LayerbankError, match="all are labelled literal"):
         analyze.shift(bank, dataset="uses", where={"label": "literal"})
     with pytest.raises(LayerbankError, match="No row is left"):
         analyze.words(bank, dataset="uses", where={"label": "literal"})

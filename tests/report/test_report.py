@@ -21,7 +21,7 @@ from layerbank.report.findings import findings, main_findings
 pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
 
 MARKUP = '=HYPERLINK("x") <script>alert(1)</script> & $\\frac$ beans'
-WIDEST = "The gap is widest at layer 3 of m, with a cosine of 0.100 against 0.500 for two literal uses."
+WIDEST = "The widest gap is at layer 3 of m: a cosine of 0.100, against 0.500 for two literal uses."
 FIGURES = ["similarity", "ranking", "words", "attention", "attention_heads", "layers"]
 
 
@@ -148,8 +148,9 @@ def test_a_figure_shows_its_tables_values(tmp_path):
     [
         (
             [0.01, 0.01, 0.01, 0.2],
-            "in 2 of 4 layers, two uses of a word are less alike if one is inside an idiom (in 1, more). "
-            "The gap is widest at layer 2 of m, with a cosine of 0.200 against 0.500 for two literal uses.",
+            "in 2 of 4 layers, two uses of a word are significantly less alike if one is inside an idiom "
+            "(and in 1 the reverse holds). The widest significant gap is at layer 2 of m: "
+            "a cosine of 0.200, against 0.500 for two literal uses.",
         ),
         (0.2, f"no layer shows a significant difference. {WIDEST}"),
         (np.nan, f"no layer can be tested. {WIDEST}"),
@@ -159,6 +160,22 @@ def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
     results.save(tmp_path, "words", words_table([0.1, -0.1, -0.3, -0.4], p_holm), keys=["model"])
     (sentence,) = findings(tmp_path)
     assert sentence.endswith(ending)
+
+
+def test_a_finding_says_what_could_not_be_computed(tmp_path):
+    line = {"model": list("abc"), "dataset": "d", "where": "", "n": 9, "idiom": 2.0, "literal": 5.0}
+    line |= dict.fromkeys(["ci_low", "ci_high", "effect", "t", "p", "pearson", "auc", "overlap"], np.nan)
+    table = pd.DataFrame(line | {"p_clustered": [0.01, 0.2, np.nan]})
+    results.save(tmp_path, "surprisal", table, keys=["model"])
+    # Pairs of single words share none, so their overlap never varies.
+    table = table.assign(dataset=["words", "words", "constant"], layer=0, spearman=[0.4, 0.3, np.nan])
+    results.save(tmp_path, "relatedness", table, keys=["model"])
+    words, constant, surprisal = findings(tmp_path)
+    assert words.endswith("There is no word-overlap baseline, because all pairs have the same overlap.")
+    assert "no correlation can be computed" in constant
+    assert all(
+        part in surprisal for part in ("a (significant)", "b (not significant)", "c (cannot be tested)")
+    )
 
 
 def test_no_band_leaves_its_measures_range(tmp_path):
@@ -195,7 +212,7 @@ def test_tables_without_clustered_tests_are_read_with_a_caveat(study, tmp_path, 
     (out / "words.json").write_text(edited, encoding="utf-8")
     monkeypatch.setattr(_saving, "_draw", lambda *_: None)
     text = "".join(Page(report(out)).texts)
-    assert text.count("rests on an earlier release's tests") == 4  # that of words is also at the top
+    assert text.count("The tests of layerbank 1.0 assume") == 4  # that of words is also at the top
     assert "different versions of the dataset 'pairs'" in text
 
 

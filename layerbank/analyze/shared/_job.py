@@ -47,7 +47,7 @@ class Analysis:
     """All that the command line, `all` and the report know of an analysis."""
 
     function: Callable[..., pd.DataFrame]  # the public one, which gives the name and the options
-    summary: str  # for --help
+    summary: str  # for --help, whose list of commands shows the first sentence
     check: Callable[[View, Settings], None]  # raises if this model's view does not allow the analysis
     compute: Callable[[Job], Iterator[Part]]
     section: Callable[[pd.DataFrame, Path], Section]  # the figure and findings, from its table and OUT
@@ -90,12 +90,14 @@ class Job:
             self.left_out[unless] = self.left_out.get(unless, 0) + int((~rows).sum())
             self.views = [view.take(rows) for view in self.views]
         if not rows.any():
-            raise NotApplicableError(f"No row is left for `{self.name}`: {self._reasons()}.")
+            raise NotApplicableError(
+                f"No row is left for `{self.name}`, after leaving out {self._reasons()}."
+            )
 
     def keep_texts(self, *columns: str, targets: bool = False) -> None:
         """Keep the rows that have these texts, and every model's features for them."""
         for column in columns:
-            self.keep(self.table[column] != "", f"without a {column}")
+            self.keep(self.table[column] != "", f"with an empty `{column}`")
         for column in columns:
             valid = [view.with_column(column).valid for view in self.views]
             self.keep(np.all(valid, axis=0), "skipped in extraction")
@@ -173,7 +175,7 @@ class Job:
             log.warning("`%s` used %s, and left out %s.", self.name, rows, self._reasons())
 
     def _reasons(self) -> str:
-        return ", ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
+        return "; ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
 
 
 def run(analysis: Analysis, arguments: Mapping[str, Any]) -> pd.DataFrame:
@@ -211,8 +213,8 @@ def has_texts(view: View, *columns: str) -> bool:
 def check_pooling(view: View, pooling: str) -> None:
     if pooling == "first" and view.info.causal:
         raise NotApplicableError(
-            f"{view.model} is a causal model: its first token has seen none of the sentence, so "
-            "--pooling first makes no sense. Use --pooling content or last."
+            f"{view.model} is a causal model: its first token cannot see the rest of the sentence, so "
+            "--pooling first says nothing about it. Use --pooling content or last."
         )
     if pooling == "concat" and not view.info.has_pad:
         raise NotApplicableError(

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     from layerbank.store import View
 
-NOTE = "overlap is what the texts' shared words give, with no model."
-CAPTION = "The dotted line is word overlap, which needs no model."
+NOTE = "overlap is {} from the texts' shared words alone (TF-IDF), with no model."
+CAPTION = "The dotted line is the score of word overlap, a baseline that needs no model."
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _WORD = regex.compile(rf"[\w--{_UNSPACED}]+|\w", regex.VERSION1)
 
@@ -65,10 +65,10 @@ def draw(axes: Axes, values: pd.Series) -> None:
 
 
 def verdict(best: pd.DataFrame, beats: pd.Series, decimals: int = 3) -> str:
-    """A sentence on the baseline. `best` has each model's best line, and `beats` whether that is better."""
+    """A sentence on the baseline, if any. `best` has each model's best line, and `beats` if it is better."""
     known = best["overlap"].notna()
     if not known.any():
-        return " This has no word-overlap baseline beside it: run it again."
+        return ""
     losers = brief(best)[known & ~beats]
     values = (losers if len(losers) else best[known])["overlap"]
     baseline = " or ".join(dict.fromkeys(f"{value:,.{decimals}f}" for value in values))

@@ -25,7 +25,7 @@ def names(out: Path) -> list[str]:
 
 
 def section(name: str, table: pd.DataFrame) -> Section:
-    caption = "A panel for each column that the function returned, and a line for each model."
+    caption = "Each panel shows one column that the function returned, with a line for each model."
     if len(_series(table)) > _MOST_PANELS:
         caption += f" These are the first {_MOST_PANELS} panels; the tables have all columns."
     items: list[Plot | Table] = [Plot(name, caption, table, _draw)] if _series(table) else []

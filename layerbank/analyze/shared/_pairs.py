@@ -73,11 +73,13 @@ def check(view: View, settings: Settings) -> None:
     if not has_columns(view, "paraphrase"):
         raise NotApplicableError(
             f"The dataset {view.dataset!r} has no paraphrases to compare its sentences with. "
-            "Extract a table with a `paraphrase` column; --column paraphrase=HEADER names yours."
+            "Extract a table with a `paraphrase` column. If yours has another name, add "
+            "--column paraphrase=NAME."
         )
     if settings.standardize and settings.pooling == "concat":
         raise NotApplicableError(
-            "--standardize needs vectors of one width, which --pooling concat does not give. Leave one out."
+            "--standardize needs vectors of one width, which --pooling concat does not give. "
+            "Use only one of them."
         )
     for column in COLUMNS:
         check_pooling(view.with_column(column), settings.pooling)

@@ -22,16 +22,16 @@ ALPHA = 0.05
 COSINES = (-1, 1)
 TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_holm", "p_clustered_holm")
 TEST_NOTE = (
-    "The interval (95%), Cohen's d (effect) and t are of the first value minus the second. They and p_holm "
-    "take rows to be independent, while p_clustered_holm allows for rows that share an idiom or a sentence. "
-    "Both p-values are corrected for the number of the model's layers."
+    "ci_low and ci_high (a 95% interval), effect (Cohen's d) and t describe the first value minus the "
+    "second. These and p_holm assume independent rows, while p_clustered_holm allows for rows that share an "
+    "idiom or a sentence. Both p-values have Holm's correction for the number of the model's layers."
 )
 COUNTING_NOTE = (
-    "A layer is counted if p is under 0.05 after Holm's correction over its model's layers. Rows that share "
-    "an idiom, or else a sentence, count as one cluster in that test. The bands in the figures take rows to "
-    "be independent."
+    "A layer's difference is significant if p is under 0.05 after Holm's correction for the number of the "
+    "model's layers. The test allows for rows that share an idiom or a sentence. The bands in the figures "
+    "do not, so they can be too narrow."
 )
-# What the tables of release 1.0 lack.
+# What the tables of layerbank 1.0 lack.
 _ADDED = ADDED_KEYS | dict.fromkeys(
     [
         *("clusters", "p_clustered_holm", "p_clustered_holm_relative", "overlap", "overlap_mrr"),
@@ -65,7 +65,7 @@ def caveat(lines: pd.DataFrame) -> str:
     """A sentence for lines without clustered tests, or nothing."""
     if lines["clusters"].notna().all():
         return ""
-    return " This rests on an earlier release's tests, which take rows to be independent: run it again."
+    return " The tests of layerbank 1.0 assume independent rows. Run the analysis again for clustered tests."
 
 
 def runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -135,12 +135,12 @@ def tally(lines: pd.DataFrame, claim: str, suffix: str = "") -> str:
     t = lines.loc[p < ALPHA, f"t{suffix}"]
     if t.empty:
         return "no layer shows a significant difference" if p.notna().any() else "no layer can be tested"
-    (most, word), (rest, other) = sorted([((t > 0).sum(), "more"), ((t < 0).sum(), "less")], reverse=True)
+    (most, word), (rest, _) = sorted([((t > 0).sum(), "more"), ((t < 0).sum(), "less")], reverse=True)
     models = lines["model"].nunique()
     return (
         f"in {most} of {counted(len(lines), 'layer')}{f' of {models} models' if models > 1 else ''}, "
-        + claim.format(word)
-        + (f" (in {rest}, {other})" if rest else "")
+        + claim.format(f"significantly {word}")
+        + (f" (and in {rest} the reverse holds)" if rest else "")
     )
 
 
@@ -157,8 +157,8 @@ def _widest(lines: pd.DataFrame, first: str, second: str, baseline: str) -> str:
         return ""
     line = brief(lines).loc[gap.idxmax()]
     return (
-        f" The gap is widest at layer {line['layer']} of {line['model']}, "
-        f"with a cosine of {line[first]:.3f} against {line[second]:.3f} for {baseline}."
+        f" The widest {'significant ' if significant.any() else ''}gap is at layer {line['layer']} of "
+        f"{line['model']}: a cosine of {line[first]:.3f}, against {line[second]:.3f} for {baseline}."
     )
 
 

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from layerbank.options import Reading, Selection, declared, option
 
 POOLINGS = ("mean", "first", "last", "content")
+POOLING_HELP = "How a sentence's tokens become one vector. Use content for causal models."
 
 
 @dataclass(frozen=True)
 class Settings(Selection):
     pooling: str = option(
         "mean",
-        "How a sentence becomes one vector; concat needs `extract --pad-states`.",
+        f"{POOLING_HELP} concat needs `extract --pad-states`.",
         choices=(*POOLINGS, "concat"),
     )
     standardize: bool = option(
-        False, "Give each dimension a mean of 0 and a deviation of 1 before comparing."
+        False, "Scale each dimension to mean 0 and standard deviation 1 before taking cosines."
     )
-    score: str = option("score", "The column that says how related a pair is.", metavar="COLUMN")
+    score: str = option("score", "The column with each pair's rating.", metavar="COLUMN")
     group: str | None = option(
         None, "Also give the accuracy for each value of this column.", metavar="COLUMN"
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A run replaces the lines that share these.
 _KEYS = ("model", "dataset", "where", "pooling", "standardize", "score", "group", "model_b")
-ADDED_KEYS = {"standardize": False}  # what the lines of release 1.0, which lack these keys, stand for
+ADDED_KEYS = {"standardize": False}  # what the lines of layerbank 1.0, which lack these keys, stand for
 _LINES_AT_ONCE = 2**15
 
 

@@ -1,4 +1,4 @@
-"""Idiomatic and literal uses of a word, in the two layouts that `words` and `attention` accept.
+"""Idiomatic and literal uses of a word, in the two layouts of `words`, `attention` and `surprisal`.
 
 With controls, each row brings its own two literal sentences, and the row is the unit of the test.
 In a labelled corpus each row is one use, and the idiom is the unit.
@@ -23,6 +23,7 @@ from layerbank.spelling import counted, listing
 if TYPE_CHECKING:
     from layerbank.store import View
 
+NEEDS = "Needs a `target` column, and either `literal_1` and `literal_2` or `idiom` and `label`."
 _WITH_CONTROLS = ("sentence", "literal_1", "literal_2")
 
 log = logging.getLogger(__name__)
@@ -84,8 +85,8 @@ def text_columns(view: View) -> tuple[str, ...]:
         return ("sentence",)
     raise NotApplicableError(
         f"The dataset {view.dataset!r} has no literal uses of a target word to compare with. It needs a "
-        "`target`, with either `literal_1` and `literal_2` (`layerbank data controls` finds them) or "
-        "`idiom` and `label`."
+        "`target` column, and either `literal_1` and `literal_2` or `idiom` and `label`. "
+        "`layerbank data controls` finds literal sentences in a corpus."
     )
 
 
@@ -106,7 +107,7 @@ def choose(job: Job, also: Callable[[Job, tuple[str, ...]], None] | None = None)
     enough = (np.bincount(idiom, ~literal) >= 1) & (np.bincount(idiom, literal) >= 2)
     rows = enough[idiom]
     idioms = counted(int(np.sum(~enough)), "idiom")
-    job.keep(rows, f"whose idiom lacks one idiomatic and two literal rows ({idioms})")
+    job.keep(rows, f"of {idioms} with no idiomatic row or fewer than two literal ones")
     idiom = pd.factorize(idiom[rows])[0]
     first_rows = np.unique(idiom, return_index=True)[1]
     return Uses(columns, Labelled(idiom, literal[rows]), clusters(job.table.iloc[first_rows]))
@@ -123,8 +124,9 @@ def _keep_idiomatic(job: Job) -> None:
             raise
         # One label, or many, may be about something else.
         log.warning(
-            "`%s` cannot tell what the labels %s say about usage, and takes all rows but those labelled "
-            "literal for idiomatic. If some are not, keep the others with --where label=VALUE.",
+            "`%s` cannot tell whether the labels %s mean idiomatic or literal, so every row that is not "
+            "labelled literal counts as idiomatic. If that is wrong, select the idiomatic rows with "
+            "--where label=VALUE.",
             *(job.name, listing(present)),
         )
         usage = np.array([USAGES.get(label.strip().casefold(), "idiomatic") for label in labels])
