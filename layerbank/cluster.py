@@ -109,7 +109,8 @@ def choose_device(device: str | None) -> str:
     wanted = "cuda:0" if device.lower() == "cuda" else device.lower()
     if wanted not in present:
         raise LayerbankError(
-            f"--device {device} is not available: torch finds only {', '.join(present)} here."
+            f"--device {device} is not available: torch finds only {', '.join(present)} here. "
+            "Choose one of those."
         )
     return wanted
 
@@ -164,7 +165,7 @@ def _start(stack: ExitStack, workers: int) -> Any:
         if "Nanny failed to start" not in str(error):
             raise
         raise LayerbankError(
-            "The workers could not start. Each imports your script anew, so a script that passes `workers` "
+            "The workers could not start. Each one imports your script, so a script that passes `workers` "
             'must be a file, with its work under `if __name__ == "__main__":`.'
         ) from error
     stack.enter_context(local)

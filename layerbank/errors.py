@@ -1,4 +1,4 @@
-"""The errors that a user can mend. The command line prints them without a traceback."""
+"""The errors that a user can fix. The command line prints them without a traceback."""
 
 __all__ = ["DamagedStoreError", "LayerbankError", "MissingFeatureError"]
 

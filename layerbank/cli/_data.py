@@ -39,7 +39,11 @@ def list_() -> None:
 @_options.of(Reading)
 @_options.of(Loading, *_TOKENIZING)
 def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> None:
-    """Show how DATA is understood. Several files are one dataset. Exits with 1 if it has bad rows."""
+    """Show how DATA is read, and list its bad rows.
+
+    A bad row is one that `extract` cannot use. If there are any, the exit status is 1. Several files are
+    read as one dataset.
+    """
     from layerbank.data import read
     from layerbank.data.describe import describe, describe_bad_rows, describe_tokens
     from layerbank.spelling import counted
@@ -58,24 +62,33 @@ def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> Non
     if bad_rows:
         rows = counted(len({bad.row for bad in bad_rows}), "bad row")
         source = data[0] if len(data) == 1 else dataset.name
-        raise click.ClickException(f"{source} has {rows}. Mend them, or extract with --on-bad-row skip.")
+        raise click.ClickException(f"{source} has {rows}. Fix them, or extract with --on-bad-row skip.")
 
 
 @command.command()
 @click.argument("data")
 @click.argument("corpus")
-@click.option("-o", "--out", required=True, metavar="TABLE", help="A .csv, .tsv, .jsonl or .parquet file.")
+@click.option(
+    "-o",
+    "--out",
+    required=True,
+    metavar="TABLE",
+    help="The table to write: a .csv, .tsv, .jsonl or .parquet file.",
+)
 @_options.of(Reading)
-@click.option("--corpus-format", metavar="NAME", help="As --format, for CORPUS.")
+@click.option("--corpus-format", metavar="NAME", help="Like --format, for CORPUS.")
 @_options.single(
     "corpus_columns",
-    Option(None, "As --column, for CORPUS.", "--corpus-column", "NAME=HEADER", many=True, parse=parse_pairs),
+    Option(
+        None, "Like --column, for CORPUS.", "--corpus-column", "NAME=HEADER", many=True, parse=parse_pairs
+    ),
 )
-@click.option("--corpus-encoding", metavar="NAME", help="As --encoding, for CORPUS.")
+@click.option("--corpus-encoding", metavar="NAME", help="Like --encoding, for CORPUS.")
 def controls(data: str, corpus: str, out: str, **options: Any) -> None:
-    """Fill literal_1 and literal_2 of DATA from CORPUS.
+    """Find literal uses of DATA's targets in CORPUS.
 
-    Each row gets two sentences of similar length that have its target word but not its idiom.
+    Each row of DATA gets two sentences of similar length that have its target word but not its idiom.
+    They go in the columns literal_1 and literal_2 of a new table.
     """
     import layerbank.data
 

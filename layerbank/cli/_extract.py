@@ -21,13 +21,13 @@ from layerbank.options import Extracting, Features, Loading, Reading, Workers
     "models",
     multiple=True,
     metavar="MODEL",
-    help="A hub name, NAME@REVISION or a local folder; repeatable.",
+    help="A Hugging Face model's name, NAME@REVISION or a local folder; repeatable.",
 )
 @click.option(
     "--for",
     "for_",
     metavar="CLASSIFIER",
-    help="Extract just what this saved classifier needs, with its model.",
+    help="Extract only what this saved classifier needs, using the model it was trained with.",
 )
 @_options.of(Features)
 @_options.of(Loading)
@@ -37,8 +37,8 @@ from layerbank.options import Extracting, Features, Loading, Reading, Workers
 def command(data: tuple[str, ...], **options: Any) -> None:
     """Run models over DATA, and write to STORE what it lacks.
 
-    DATA is one or more files, a bundled set (`layerbank data list`) or STORE#DATASET. STORE is a folder,
-    a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
+    DATA is one or more files, a bundled set (see `layerbank data list`), or STORE#DATASET for a dataset that
+    is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
     """
     if not options["models"] and options["for_"] is None:
         raise click.UsageError("Missing option '-m' / '--model'. Name a model, or a classifier with --for.")

@@ -62,5 +62,7 @@ store = click.argument("store")
 out = click.option("-o", "--out", required=True, metavar="OUT", help="The folder for the results.")
 model = click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the only one.")
 device = click.option(
-    "--device", metavar="DEVICE", help="cpu, mps, cuda or cuda:N. Default: the best there is."
+    "--device",
+    metavar="DEVICE",
+    help="cpu, mps, cuda or cuda:N. Default: cuda if available, then mps, then cpu.",
 )

@@ -56,7 +56,8 @@ def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> dict[str, 
         name = known_name(header) or header
         if name in origin:
             raise LayerbankError(
-                f"{raw.source} has both {origin[name]!r} and {header!r}. Choose with --column {name}=HEADER."
+                f"{raw.source} has both {origin[name]!r} and {header!r}. "
+                f"Say which is `{name}` with --column {name}=HEADER."
             )
         if name in taken:
             while name in renamed or name in table.columns:
@@ -71,7 +72,7 @@ def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> dict[str, 
     if any(name != header and {name, header} & {"sentence", "word_spans"} for name, header in taken.items()):
         raw.has_words = False  # the offsets no longer go with the sentences
     raw.table = pd.DataFrame(renamed)
-    changed = {name for name, header in taken.items() if (known_name(header) or header) != name}
+    changed = {name for name, header in taken.items() if header_key(header) != header_key(name)}
     for text, spans in SPANS_COLUMNS.items():
         replaced = changed & {"target", *([text] if header_key(text) in map(header_key, table) else [])}
         if replaced and spans not in taken and spans in renamed and (renamed[spans] != "").any():
@@ -113,7 +114,10 @@ def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:
     for value in spelt.values() if column in ("idiom", "label") else ():
         other = first.setdefault(value.casefold(), value)
         if other != value and value.casefold() not in USAGES:
-            raw.notes.append(f"`{column}` has both {listing([other, value])}, which count as two.")
+            raw.notes.append(
+                f"`{column}` has both {listing([other, value])}, which count as different values. "
+                "If they are the same, spell them alike."
+            )
             break
     return values.map(spelt).astype(str)
 
@@ -127,7 +131,9 @@ def _one_number(raw: Raw, column: str, values: pd.Series) -> pd.Series:
     if not whole or spelt.is_unique:
         return values
     number = spelt[spelt.duplicated()].iloc[0]
-    raw.notes.append(f"`{column}` has {listing(distinct[spelt == number])}, which count as one number.")
+    raw.notes.append(
+        f"`{column}` has {listing(distinct[spelt == number])}, which are read as the same number."
+    )
     return values.map(dict(zip(distinct, spelt, strict=True))).astype(str)
 
 

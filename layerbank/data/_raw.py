@@ -137,7 +137,10 @@ def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
         for row, text in enumerate(texts):
             if match := SURROGATE.search(text):
                 texts[row] = SURROGATE.sub("\ufffd", text)
-                raw.fault(row, f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it")
+                raw.fault(
+                    row,
+                    f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it",
+                )
     return texts
 
 

@@ -70,15 +70,15 @@ def read(
             an iterable of dicts, or a Dataset.
         name: The dataset's name. By default the file's stem, or "data".
         format: A file type or a public corpus, as `layerbank data list` shows them.
-        header: The names of the columns, for a CSV, TSV, Excel or conll file that has no header.
+        header: The names of the columns, for a CSV, TSV, text, Excel or conll file that has no header.
         columns: Your header for each of layerbank's names, as in {"sentence": "Text"}.
-        marks: What encloses targets in the text, such as "[]".
+        marks: The opening and closing mark around targets in the text, such as "[]".
         where: Keep the rows with one of these values, as in {"language": ["EN"]}.
-        encoding: Of a text file that is not UTF-8 or UTF-16.
-        idiomatic: The label that means idiomatic, where labels are 0 and 1 or the like.
+        encoding: The encoding of a text file that is not UTF-8, UTF-16 or UTF-32.
+        idiomatic: Which label means idiomatic, for labels such as 0 and 1.
         min_per_label: Keep the idioms with more than this many rows of each label.
-        sample_per_idiom: Draw at most this many rows of each idiom.
-        seed: Of that draw.
+        sample_per_idiom: Keep a random sample of at most this many rows of each idiom.
+        seed: The seed of that sample.
         texts: Further columns of text, for `extract` to run the model on.
     """
     return read_with(data, Reading.among(locals()), name)
@@ -148,7 +148,7 @@ def _gather(data: Data, reading: Reading) -> tuple[Raw, str, dict[str, str]]:
         items: list[Any] = list(data)
         if any(isinstance(item, os.PathLike) for item in items):
             if not all(isinstance(item, os.PathLike) for item in items):
-                raise LayerbankError("The list holds paths and other things. Give each file as a Path.")
+                raise LayerbankError("The list holds paths and other things. Give every file as a Path.")
             paths = [Path(os.path.expanduser(item)) for item in items]
             if len(paths) > 1:
                 return join_files(paths, lambda path: one(str(path))[0]), shared_name(paths), moved
@@ -171,7 +171,7 @@ def _load(data: Data, reading: Reading) -> tuple[Raw, str]:
         stem = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
         return read_path(path, reading), stem
     if reading.header:
-        raise LayerbankError("--header is for a CSV, TSV or Excel file that has no header. Leave it out.")
+        raise LayerbankError("--header is only for a file that has no header. Leave it out.")
     if reading.format is not None:
         raise LayerbankError(f"--format {reading.format} is for files. Give a path, or leave it out.")
     if isinstance(data, Dataset):
@@ -232,13 +232,13 @@ def _select(raw: Raw, where: Where, moved: dict[str, str], idiomatic: str | None
 
 
 def _leave_out_long(raw: Raw, columns: Sequence[str]) -> None:
-    """A table that release 1 extracted may have anything under these names."""
+    """A table that layerbank 1.0 extracted may have anything under these names."""
     for column in columns:
         if (raw.table[column].drop(list(raw.faults), errors="ignore").str.len() > MAX_CHARACTERS).any():
             raw.texts.remove(column)
             raw.notes.append(
                 f"`{column}` is not extracted, because it has a text of over {MAX_CHARACTERS:,} characters. "
-                f"With --text {column} it is, and such a row is a bad row."
+                f"To extract it and skip such rows, pass --text {column} --on-bad-row skip."
             )
 
 
@@ -265,7 +265,7 @@ def _drop_faulty(raw: Raw) -> None:
     summary = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common(6))
     if len(faulty) == len(raw.table):
         raise LayerbankError(f"No row of {raw.source} can be used: {summary}. Check --format.")
-    raw.notes.append(f"Set aside {len(faulty):,} of {counted(len(raw.table), 'row')}: {summary}.")
+    raw.notes.append(f"Left out {len(faulty):,} of {counted(len(raw.table), 'row')}: {summary}.")
     raw.table = raw.table.drop(faulty)
 
 

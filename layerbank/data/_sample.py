@@ -23,7 +23,7 @@ def keep_frequent(raw: Raw, min_per_label: int) -> None:
     if kept.empty:
         raise LayerbankError(
             f"--min-per-label {min_per_label}: no idiom has more than that many rows of each label. "
-            f"The best has {max(fewest, default=0)}."
+            f"The best has {max(fewest, default=0)} of its rarest label, so give a lower number."
         )
     raw.table = table[table["idiom"].isin(kept)].copy()
     raw.notes.append(
@@ -43,8 +43,8 @@ def sample(raw: Raw, size: int, seed: int) -> None:
     drawn = table[["idiom"]].assign(lot=lots).sort_values("lot").groupby("idiom").head(size)
     raw.table = table.loc[drawn.index.sort_values()]
     raw.notes.append(
-        f"Drew at most {counted(size, 'row')} of each idiom with seed {seed}: "
-        f"{len(raw.table):,} of {len(table):,}."
+        f"Sampled at most {counted(size, 'row')} of each idiom with seed {seed}: "
+        f"{len(raw.table):,} of {counted(len(table), 'row')}."
     )
 
 

@@ -51,7 +51,8 @@ def join_files(paths: Sequence[Path], read: Callable[[Path], Raw]) -> Raw:
         if labels := tuple(label for label, part in parts.items() if column not in part.table):
             lacking.setdefault(labels, []).append(column)
     raw.notes += [
-        f"Left {listing(own)} empty in the rows of {listing(labels, 3)}." for labels, own in lacking.items()
+        f"There is no column {listing(own)} in {listing(labels, 3)}, so those cells are empty."
+        for labels, own in lacking.items()
     ]
     return raw
 

@@ -93,7 +93,7 @@ def _from_words(raw: Raw, name: str, lists: dict[str, Lists]) -> None:
 
 
 def _beside_sentences(raw: Raw, name: str | None, lists: dict[str, Lists]) -> None:
-    """Release 1 read such a table as plain sentences. So whatever does not fit is a note, never a bad row."""
+    """layerbank 1.0 read such a table as plain sentences. So a mismatch is a note, never a bad row."""
     table, source = raw.table, "word_spans" if "word_spans" in raw.table else name
     if source is None:
         return
@@ -108,10 +108,11 @@ def _beside_sentences(raw: Raw, name: str | None, lists: dict[str, Lists]) -> No
                 spans.append(found)
             else:
                 raise RowError(
-                    f"they do not spell `sentence` (--column sentence={source} reads them instead)"
+                    f"the words do not match `sentence` (to build the sentences from them, give "
+                    f"--column sentence={source})"
                 )
         except RowError as error:
-            raw.notes.append(f"`{source}` is not taken for the corpus's words: in row {key + 1}, {error}.")
+            raw.notes.append(f"`{source}` is not used as the corpus's words: in row {key + 1}, {error}.")
             return
     if any(spans):
         table["word_spans"] = pd.Series(map(format_spans, spans), table.index, dtype=str)
@@ -138,5 +139,7 @@ def _word_columns(
             table[name] = _cells(table[name], (own and format_words(own) for own in rows))
             faults += wrong
         else:
-            raw.notes.append(f"`{name}` is no word column: in row {wrong[0][0] + 1}, {wrong[0][1]}.")
+            raw.notes.append(
+                f"`{name}` is not used as a word column: in row {wrong[0][0] + 1}, {wrong[0][1]}."
+            )
     return faults

@@ -17,7 +17,7 @@ _SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 
 def check_destination(path: Path, *inputs: object) -> None:
     if path.suffix.lower() not in _SUFFIXES or path.is_dir():
-        raise LayerbankError(f"-o {path}: name a file that ends in {', '.join(_SUFFIXES)}.")
+        raise LayerbankError(f"-o {path}: name a file that ends in one of {', '.join(_SUFFIXES)}.")
     listed = (own for given in inputs if isinstance(given, list | tuple) for own in given)
     for given in (*inputs, *(own for own in listed if isinstance(own, os.PathLike))):
         if isinstance(given, str | os.PathLike) and Path(given).expanduser().resolve() == path.resolve():

@@ -22,7 +22,7 @@ def describe_catalog() -> str:
     sections = {
         "Bundled sets, given as DATA": BUNDLED,
         "Public corpora, read with --format": {reader.name: reader.description for reader in CORPORA},
-        "File types, told by the file's name or by --format; each may be gzipped": {
+        "File types, chosen by extension or with --format; each may be gzipped": {
             reader.name: f"{reader.description}: {' '.join(reader.endings)}" for reader in FILE_TYPES
         },
     }

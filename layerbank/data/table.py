@@ -20,7 +20,7 @@ from layerbank.spelling import listing
 Span = tuple[int, int]
 
 TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
-# Release 1 took these names for the user's own. So they count only as spelt here, and only where
+# layerbank 1.0 took these names for the user's own. So they count only as spelt here, and only where
 # `Dataset.texts` has them, and nothing in such a column makes a row bad unless --text names it.
 LATER_TEXTS = ("sentence_2", "foil")
 LATER_SPANS = ("sentence_2_spans", "word_spans")
@@ -192,15 +192,15 @@ def usage_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:
     if named:
         if any(usage[label] == "literal" for label in named):
             raise LayerbankError(
-                f"--idiomatic {idiomatic}: that label means literal. Leave the option out, or rename it."
+                f"--idiomatic {idiomatic}: that label means literal. Rename it, or leave the option out."
             )
         usage |= dict.fromkeys(named, "idiomatic")
         rest = [label for label in present if not usage[label]]
         if "literal" not in usage.values():
             if len(rest) > 1:
                 raise LayerbankError(
-                    f"--idiomatic {idiomatic} leaves the labels {listing(rest)}, and only one can be the "
-                    f"literal one. Keep two labels with --where label={idiomatic},{rest[0]}."
+                    f"With --idiomatic {idiomatic}, it is not clear which of the labels {listing(rest)} "
+                    f"means literal. Keep two labels with --where label={idiomatic},{rest[0]}."
                 )
             usage |= dict.fromkeys(rest, "literal")
     elif idiomatic is not None and not all(usage.values()):

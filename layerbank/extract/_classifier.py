@@ -58,7 +58,7 @@ class Classifier:
         if source.id != model["id"]:
             raise LayerbankError(
                 f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, and "
-                f"{source.spelt} gives other values. Use that model, or train the classifier again."
+                f"{source.spelt} is a different model. Use the original, or train the classifier again."
             )
         return source
 
@@ -75,6 +75,6 @@ class Classifier:
             option = declared(type(given))[name]
             if getattr(given, name) not in (option.default, value):
                 raise LayerbankError(
-                    f"--for chooses {option.flags_for(name)[0]} itself. Leave out one of them."
+                    f"With --for, the classifier decides {option.flags_for(name)[0]}. Leave that option out."
                 )
         return replace(given, **chosen)

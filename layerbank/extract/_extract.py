@@ -74,7 +74,7 @@ def extract(
     and the features.
 
     Returns one row a model: `model`, `dataset`, `rows`, `skipped` (rows), and what this run computed and
-    wrote: `texts`, `tokens`, `bytes` and `seconds`. With `dry_run`, what it would.
+    wrote: `texts`, `tokens`, `bytes` and `seconds`. With `dry_run`, these say what a run would do.
     """
     models = [models] if isinstance(models, str | os.PathLike) else list(models)
     if not models and for_ is None:
@@ -171,10 +171,10 @@ def _check_name(
         relation = "differs from" if from_store else "shares no text with"
         raise LayerbankError(
             f"The store has a dataset {dataset.name!r} that {relation} this one. "
-            "Give this one another name with --name, or let it take the name with --replace."
+            "Give this one another name with --name, or replace the stored one with --replace."
         )
-    rows = f"{counted(dataset.rows, 'row')}, where it had {old.rows:,}"
-    log.info("This is a new version of dataset %r: %s.", old.name, rows)
+    rows = f"{counted(dataset.rows, 'row')}, and the stored one has {old.rows:,}"
+    log.info("This is a new version of dataset %r. It has %s.", old.name, rows)
 
 
 def _check_rows(dataset: Dataset, jobs: Sequence[Job], on_bad_row: str) -> None:
@@ -182,15 +182,15 @@ def _check_rows(dataset: Dataset, jobs: Sequence[Job], on_bad_row: str) -> None:
     if not faults:
         return
     ids = dataset.table["id"]
-    lines = [f"  row {ids.iat[row]}: {reason}" for row, reason in faults[:_BAD_ROWS_SHOWN]]
+    lines = [f"  id {ids.iat[row]}: {reason}" for row, reason in faults[:_BAD_ROWS_SHOWN]]
     if len(faults) > _BAD_ROWS_SHOWN:
-        lines.append(f"  and {len(faults) - _BAD_ROWS_SHOWN:,} more; `layerbank data check` lists them")
+        lines.append(f"  and {len(faults) - _BAD_ROWS_SHOWN:,} more; see `layerbank data check -m MODEL`")
     rows, listed = counted(len({row for row, _ in faults}), "row"), "\n".join(lines)
     if any(len(job.skipped) == len(ids) for job in jobs):
         raise LayerbankError(f"No row of {dataset.name!r} can be used:\n{listed}")
     if on_bad_row == "stop":
         raise LayerbankError(
-            f"{rows} of {dataset.name!r} cannot be used:\n{listed}\nMend them, or pass --on-bad-row skip."
+            f"{rows} of {dataset.name!r} cannot be used:\n{listed}\nFix them, or pass --on-bad-row skip."
         )
     log.warning("Skipping %s of %r:\n%s", rows, dataset.name, listed)
 
@@ -203,8 +203,8 @@ def _announce(jobs: Sequence[Job], destination: Destination) -> None:
             if job.copies:
                 tokens = sum(int(cost.sum()) for step, _, cost in job.windows if step.masks_each)
                 log.info(
-                    "%s: surprisal takes a pass for each token: %s passes and %s of those tokens, which is "
-                    "%.0f times one pass over the texts.",
+                    "%s: surprisal needs a pass for each token, so %s passes. They account for %s of the "
+                    "tokens to compute, which is %.0f times one pass over the texts.",
                     job.info.label,
                     f"{job.copies:,}",
                     f"{tokens:,}",
@@ -233,7 +233,8 @@ def _run_all(
                 catalog = destination.catalog()
                 if job.info.id not in catalog.models or job.lacking(catalog):
                     raise LayerbankError(
-                        f"Features of {job.info.label} left the store during this run. Run it again."
+                        f"Some features of {job.info.label} were removed from the store during this run. "
+                        "Run the command again to compute them."
                     )
             # Last, so that readers meet a dataset, or its new version, only when its features are there.
             destination.add_dataset(catalog, job.dataset, dataset.table, [job.record(catalog)])

@@ -183,8 +183,8 @@ def _unfit(job: Job, survey: Survey, optional: Collection[str]) -> list[str]:
         if faults := [fault for fault in survey.skipped({name: column}).items() if fault[0] not in lost]:
             unfit.append(name)
             log.warning(
-                "`%s` is not extracted, because of %s, such as row %s: %s. To extract it and skip such rows, "
-                "pass --text %s --on-bad-row skip.",
+                "`%s` is not extracted, because the model cannot take it in %s, such as id %s: %s. "
+                "To extract it and skip such rows, pass --text %s --on-bad-row skip.",
                 name,
                 counted(len(faults), "row"),
                 column.table["id"].iat[faults[0][0]],
@@ -215,18 +215,19 @@ def _check_limits(info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np
             "--layers, or split the text."
         )
     # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
-    window = min((reach for reach in info.reach if reach is not None), default=step.length)
+    window = min((size for size in info.reach if size is not None), default=step.length)
     if step.length - lengths.min() > window:
         raise LayerbankError(
-            f"{info.label} attends within {window} tokens, and the texts differ in length by more, so its "
-            "pad states are not defined. Leave out --pad-states."
+            f"{info.label} has an attention window of {window} tokens, and the texts differ in length by "
+            "more than that, so its pad states are not defined. Leave out --pad-states."
         )
     # A model's record has no word for chunks, so the attention analysis would take a wrong baseline.
     chunk, switch = tokenizer.attention_chunk, tokenizer.rope_switch
     if chunk and longest > chunk and (step.last_map or step.length):
         raise LayerbankError(
-            f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. Past one "
-            "chunk, only states are kept: use --no-attention, and leave out --pad-states."
+            f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. "
+            "Attention and pad states cannot be stored for such a text. Use --no-attention, and leave out "
+            "--pad-states."
         )
     if switch and lengths.min() <= switch < step.length:
         raise LayerbankError(

@@ -90,7 +90,8 @@ class Survey:
                 found |= contains(keys, column.keys(kind, np.arange(len(kept))))
         if count := int((spelt & kept).sum()):
             log.info(
-                "%s: special tokens are read as ordinary text in %s. --special-tokens reads them whole.",
+                "%s: special tokens are read as ordinary text in %s. To keep them as special "
+                "tokens, pass --special-tokens.",
                 label,
                 counted(count, "row"),
             )

@@ -14,7 +14,7 @@ from layerbank.options._syntax import Where, parse_where
 class Rows(Options):
     where: Where | None = option(
         None,
-        "Keep the rows with one of these values; repeatable.",
+        "Keep only the rows whose COLUMN is A or B; repeatable.",
         metavar="COLUMN=A,B",
         many=True,
         parse=parse_where,
@@ -36,7 +36,9 @@ class Selection(Rows):
 @dataclass(frozen=True)
 class Workers(Options):
     workers: int | None = option(None, "Start N local worker processes.", metavar="N", least=1)
-    scheduler: str | None = option(None, "Join a running Dask scheduler.", metavar="ADDRESS")
+    scheduler: str | None = option(
+        None, "Run on the Dask cluster that has this scheduler.", metavar="ADDRESS"
+    )
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:

@@ -14,7 +14,9 @@ from layerbank.options._syntax import parse_pairs
 @dataclass(frozen=True)
 class Reading(Rows):
     format: str | None = option(
-        None, "A file type or a public corpus; see `layerbank data list`.", metavar="NAME"
+        None,
+        "Read DATA as this file type or public corpus; `layerbank data list` has the names.",
+        metavar="NAME",
     )
     header: str | Sequence[str] | None = option(
         None, "The names of the columns, if DATA has no header.", metavar="A,B,C"
@@ -27,18 +29,24 @@ class Reading(Rows):
         many=True,
         parse=parse_pairs,
     )
-    marks: str | None = option(None, "The two characters that enclose targets in the text.", metavar="'[]'")
+    marks: str | None = option(
+        None,
+        "The opening and closing mark around targets in the text, as in 'beat around the [bush]'.",
+        metavar="'[]'",
+    )
     encoding: str | None = option(
-        None, "The file's encoding, such as cp1252. Default: UTF-8.", metavar="NAME"
+        None, "The file's encoding, such as cp1252. Default: Unicode (UTF-8, -16 or -32).", metavar="NAME"
     )
     idiomatic: str | None = option(
-        None, "The label that means idiomatic, where labels are 0 and 1 or the like.", metavar="VALUE"
+        None, "Which label means idiomatic, for labels such as 0 and 1.", metavar="VALUE"
     )
     min_per_label: int | None = option(
-        None, "Keep the idioms with more than N rows of each label.", metavar="N", least=0
+        None, "Keep only the idioms with more than N rows of each label.", metavar="N", least=0
     )
-    sample_per_idiom: int | None = option(None, "Draw at most N rows of each idiom.", metavar="N", least=1)
-    seed: int = option(0, "The seed of random draws.")
+    sample_per_idiom: int | None = option(
+        None, "Keep a random sample of at most N rows of each idiom.", metavar="N", least=1
+    )
+    seed: int = option(0, "The seed for random sampling.")
     texts: str | Sequence[str] | None = option(
         None, "Also extract this column of text; repeatable.", flags="--text", metavar="COLUMN", many=True
     )

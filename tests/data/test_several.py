@@ -32,7 +32,7 @@ def test_files_are_joined_in_order_with_file_and_split(tmp_path):
         "split": ["train", "train", "dev", "own", ""],
         "file": ["uk-train.csv", *files],
     }
-    assert "Left 'split' empty in the rows of 'uk-latest.txt'." in dataset.notes
+    assert "There is no column 'split' in 'uk-latest.txt', so those cells are empty." in dataset.notes
 
 
 def test_a_files_own_file_column_overwrites_no_other(tmp_path):

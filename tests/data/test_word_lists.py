@@ -100,7 +100,7 @@ def test_tokens_beside_a_sentence_are_found_in_it():
 @pytest.mark.parametrize(
     ("cells", "has_words", "note"),
     [
-        ({"words": ["roof"]}, False, "do not spell"),
+        ({"words": ["roof"]}, False, "do not match"),
         ({"word_spans": "the last"}, False, "not character offsets"),
         ({"word_spans": [[0, 3], [4, 8]], "tags": ["O"]}, True, "`tags` has 1 value for 2 words"),
     ],

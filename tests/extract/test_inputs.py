@@ -64,8 +64,8 @@ def test_for_refuses_another_model_and_options_that_it_would_ignore(tmp_path, ti
     layerbank.classify.train(tmp_path / "old", out=saved, probe="linear", features="contextual")
     for rows, options, message in [
         (ROWS, {}, "local folder, tiny-bert. Give its path with -m"),
-        (ROWS, {"models": tiny_bert_b}, "gives other values"),
-        (ROWS, {"models": tiny_bert, "surprisal": True}, "--for chooses --surprisal"),
+        (ROWS, {"models": tiny_bert_b}, "is a different model"),
+        (ROWS, {"models": tiny_bert, "surprisal": True}, "classifier decides --surprisal"),
         (["a cat"], {"models": tiny_bert}, "reads the vectors of targets"),
     ]:
         with pytest.raises(LayerbankError, match=message):
@@ -98,7 +98,7 @@ def test_a_foil_that_the_model_cannot_take_is_left_out_unless_named(tmp_path, ti
     store, plain = tmp_path / "store", tmp_path / "plain"
     done = extract(rows, store, tiny_bert)
     assert done[["skipped", "texts"]].to_numpy().tolist() == [[0, 2]]
-    assert "`foil` is not extracted, because of 1 row, such as row 1" in caplog.text
+    assert "`foil` is not extracted, because the model cannot take it in 1 row, such as id 1" in caplog.text
     extract([row["sentence"] for row in rows], plain, tiny_bert)
     np.testing.assert_array_equal(*(layerbank.open(own).view().hidden(0) for own in (store, plain)))
     assert layerbank.store.info(store)["format"] == 1

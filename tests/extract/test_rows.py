@@ -78,7 +78,7 @@ def test_all_bad_rows_are_listed_together_before_any_weights_are_loaded(tmp_path
     monkeypatch.setattr(_weights, "_load", None)
     with pytest.raises(LayerbankError, match="--on-bad-row skip") as caught:
         extract(map(as_row, CASES), tmp_path / "store", tiny_bert)
-    assert all(f"row {case['kind']}: " in str(caught.value) for case in CASES if "expect_error" in case)
+    assert all(f"id {case['kind']}: " in str(caught.value) for case in CASES if "expect_error" in case)
     assert not list(tmp_path.iterdir())
 
 
@@ -87,7 +87,7 @@ def test_skipping_is_remembered_but_never_assumed(tmp_path, tiny_bert):
     assert extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["skipped"].item() == 1
     before = stores.snapshot(tmp_path)
     assert extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["texts"].item() == 0
-    with pytest.raises(LayerbankError, match=r"row 2: .*602 tokens"):
+    with pytest.raises(LayerbankError, match=r"id 2: .*602 tokens"):
         extract(texts, tmp_path, tiny_bert)
     assert stores.snapshot(tmp_path) == before
 
@@ -152,7 +152,7 @@ def test_a_tokenizer_without_offsets_is_aligned_or_the_row_refused(tmp_path, jap
     ]
     assert spelt == [["割って", "腹"], ["腹"]]
     assert view.target_tokens(1)[0].tolist() == [5] and view.token_spans(1)[3] == (3, 4)
-    assert "beyond doubt" in view.skipped[2]
+    assert "unambiguously" in view.skipped[2]
 
 
 def test_alignment_follows_normalisation_and_never_guesses():

@@ -54,11 +54,12 @@ def controls(
 ) -> pd.DataFrame:
     """Give each row two sentences of `corpus`, of similar length, that have its target but not its idiom.
 
-    A row with several targets or none gets one: the last for which the corpus has two such sentences.
-    A row for which it has none stays as it was. The table is returned, and written to `out` if given.
+    A row with several targets keeps only the last one that has two such sentences. A row without targets
+    gets one from its idiom in the same way. A row that gets no controls stays as it was. The table is
+    returned, and written to `out` if given.
 
     The `corpus_` options say how to read `corpus`, and the others are those of `read`, for `data`.
-    Where both name one file, it is read the same way twice, but whole as the corpus.
+    If both are the same file, the corpus is read like `data`, but with all of its rows.
     """
     reading = Reading.among(locals())
     if out is not None:
@@ -76,7 +77,7 @@ def controls(
     if (warning := unclear_labels(dataset.table)) and warning not in dataset.notes:
         log.warning(warning)
     if source.bad_rows:
-        log.info("Left out %s of the corpus as bad.", counted(len(source.bad_rows), "row"))
+        log.info("Left out %s of the corpus.", counted(len(source.bad_rows), "bad row"))
     table = _fill(dataset.table, source, seed)
     if out is not None:
         write(table, Path(out))
@@ -92,7 +93,7 @@ def _check(dataset: Dataset) -> None:
     if bad := dataset.bad_rows:
         raise LayerbankError(
             f"{dataset.name} has {counted(len(bad), 'bad row')}, such as id {bad[0].id}: {bad[0].reason}. "
-            "Mend them first; `layerbank data check` lists them."
+            "Fix them first; `layerbank data check` lists them."
         )
 
 
@@ -123,8 +124,8 @@ def _fill(table: pd.DataFrame, corpus: Dataset, seed: int) -> pd.DataFrame:
     done = [_fill_row(row, pool) for row in wanting]
     if wanting and not any(done):
         raise LayerbankError(
-            f"{corpus.name} has no two sentences of similar length with the target of any row. "
-            "Give a larger corpus."
+            f"No row got controls. Each needs two sentences in {corpus.name} that are of similar length and "
+            "have its target. Give a larger corpus."
         )
     log.info(f"Found two controls for {sum(done):,} of the {counted(len(wanting), 'row')} that lacked them.")
     if narrowed := sum(a and b for a, b in zip(several, done, strict=True)):
@@ -162,9 +163,8 @@ def _fill_row(row: dict[str, str], pool: Pool) -> bool:
                 if len(parse_spans(row["spans"])) != 1 or not row["target"]:
                     row["target"], row["spans"] = sentence[start:end], format_spans([(start, end)])
                     if "sentence_2_spans" in row:
-                        row["sentence_2_spans"] = (
-                            ""  # located again, for the one target, as the table is read
-                        )
+                        # It is located again, for the one target, when the table is read.
+                        row["sentence_2_spans"] = ""
                 for column, (control, span) in zip(empty, found, strict=True):
                     row[column], row[f"{column}_spans"] = control, format_spans([span])
                 return True

@@ -23,10 +23,12 @@ def named_reader(name: str | None) -> Reader | None:
 def read_path(path: Path, reading: Reading) -> Raw:
     reader = named_reader(reading.format) or file_type(path)
     if path.is_dir() and reader not in CORPORA:
-        raise LayerbankError(f"{path} is a folder. Name a file in it, or the corpus with --format.")
+        raise LayerbankError(
+            f"{path} is a folder. Name a file in it or, if it is a public corpus, give --format."
+        )
     if reader is None:
         raise LayerbankError(
-            f"The name of {path} does not tell its type. Give --format "
+            f"The type of {path} is not clear from its name. Give --format with one of "
             f"{', '.join(own.name for own in FILE_TYPES)}, or a corpus from `layerbank data list`."
         )
     if reading.header and not reader.takes_header:

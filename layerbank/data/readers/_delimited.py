@@ -117,7 +117,7 @@ def _split(source: str, lines: _Lines, skipped: int, separator: str, width: int)
         if separator not in ("\t", _NO_SEPARATOR) or not _is_regular(lines, separator, width):
             raise LayerbankError(f"{source}, {error}") from None
     rows = [(n, line.rstrip("\r\n").split(separator)) for n, line in enumerate(lines, skipped + 1)]
-    return rows, ["The file's quote marks do not enclose cells, so all of them were read as text."]
+    return rows, ["The file does not use quote marks to enclose cells, so all of them were read as text."]
 
 
 class _QuoteError(Exception):

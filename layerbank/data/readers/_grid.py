@@ -40,8 +40,8 @@ def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> Layerb
         return LayerbankError(f"{source} is empty.")
     return LayerbankError(
         f"{source} has no column {wanted!r}; its header seems to be {listing(widest, 30)}. Name the column "
-        "of sentences with --column sentence=HEADER, or a public corpus or plain lines with --format."
-        + HEADER_ADVICE
+        "of sentences with --column sentence=HEADER. For a public corpus, or one sentence per line, "
+        "give --format." + HEADER_ADVICE
     )
 
 
@@ -99,11 +99,11 @@ def from_grid(source: str, rows: Rows, unit: str) -> Raw:
             "put quotes around a cell that holds the separator",
         )
     if start > 1:
-        raw.notes.append(f"The header is on {unit} {start}, and what stands above it was left out.")
+        raw.notes.append(f"The header is on {unit} {start}, and everything above it was left out.")
     if short:
         raw.notes.append(
-            f"{counted(len(short), 'row')} had fewer cells than the header, and the rest were left empty "
-            f"({unit} {', '.join(short[:5])}). A cell with a line break needs quotes around it."
+            f"{counted(len(short), 'row')} had fewer cells than the header, so the missing cells were "
+            f"left empty ({unit} {', '.join(short[:5])}). A cell with a line break needs quotes around it."
         )
     if repeated:
         raw.notes.append(f"Left out {counted(repeated, 'row')} that repeated the header.")

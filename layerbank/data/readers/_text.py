@@ -32,7 +32,7 @@ def read_bytes(path: Path, *, is_text: bool = False) -> bytes:
                 if is_text and data.tell() - line_start > MAX_LINE_BYTES:
                     raise LayerbankError(
                         f"{path} has a line longer than the limit of {MAX_LINE_BYTES // 2**20} MB. "
-                        "Write one row a line."
+                        "Put each row on a line of its own."
                     )
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise LayerbankError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error

@@ -54,9 +54,8 @@ def conjugations(word: str) -> list[str]:
     stem = word[:-1]
     forms = [stem + ending for ending in _ENDINGS[word[-1]].split()]
     if word[-1] == "る" and stem.endswith(_I_OR_E):
-        forms = [form for form in forms if form[-1] != "ら"] + [
-            stem
-        ]  # the ら of 入れられる is an auxiliary's
+        # The ら of 入れられる is an auxiliary's.
+        forms = [form for form in forms if form[-1] != "ら"] + [stem]
     if word[-1] == "い":
         forms += [stem + suffix for suffix in ("すぎ", "そう", "め", "が", "し")]
     return forms

@@ -22,11 +22,12 @@ from layerbank.spelling import counted, listing, quoted
 _SPAN = re.compile(r"(\d{1,9}):(\d{1,9})(?::00)?")
 _PAIR = re.compile(r"\[(\d+), ?(\d+)\]")  # from a list of pairs in a typed file
 _SETTLED = {
-    "inflected": "{rows} had a target only in another form of the word ({ids}).",
+    "inflected": "In {rows}, a target was found in another form of the word ({ids}).",
     "inside": "{rows} had a span that begins or ends inside a word ({ids}). Offsets count characters "
     "from 0, and the end is the first character after the target.",
-    "context": "{rows} had several matches, and the idiom or the nearest words decided ({ids}).",
-    "first": "{rows} had several matches and nothing to decide by, so the first was taken ({ids}). "
+    "context": "{rows} had several matches for a target; the one nearest the idiom's other words or the "
+    "other targets was taken ({ids}).",
+    "first": "{rows} had several equally good matches for a target, so the first was taken ({ids}). "
     "Give `spans` or --marks to choose.",
 }
 
@@ -115,7 +116,7 @@ def place_targets(raw: Raw) -> None:
                 continue
             try:
                 if max(len(words), given.count(":") - given.count(":00")) > MAX_TARGETS:
-                    raise RowError(f"there are more than the limit of {MAX_TARGETS} targets")
+                    raise RowError(f"there are more targets than the limit of {MAX_TARGETS}")
                 if given:
                     found = check_spans(given, text)
                     if any(splits_word(text, edge) for span in found for edge in span):

@@ -74,7 +74,8 @@ def tokenize(tokenizer: Tokenizer, step: Pass, items: Sequence[Item]) -> list[np
     for item, table in zip(items, encoded, strict=True):
         if isinstance(table, str):  # every text was checked, but on the machine that made the plan
             raise LayerbankError(
-                f"On this worker {item.text[:60]!r} {table}. Install the same versions on all."
+                f"On this worker, the text {item.text[:60]!r} {table}, although it passed the check before "
+                "the run. Install the same versions of transformers and tokenizers on every worker."
             )
         tables.append(table)
     return tables

@@ -21,7 +21,9 @@ class Chat:
         if not tokenizer.chat_template:
             raise LayerbankError(f"{spelt} has no chat template. Leave out --chat.")
         if not getattr(tokenizer, "is_fast", False):
-            raise LayerbankError(f"The tokenizer of {spelt} gives no offsets, which --chat needs.")
+            raise LayerbankError(
+                f"The tokenizer of {spelt} gives no offsets, which --chat needs. Leave it out."
+            )
         self._tokenizer = tokenizer
         self._template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template())
         if self.wrap(_MARK).count(_MARK) != 1:

@@ -61,7 +61,7 @@ class Model:
             [(1, info.heads, count, count)] * info.depth,
         ]:
             raise cannot_align(
-                self.source, config, "its layers do not give one state and one map row a token"
+                self.source, config, "its layers do not give each token one state and one row of attention"
             )
         plain = torch.cat(output.hidden_states).float()  # [layer, token, width]
         self.check_finite(plain)
@@ -117,8 +117,8 @@ class Model:
         causal = not maps.triu(1).any()
         if self.head and causal != info.causal:
             raise LayerbankError(
-                f"The attention of {self.source.spelt} does not run the way that its head expects, so its "
-                "surprisal is not defined. Leave out --surprisal."
+                f"The attention of {self.source.spelt} is {'' if causal else 'not '}causal, which does not "
+                "fit its language-model head, so its surprisal is not defined. Leave out --surprisal."
             )
         self.info = replace(
             info, causal=causal, has_mask=info.has_mask and not causal, static_width=self.embeddings.shape[1]
@@ -197,5 +197,5 @@ class Model:
 def not_finite(source: Source) -> LayerbankError:
     remedy = "Use --precision float32." if "16" in source.options.precision else "Check its weights."
     return LayerbankError(
-        f"{source.spelt} gave inf or NaN in {source.options.precision}, which is never stored. {remedy}"
+        f"{source.spelt} gave inf or NaN in {source.options.precision}, so the run stopped. {remedy}"
     )

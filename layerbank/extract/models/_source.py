@@ -87,9 +87,14 @@ def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], options: Loa
         return Source(spelt, os.path.abspath(folder), revision, True, options, template)
     name, _, revision = spelt.partition("@")
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or folder.is_dir():
-        raise LayerbankError(f"-m {spelt} is neither a hub name nor a folder with a config.json.")
+        raise LayerbankError(
+            f"-m {spelt} is neither a Hugging Face model's name nor a folder with a config.json."
+        )
     if Path(name).is_dir():  # transformers would load it in place of the hub's revision
-        raise LayerbankError(f"The folder {name} hides the hub's {spelt}. Run this from another folder.")
+        raise LayerbankError(
+            f"transformers would load the local folder {name} in place of the hub's {spelt}. "
+            "Run this from another folder."
+        )
     commit = pins[spelt].revision if spelt in pins else _hub_commit(spelt, name, revision or None)
     return Source(spelt, name, commit, False, options)
 
@@ -195,7 +200,7 @@ def _explain(spelt: str, error: BaseException) -> str:
         return f"The hub has no such revision as {spelt}; after the @, give a branch, a tag or a commit."
     if set(map(_status, causes)) & {401, 403, 404}:
         return (
-            f"{spelt} is neither a local folder nor a transformers model that the hub gives you; "
+            f"{spelt} is neither a local folder nor a transformers model that you can reach on the hub; "
             "check its spelling, or run `hf auth login` if it is private."
         )
     if caused_by(errors.LocalEntryNotFoundError):

@@ -41,7 +41,7 @@ class Tokenizer:
             if not all(isinstance(getattr(self.config, size, None), int) for size in sizes):
                 reason = "it is not one stack of attention layers over text"
                 if hasattr(self.config, "text_config"):
-                    reason = "it joins a text model to others; save that one alone, and give its folder"
+                    reason = "it is multimodal; save its text model alone, and give that folder"
                 raise cannot_align(source, self.config, reason)
             self.inner = transformers.AutoTokenizer.from_pretrained(source.path, **source.loading_options)
             self._chat = Chat(self.inner, source.spelt) if source.options.chat else None
@@ -113,7 +113,7 @@ class Tokenizer:
         elif not _families.head_class(config) or not (causal or self.mask_id is not None):
             obstacle = f"({config.model_type}) has no causal or masked language-model head"
         elif not (causal or self._fast):
-            obstacle = "has a tokenizer that does not tell which tokens make a word"
+            obstacle = "has a tokenizer that gives no word ids, which a masked model needs for surprisal"
         if obstacle:
             raise LayerbankError(f"{self.source.spelt} {obstacle}. Leave out --surprisal.")
         saved_as = " ".join(config.architectures or ["LM"])
@@ -123,7 +123,8 @@ class Tokenizer:
             and not re.search("LM|Generation", saved_as)
         ):
             log.warning(
-                "%s was saved as a %s, so its embeddings serve as its head. If it was tuned for another "
+                "%s was saved as a %s, without a language-model head, so its embeddings serve as one. "
+                "If it was tuned for another "
                 "task, its surprisal means little.",
                 self.source.spelt,
                 saved_as,
@@ -208,7 +209,7 @@ class Tokenizer:
         if all(added):
             return "yields no token"
         if offsets is None and (offsets := self._align(text, ids, added)) is None:
-            return "has tokens that cannot be matched to its characters beyond doubt"
+            return "has tokens that cannot be matched unambiguously to its characters"
         table = np.empty((len(ids), 5), np.int32)
         table[:, 0], table[:, 3], table[:, 4] = ids, added, [word or 0 for word in words] if words else 0
         table[:, 1:3] = np.fromiter(chain.from_iterable(offsets), np.int32, 2 * len(ids)).reshape(-1, 2)
@@ -218,7 +219,7 @@ class Tokenizer:
         """Settle which tokens stand around the text, and check the whole."""
         if self._chat:
             if self.spells_special(text):
-                return "holds a special token, which with --chat needs --special-tokens"
+                return "holds a special token; --chat allows that only with --special-tokens"
             if not self._chat.unwrap(text, wrapped, table):
                 return "is altered by the chat template"
         elif self._reads_whole:

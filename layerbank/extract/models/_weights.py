@@ -95,7 +95,9 @@ def _check_whole(source: Source, model: Any, missing: list[str]) -> None:
             "Leave out --surprisal."
         )
     if used := [key for key in missing if not key.startswith((f"{body}pooler.", "decoder."))]:
-        raise LayerbankError(f"{source.spelt} lacks {len(used)} of its weights, such as {used[0]}.")
+        raise LayerbankError(
+            f"{source.spelt} lacks {len(used)} of its weights, such as {used[0]}. Give a complete checkpoint."
+        )
 
 
 def free_memory(device: Any) -> int:

@@ -118,7 +118,7 @@ def test_mistakes_are_explained_and_nothing_is_overwritten(tmp_path, monkeypatch
         ((data, PLAIN), {"out": data}, "overwrite"),
         ((f"~/{data.name}", PLAIN), {"out": data}, "overwrite"),
         ((data, PLAIN), {"out": f"~/{data.name}"}, "overwrite"),
-        ((data, PLAIN), {"out": tmp_path / "a.xlsx"}, r"ends in \.csv"),
+        ((data, PLAIN), {"out": tmp_path / "a.xlsx"}, r"ends in one of \.csv"),
         ((data, PLAIN[:1]), {}, "larger corpus"),
         ((data, [{"text": "Ice."}]), {}, "--corpus-column sentence=HEADER"),
         ((PLAIN, PLAIN), {}, "no `target`"),

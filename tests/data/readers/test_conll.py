@@ -58,7 +58,7 @@ def test_conllu_as_people_save_it_reads_the_same(tmp_path, content):
     ("content", "message"),
     [
         (CONLLU.replace("\n\n", "\n"), "line 14: found word 1 where word 8 belongs"),
-        (CONLLU.replace("\tNN\t", "\t"), "line 20: CoNLL-U has"),
+        (CONLLU.replace("\tNN\t", "\t"), "line 20: expected CoNLL-U"),
         (CONLLU[: CONLLU.index("3\tn't")], "line 6: the sentence ends before word 3"),
         (CONLL, "--format conll"),
         ("# text = only comments\n", "has no rows"),

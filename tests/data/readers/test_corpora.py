@@ -24,7 +24,7 @@ def targets(dataset):
 
 def set_aside(dataset):
     assert not dataset.bad_rows
-    return next(note for note in dataset.notes if note.startswith("Set aside"))
+    return next(note for note in dataset.notes if note.startswith("Left out"))
 
 
 def test_vnc_reads_one_copy_and_keeps_the_split_of_idioms(tmp_path):

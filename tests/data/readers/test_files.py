@@ -217,7 +217,7 @@ def test_half_a_character_is_a_bad_row_that_can_still_be_stored(saved):
         ("a.parquet", "sentence\nHi.", "cannot be read as Parquet"),
         ("a.xlsx", "sentence\nHi.", "cannot be read as a workbook"),
         ("a.csv", FORMS["book.xlsx"], "--format excel"),
-        ("a.dat", "sentence\nHi.", "--format csv"),
+        ("a.dat", "sentence\nHi.", "--format with one of csv"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )

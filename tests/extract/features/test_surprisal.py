@@ -103,7 +103,9 @@ def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
     arguments = ("extract", tmp_path / "texts.txt", tmp_path / "store", "-m", tiny_bert, "--surprisal")
     foretold = stores.cli(*arguments, "--dry-run")
     # 2 copies of 4 tokens and 4 of 6, after a plain pass over the 10.
-    assert "6 passes and 32 of those tokens" in foretold.stderr and "(42 tokens)" in foretold.stdout
+    assert (
+        "6 passes. They account for 32 of the tokens" in foretold.stderr and "(42 tokens)" in foretold.stdout
+    )
     assert "(42 tokens)" in stores.cli(*arguments).stdout
 
 
@@ -115,7 +117,7 @@ def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
         ("xlnet", {}, "no causal or masked language-model head"),
         ("t5", {}, "predicts no token"),
         ("gpt2", {"random_weights": 0}, "no trained language-model head"),
-        ("xlm", {}, "which tokens make a word"),
+        ("xlm", {}, "gives no word ids"),
     ],
 )
 def test_a_model_that_cannot_score_is_refused_before_anything_is_computed(tmp_path, family, options, reason):

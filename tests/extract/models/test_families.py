@@ -132,7 +132,7 @@ def test_a_feature_that_would_mislead_is_refused_and_states_are_not(tmp_path, bu
 
 def test_a_multimodal_checkpoint_is_refused_as_one(tmp_path):
     transformers.Llama4Config().save_pretrained(tmp_path / "model")
-    with pytest.raises(LayerbankError, match="joins a text model to others"):
+    with pytest.raises(LayerbankError, match="is multimodal"):
         extract(TEXTS, tmp_path / "store", tmp_path / "model")
 
 

@@ -126,7 +126,7 @@ def test_what_chat_cannot_do_is_refused(tmp_path, tiny_gpt2):
     model = with_template(tiny_gpt2, tmp_path / "model", TEMPLATE.replace("trim", "replace('cat', 'dog')"))
     extract(["a", "a cat", "a <|endoftext|>"], tmp_path / "store", model, chat=True, on_bad_row="skip")
     skipped = layerbank.open(tmp_path / "store").view().skipped
-    assert "altered by the chat template" in skipped[1] and "needs --special-tokens" in skipped[2]
+    assert "altered by the chat template" in skipped[1] and "only with --special-tokens" in skipped[2]
 
 
 def test_data_check_counts_the_tokens_that_the_options_give(tmp_path, tiny_gpt2):

@@ -202,7 +202,7 @@ def test_masked_vectors_are_the_default_only_with_labels_and_a_mask_token(tmp_pa
 
 
 def test_pad_states_that_would_depend_on_the_padded_length_are_refused(tmp_path, tiny_modernbert):
-    with pytest.raises(LayerbankError, match="attends within 8 tokens"):
+    with pytest.raises(LayerbankError, match="attention window of 8 tokens"):
         extract(["a", "a " * 12], tmp_path, tiny_modernbert, pad_states=True)
 
 
@@ -219,7 +219,7 @@ def test_attention_past_the_stated_limit_is_refused_before_computing(tmp_path):
 
 def test_a_folder_never_passes_for_the_hubs_revision_of_its_name(tmp_path, model, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "hides the hub's" in refusal(tmp_path, f"model@{OLD}")
+    assert "in place of the hub's" in refusal(tmp_path, f"model@{OLD}")
 
 
 def test_a_model_that_cannot_fit_is_refused_before_it_loads(tmp_path, model):

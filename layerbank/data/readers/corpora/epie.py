@@ -74,4 +74,6 @@ def _one_part(file: Path, encoding: str | None) -> Raw:
     return raw
 
 
-READER = Reader("epie", (), "EPIE (Saxena and Paul 2020): its folder, or the formal or static part's", read)
+READER = Reader(
+    "epie", (), "EPIE (Saxena and Paul 2020): its folder, or that of the formal or static idioms", read
+)

@@ -21,7 +21,7 @@ _SPLITS = {"training": "train", "development": "dev"}
 
 def read(path: Path, reading: Reading) -> Raw:
     records = []
-    for file in files(path, r".*\.tsv(\.gz)?", "*.tsv files (a .jsonl file is named itself)"):
+    for file in files(path, r".*\.tsv(\.gz)?", "*.tsv files (for a .jsonl file, give the file's own path)"):
         text = read_text(file, reading.encoding)
         records += _native(file, text) if file_type(file) is jsonl.READER else _tsv(file, text)
     raw = from_records(str(path), records)

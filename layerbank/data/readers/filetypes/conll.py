@@ -135,5 +135,5 @@ def _table(source: str, sentences: list[Sentence], places: dict[str, int], width
 
 
 READER = Reader(
-    "conll", (".conll", ".bio", ".iob", ".iob2"), "A word a line, with its tags", read, takes_header=True
+    "conll", (".conll", ".bio", ".iob", ".iob2"), "One word per line, with its tags", read, takes_header=True
 )

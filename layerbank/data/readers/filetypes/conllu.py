@@ -42,7 +42,7 @@ def read(path: Path, reading: Reading) -> Raw:
     raw.has_words = True
     if rebuilt:
         raw.notes.append(
-            f"In {counted(len(rebuilt), 'sentence')} the words do not spell `# text`, so the sentence was "
+            f"In {counted(len(rebuilt), 'sentence')} the words do not match `# text`, so the sentence was "
             f"made from the words (line {', '.join(map(str, rebuilt[:5]))})."
         )
     return raw
@@ -65,8 +65,8 @@ def _parse(path: Path, block: Block) -> tuple[dict[str, str], list[Token]]:
         fields = [field.strip() for field in line.split("\t" if "\t" in line else None, _FIELDS)]
         if len(fields) != _FIELDS or not fields[1] or not (match := _ID.fullmatch(fields[0])):
             raise error(
-                f"CoNLL-U has a word's number, the word and 8 more fields, between tabs, not {quoted(line)}. "
-                "For a word a line with other columns, give --format conll."
+                f"expected CoNLL-U's 10 tab-separated fields, starting with a number and a word, but found "
+                f"{quoted(line)}. For other files with one word per line, give --format conll."
             )
         if match[3]:
             continue
@@ -93,4 +93,4 @@ def _spans(token: Token, place: Span) -> list[Span]:
     return [(place[0] + start, place[0] + end) for start, end in parts] if parts else [place] * len(words)
 
 
-READER = Reader("conllu", (".conllu",), "CoNLL-U, as Universal Dependencies has it", read)
+READER = Reader("conllu", (".conllu",), "CoNLL-U, from Universal Dependencies", read)

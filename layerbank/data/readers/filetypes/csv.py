@@ -15,4 +15,4 @@ def read(path: Path, reading: Reading) -> Raw:
     return read_delimited(str(path), read_text(path, reading.encoding), reading, usual=",")
 
 
-READER = Reader("csv", (".csv",), "Cells between commas, semicolons or bars", read, takes_header=True)
+READER = Reader("csv", (".csv",), "Separated by commas, semicolons or |", read, takes_header=True)

@@ -49,7 +49,7 @@ def read(path: Path, reading: Reading) -> Raw:
     raw = _table(source, under_header(source, header, rows, sought) if header else rows)
     if found:
         raw.notes.append(
-            f"Read the sheet {name!r} only. Save {listing(found)} as a file of its own to read it."
+            f"Read the sheet {name!r} only. To read {listing(found)}, save it as a separate file."
         )
     return raw
 

@@ -42,9 +42,9 @@ def json_records(source: str, text: str) -> list[dict[str, Any]]:
         except (ValueError, RecursionError) as error:
             line = text.count("\n", 0, start) + 1
             raise LayerbankError(
-                f'{source}, line {line}: {error}. Write one object a line, as in {{"sentence": "..."}}.'
+                f'{source}, line {line}: {error}. Write one object per line, as in {{"sentence": "..."}}.'
             ) from None
     return records
 
 
-READER = Reader("jsonl", (".jsonl", ".ndjson", ".json"), "A JSON object a line", read)
+READER = Reader("jsonl", (".jsonl", ".ndjson", ".json"), "One JSON object per line", read)

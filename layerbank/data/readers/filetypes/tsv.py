@@ -15,4 +15,4 @@ def read(path: Path, reading: Reading) -> Raw:
     return read_delimited(str(path), read_text(path, reading.encoding), reading, usual="\t")
 
 
-READER = Reader("tsv", (".tsv", ".tab"), "Cells between tabs", read, takes_header=True)
+READER = Reader("tsv", (".tsv", ".tab"), "Separated by tabs", read, takes_header=True)

@@ -27,4 +27,4 @@ def read(path: Path, reading: Reading) -> Raw:
     return raw
 
 
-READER = Reader("txt", (".txt", ".text"), "A sentence a line", read, takes_header=True)
+READER = Reader("txt", (".txt", ".text"), "One sentence per line", read, takes_header=True)
