@@ -68,8 +68,10 @@ def _with_environment(environment, arguments, options):
 def start(*arguments, **options):
     # Children are forked from one clean process, so each does not import torch again.
     context = multiprocessing.get_context("forkserver")
+    models = ("bert.modeling_bert", "bert.tokenization_bert", "auto.modeling_auto", "auto.tokenization_auto")
+    own = ("tests.store.test_interruptions", "layerbank.extract._worker")
     context.set_forkserver_preload(
-        ["tests.store.test_interruptions", "transformers.models.bert.modeling_bert", "zarr"]
+        [*own, *(f"transformers.models.{name}" for name in models), "dask", "pyarrow.parquet", "zarr"]
     )
     process = context.Process(target=_with_environment, args=(dict(os.environ), arguments, options))
     process.start()
@@ -155,7 +157,7 @@ def test_two_writers_and_a_reader_share_a_store(request, tmp_path, tiny_bert, un
     writers = [start(store, tiny_bert, TEXTS[part], name=name) for name, part in parts.items()]
     seen, deadline = set(), time.monotonic() + 240
     while len(seen) < 2 and time.monotonic() < deadline and not any(writer.exitcode for writer in writers):
-        time.sleep(0.02)
+        time.sleep(0.5 if remote else 0.05)  # the reader's requests hold up the writers'
         try:
             bank = layerbank.open(store)
         except LayerbankError as error:

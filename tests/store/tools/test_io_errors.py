@@ -87,27 +87,41 @@ def on_disk(faults, root):
 
 
 def remember_answers(monkeypatch):
-    """Spares the server each read that it has answered since the last write, which is most of them."""
-    call, iterate, answers = s3fs.S3FileSystem._call_s3, s3fs.S3FileSystem._iterdir, {}
+    """Spares the server each read that it has answered for the same objects, which is most of them."""
+    call, iterate, objects, answers = s3fs.S3FileSystem._call_s3, s3fs.S3FileSystem._iterdir, {}, {}
+
+    async def remembered(request, prefix, ask):
+        key = repr(request), frozenset(item for item in objects.items() if item[0].startswith(prefix))
+        if key not in answers:
+            try:
+                answers[key] = await ask()
+            except FileNotFoundError:
+                answers[key] = None
+        if answers[key] is None:
+            raise FileNotFoundError(prefix)
+        return answers[key]
 
     async def calling(self, method, *arguments, **options):
-        if not method.startswith(("get", "head", "list")):
-            changed = options.get("Key", "")
-            for key in [key for key in answers if "Key" not in key or changed in key]:
-                del answers[key]
-            return await call(self, method, *arguments, **options)
-        key = repr((method, options))
-        if key not in answers:
+        async def ask():
             answer = await call(self, method, *arguments, **options)
-            answers[key] = answer, await answer["Body"].read() if "Body" in answer else None
-        answer, data = answers[key]
-        return answer | {"Body": SimpleNamespace(read=lambda: asyncio.sleep(0, data), close=lambda: None)}
+            return answer, await answer["Body"].read() if "Body" in answer else None
+
+        if method.startswith(("get", "head", "list")):
+            answer, data = await remembered((method, options), options.get("Key") or options["Prefix"], ask)
+            return answer | {"Body": SimpleNamespace(read=lambda: asyncio.sleep(0, data), close=lambda: None)}
+        if method == "delete_object":
+            objects.pop(options["Key"], None)
+        elif objects.get(options["Key"]) == options["Body"]:
+            return {}
+        else:
+            objects[options["Key"]] = options["Body"]
+        return await call(self, method, *arguments, **options)
 
     async def listing(self, *arguments, **options):
-        key = repr((arguments, options))
-        if key not in answers:
-            answers[key] = [entry async for entry in iterate(self, *arguments, **options)]
-        for entry in answers[key]:
+        async def ask():
+            return [entry async for entry in iterate(self, *arguments, **options)]
+
+        for entry in await remembered((arguments, options), options["prefix"], ask):
             yield dict(entry)
 
     monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", calling)
