@@ -11,9 +11,9 @@ import click
 from layerbank.cli import _options
 from layerbank.options import Extracting, Features, Option, Selection
 
-_datasets = _options.single(
-    "datasets", Option(None, "A dataset in the store; repeatable.", "--dataset", "NAME", many=True)
-)
+
+def _datasets(help: str) -> Any:
+    return _options.single("datasets", Option(None, help, "--dataset", "NAME", many=True))
 
 
 @click.group("store")
@@ -82,7 +82,7 @@ def info(store: str, as_json: bool) -> None:
 @command.command()
 @_options.store
 @click.option(
-    "--repair", is_flag=True, help="Drop what is damaged, so that the next extract computes only that."
+    "--repair", is_flag=True, help="Delete damaged files. The next extract recomputes only what they held."
 )
 def verify(store: str, repair: bool) -> None:
     """Check every checksum in STORE, and that no feature is missing."""
@@ -95,38 +95,37 @@ def verify(store: str, repair: bool) -> None:
         click.echo("The store's datasets are sound and complete.")
     elif (problems["status"] == "damaged").any():
         raise click.ClickException(
-            "What is still damaged also holds what this release does not know. Repair it with a newer one."
+            "Some damaged files were kept, because they hold data that this release does not know. "
+            "Repair them with a newer release."
             if repair
             else "The store is damaged. Pass --repair, then run `layerbank extract` again."
         )
     elif repair:
         click.echo("What is left is sound. Run `layerbank extract` again to compute what is missing.")
     else:
-        raise click.ClickException("The store is incomplete. Run `layerbank extract`, or the copy, again.")
+        raise click.ClickException("The store is incomplete. Run the extract or copy command again.")
 
 
 @command.command()
 @click.argument("source")
 @click.argument("destination")
 @_options.of(Selection, "models")
-@_datasets
+@_datasets("A dataset to copy; repeatable. Default: all.")
 @_options.of(Features, "layers")
 @_options.of(Features, "attention", "tokens")
 @click.option(
     "--dtype",
     type=click.Choice(["compact", "float16", "float32"]),
-    help="Narrow wider values to this type. compact rounds token states and attention by up to 2%, and "
-    "nearly halves them. Default: keep each type.",
+    help="Convert more precise values to this type. compact rounds token states and attention by up to "
+    "2%, and takes about half the space of float16. Default: keep each type.",
 )
 @_options.of(Extracting, "backend")
-@click.option(
-    "--replace", is_flag=True, help="Let a dataset take its name from a different one in DESTINATION."
-)
+@click.option("--replace", is_flag=True, help="Replace a different dataset of the same name in DESTINATION.")
 def copy(**options: Any) -> None:
-    """Add to DESTINATION what it lacks of SOURCE.
+    """Copy, convert or merge SOURCE into DESTINATION.
 
-    Each is a folder, a .h5 or .zip file, or a URL. A copy onto itself merges small segments and
-    drops repeats.
+    Each is a folder, a .h5 or .zip file, or a URL. Only what DESTINATION lacks is copied, so an
+    interrupted copy resumes. Copying a store onto itself merges its small segments and drops duplicates.
     """
     import layerbank.store
     from layerbank.spelling import spell_bytes
@@ -147,13 +146,13 @@ def copy(**options: Any) -> None:
 @click.option(
     "--feature",
     type=click.Choice(["words", "pooled", "contextual", "static", "masked", "surprisal"]),
-    help="Default: words for .h5, surprisal for .csv, else pooled.",
+    help="What to export. Default: words for .h5, surprisal for .csv, else pooled.",
 )
 @click.option(
     "--pooling",
     type=click.Choice(["mean", "first", "last", "content"]),
     default="mean",
-    help="Default: mean.",
+    help="Which sentence vector to export, for --feature pooled. Default: mean.",
 )
 @_options.of(Features, "layers")
 def export(**options: Any) -> None:
@@ -168,8 +167,12 @@ def export(**options: Any) -> None:
 @click.option(
     "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model to delete; repeatable."
 )
-@_datasets
-@click.option("--abandoned", is_flag=True, help="Delete uncommitted files that are over an hour old.")
+@_datasets("A dataset to delete; repeatable.")
+@click.option(
+    "--abandoned",
+    is_flag=True,
+    help="Delete what interrupted runs left behind, and old versions of tables, if over an hour old.",
+)
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""
     import layerbank.store

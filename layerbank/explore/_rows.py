@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from layerbank.data.table import parse_spans, spans_column
 from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query
 from layerbank.store import View
 
 _PAGE = 50
 _SUGGESTED = 500
-_SPANS = {"sentence": "spans"} | {name: f"{name}_spans" for name in ("sentence_2", "literal_1", "literal_2")}
 
 
 def store(query: Query) -> dict[str, Any]:
@@ -49,14 +49,14 @@ def describe(query: Query) -> dict[str, Any]:
 
 def summaries(view: View, rows: list[int]) -> list[dict[str, Any]]:
     """What a list shows of each row. Offsets count code points."""
-    valid, spans = view.valid, _SPANS.get(view.column)
+    valid, spans = view.valid, spans_column(view.column)
     return [
         {
             "row": row,
             "id": cells["id"],
             "text": cells[view.column],
             "label": cells.get("label", ""),
-            "targets": [list(map(int, span.split(":"))) for span in cells.get(spans, "").split()],
+            "targets": parse_spans(cells.get(spans, "")),
             "valid": bool(valid[row]),
         }
         for row, cells in zip(rows, view.table.iloc[rows].to_dict("records"), strict=True)

@@ -41,7 +41,7 @@ from layerbank.store.format._records import (
 )
 from layerbank.store.places._files import Files
 from layerbank.store.places._index import Index, sound_index
-from layerbank.store.places._marker import read_backend
+from layerbank.store.places._marker import no_store, read_backend
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._segment import open_array
 
@@ -62,7 +62,7 @@ class Catalog:
         """
         backend = backend or read_backend(files)
         if backend is None:
-            raise LayerbankError(f"There is no store at {files.location}: it has no {_format.MARKER}.")
+            raise no_store(files)
         self.files, self.backend = files, backend
         self.unreadable: dict[str, DamagedStoreError] = {}
         # The path and the model of each record that holds something of a later release.
@@ -112,7 +112,7 @@ class Catalog:
             try:
                 record: Any = decode(self.files.name(path), found.pop(path), parse)
                 if path_of(record) != path:
-                    raise damaged(self.files.name(path), "belongs under another name")
+                    raise damaged(self.files.name(path), "does not match its file name")
                 records.append(record)
             except DamagedStoreError as error:
                 self.unreadable[path] = error
@@ -182,7 +182,7 @@ class Catalog:
             arrays = sorted({name for m in self.manifests if m.path in paths for name in m.unknown})
             named = [f"the array {name!r}" for name in arrays] + [repr(path) for path in paths]
             log.warning(
-                "%s holds what this release does not know, such as %s. %s Upgrade layerbank.",
+                "%s holds data that this release does not know, such as %s. %s Upgrade layerbank.",
                 self.files.location,
                 ", ".join(named[:3]),
                 consequence,
@@ -351,7 +351,8 @@ class Catalog:
         ]
         if others and name != chosen.id and "@" not in name and "#" not in name:
             log.warning(
-                "%r stands for the weights of revision %s. The store has others of that name: %s.",
+                "%r means the weights of revision %s. To use other weights of that name, give their "
+                "label: %s.",
                 name,
                 chosen.revision[:7],
                 ", ".join(others),

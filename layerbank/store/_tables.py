@@ -163,7 +163,7 @@ class ParquetTable:
 
 
 def open_table(files: Files, dataset: DatasetInfo) -> JsonTable | ParquetTable:
-    """Either form may be there, since release 1 wrote tables of any size as JSON."""
+    """Either form may be there, since layerbank 1.0 wrote tables of any size as JSON."""
     as_json, as_parquet = table_paths(dataset.table)
     paths = (as_json, as_parquet) if dataset.rows <= JSON_ROWS else (as_parquet, as_json)
     for path in paths:

@@ -108,7 +108,8 @@ def padded(reader: Reader, layer: int, length: int) -> np.ndarray:
     counts, width = np.diff(reader.offsets), reader.info.width
     if not counts.max(initial=0) <= length <= reader.pad_length:
         raise LayerbankError(
-            f"The padded length must be from {counts.max(initial=0)} to {reader.pad_length}."
+            f"The padded length must be from {counts.max(initial=0)} to {reader.pad_length}: the tokens "
+            "of the longest text in this view, and of the longest sentence or paraphrase in its dataset."
         )
     real, pads = reader.blocks(HIDDEN, layer), reader.blocks(PAD_STATES, layer, length)
     states = _unfilled(length * width, missing=~reader.valid).reshape(-1, width)

@@ -33,7 +33,14 @@ from layerbank.store.format._records import (
 from layerbank.store.places._files import Files, Folder, durable_file, is_link, refused_link
 from layerbank.store.places._index import update_index
 from layerbank.store.places._location import Location
-from layerbank.store.places._marker import Marker, raise_marker, read_backend, read_marker, write_marker
+from layerbank.store.places._marker import (
+    Marker,
+    no_store,
+    raise_marker,
+    read_backend,
+    read_marker,
+    write_marker,
+)
 from layerbank.store.places._remote import Remote
 from layerbank.store.places._staged import Staged
 from layerbank.store.segments._pack import pack
@@ -71,8 +78,8 @@ class Destination:
     def _check_writable(self) -> None:
         if self.location.read_only:
             raise LayerbankError(
-                f"{self.location.path} is read-only. Work in a local folder, which `layerbank store copy` "
-                "can fill from there, and upload that."
+                f"{self.location.path} is read-only. Write to a local folder, and upload that. To start "
+                "from a published store, download it with `layerbank store copy`."
             )
 
     def _look(self) -> None:
@@ -123,7 +130,10 @@ class Destination:
         folder = self.segment_folder.folder()
         if read_backend(folder) is None:
             if self.location.packed_backend and not folder.is_empty():
-                raise LayerbankError(f"{folder.location} is in the way, and is not a store. Move it.")
+                raise LayerbankError(
+                    f"{folder.location} is needed for writing {self.location.path}, but holds other files. "
+                    "Move it."
+                )
             write_marker(folder, Marker(1, self.backend))
         # The staged marker will replace the single file's own.
         raise_marker(folder, self._packed_format())
@@ -146,7 +156,7 @@ class Destination:
         except filelock.Timeout as error:
             raise LayerbankError(
                 f"Another process is writing {self.location.path}, and a single file has one writer. "
-                "Wait for it, or extract to a folder, which takes many."
+                "Wait for it, or use a folder store, which allows many."
             ) from error
         if os.name == "posix":  # elsewhere filelock removes it
             self._stack.callback(path.unlink, missing_ok=True)
@@ -243,8 +253,8 @@ def writing(
     """Call `finish` on the result. Without it, the index and a single file wait for the next run."""
     with ExitStack() as stack:
         location = Location.parse(store)
-        if not create:
-            Catalog(location.files(), tolerant=True)
+        if not create and read_marker(files := location.files()) is None:
+            raise no_store(files)
         try:
             yield Destination(location, backend, stack)
         except OSError as error:

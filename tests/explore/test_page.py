@@ -160,7 +160,7 @@ def test_the_map_places_rows_by_pca_and_a_point_opens_its_row(page, view):
 def test_a_sampled_map_says_so(page, monkeypatch):
     monkeypatch.setattr(_map, "_MOST_ROWS", 20)
     visit(page, "view=map&model=tiny-gpt2")
-    assert "A seeded sample of 20 of the 59 rows. PCA of 20 rows" in texts(page, "figcaption")[0]
+    assert "random sample of 20 of the 59 rows. PCA of 20 rows" in texts(page, "figcaption")[0]
 
 
 def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, tmp_path, tiny_gpt2):

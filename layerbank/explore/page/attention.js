@@ -27,7 +27,7 @@ export async function attention(pane, signal) {
       html("figure", { style: { width: `${width}px` } },
         html("h2", {}, `Layer ${pane.layer}, head ${pane.head}`), readout, drawing,
         html("figcaption", {}, note,
-          pane.unit === "words" && " A word sums its keys and averages its queries.",
+          pane.unit === "words" && " A word's tokens are summed as keys and averaged as queries.",
           pane.special === "hide" && " Special tokens are hidden, and the other weights are not rescaled.")),
       grid && heads(pane, grid, gridWidth),
     ];

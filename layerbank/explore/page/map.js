@@ -125,8 +125,8 @@ export async function map(pane, signal) {
       html("h2", {}, `${vectors} at layer ${pane.layer}`, pane.colour && `, by ${isolated(pane.colour)}`),
       html("div", { class: "legend" }, legend), readout, drawing,
       html("figcaption", {},
-        sample && `A seeded sample of ${count(sample.size)} of the ${count(sample.of)} rows. `,
-        `PCA of ${count(rows.length)} rows, turned to line up from layer to layer. The axes give their share of the variance.`,
+        sample && `A fixed random sample of ${count(sample.size)} of the ${count(sample.of)} rows. `,
+        `PCA of ${count(rows.length)} rows, rotated to line up from layer to layer. Each axis shows its share of the variance.`,
         explained[0] === 0 && " All rows have the same vector here.",
         current < 0 && " The chosen row has no point."));
   };

@@ -34,6 +34,6 @@ export async function neighbours(pane, signal, asked) {
       html("h2", {}, `Closest to “${isolated(wordOf(row, word))}” at layer ${pane.layer}`), list,
       html("figcaption", {}, "By cosine, among all words of this text column. A word's vector is the mean of its tokens."),
       html("p", { class: "note", "data-unsaved": "" },
-        row.words.length > 1 ? "Click another word of the sentence, or move the layer." : "Words end at white space, so this text is one word."));
+        row.words.length > 1 ? "Click another word of the sentence, or move the Layer slider." : "Words end at white space, so this text is one word."));
   };
 }

@@ -193,8 +193,8 @@ def check_same_weights(stored: ModelInfo, other: ModelInfo) -> None:
     """A seed can give other random weights under another version of torch or transformers."""
     if not math.isclose(stored.fingerprint, other.fingerprint, rel_tol=1e-5):
         raise LayerbankError(
-            f"These weights of {stored.label} differ from those that its stored features came from, with "
-            f"{dict(stored.versions)}. Use those versions and files, or a new store."
+            f"These weights of {stored.label} differ from those that its stored features came from. Use the "
+            f"same model files and library versions, {dict(stored.versions)}, or a new store."
         )
 
 

@@ -33,9 +33,13 @@ def read_marker(files: Files) -> Marker | None:
     except DamagedStoreError as error:
         raise DamagedStoreError(
             f"{files.name(MARKER)} is damaged, or this is not a store. That file holds only the "
-            "format's version and the back end, so a copy from another store, followed by `layerbank store "
-            "verify --repair`, mends it."
+            "format's version and the back end. To mend it, copy it from another store, then run "
+            "`layerbank store verify --repair`."
         ) from error
+
+
+def no_store(files: Files) -> LayerbankError:
+    return LayerbankError(f"There is no store at {files.location}: it has no {MARKER}.")
 
 
 def write_marker(files: Files, marker: Marker) -> None:
@@ -45,7 +49,7 @@ def write_marker(files: Files, marker: Marker) -> None:
 def raise_marker(files: Files, needed: int) -> None:
     """Call before each write of something that needs a format, so that older releases refuse the store.
 
-    Release 1 takes an array that it does not know for damage, and its `verify --repair` deletes that.
+    layerbank 1.0 takes an array that it does not know for damage, and its `verify --repair` deletes that.
     The marker is read anew each time: a process that was creating the store may just have written it.
     """
     if needed == 1:

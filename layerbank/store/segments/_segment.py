@@ -118,8 +118,8 @@ def _explaining_absence(files: Files, manifest: Manifest) -> Iterator[None]:
         # A segment that is deleted on purpose loses its manifest first.
         if not files.read([manifest.path]):
             raise LayerbankError(
-                f"{files.location} was compacted or trimmed after it was opened. Open it again, or run the "
-                "command again."
+                f"Segments of {files.location} were merged or removed after it was opened. Open it again, "
+                "or run the command again."
             ) from error
         raise damaged(error.filename or str(error), "is missing") from error
 

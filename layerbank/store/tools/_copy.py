@@ -58,12 +58,12 @@ def copy(
     replace: bool = False,
     dtype: str | None = None,
 ) -> pd.DataFrame:
-    """Add to `destination` what it lacks of `source`, in few and large segments.
+    """Copy whatever `source` has and `destination` lacks, in few and large segments.
 
-    Copying a store onto itself merges its small segments and drops repeated features. `replace` lets a
-    dataset take its name from a different one in the destination. `dtype`, float16 or compact, narrows
-    the values that are wider, and by default each keeps its type.
-    Returns one row a model, with the `bytes` written.
+    Copying a store onto itself merges its small segments and drops duplicates. `replace` overwrites a
+    different dataset of the same name in the destination. `dtype`, float16 or compact, converts more
+    precise values to that type; by default each keeps its own.
+    Returns a row for each model, with the `bytes` written.
     """
     widest = DTYPES[-1] if dtype is None else dtype
     if widest not in DTYPES:
@@ -73,7 +73,10 @@ def copy(
     with writing(destination, backend) as new:
         if new.location == location:
             if models or datasets or dtype or layers is not None or not (attention and tokens):
-                raise LayerbankError("A copy onto itself only compacts. To keep less, copy to a new store.")
+                raise LayerbankError(
+                    "Copying a store onto itself only merges its segments. To keep less or to change the "
+                    "type, copy to a new store."
+                )
             return _compact(new)
         names = [datasets] if isinstance(datasets, str) else datasets
         chosen = [old.choose_dataset(name) for name in names or old.datasets]
@@ -154,7 +157,7 @@ def _check_conflicts(
         if not replace and present.datasets.get(dataset.name, dataset).table != dataset.table:
             raise LayerbankError(
                 f"{present.files.location} has a different dataset named {dataset.name!r}. "
-                "Pass --replace to let the copy take the name, or choose others with --dataset."
+                "Pass --replace to overwrite it, or choose other datasets with --dataset."
             )
 
 

@@ -62,19 +62,23 @@ def export(
     """Write one feature to `out`, whose ending chooses the format, and return its path.
 
     `.h5` or `.hdf5` takes `words`, in NeuroX's layout. `.npy` and `.parquet` take `pooled` (the default),
-    `contextual`, `static` or `masked`. `.csv` and `.parquet` take `surprisal`, one line a word.
+    `contextual`, `static` or `masked`. `.csv` and `.parquet` take `surprisal`, with a row for each word.
     `layers` defaults to all that were extracted.
     """
+    if "://" in str(out):
+        raise LayerbankError(f"An export goes to a local file, not to {out}. Give another --out.")
     path = Path(out).expanduser().absolute()
     view = as_store(store).view(model, dataset, column, where=where)
     if path.suffix.lower() not in _FORMATS:
-        raise LayerbankError(f"Cannot tell the format of {path.name}. End it in {', '.join(_FORMATS)}.")
+        raise LayerbankError(f"The ending of {path.name} names no format. Use one of {', '.join(_FORMATS)}.")
     allowed = _FORMATS[path.suffix.lower()]
     feature = feature or next(iter(allowed))
     if feature not in allowed:
         raise LayerbankError(f"A {path.suffix} export takes --feature {' or '.join(allowed)}, not {feature}.")
     if _is_store(path):
-        raise LayerbankError(f"{path} is a store, and an export would replace it. Choose another name.")
+        raise LayerbankError(
+            f"{path} is a store or a folder, which an export must not replace. Choose another name."
+        )
     stored, write = allowed[feature]
     if stored.poolings:
         choose(pooling, POOLINGS, "pooling")

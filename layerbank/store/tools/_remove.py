@@ -60,8 +60,8 @@ def remove(
 def _refuse_unknown(paths: Sequence[str]) -> None:
     if paths:
         raise LayerbankError(
-            f"That includes what this release does not know ({paths[0]}), so nothing was removed. "
-            "Upgrade layerbank."
+            "Nothing was removed, because it includes data that this release does not know "
+            f"({paths[0]}). Upgrade layerbank."
         )
 
 
@@ -116,7 +116,7 @@ def _abandoned(catalog: Catalog) -> Iterator[tuple[str, int]]:
         unused = {"segments": segment_id(path) not in committed, "tables": owner not in tables}.get(
             folder, False
         )
-        # A temporary name begins with a dot, except in release 1.
+        # A temporary name begins with a dot, except in layerbank 1.0.
         if ID.fullmatch(name.removeprefix(".").partition(".")[0]) and (unused or name.endswith(TEMPORARY)):
             sizes[owner] = sizes.get(owner, 0) + entry.size
             touched[owner] = max(touched.get(owner, 0), entry.modified)

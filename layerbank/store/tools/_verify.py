@@ -50,7 +50,7 @@ class _Problem:
 def verify(store: str | os.PathLike[str], *, repair: bool = False) -> pd.DataFrame:
     """Check every checksum, and that each dataset has the features that were extracted for it.
 
-    Returns one row a problem: `path`, `problem`, and `status`, which is damaged, dropped or incomplete.
+    Returns a row for each problem: `path`, `problem`, and `status`, which is damaged, dropped or incomplete.
     With `repair`, damaged files are dropped, and the next `extract` computes only what they held.
     """
     location = Location.parse(store)
@@ -106,7 +106,7 @@ def _low_marker(location: Location, catalog: Catalog, repair: bool) -> Iterator[
 
 
 def _bad_index(location: Location, catalog: Catalog, repair: bool) -> Iterator[tuple[str, str, str]]:
-    """One that is missing or out of date is no fault: release 1 and stopped runs leave those."""
+    """One that is missing or out of date is no fault: layerbank 1.0 and stopped runs leave those."""
     problem = None
     try:
         index = read_index(catalog.files)
@@ -125,7 +125,7 @@ def _bad_index(location: Location, catalog: Catalog, repair: bool) -> Iterator[t
     elif problem:
         yield INDEX, problem, "damaged"
     else:
-        log.warning("%s is out of date, which matters only over HTTP. --repair renews it.", INDEX)
+        log.warning("%s is out of date, which matters only over HTTP. --repair updates it.", INDEX)
 
 
 def _attempt(check: Callable[[], object], path: str, *drop: str) -> Iterator[_Problem]:
@@ -184,7 +184,7 @@ def _damage(catalog: Catalog, manifests: Sequence[Manifest]) -> Iterator[_Proble
 def _check_table(catalog: Catalog, dataset: DatasetInfo, path: str) -> None:
     table = catalog.table(dataset)  # in JSON, the checksum is the id
     if path.endswith(".parquet") and table_id(table) != dataset.table:
-        raise damaged(catalog.files.name(path), "belongs under another name")
+        raise damaged(catalog.files.name(path), "does not match its file name")
 
 
 def _misfits(catalog: Catalog, info: ModelInfo, sound: Sequence[Manifest]) -> Iterator[_Problem]:
@@ -225,7 +225,7 @@ def _unfinished(location: Location, catalog: Catalog) -> Iterator[tuple[str, str
     if not catalog.datasets:
         yield "datasets", "The store has no dataset: a run did not finish, or all were removed.", "incomplete"
     if catalog.datasets and location.packed_backend and Folder(location.staging).list("manifests"):
-        yield str(location.staging), f"Unfinished work waits in {location.staging}.", "incomplete"
+        yield str(location.staging), f"An unfinished run has work in {location.staging}.", "incomplete"
 
 
 def _mention_unused(catalog: Catalog) -> None:

@@ -1,4 +1,4 @@
-"""A store says format 2 before it holds anything that release 1 would misread, and not otherwise."""
+"""A store says format 2 before it holds what layerbank 1.0 would misread, and not otherwise."""
 
 import json
 

@@ -139,7 +139,7 @@ def test_a_reader_is_told_to_open_a_compacted_store_again(study, tmp_path):
     view.pooled(0)
     copy(store, store)
     for read in (view.pooled, view.hidden):  # an array that was open, and one that was not
-        with pytest.raises(LayerbankError, match=r"compacted.*Open it again") as caught:
+        with pytest.raises(LayerbankError, match=r"merged.*Open it again") as caught:
             read(0)
         assert "repair" not in str(caught.value)
 
@@ -234,10 +234,13 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
     np.testing.assert_array_equal(np.stack(table["vector"]), expected["contextual"][2, :, 0])
 
 
-def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert):
+def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, monkeypatch):
     rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
     extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")
     for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.txt", r"\.npy")]:
         with pytest.raises(LayerbankError, match=message):
             export(tmp_path / "store.h5", tmp_path / out)
+    monkeypatch.chdir(tmp_path)  # where a URL would become a folder named "memory:"
+    with pytest.raises(LayerbankError, match="local file"):
+        export(tmp_path / "store.h5", "memory://bucket/a.npy")
     assert [path.name for path in tmp_path.iterdir()] == ["store.h5"]

@@ -168,7 +168,7 @@ def test_a_stopped_copy_is_not_called_complete(reference, tmp_path, tiny_bert, m
             copy(reference, store)
     result = stores.cli("store", "verify", first)
     assert result.exit_code == 1 and "no dataset" in result.output
-    assert re.search("belong to no dataset|Unfinished work", stores.cli("store", "verify", second).output)
+    assert re.search("belong to no dataset|unfinished run", stores.cli("store", "verify", second).output)
 
 
 def as_links(source, tree):
