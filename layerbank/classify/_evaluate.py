@@ -40,8 +40,9 @@ if TYPE_CHECKING:
 
 # With these, the settings of a run name one system's rows in every table.
 SYSTEM = ["model", "dataset", "probe", "features", "split", "layer_search", "layers"]
-SWITCHES = dict.fromkeys(["per_word", "numeric", "balance", "refit"], False)  # as in layerbank 1.0
-SETTINGS = ["label", "group", "where", "seeds", *SWITCHES]
+SWITCHES = dict.fromkeys(["per_word", "numeric", "balance", "refit"], False)
+ADDED = SWITCHES | {"fixed_penalty": ""}  # what layerbank 1.0's tables lack, with the values that they imply
+SETTINGS = ["label", "group", "where", "seeds", *ADDED]
 _ENSEMBLE = "ensemble"
 
 log = logging.getLogger(__name__)
@@ -81,6 +82,7 @@ def evaluate(
     numeric: bool = Evaluating.numeric,
     balance: bool = Evaluating.balance,
     refit: bool = Evaluating.refit,
+    penalty: float | None = None,
     ensemble: bool = Evaluating.ensemble,
     device: str | None = None,
     workers: int | None = None,
@@ -159,6 +161,7 @@ def evaluate(
 
     settings = {"label": label, "group": group, "where": results.where_text(where), "seeds": seeds}
     settings |= {name: bool(getattr(options, name)) for name in SWITCHES}
+    settings["fixed_penalty"] = "" if penalty is None else f"{penalty:.15g}"
     scored = [
         _Scored(
             _describe(system, split, layer_search) | settings,
@@ -174,7 +177,7 @@ def evaluate(
     if folder:
         used = {"classes": examples.classes, "device": search.problem.device, "split": split}
         tables = _details(scorer, scored, _curves(search, systems, scored))
-        with results.together(folder, SWITCHES) as run:
+        with results.together(folder, ADDED) as run:
             run.save(
                 "classify",
                 summary,

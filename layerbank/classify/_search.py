@@ -181,6 +181,8 @@ class Search:
         problem = self.problem
         control = "" if problem.control is None else problem.control
         shared = fingerprint(problem.labels, problem.classes, problem.balance, problem.refit, control)
+        if problem.penalty is not None:
+            shared = fingerprint(shared, repr(float(problem.penalty)))
         return [
             fingerprint(shared, own.seed, key)
             for own, key in zip(problem.splits, self._fold_keys, strict=True)

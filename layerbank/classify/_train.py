@@ -54,6 +54,7 @@ def train(
     numeric: bool = Training.numeric,
     balance: bool = Training.balance,
     refit: bool = Training.refit,
+    penalty: float | None = None,
     device: str | None = None,
     workers: int | None = None,
     scheduler: str | None = None,

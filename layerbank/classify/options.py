@@ -44,6 +44,12 @@ class Learning(Options):
         "After choosing the layer and other settings on held-out development rows, train again with those "
         "rows added.",
     )
+    penalty: float | None = option(
+        None,
+        "Fix the linear probe's ridge penalty. Default: the development rows choose it.",
+        metavar="NUMBER",
+        parse=float,
+    )
     device: str | None = option(
         None, "Where the MLP trains: cpu, mps, cuda or cuda:N. Default: the best there is.", metavar="DEVICE"
     )
@@ -51,6 +57,11 @@ class Learning(Options):
     def _check(self, probes: Sequence[Probe], sets: Sequence[FeatureSet]) -> None:
         if self.numeric and self.balance:
             raise LayerbankError("--balance weights classes, and --numeric has none. Give only one of them.")
+        if self.penalty is not None:
+            if not 1e-6 <= self.penalty <= 1e6:
+                raise LayerbankError(f"--penalty must be between 1e-6 and 1e6, not {self.penalty}.")
+            if any(probe is not LINEAR and not probe.baseline for probe in probes):
+                raise LayerbankError("--penalty is only for the linear probe. Give --probe linear alone.")
         for probe in probes:
             if not probe.suits(self.numeric, self.per_word):
                 flags = " ".join(["--numeric"] * self.numeric + ["--per-word"] * self.per_word)

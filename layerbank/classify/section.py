@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.classify._evaluate import SETTINGS, SWITCHES, SYSTEM
+from layerbank.classify._evaluate import ADDED, SETTINGS, SWITCHES, SYSTEM
 from layerbank.classify._figures import MOST_PANELS, draw_confusion, draw_layers, draw_scores
 from layerbank.classify.probes import PROBES
 from layerbank.classify.probes._probe import Probe
@@ -92,9 +92,7 @@ def section(out: Path) -> Section | None:
 def _load(out: Path, name: str) -> pd.DataFrame | None:
     table = results.load(out, name)
     return (
-        None
-        if table is None
-        else table.assign(**{key: no for key, no in SWITCHES.items() if key not in table})
+        None if table is None else table.assign(**{key: no for key, no in ADDED.items() if key not in table})
     )
 
 
@@ -121,10 +119,12 @@ def _probe(name: str) -> Probe:
     return PROBES[name]
 
 
-def _system(probe: str, features: str, layer_search: str, balance: bool, refit: bool) -> str:
+def _system(probe: str, features: str, layer_search: str, balance: bool, refit: bool, penalty: str) -> str:
     name = _probe(probe).title.format(name=probe, features=features).rstrip(", ")
     name += {"exhaustive": ", exhaustive", "average": ", mean of layers"}.get(layer_search, "")
-    return name + ", balanced" * (balance and not _probe(probe).baseline) + ", refitted" * refit
+    if not _probe(probe).baseline:
+        name += ", balanced" * balance + f", penalty {penalty}" * bool(penalty)
+    return name + ", refitted" * refit
 
 
 def _named(table: pd.DataFrame) -> pd.DataFrame:
@@ -136,7 +136,7 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
         + (f" by {group}" if group and (group, split) != ("idiom", "zero-shot") else "")
         for dataset, label, split, group, where, numeric in table[_STUDY].itertuples(index=False)
     ]
-    named = table[["probe", "features", "layer_search", "balance", "refit"]]
+    named = table[["probe", "features", "layer_search", "balance", "refit", "fixed_penalty"]]
     scores = table.reindex(columns=["accuracy", "r2"])
     table = table.assign(
         study=studies,
@@ -233,6 +233,7 @@ def _tests(tests: pd.DataFrame) -> Table:
         columns = [name + suffix for name in ("model", "probe", "features", "layer_search")] + [
             "balance",
             "refit",
+            "fixed_penalty",
         ]
         models = short_names([*tests["model"], *tests["model_b"]])
         sides[side] = [

@@ -112,7 +112,14 @@ def pose(
     splits = split(labels if classes and not options.per_word else None)
     if options.per_word:
         splits = [own.of_words(table["row"].to_numpy(), labelled) for own in splits]
-    problem = Problem(labels, len(classes) or 1, splits, balance=options.balance, refit=options.refit)
+    problem = Problem(
+        labels,
+        len(classes) or 1,
+        splits,
+        balance=options.balance,
+        refit=options.refit,
+        penalty=options.penalty,
+    )
     return Examples(table, classes, problem)
 
 

@@ -22,6 +22,7 @@ class Problem:
     keep_weights: bool = False
     balance: bool = False
     refit: bool = False
+    penalty: float | None = None  # of the linear probe, if the development rows are not to choose it
     control: np.ndarray | None = None  # [row]: the labels of the control task
 
     @property

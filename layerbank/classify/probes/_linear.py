@@ -53,7 +53,7 @@ def fit_linear(inputs: np.ndarray, problem: Problem) -> list[Fit]:
             return fit_balanced(split)
         whole, fits = split.whole, []
         own = shared or ridges(whole, problem.labels)
-        values = max(len(whole.dev), inputs.shape[1]) * len(PENALTIES) * 2 * problem.classes
+        values = max(len(whole.dev), inputs.shape[1]) * len(_penalties(problem)) * 2 * problem.classes
         # Wide inputs are slow to read, so many folds share a pass. With narrow ones the scores matter more,
         # and few folds keep them in the cache.
         step = int(np.clip(_BLOCK_VALUES // values, 1, max(inputs.shape[1] // 4, 16)))
@@ -78,6 +78,10 @@ def fit_linear(inputs: np.ndarray, problem: Problem) -> list[Fit]:
         return [fit for fits in pool.map(fit_split, splits) for fit in fits]
 
 
+def _penalties(problem: Problem) -> np.ndarray:
+    return PENALTIES if problem.penalty is None else np.array([problem.penalty], float)
+
+
 def _labellings(problem: Problem, fold: Fold, seed: int, index: int) -> np.ndarray:
     """[true or shuffled, row]"""
     labels = np.tile(problem.labels, (2, 1))
@@ -98,17 +102,18 @@ def _fit_folds(ridges: list[Ridge], problem: Problem, folds: list[Fold], labels:
 
     Folds go through the large products together, since one fold alone would wait on memory.
     """
-    weights = _solve(ridges[0], problem, labels, [fold.train for fold in folds], [PENALTIES] * len(folds))
+    penalties = _penalties(problem)
+    weights = _solve(ridges[0], problem, labels, [fold.train for fold in folds], [penalties] * len(folds))
     within = _masks([fold.dev for fold in folds], labels.shape[2])
     dev = np.flatnonzero(within.any(axis=0))
     scores = ridges[0].scores(weights, dev)  # [fold, labelling, penalty, class, development row]
     cells = list(np.ndindex(labels.shape[:2]))
     choices = [_choose(problem, scores[cell], labels[cell][dev], within[cell[0]][dev]) for cell in cells]
     del scores
-    chosen = np.reshape([np.searchsorted(PENALTIES, fit.penalty) for fit in choices], labels.shape[:2])
+    chosen = np.reshape([np.searchsorted(penalties, fit.penalty) for fit in choices], labels.shape[:2])
     if problem.refit:
         rows = [problem.final_rows(fold) for fold in folds]
-        weights = _solve(ridges[1], problem, labels, rows, list(PENALTIES[chosen]))
+        weights = _solve(ridges[1], problem, labels, rows, list(penalties[chosen]))
         chosen[:] = np.arange(labels.shape[1])
     fits = []
     for cell, fit in zip(cells, choices, strict=True):
@@ -164,5 +169,7 @@ def _choose(problem: Problem, scores: np.ndarray, labels: np.ndarray, within: np
     dev = scores[best].compress(within, axis=1).T
     factor = 1.0 if problem.numeric else sharpness(dev, truth)
     return replace(
-        judged(problem, dev, truth, float(means[best])), penalty=float(PENALTIES[best]), factor=factor
+        judged(problem, dev, truth, float(means[best])),
+        penalty=float(_penalties(problem)[best]),
+        factor=factor,
     )
