@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from sklearn.preprocessing import normalize
 
 import layerbank
 from layerbank import results
@@ -91,12 +93,29 @@ def test_a_second_sentence_is_not_ignored_in_silence(labelled, tiny_bert, tmp_pa
     assert "ignore 'sentence_2'" in caplog.text
 
 
+def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(bank, table, tiny_bert, tmp_path):
+    options = QUICK | {"label": "score", "numeric": True, "refit": True}
+    inputs, scores = normalize(bank.view(tiny_bert).pooled(1)), pd.to_numeric(table["score"], errors="coerce")
+    seen, test = table["part"] != "test", (table["part"] == "test") & scores.notna()
+    for penalty in (None, 0.02, 7):
+        evaluate(bank, out=tmp_path / "out", models=tiny_bert, seeds=1, penalty=penalty, **options)
+    rows = results.load(tmp_path / "out", "classify_rows").query("probe == 'linear'")
+    assert list(rows["fixed_penalty"].unique()) == ["", "0.02", "7"]
+    for penalty in (0.02, 7):
+        expected = Ridge(penalty).fit(inputs[seen], scores[seen]).predict(inputs[test])
+        own = rows[rows["fixed_penalty"] == str(penalty)]
+        np.testing.assert_allclose(own["predicted_value"], expected, atol=1e-3)
+    train(bank, out=tmp_path / "saved", model=tiny_bert, penalty=7, **options)
+    np.testing.assert_allclose(predict(tmp_path / "saved", bank)["predicted"][test], expected, atol=1e-3)
+    assert "penalty 0.02" in report(tmp_path / "out").read_text(encoding="utf-8")
+
+
 def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, tmp_path):
     options = QUICK | {"out": tmp_path, "models": tiny_bert, "probes": "svm", "seeds": 1}
     evaluate(bank, **options)
     for path in tmp_path.glob("classify*.csv"):
         old = pd.read_csv(path, dtype=str, keep_default_na=False)
-        old.drop(columns=["per_word", "numeric", "balance", "refit"]).to_csv(path, index=False)
+        old.drop(columns=["per_word", "numeric", "balance", "refit", "fixed_penalty"]).to_csv(path, index=False)
     for switches in ({"balance": True}, {}, {"refit": True}):
         evaluate(bank, **options, **switches)
     table = results.load(tmp_path, "classify").query("probe == 'svm'")
@@ -124,6 +143,8 @@ def test_the_mean_of_a_causal_model_draws_a_warning_that_names_content(bank, tin
         ({"numeric": True}, "needs numbers .* has .*'literal'"),
         ({"numeric": True, "balance": True}, "only one"),
         ({"numeric": True, "probes": "logistic"}, "Use linear"),
+        ({"penalty": 1}, "only for the linear probe"),
+        ({"penalty": float("nan"), "probes": "linear"}, "between"),
         ({"ensemble": True}, "two or more models"),
         ({"features": "word"}, "needs --per-word"),
     ],
