@@ -82,7 +82,7 @@ def section(out: Path) -> Section | None:
             items.append(_errors(_within(details["rows"], ranked.head(1), _KEYS), ranked.iloc[0]))
     intro = (
         "Probes learn a label from the stored vectors and are scored on held-out test rows. The layer, and "
-        "the penalty or epoch, are chosen on separate development rows."
+        "the penalty or epoch, are chosen on separate development rows unless you fixed them."
     )
     return Section(
         "Classification", intro, items, findings, ["classify", *(f"classify_{name}" for name in details)]

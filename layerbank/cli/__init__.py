@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import logging
+import os
 from typing import Any
 
 import click
@@ -15,11 +16,11 @@ __all__ = ["main"]
 
 # With their summaries, because some import NumPy, which `layerbank --help` must not wait for.
 _COMMANDS = {
-    "demo": "Run everything on the two bundled, model-written sets.",
-    "extract": "Run models over DATA, and write to STORE what it lacks.",
-    "analyze": "Measure every layer, into tables, figures and a report.",
+    "demo": "Try layerbank on bundled, model-written sentences.",
+    "extract": "Run models over DATA, and save what they compute in STORE.",
+    "analyze": "Measure every layer, and write tables, figures and a report.",
     "classify": "Evaluate, train and apply classifiers on stored vectors.",
-    "report": "Draw the figures and report.html from the tables in OUT.",
+    "report": "Make the figures and report.html from the tables in OUT.",
     "explore": "Look inside STORE in the browser, until Ctrl+C.",
     "store": "Inspect, check, copy, export and trim stores.",
     "data": "List, check and prepare datasets.",
@@ -72,3 +73,7 @@ class _Main(click.Group):
 @click.version_option(__version__, prog_name="layerbank", message="%(prog)s %(version)s")
 def main() -> None:
     """Run a language model once, keep every layer, and analyse from the store."""
+    # oneDNN and torch each keep kernels for 1,024 batch shapes, at half a megabyte each. Sorted batches need
+    # only the latest few. Neither has a call for this, and a library leaves the environment alone.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "64")

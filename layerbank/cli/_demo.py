@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
     "--out",
     default="layerbank-demo",
     metavar="OUT",
-    help="For the store and results. Default: layerbank-demo.",
+    help="The folder for the store and the results. Default: layerbank-demo.",
 )
 @click.option(
     "-m",
@@ -32,10 +32,14 @@ log = logging.getLogger(__name__)
     multiple=True,
     default=[_MODEL],
     metavar="MODEL",
-    help="Repeatable. Default: DistilBERT.",
+    help="A Hugging Face model's name or a local folder; repeatable. Default: DistilBERT.",
 )
 def command(out: str, models: tuple[str, ...]) -> None:
-    """Run everything on the two bundled, model-written sets."""
+    """Try layerbank on bundled, model-written sentences.
+
+    Runs a model over the sets `idioms` and `verb-nouns`, analyses them and trains a probe. With DistilBERT
+    this takes a minute or two, and writes 850 MB.
+    """
     from layerbank import analyze, classify, results
     from layerbank.cli._extract import describe
     from layerbank.extract import extract

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -35,18 +34,15 @@ from layerbank.options import Extracting, Features, Loading, Reading, Workers
 @_options.of(Workers)
 @_options.of(Reading)
 def command(data: tuple[str, ...], **options: Any) -> None:
-    """Run models over DATA, and write to STORE what it lacks.
+    """Run models over DATA, and save what they compute in STORE.
+
+    Only what STORE lacks is computed, so a repeated or interrupted run goes on where it stopped.
 
     DATA is one or more files, a bundled set (see `layerbank data list`), or STORE#DATASET for a dataset that
     is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
     """
     if not options["models"] and options["for_"] is None:
         raise click.UsageError("Missing option '-m' / '--model'. Name a model, or a classifier with --for.")
-
-    # oneDNN and torch each keep kernels for 1,024 batch shapes, at half a megabyte each. Sorted batches need
-    # only the latest few. Neither has a call for this, and a library leaves the environment alone.
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "64")
 
     from layerbank.extract import extract
 

@@ -115,7 +115,9 @@ def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, 
     evaluate(bank, **options)
     for path in tmp_path.glob("classify*.csv"):
         old = pd.read_csv(path, dtype=str, keep_default_na=False)
-        old.drop(columns=["per_word", "numeric", "balance", "refit", "fixed_penalty"]).to_csv(path, index=False)
+        old.drop(columns=["per_word", "numeric", "balance", "refit", "fixed_penalty"]).to_csv(
+            path, index=False
+        )
     for switches in ({"balance": True}, {}, {"refit": True}):
         evaluate(bank, **options, **switches)
     table = results.load(tmp_path, "classify").query("probe == 'svm'")
