@@ -4,9 +4,6 @@ The model is untrained, one layer deep and 16 wide, so that the forward pass hid
 5 to 20 words. A million of them need 2 GB of disk.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -27,19 +24,6 @@ def write_corpus(path, count):
             file.write(f"s{row},{' '.join(words)}\n")
 
 
-def measured(*arguments):
-    """The CPU seconds and peak megabytes of a command."""
-    command = [sys.executable, "-m", "layerbank", *map(str, arguments)]
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            sys.exit(output.read())
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-
-
 def main(arguments=None):
     parser = harness.parser(__doc__, runs=False)
     parser.add_argument("--sentences", type=int, nargs="+", default=[10_000, 1_000_000])
@@ -52,7 +36,7 @@ def main(arguments=None):
             corpus = Path(folder, f"{count}.csv")
             write_corpus(corpus, count)
             command = ["extract", corpus, corpus.with_suffix(".zarr"), "-m", model, "--no-attention"]
-            runs = [measured(*command, "--device", "cpu") for _ in range(2)]
+            runs = [harness.usage(*command, "--device", "cpu") for _ in range(2)]
             peaks.append(runs[0][1])
             figures = [f"{seconds:,.1f} s, {peak:,.0f} MB" for seconds, peak in runs]
             rows.append([f"{count:,}", f"{corpus.stat().st_size / 1e6:,.0f} MB", *figures])

@@ -2,10 +2,12 @@
 
 import argparse
 import multiprocessing
+import os
 import platform
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -25,6 +27,19 @@ def command(*arguments):
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "layerbank", *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def usage(*arguments, **process_options):
+    """The CPU seconds and peak megabytes of a whole `layerbank` command."""
+    command = [sys.executable, "-m", "layerbank", *map(str, arguments)]
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, **process_options)
+        _, status, used = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(output.read())
+    return used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def peak_megabytes():

@@ -1,9 +1,6 @@
 """The linear probe as a whole command, with 163 zero-shot folds and a tiny model."""
 
 import os
-import resource
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -30,12 +27,8 @@ def write_table(path, rows):
 
 
 def cpu_seconds(checkout, *arguments):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    command = [sys.executable, "-m", "layerbank", *map(str, arguments)]
     environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
-    subprocess.run(command, check=True, capture_output=True, cwd=checkout, env=environment)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return harness.usage(*arguments, cwd=checkout, env=environment)[0]
 
 
 def main(arguments=None):
