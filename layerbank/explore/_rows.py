@@ -44,6 +44,8 @@ def describe(query: Query) -> dict[str, Any]:
         "layers": view.layers or list(range(view.info.depth + 1)),
         "depth": view.info.depth,
         "heads": view.info.heads,
+        # A causal model's huge first state swamps the mean.
+        "pooling": "content" if view.info.causal else "mean",
     }
 
 

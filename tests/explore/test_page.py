@@ -157,10 +157,11 @@ def test_the_map_places_rows_by_pca_and_a_point_opens_its_row(page, view):
     assert texts(settled(page), ".legend > span") == ["idiomatic20", "literal39"]
 
 
-def test_a_sampled_map_says_so(page, monkeypatch):
+def test_a_causal_models_map_leaves_out_its_first_token_and_a_sample_is_named(page, monkeypatch):
     monkeypatch.setattr(_map, "_MOST_ROWS", 20)
     visit(page, "view=map&model=tiny-gpt2")
     assert "random sample of 20 of the 59 rows. PCA of 20 rows" in texts(page, "figcaption")[0]
+    assert page.input_value("[name=vectors]") == "content"
 
 
 def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, tmp_path, tiny_gpt2):

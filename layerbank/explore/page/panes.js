@@ -13,7 +13,7 @@ async function pane(state, suffix, signal) {
   const own = (changes) => Object.fromEntries(Object.entries(changes).map(([name, value]) => [name + suffix, value]));
   const colour = state.colour ?? (about.columns.includes("label") ? "label" : "-");
   return {
-    draw: "lines", unit: "tokens", vectors: "mean", ...state, ...source, about, source, layers, suffix, own, ownHead: own,
+    draw: "lines", unit: "tokens", vectors: about.pooling, ...state, ...source, about, source, layers, suffix, own, ownHead: own,
     row: Number(state.row ?? about.first),
     layer: nearest(layers, Number(state.layer ?? about.layers[about.layers.length >> 1])),
     head: clamp(Number(state.head) || 1, 1, about.heads),

@@ -95,8 +95,11 @@ def _is_store(path: Path) -> bool:
     location = Location.parse(path)
     try:
         packed = location.packed() if location.packed_backend else None
-    except LayerbankError:
-        return False
+    except LayerbankError as error:
+        raise LayerbankError(
+            f"{path} exists and cannot be read, so it may be a damaged store. "
+            "Delete it, or choose another name."
+        ) from error
     return path.is_dir() or (packed is not None and MARKER in packed.list())
 
 

@@ -240,6 +240,11 @@ def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, mo
     for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.txt", r"\.npy")]:
         with pytest.raises(LayerbankError, match=message):
             export(tmp_path / "store.h5", tmp_path / out)
+    cut = (tmp_path / "store.h5").read_bytes()[:-100]
+    (tmp_path / "cut.h5").write_bytes(cut)
+    with pytest.raises(LayerbankError, match="damaged store"):
+        export(tmp_path / "store.h5", tmp_path / "cut.h5", where={"target": "roof"})
+    assert (tmp_path / "cut.h5").read_bytes() == cut
     monkeypatch.chdir(tmp_path)  # where a URL would become a folder named "memory:"
     with pytest.raises(LayerbankError, match="local file"):
         export(tmp_path / "store.h5", "memory://bucket/a.npy")
