@@ -55,8 +55,9 @@ def creating(file: IO[bytes]) -> Iterator[h5py.File]:
         with h5py.File(patient, "w", libver=_VERSION) as root:
             yield root
     finally:
-        if patient.error:
-            raise patient.error
+        error, patient.error = patient.error, None  # breaks the cycle that `parsing` describes
+        if error:
+            raise error
 
 
 @contextmanager

@@ -55,5 +55,8 @@ def parsing(blob: Blob) -> Iterator[Seekable]:
     try:
         yield file
     finally:
-        if file.failure:
-            raise file.failure
+        # HDF5 holds the file, and the failure's traceback holds HDF5's objects. Python cannot collect
+        # that cycle, and HDF5 would crash on it at exit.
+        failure, file.failure = file.failure, None
+        if failure:
+            raise failure

@@ -245,6 +245,7 @@ def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, mo
     with pytest.raises(LayerbankError, match="damaged store"):
         export(tmp_path / "store.h5", tmp_path / "cut.h5", where={"target": "roof"})
     assert (tmp_path / "cut.h5").read_bytes() == cut
+    (tmp_path / "cut.h5").unlink()
     monkeypatch.chdir(tmp_path)  # where a URL would become a folder named "memory:"
     with pytest.raises(LayerbankError, match="local file"):
         export(tmp_path / "store.h5", "memory://bucket/a.npy")

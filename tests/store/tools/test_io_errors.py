@@ -224,3 +224,28 @@ def test_an_error_never_lets_an_export_replace_a_store(seeds, tmp_path):
             assert layerbank.store.tools._export._is_store(tmp_path / "store.h5")
     with pytest.raises(LayerbankError, match="is a store"):
         export(seeds["hdf5"], tmp_path / "store.h5", dataset="kept")
+
+
+FAILING_AT_ONCE = """
+import io
+from layerbank.store.places._files import Blob
+from layerbank.store.places._hdf5 import creating, reading
+
+def fail(*_):
+    raise OSError(5, "Injected")
+
+class Broken(io.BytesIO):
+    seek = fail
+
+for opening in (lambda: reading(Blob("store.h5", 4096, fail)), lambda: creating(Broken())):
+    try:
+        with opening():
+            pass
+    except OSError as error:
+        print(error.strerror)
+"""
+
+
+def test_an_error_as_an_hdf5_file_opens_does_not_crash_the_process_at_exit():
+    result = stores.python(FAILING_AT_ONCE)
+    assert (result.returncode, result.stdout.split()) == (0, ["Injected"] * 2)
