@@ -10,7 +10,14 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.analyze.records import ANALYSES
-from layerbank.analyze.shared._job import Analysis, Job, Location, NotApplicableError, chosen
+from layerbank.analyze.shared._job import (
+    Analysis,
+    Job,
+    Location,
+    NotApplicableError,
+    UnsuitedDatasetError,
+    chosen,
+)
 from layerbank.analyze.shared._settings import Settings
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError, MissingFeatureError
@@ -40,7 +47,14 @@ def all(
     """Run each analysis for the models that allow it, and log what is left out. Returns tables by name."""
     settings = Settings.among(locals())
     views = chosen(bank, settings)
-    plans = [(analysis, *_able(analysis, views, settings)) for analysis in ANALYSES]
+    unsuited = [analysis for analysis in ANALYSES if not _suits(analysis, views[0])]
+    if unsuited:
+        log.info(
+            "The dataset %r does not have the right columns for %s. Run one by name to see what it needs.",
+            views[0].dataset,
+            ", ".join(f"`{analysis.name}`" for analysis in unsuited),
+        )
+    plans = [(own, *_able(own, views, settings)) for own in ANALYSES if own not in unsuited]
     if out is not None:
         results.folder(out, views)
     tables: dict[str, pd.DataFrame] = {}
@@ -58,6 +72,14 @@ def all(
             f"No analysis can run on the dataset {views[0].dataset!r}. Run one by name to see what it needs."
         )
     return tables
+
+
+def _suits(analysis: Analysis, view: View) -> bool:
+    try:
+        analysis.check(view, analysis.settings())
+    except (NotApplicableError, MissingFeatureError) as error:
+        return not isinstance(error, UnsuitedDatasetError)
+    return True
 
 
 def _able(analysis: Analysis, views: Sequence[View], given: Settings) -> tuple[list[View], Settings]:

@@ -15,7 +15,7 @@ from layerbank.analyze.shared._job import (
     Analysis,
     Job,
     Location,
-    NotApplicableError,
+    UnsuitedDatasetError,
     check_pooling,
     has_texts,
     run,
@@ -50,7 +50,7 @@ class _Settings(Settings):
 
 def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no true and false paraphrases. Extract a table with "
             "the columns `sentence`, `paraphrase` and `foil`."
         )

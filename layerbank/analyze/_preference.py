@@ -14,7 +14,7 @@ from layerbank.analyze.shared._job import (
     Analysis,
     Job,
     Location,
-    NotApplicableError,
+    UnsuitedDatasetError,
     has_columns,
     has_texts,
     run,
@@ -42,12 +42,12 @@ _MOST_DOTS = 80
 
 def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no minimal pairs. Extract a table with `sentence` and `foil`, "
             "and give --surprisal. If your foils' column has another name, add --column foil=NAME."
         )
     if has_columns(view, "paraphrase"):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has paraphrases, so its foils are false paraphrases and not worse "
             "sentences. Use `analyze contrast` for those."
         )

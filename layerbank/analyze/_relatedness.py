@@ -18,6 +18,7 @@ from layerbank.analyze.shared._job import (
     Job,
     Location,
     NotApplicableError,
+    UnsuitedDatasetError,
     check_pooling,
     has_columns,
     has_texts,
@@ -88,7 +89,7 @@ def _scores(view: View, settings: Settings) -> pd.Series:
 
 def check(view: View, settings: Settings) -> None:
     if not has_texts(view, *_COLUMNS):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no pairs of texts with a score. Extract a table with "
             "the columns `sentence`, `sentence_2` and `score`."
         )

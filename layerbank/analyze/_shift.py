@@ -16,6 +16,7 @@ from layerbank.analyze.shared._job import (
     Job,
     Location,
     NotApplicableError,
+    UnsuitedDatasetError,
     has_columns,
     run,
 )
@@ -72,7 +73,7 @@ def _obstacles(view: View) -> dict[str, str | None]:
 
 def check(view: View, settings: Settings) -> None:
     if not has_columns(view, "spans", "label"):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no labelled targets. Extract a table with a `target` and a "
             "`label` that tells idiomatic from literal uses."
         )

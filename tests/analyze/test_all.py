@@ -16,6 +16,7 @@ from tests.analyze import direct
 
 
 def test_all_runs_what_each_model_allows_and_says_what_not(bank, tiny_bert, tiny_bert_b, caplog, monkeypatch):
+    caplog.set_level("INFO", "layerbank")
     layers, measure = [], _concat.measure
     monkeypatch.setattr(_concat, "measure", lambda *task: layers.append(task[1]) or measure(*task))
     tables = analyze.all(bank, dataset="pairs", pooling="concat")
@@ -23,7 +24,8 @@ def test_all_runs_what_each_model_allows_and_says_what_not(bank, tiny_bert, tiny
     assert len(layers) == 4 + 3  # once for both tables
     assert tables["words"]["model"].nunique() == 3
     assert "Left out `similarity` for one model" in caplog.text
-    assert "Left out `shift`. The dataset 'pairs' has no labelled targets" in caplog.text
+    assert "right columns for `contrast`, `relatedness`, `shift`, `preference`." in caplog.text
+    assert "Left out `contrast`" not in caplog.text
     alone = analyze.ranking(bank, dataset="pairs", pooling="concat", models=[tiny_bert, tiny_bert_b])
     pd.testing.assert_frame_equal(tables["ranking"], alone)
 
@@ -124,7 +126,7 @@ def test_the_command_needs_neither_torch_nor_transformers(bank, tmp_path):
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Words (uses)")
     assert done.stdout.endswith(f"Report: {tmp_path / 'report.html'}\n")
-    assert "Left out `ranking`" in done.stderr
+    assert "right columns for `similarity`, `ranking`" in done.stderr
     for name in ("words", "attention", "attention_heads", "shift", "layers"):
         assert all((tmp_path / f"{name}.{end}").exists() for end in ("csv", "json", "png", "pdf"))
 

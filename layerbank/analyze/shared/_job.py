@@ -42,6 +42,10 @@ class NotApplicableError(LayerbankError):
     """The dataset or the model does not allow this analysis. `all` reports it and goes on."""
 
 
+class UnsuitedDatasetError(NotApplicableError):
+    """The analysis is for a table with other columns. Under `all` that needs no warning."""
+
+
 @dataclass(frozen=True)
 class Analysis:
     """All that the command line, `all` and the report know of an analysis."""

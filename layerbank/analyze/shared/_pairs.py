@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 from layerbank.analyze.shared._embeddings import Compared, Pooled
-from layerbank.analyze.shared._job import Job, NotApplicableError, check_pooling, has_columns
+from layerbank.analyze.shared._job import (
+    Job,
+    NotApplicableError,
+    UnsuitedDatasetError,
+    check_pooling,
+    has_columns,
+)
 from layerbank.analyze.shared._settings import Settings
 
 if TYPE_CHECKING:
@@ -71,7 +77,7 @@ class Pairs:
 
 def check(view: View, settings: Settings) -> None:
     if not has_columns(view, "paraphrase"):
-        raise NotApplicableError(
+        raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no paraphrases to compare its sentences with. "
             "Extract a table with a `paraphrase` column. If yours has another name, add "
             "--column paraphrase=NAME."

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank import stats
-from layerbank.analyze.shared._job import Job, NotApplicableError, has_columns
+from layerbank.analyze.shared._job import Job, NotApplicableError, UnsuitedDatasetError, has_columns
 from layerbank.analyze.shared._tables import clusters, compare
 from layerbank.data.table import USAGES
 from layerbank.spelling import counted, listing
@@ -83,7 +83,7 @@ def text_columns(view: View) -> tuple[str, ...]:
         return _WITH_CONTROLS
     if has_columns(view, "spans", "idiom", "label"):
         return ("sentence",)
-    raise NotApplicableError(
+    raise UnsuitedDatasetError(
         f"The dataset {view.dataset!r} has no literal uses of a target word to compare with. It needs a "
         "`target` column, and either `literal_1` and `literal_2` or `idiom` and `label`. "
         "`layerbank data controls` finds literal sentences in a corpus."
