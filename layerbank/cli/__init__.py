@@ -21,7 +21,7 @@ _COMMANDS = {
     "analyze": "Measure every layer, and write tables, figures and a report.",
     "classify": "Evaluate, train and apply classifiers on stored vectors.",
     "report": "Make the figures and report.html from the tables in OUT.",
-    "explore": "Look inside STORE in the browser, until Ctrl+C.",
+    "explore": "Explore STORE in the browser.",
     "store": "Inspect, check, copy, export and trim stores.",
     "data": "List, check and prepare datasets.",
 }
