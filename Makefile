@@ -45,8 +45,9 @@ $(GPU_ENV)/.installed: setup.cfg
 	$(GPU_ENV)/bin/python -m pip install --quiet --no-deps accelerate $(if $(WHEELS),--no-index --find-links $(WHEELS))
 	@touch $@
 
+# The pip that comes with Python 3.11 takes twice as long to install.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv --upgrade-deps .venv
 
 .venv/.installed: setup.cfg constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
