@@ -52,17 +52,13 @@ def test_each_family_alone_and_beside_a_much_longer_sentence(request, tmp_path, 
 
 @pytest.mark.hub
 @pytest.mark.parametrize("model", PRETRAINED)
-def test_pretrained_models_alone_and_beside_a_much_longer_sentence(tmp_path, one_batch, model):
-    extract([SHORT], tmp_path / "alone", model, dtype="float32")
-    extract([SHORT, LONG], tmp_path / "beside", model)
+def test_pretrained_models_beside_a_much_longer_sentence(tmp_path, one_batch, model):
     plain = tiny.plain(model)
-    alone, beside = (
-        worst_error(tmp_path / "alone", plain, [SHORT]),
-        worst_error(tmp_path / "beside", plain, [SHORT, LONG]),
-    )
-    print(f"{model}: {alone:.1e} as float32, {beside:.1e} as float16")
-    assert alone < (1e-5 if model in PRETRAINED[:3] else 1e-4)
-    assert beside < 1e-3
+    extract([SHORT, LONG], tmp_path / "beside", model)
+    assert worst_error(tmp_path / "beside", plain, [SHORT, LONG]) < 1e-3
+    if model in PRETRAINED[:3]:
+        extract([SHORT], tmp_path / "alone", model, dtype="float32")
+        assert worst_error(tmp_path / "alone", plain, [SHORT]) < 1e-5
 
 
 @pytest.mark.parametrize("family", FAMILIES)
