@@ -1,4 +1,4 @@
-"""A run of an analysis or of a classifier: its rows, their clusters, and the key of its lines in OUT."""
+"""A run of an analysis or of a classifier: its rows, its warnings, and the key of its lines in OUT."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ import json
 import logging
 import os
 import platform
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -29,12 +27,6 @@ from layerbank.results._saving import Draft, together
 from layerbank.results._sources import origin
 from layerbank.store import View, bulk
 
-# Punctuation, spaces, invisible characters, and accents typed alone, as the ` and ´ of quotations are.
-_IGNORED_CATEGORIES = ("P", "Z", "C", "Sk")
-# Apostrophes that Unicode counts as letters, the minus sign, variation selectors, and the accents that
-# uncased tokenizers strip. Other marks stay: in kana and in Indic scripts they tell words apart.
-_IGNORED = re.compile("[\u02b9-\u02bf\u2212\ufe00-\ufe0f\u0300-\u036f]")
-
 log = logging.getLogger(__name__)
 
 
@@ -53,6 +45,7 @@ class Run:
     ) -> None:
         self.name, self.views = name, list(views)
         self.left_out: dict[str, int] = {}
+        self.warnings: list[str] = []
         # The columns that, with the model and the dataset, tell this run's lines from those of others.
         # Where an option is left to the data, as a default split is, set what was chosen.
         self.key = key_of(options, given)
@@ -77,10 +70,16 @@ class Run:
         valid = [view.with_column(column).valid for view in self.views]
         self.keep(np.all(valid, axis=0), "skipped in extraction")
 
+    def warn(self, sentence: str) -> None:
+        """Say what a reader of the results must know. `provenance` carries it to the report."""
+        if sentence not in self.warnings:
+            self.warnings.append(sentence)
+            log.warning("%s", sentence)
+
     def warn_of_left_out(self) -> None:
         if self.left_out:
             rows = counted(len(self.views[0]), "row")
-            log.warning("`%s` used %s, and left out %s.", self.name, rows, self._reasons())
+            self.warn(f"`{self.name}` used {rows}, and left out {self._reasons()}.")
 
     def provenance(self, **settings: Any) -> dict[str, Any]:
         """What a reader needs to repeat the run. `settings` are those that its key does not show."""
@@ -99,6 +98,7 @@ class Run:
             "versions": versions,
             "rows": len(first),
             "left_out": self.left_out,
+            "warnings": self.warnings,
         }
 
     def saving(self, out: str | os.PathLike[str]) -> AbstractContextManager[Draft]:
@@ -130,37 +130,6 @@ def key_of(options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str,
                 value = ",".join(map(str, sorted(value)))
             cells[name if option.key is True else option.key] = value
     return cells
-
-
-def clusters(table: pd.DataFrame) -> np.ndarray:
-    """[row] A number from 0 for each group of rows that are not independent.
-
-    Rows that share an idiom are a cluster. Those without one, and all if the table has only one, are
-    clustered by their sentence.
-    """
-    codes, by_idiom = np.zeros(len(table), np.int64), np.zeros(len(table), bool)
-    if "idiom" in table and (codes := sentence_codes(table["idiom"])).any():
-        by_idiom = (table["idiom"] != "").to_numpy()
-    codes[~by_idiom] = -1 - sentence_codes(table["sentence"][~by_idiom])
-    return pd.factorize(codes)[0]
-
-
-def sentence_codes(sentences: Iterable[str]) -> np.ndarray:
-    """[row] A number from 0 for each sentence, however it was retyped, in order of appearance."""
-    repeats, distinct = pd.factorize(np.array(list(sentences), object))
-    return pd.factorize(np.array(bare(distinct), object))[0][repeats]
-
-
-def bare(sentences: Iterable[str]) -> list[str]:
-    """Sentences without case, spacing or punctuation. Saved classifiers hold hashes of these."""
-    # Upper case first, or the Turkish dotless i would not meet its capital.
-    texts = [unicodedata.normalize("NFKD", str(text)).upper().casefold() for text in sentences]
-    ignored = dict.fromkeys(
-        ord(character)
-        for character in set().union(*texts)
-        if unicodedata.category(character).startswith(_IGNORED_CATEGORIES) or _IGNORED.match(character)
-    )
-    return [text.translate(ignored) for text in texts]
 
 
 def fingerprint(*parts: str | int | np.ndarray) -> str:

@@ -174,6 +174,11 @@ def attention_sums(view: View, layer: int, queries: np.ndarray, keys: np.ndarray
     return sums
 
 
+def default_pooling(view: View) -> str:
+    """A causal model's first token has a huge state, which would swamp the mean. `content` leaves it out."""
+    return "content" if view.info.causal else "mean"
+
+
 def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:
     """Call once for each model of a job that pools sentences."""
     # With a context, the first token is the context's, and is not stored.
