@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from layerbank.data.raw import Raw, known_name, set_aside
+from layerbank.data.raw import MESSAGES_HEADERS, Raw, known_name, set_aside
 from layerbank.data.table import (
     LATER_TEXTS,
     SPANS_COLUMNS,
@@ -50,7 +50,7 @@ def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> None:
         and ("sentence2" in free or "sentence_2" in taken)
     ):
         taken = {"sentence": free["sentence1"], "sentence_2": free.get("sentence2", "")} | taken
-    messages = free.get("messages")
+    messages = next((free[key] for key in MESSAGES_HEADERS if key in free), None)
     if "sentence" not in (*taken, *free) and messages and table[messages].str.startswith("[").any():
         taken["sentence"] = messages
     renamed = {name: table[header] for name, header in taken.items()}

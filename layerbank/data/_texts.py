@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Collection
-from typing import Any
 
 import pandas as pd
 
-from layerbank.data.raw import MAX_CHARACTERS, SURROGATE, Raw, RowError, set_aside
-from layerbank.data.table import CONTEXT, as_list, messages_column
+from layerbank.data._conversations import read_conversations
+from layerbank.data.raw import MAX_CHARACTERS, SURROGATE, Raw, set_aside
+from layerbank.data.table import CONTEXT, as_list
 from layerbank.data.targets import read_marks
 from layerbank.errors import LayerbankError
-from layerbank.messages import counted, listing, quoted
+from layerbank.messages import counted, quoted
 
-_ROLES = ("system", "user", "assistant", "tool")
-_MESSAGES = r'(?s)\[\s*\{.*"role"\s*:.*'
 # As JSON, Python or NumPy prints a list or an object: ["a", "b"], ['a' 'b'], {"a": 1}.
 _PRINTED = r"""(?s)(\[[\[{\s]*["'].*["'\]}]\s*\]|\{\s*["'].*\})\s*"""
 _JSON = r'\[(([-\d"\[{]|null|true|false|NaN).*)?\]|\{(".*)?\}'
@@ -30,7 +26,7 @@ def read_texts(raw: Raw, optional: Collection[str], marks: str | None) -> None:
         raise LayerbankError(
             "--context names the sentence. Give the text that follows with --column sentence=HEADER."
         )
-    raw.conversations = _read_conversations(raw)
+    raw.conversations = read_conversations(raw)
     if raw.conversations and marks:
         raise LayerbankError(f"--marks is for plain texts, and {raw.source} holds conversations.")
     for name in () if raw.conversations else dict.fromkeys(filter(None, (*raw.texts, raw.context))):
@@ -52,79 +48,6 @@ def _bracketed(column: pd.Series, pattern: str) -> pd.Series:
     """The cells that match. Only those that open with a bracket are tried, since a pattern is slow."""
     cells = column[column.str.startswith(("[", "{"))]
     return cells[cells.str.fullmatch(pattern)]
-
-
-def _read_conversations(raw: Raw) -> bool:
-    """If the texts are lists of messages, make each its last message, and keep the list beside it."""
-    table = raw.table
-    listed = {name: len(_bracketed(table[name], _MESSAGES)) for name in raw.texts}
-    filled = {name: count for name in raw.texts if (count := (table[name] != "").sum())}
-    columns = [name for name in filled if listed[name] > (0 if name in raw.nested else filled[name] / 2)]
-    if not columns:
-        return False
-    if plain := [name for name in filled if name not in columns]:
-        raise LayerbankError(
-            f"In {raw.source}, `{columns[0]}` holds conversations and `{plain[0]}` does not. Make both "
-            "lists of messages, or rename one of them with --column."
-        )
-    prompts, raw.context = table[raw.context] if raw.context else [""] * len(table), ""
-    for name in raw.texts:
-        texts, lists, roles = [], [], set[str]()
-        for row, cell, prompt in zip(table.index, table[name], prompts, strict=True):
-            try:
-                messages = _conversation(prompt, cell) if cell else []
-                cell = cell and json.dumps(messages, ensure_ascii=False, separators=(",", ":"))
-            except RowError as error:
-                messages = []
-                raw.fault(row, f"in `{name}`, {error}")
-            texts.append(messages[-1]["content"] if messages else "")
-            lists.append(cell)
-            roles.update(message["role"] for message in messages)
-        if messages_column(name) in table:
-            set_aside(raw, messages_column(name), "the messages take that name")
-        table[name] = pd.Series(texts, table.index, dtype=str)
-        table[messages_column(name)] = pd.Series(lists, table.index, dtype=str)
-        if unknown := sorted(roles - set(_ROLES)):
-            raw.notes.append(
-                f"`{name}` has the roles {listing(unknown)}, and a chat template may drop such messages. "
-                f"The usual roles are {', '.join(_ROLES)}."
-            )
-    return True
-
-
-def _conversation(prompt: str, cell: str) -> list[dict[str, str]]:
-    """The cell's messages, after those of a `prompt`, which may also be a user's message as plain text."""
-    messages = _messages(cell)
-    if prompt and messages[0]["role"] != "assistant":
-        raise RowError("the messages hold their own prompt, so leave out --context")
-    if prompt:
-        listed = re.fullmatch(_MESSAGES, prompt)
-        messages[:0] = _messages(prompt) if listed else [{"content": prompt, "role": "user"}]
-    if [message["role"] for message in messages] == ["assistant"]:
-        raise RowError("the assistant's reply stands alone; name the column of prompts with --context")
-    if not messages[-1]["content"].strip():
-        raise RowError("the last message is empty")
-    if (length := sum(len(message["content"]) for message in messages)) > MAX_CHARACTERS:
-        raise RowError(f"the messages have {length:,} characters, and the limit is {MAX_CHARACTERS:,}")
-    return messages
-
-
-def _messages(cell: str) -> list[dict[str, str]]:
-    items: Any = as_list(cell)
-    if not items:
-        raise RowError("there is no list of messages")
-    messages = []
-    for number, item in enumerate(items, 1):
-        for key in ("role", "content"):
-            if not isinstance(item, dict) or not isinstance(item.get(key), str):
-                raise RowError(f"message {number} has no text as its `{key}`")
-            if SURROGATE.search(item[key]):
-                raise RowError(f"message {number} holds half a character")
-        if (role := item["role"].strip().casefold()) in _ROLES:
-            item["role"] = role
-        # Parquet gives each message the keys of all the others, in its own order.
-        messages.append({key: value for key, value in sorted(item.items()) if value is not None})
-    return messages
 
 
 def _check_text(raw: Raw, name: str, optional: bool) -> None:

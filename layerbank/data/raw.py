@@ -23,6 +23,7 @@ MAX_ROWS = 5_000_000  # also the lines of a text file, blank ones included
 MAX_COLUMNS = 1_000
 MAX_CELLS = 50_000_000  # rows times columns: empty cells cost a file nothing, but take memory
 MAX_CHARACTERS = 1_000_000  # of one text or context: 100,000 tokens of ten characters
+MAX_MESSAGES = 10_000  # of one conversation
 MAX_TARGETS = 64  # of one row
 MAX_MATCHES = 200  # of one target word in one text, where layerbank has to choose among them
 MAX_TITLE_ROWS = 50  # above the header
@@ -30,6 +31,7 @@ MAX_TITLE_ROWS = 50  # above the header
 
 _KNOWN = {header_key(column): column for column in KNOWN_COLUMNS}
 SURROGATE = re.compile("[\ud800-\udfff]")
+MESSAGES_HEADERS = ("messages", "conversations", "conversation")
 WORDS_HEADERS = ("words", "tokens")  # beside `words`, the tokens are likely a model's
 
 
@@ -211,6 +213,15 @@ def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
                     f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it",
                 )
     return texts
+
+
+def without_nulls(value: Any) -> Any:
+    """Arrow, and so Parquet, gives each object the keys of all others in its column, as nulls."""
+    if isinstance(value, dict):
+        return {key: without_nulls(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [without_nulls(inner) for inner in value]
+    return value
 
 
 def _plain(value: Any) -> Any:

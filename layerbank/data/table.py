@@ -25,6 +25,7 @@ TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
 LATER_TEXTS = ("sentence_2", "foil")
 LATER_SPANS = ("sentence_2_spans", "word_spans")
 CONTEXT = "text_context"  # a copy of the column that --context names
+TOOLS = "tools"  # beside conversations: the functions that the model may call, as JSON
 SPANS_COLUMNS = {
     "sentence": "spans",
     "literal_1": "literal_1_spans",

@@ -95,7 +95,7 @@ def test_a_list_of_words_is_joined_in_every_text_column():
     assert table[["gloss", "text_context"]].to_numpy().tolist() == [["b c", "One. Two."], ["d", ""]]
 
 
-@pytest.mark.parametrize("cell", [{"en": "A."}, [["a"], ["b"]], [{"from": "human", "value": "Hi."}]])
+@pytest.mark.parametrize("cell", [{"en": "A."}, [["a"], ["b"]], [{"speaker": "A", "said": "Hi."}]])
 def test_another_list_or_an_object_is_no_text(cell):
     for name in ("sentence", "paraphrase", "foil"):
         dataset = read([{"sentence": "A.", name: "B."}, {"sentence": "C.", name: cell}], texts=name)
@@ -152,18 +152,17 @@ def test_the_last_message_is_the_sentence(tmp_path, kind):
 
 
 def test_chosen_and_rejected_keep_their_own_messages():
-    rows = [{"chosen": chat("A?", "Yes."), "rejected": chat("B?", "No."), "prompt": "A?"}]
+    rows = [{"chosen": chat("A?", "Yes."), "rejected": chat("A?", "No."), "prompt": "A?"}]
     with pytest.raises(LayerbankError, match="--column sentence=chosen --column foil=rejected"):
         read(rows)
     columns = {"sentence": "chosen", "foil": "rejected"}
     dataset = read(rows, columns=columns)
     assert dataset.table.loc[0, ["sentence", "foil"]].tolist() == ["Yes.", "No."]
     swapped = read(dataset, columns={"sentence": "foil", "foil": "sentence"})
-    assert swapped.conversations and json.loads(swapped.table["sentence_messages"][0]) == chat("B?", "No.")
+    assert swapped.conversations and json.loads(swapped.table["sentence_messages"][0]) == chat("A?", "No.")
     with pytest.raises(LayerbankError, match="`prompt` does not"):
         read(rows, columns=columns, texts="prompt")
     assert "their own prompt" in read(rows, columns=columns, context="prompt").bad_rows[0].reason
-    assert "roles 'human'" in read([{"messages": [{"role": "human", "content": "A?"}]}]).notes[0]
 
 
 @pytest.mark.parametrize("prompt", ["A?", chat("A?")])
@@ -182,7 +181,9 @@ def test_a_malformed_conversation_is_a_bad_row_with_its_reason():
         "there is no list": "Hello.",
         "message 2 has no text as its `role`": [*chat("A?"), {"content": "B."}],
         "message 1 has no text as its `role`": ["A?"],
-        "message 2 has no text as its `content`": chat("A?", [{"type": "text", "text": "B."}]),
+        "message 2 has no text as its `content`": chat("A?", None),
+        "message 1 has a part of type 'image'": chat([{"type": "image"}], "B."),
+        "10,002 messages, and the limit is 10,000": chat(*[""] * 10_001, "B."),
         "the last message is empty": chat("A?", " "),
         "1,000,001 characters": chat("a" * 10**6, "b"),
         "`sentence` is empty": None,

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import itemgetter
 
-from layerbank.data.raw import MAX_TITLE_ROWS, Raw, check_size, from_columns, known_name, no_sentences
+from layerbank.data.raw import (
+    MAX_TITLE_ROWS,
+    MESSAGES_HEADERS,
+    Raw,
+    check_size,
+    from_columns,
+    known_name,
+    no_sentences,
+)
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
@@ -18,7 +26,7 @@ HEADER_ADVICE = " If the file has no header, name its columns with --header A,B,
 
 def sought_headers(reading: Reading) -> tuple[str, ...]:
     """The columns by which a table's header is known. A later one counts only where no earlier is found."""
-    usual = ("word",) if reading.format == "words" else ("sentence", "sentence1", "messages")
+    usual = ("word",) if reading.format == "words" else ("sentence", "sentence1", *MESSAGES_HEADERS)
     named = (reading.columns or {}).get(usual[0])
     return usual if named is None else (named,)
 

@@ -19,6 +19,7 @@ from layerbank.data.raw import (
     from_records,
     joined_lists,
     lists_words,
+    without_nulls,
 )
 from layerbank.data.readers._text import read_bytes, read_text
 from layerbank.errors import LayerbankError
@@ -78,6 +79,8 @@ def read_parquet(path: Path, reading: Reading) -> Raw:
         for batch in file.iter_batches(128, use_threads=False):
             for i, column in columns.items():
                 cells = batch[i].to_pylist()
+                if "struct<" in str(batch[i].type):
+                    cells = without_nulls(cells)
                 if tags := classes.get(names[i]):
                     cells = [_named(cell, tags) for cell in cells]
                 texts = [cell if type(cell) is str else as_text(cell, known[i]) for cell in cells]
