@@ -21,6 +21,7 @@ from layerbank.data._word_rows import ROLES, gather_words
 from layerbank.data.bundled import BUNDLED, bundled_path
 from layerbank.data.raw import Raw, from_frame, from_records, known_name, no_sentences
 from layerbank.data.readers import CORPORA, read_path
+from layerbank.data.schema import Schema, word_columns
 from layerbank.data.table import (
     CONTEXT,
     LATER_TEXTS,
@@ -250,10 +251,15 @@ def _finish(raw: Raw, name: str) -> Dataset:
         table=in_order(table).reset_index(drop=True),
         bad_rows=tuple(BadRow(row, ids.iat[row], raw.faults[ids.index[row]]) for row in faulty),
         notes=tuple(dict.fromkeys(raw.notes)),
-        texts=tuple(raw.texts),
-        has_words=raw.has_words,
-        context=raw.context,
-        conversations=raw.conversations,
+        schema=Schema.of(
+            table.columns,
+            raw.texts,
+            has_words=raw.has_words,
+            word_columns=word_columns(in_order(table)) if raw.has_words else (),
+            context=raw.context,
+            conversations=raw.conversations,
+            has_tools=raw.conversations,
+        ),
     )
 
 

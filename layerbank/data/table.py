@@ -13,25 +13,24 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from layerbank.data.schema import CONTEXT as CONTEXT
+from layerbank.data.schema import SPANS_COLUMNS as SPANS_COLUMNS
+from layerbank.data.schema import TEXT_COLUMNS as TEXT_COLUMNS
+from layerbank.data.schema import TOOLS as TOOLS
+from layerbank.data.schema import Schema
+from layerbank.data.schema import as_list as as_list
+from layerbank.data.schema import messages_column as messages_column
+from layerbank.data.schema import word_columns as word_columns
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where
 
 Span = tuple[int, int]
 
-TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
 # layerbank 1.0 took these names for the user's own. So they count only as spelt here, and only where
 # `Dataset.texts` has them, and nothing in such a column makes a row bad unless --text names it.
 LATER_TEXTS = ("sentence_2", "foil")
 LATER_SPANS = ("sentence_2_spans", "word_spans")
-CONTEXT = "text_context"  # a copy of the column that --context names
-TOOLS = "tools"  # beside conversations: the functions that the model may call, as JSON
-SPANS_COLUMNS = {
-    "sentence": "spans",
-    "literal_1": "literal_1_spans",
-    "literal_2": "literal_2_spans",
-    "sentence_2": "sentence_2_spans",
-}
 # In the order that a table has them; the user's other columns follow.
 KNOWN_COLUMNS = (
     *("id", "idiom", "target", "lemmas", "label", "sentence", "spans", "paraphrase"),
@@ -67,10 +66,14 @@ class Dataset:
     has_words: bool = False  # whether `word_spans` holds the corpus's own words; a row's cell may be empty
     context: str = ""  # the user's name for the column CONTEXT, if the model is to see it before each text
     conversations: bool = False  # whether each text is the last message of those in its `messages_column`
+    schema: Schema = None  # type: ignore[assignment]  # by default, that of the four fields above
 
     def __post_init__(self) -> None:
-        texts = dict.fromkeys((*TEXT_COLUMNS, *self.texts))
-        object.__setattr__(self, "texts", tuple(name for name in texts if name in self.table))
+        schema = self.schema or Schema.of_old_record(vars(self), self.table.columns, lambda: self.table)
+        object.__setattr__(self, "schema", schema)
+        object.__setattr__(self, "texts", schema.text_names)
+        for name in ("has_words", "context", "conversations"):
+            object.__setattr__(self, name, getattr(schema, name))
 
     def __repr__(self) -> str:
         columns = ", ".join(self.table.columns)
@@ -87,11 +90,6 @@ def spans_column(text_column: str) -> str | None:
     return SPANS_COLUMNS.get(text_column)
 
 
-def messages_column(text_column: str) -> str:
-    """The column with the whole conversation, as JSON, whose last message is in `text_column`."""
-    return f"{text_column}_messages"
-
-
 def parse_spans(cell: str) -> tuple[Span, ...]:
     """Read a cell of a dataset's table, such as "4:8 13:20"."""
     pairs = (part.split(":") for part in cell.split())
@@ -104,36 +102,6 @@ def format_spans(spans: Iterable[Span]) -> str:
 
 def format_words(values: Iterable[str]) -> str:
     return json.dumps(list(values), ensure_ascii=False)
-
-
-def as_list(cell: str) -> list[object] | None:
-    """The cell's values, if it is a JSON list."""
-    try:
-        return json.loads(cell) if cell.startswith("[") else None
-    except (ValueError, RecursionError):
-        return None
-
-
-def word_columns(table: pd.DataFrame) -> list[str]:
-    """The columns in which each filled cell has a string for each of its row's `word_spans`.
-
-    A row without `word_spans`, such as a bad row, has no say.
-    """
-    if "word_spans" not in table:
-        return []
-    counts = table["word_spans"].str.count(":").tolist()
-
-    def fits(cell: str, count: int) -> bool:
-        values = as_list(cell) or ()
-        return len(values) == count and set(map(type, values)) == {str}
-
-    def holds_words(column: pd.Series) -> bool:
-        filled = [
-            (cell, count) for cell, count in zip(column.tolist(), counts, strict=True) if cell and count
-        ]
-        return bool(filled) and all(fits(*pair) for pair in filled)
-
-    return [name for name, column in table.items() if holds_words(column)]
 
 
 def is_word_column(table: pd.DataFrame, column: str) -> bool:

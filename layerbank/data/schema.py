@@ -1,0 +1,226 @@
+"""A dataset's schema: which columns are texts, and which give their targets, contexts and words.
+
+Reading works the schema out from the headers, and the store keeps it. Other packages ask the schema,
+and spell no column's name themselves.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+# These were texts in every format of the store, so an old record does not list them.
+TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
+SPANS_COLUMNS = {
+    "sentence": "spans",
+    "literal_1": "literal_1_spans",
+    "literal_2": "literal_2_spans",
+    "sentence_2": "sentence_2_spans",
+}
+WORD_SPANS = "word_spans"  # the offsets of the corpus's own words in `sentence`
+CONTEXT = "text_context"  # a copy of the column that --context names
+TOOLS = "tools"  # beside conversations: the functions that the model may call, as JSON
+
+# A foil may be any other row's text, so it says nothing of which rows belong together.
+_LINKING_TEXTS = (*TEXT_COLUMNS, "sentence_2")
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """A column that the model reads. The other columns are named, or "" where there is none."""
+
+    name: str
+    spans: str = ""  # the offsets of its targets
+    words: str = ""  # the offsets of the corpus's own words
+    context: str = ""  # what the model reads first; for a conversation, all its messages as JSON
+    links_rows: bool = False  # whether rows that share such a text are in one group
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the columns of a dataset's table mean."""
+
+    texts: tuple[TextColumn, ...]  # `sentence` first
+    word_columns: tuple[str, ...] = ()  # each cell is a JSON list, with a string for each word
+    group: str = ""  # the column that groups the rows by default
+    group_is_text: bool = False  # whether its cells are compared however they were retyped
+    context: str = ""  # the user's name for the column that --context gave
+    conversations: bool = False  # whether each text is the last of the messages in its `context`
+    tools: str = ""  # the column that goes to the chat template as `tools`
+
+    @classmethod
+    def of(
+        cls,
+        columns: Collection[str],
+        texts: Iterable[str] = (),
+        *,
+        has_words: bool = False,
+        word_columns: Iterable[str] = (),
+        context: str = "",
+        conversations: bool = False,
+        has_tools: bool = False,
+    ) -> Schema:
+        """The schema of a table with these `columns`. `texts` are those besides TEXT_COLUMNS."""
+
+        def present(name: str) -> str:
+            return name if name in columns else ""
+
+        def text_column(name: str) -> TextColumn:
+            before = CONTEXT if context else ""
+            return TextColumn(
+                name,
+                spans=present(SPANS_COLUMNS.get(name, "")),
+                words=present(WORD_SPANS) if has_words and name == "sentence" else "",
+                context=messages_column(name) if conversations else before,
+                links_rows=name in _LINKING_TEXTS,
+            )
+
+        names = filter(present, dict.fromkeys((*TEXT_COLUMNS, *texts)))
+        return cls(
+            texts=tuple(map(text_column, names)),
+            word_columns=tuple(word_columns),
+            group=present("idiom"),
+            group_is_text="idiom" in columns,
+            context=context,
+            conversations=conversations,
+            tools=present(TOOLS) if has_tools else "",
+        )
+
+    @classmethod
+    def of_old_record(
+        cls,
+        record: Mapping[str, Any],
+        columns: Collection[str],
+        read_table: Callable[[], pd.DataFrame],
+    ) -> Schema:
+        """The schema of a dataset that a store of formats 1 to 3 holds.
+
+        A column such as `foil` or `tools` is the user's own unless the record says otherwise, since
+        the stored values were computed without it. The table is read only if it has words.
+        """
+        has_words = bool(record.get("has_words"))
+        return cls.of(
+            columns,
+            record.get("texts", ()),
+            has_words=has_words,
+            word_columns=word_columns(read_table()) if has_words else (),
+            context=record.get("context", ""),
+            conversations=bool(record.get("conversations")),
+        )
+
+    @classmethod
+    def from_json(cls, record: Any) -> Schema:
+        """The reverse of `to_json`. Raises ValueError for anything else."""
+        try:
+            texts = tuple(TextColumn(**text) for text in record["texts"])
+            word_columns = tuple(record["word_columns"])
+            schema = cls(**record | {"texts": texts, "word_columns": word_columns})
+        except (TypeError, KeyError) as error:
+            raise ValueError(f"the schema is malformed: {error}") from None
+        names = [*word_columns, schema.group, schema.context, schema.tools]
+        for text in texts:
+            names += [text.name, text.spans, text.words, text.context]
+        if not all(isinstance(name, str) for name in names):
+            raise ValueError("the schema names a column by something other than text")
+        if "sentence" not in schema.text_names:
+            raise ValueError("the schema has no text `sentence`")
+        return schema
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {"texts": list(map(asdict, self.texts)), "word_columns": list(self.word_columns)}
+        return asdict(self) | lists
+
+    def text(self, name: str) -> TextColumn:
+        """Raises KeyError if that column is no text."""
+        return {text.name: text for text in self.texts}[name]
+
+    @property
+    def text_names(self) -> tuple[str, ...]:
+        return tuple(text.name for text in self.texts)
+
+    @property
+    def linking_texts(self) -> tuple[str, ...]:
+        """The columns in which a shared text puts two rows in one group."""
+        return tuple(text.name for text in self.texts if text.links_rows)
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the table has the corpus's own words. A row's cell may still be empty."""
+        return any(text.words for text in self.texts)
+
+    @property
+    def input_columns(self) -> set[str]:
+        """The texts, with the columns of their targets, words, contexts and tools."""
+        names = {self.tools}
+        for text in self.texts:
+            names |= {text.name, text.spans, text.words, text.context}
+        return names - {""}
+
+    def contexts(self, table: pd.DataFrame, name: str = "sentence") -> list[str]:
+        """[row] What the model reads before the text, or "". Earlier messages are given as JSON."""
+        column = self.text(name).context
+        if not column:
+            return [""] * len(table)
+        cells = table[column].tolist()
+        return list(map(_earlier_messages, cells)) if self.conversations else cells
+
+    def joined(self, other: Schema) -> Schema:
+        """With the texts and words that `other` found in the same table, which stay readable."""
+        texts = {text.name: text for text in other.texts}
+        for text in self.texts:
+            words = text.words or texts.get(text.name, text).words
+            texts[text.name] = replace(text, words=words)
+        word_columns = self.word_columns or other.word_columns
+        return replace(self, texts=tuple(texts.values()), word_columns=word_columns)
+
+
+def messages_column(text_column: str) -> str:
+    """The column with the whole conversation, as JSON, whose last message is in `text_column`."""
+    return f"{text_column}_messages"
+
+
+def as_list(cell: str) -> list[Any] | None:
+    """The cell's values, if it is a JSON list."""
+    try:
+        return json.loads(cell) if cell.startswith("[") else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def word_columns(table: pd.DataFrame) -> list[str]:
+    """The columns in which each filled cell has a string for each of its row's words.
+
+    A row without WORD_SPANS, such as a bad row, has no say.
+    """
+    if WORD_SPANS not in table:
+        return []
+    counts = [cell.count(":") for cell in table[WORD_SPANS].tolist()]
+    return [name for name in table.columns if _holds_words(table[name].tolist(), counts)]
+
+
+def _holds_words(cells: list[str], counts: list[int]) -> bool:
+    is_filled = False
+    for cell, count in zip(cells, counts, strict=True):
+        if cell and count:
+            is_filled = True
+            if not _lists_strings(cell, count):
+                return False
+    return is_filled
+
+
+def _lists_strings(cell: str, count: int) -> bool:
+    # Counting is many times quicker than parsing, and exact where no string holds a quote mark.
+    is_plain = cell.startswith('["') and cell.endswith('"]') and "\\" not in cell
+    if is_plain and cell.count('"') == 2 * count and cell.count('", "') == count - 1:
+        return True
+    values = as_list(cell) or ()
+    return len(values) == count and set(map(type, values)) == {str}
+
+
+def _earlier_messages(cell: str) -> str:
+    earlier = (as_list(cell) or [])[:-1]
+    return json.dumps(earlier, ensure_ascii=False, sort_keys=True) if earlier else ""
