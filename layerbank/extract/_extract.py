@@ -24,6 +24,7 @@ from layerbank.messages import counted, spell_bytes
 from layerbank.options import Extracting, Features, Loading, Placing, Reading, Workers, takes
 from layerbank.store.format import LENS, Column, DatasetInfo, Pin, contains, distinct_cells, text_columns
 from layerbank.store.writing import Catalog, Destination, Location, writing
+from layerbank.urls import has_unescaped_password
 
 _BAD_ROWS_SHOWN = 50
 
@@ -123,6 +124,8 @@ def _stored(data: Data) -> Dataset | None:
     """The dataset that STORE#DATASET names, if `data` has that form."""
     if not isinstance(data, str) or os.path.isfile(data):
         return None
+    if has_unescaped_password(data):
+        Location.parse(data)  # which refuses it, before a # in the password is taken for ours
     for position in (position for position, character in enumerate(data) if character == "#" and position):
         location = Location.parse(data[:position])
         if (location.remote or os.path.exists(location.path)) and not os.path.exists(data):

@@ -34,7 +34,7 @@ from layerbank.store.segments import SMALLEST_PEAK, Piece, SegmentWriter, pack
 _RESERVE = 64 * 2**20  # for records and file system overhead
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class _SegmentFolder(Location):
     """Gains its token when it is pickled for a worker. A run in one process so writes none."""
 
@@ -195,7 +195,7 @@ class _SingleFile(Destination):
     files: Staged
 
     def _open(self) -> Staged:
-        return Staged(self.location.path, self.location.packed(), Folder(self.location.staging))
+        return Staged(self.location.name, self.location.packed(), Folder(self.location.staging))
 
     def _prepare(self) -> None:
         if not self.location.remote and places.is_link(self.location.path):

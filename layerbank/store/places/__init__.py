@@ -10,6 +10,7 @@ from layerbank.store.places._files import (
     durable_file,
     is_link,
     refused_link,
+    status,
 )
 from layerbank.store.places._index import Index, build_index, read_index, sound_index, update_index
 from layerbank.store.places._location import (

@@ -27,6 +27,7 @@ from layerbank.store.places import _remote
 from layerbank.store.places._files import Blob, Entry, Files, Ranges, read_ranges
 from layerbank.store.places._index import Index, sound_index
 from layerbank.store.places._remote import ask, failed, replaced
+from layerbank.urls import without_secrets
 
 T = TypeVar("T")
 
@@ -52,7 +53,11 @@ class Http(Files):
     static = True
 
     def __init__(self, url: str) -> None:
-        self.location = self._url = url
+        self.location = without_secrets(url)
+        # The credentials are kept out of the address, which httpx2 logs and quotes in its errors.
+        parts = urlsplit(url)
+        self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+        self._credentials = unquote(parts.username or ""), unquote(parts.password or "")
         self._clients: dict[int, Any] = {}  # by process, since a fork must not share its parent's connections
         self._blobs: dict[str, Blob] = {}
         self._index_bytes: dict[str, bytes] = {}  # fetched once, for the catalog and for listing
@@ -62,7 +67,9 @@ class Http(Files):
 
         if os.getpid() not in self._clients:
             client = httpx2.Client(follow_redirects=True, timeout=_TIMEOUT)
-            if not urlsplit(url).username:
+            if any(self._credentials):
+                client.auth = self._credentials
+            else:
                 with suppress(OSError, netrc.NetrcParseError):
                     client.auth = httpx2.NetRCAuth(os.environ.get("NETRC"))
             weakref.finalize(self, client.close)
@@ -234,7 +241,7 @@ class Hub(Http):
         self._repository, self._revision, self._folder = repository, unquote(revision or "main"), folder or ""
         address = f"datasets/{repository}/resolve/{quote(self._revision, safe='')}{quote(self._folder)}"
         super().__init__(f"{constants.ENDPOINT}/{address}")
-        self.location = url
+        self.location = without_secrets(url)
 
     @contextmanager
     def _stream(self, url: str, headers: dict[str, str]) -> Iterator[Any]:

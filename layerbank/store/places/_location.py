@@ -15,6 +15,7 @@ from layerbank.store.places._files import Files, Folder, is_folder, status
 from layerbank.store.places._http import HUB, Http, Hub
 from layerbank.store.places._remote import Remote
 from layerbank.store.places._single import Hdf5Files, ZipFiles, open_local
+from layerbank.urls import has_unescaped_password, without_secrets
 
 _BACKEND_OF_SUFFIX = {".zip": "zarr", ".h5": "hdf5", ".hdf5": "hdf5"}
 
@@ -23,17 +24,26 @@ def _backend_of(path: str) -> str | None:
     return _BACKEND_OF_SUFFIX.get(PurePosixPath(path).suffix.lower())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Location:
     path: str  # absolute, or a URL
     token: str = ""  # a file by which a worker tells the client's store from a copy at the same path
 
     @classmethod
     def parse(cls, store: str | os.PathLike[str]) -> Location:
+        if not isinstance(store, str | os.PathLike):
+            raise LayerbankError(
+                f"A store is a path, a URL, an open Store or a View, not {type(store).__name__}."
+            )
         text = os.fspath(store).removeprefix("file://")
         if not text:
             raise LayerbankError("The store's path is empty.")
         if "://" in text:
+            if has_unescaped_password(text):
+                raise LayerbankError(
+                    f"The password in {text} must be escaped: write %20 for a space, %2F for /, "
+                    "%3F for ? and %23 for #."
+                )
             return cls(text.rstrip("/"))
         given = Path(os.path.expanduser(text))
         real = os.path.realpath(given)
@@ -41,6 +51,14 @@ class Location:
         if _backend_of(str(given)) and not _backend_of(real) and not is_folder(real):
             return cls(os.path.join(os.path.realpath(given.parent), given.name))
         return cls(real)
+
+    @property
+    def name(self) -> str:
+        """The path as it may be shown: without a URL's password."""
+        return without_secrets(self.path)
+
+    def __repr__(self) -> str:
+        return f"Location({self.name!r})"
 
     @property
     def remote(self) -> bool:

@@ -13,6 +13,7 @@ from typing import IO, Any, TypeVar
 
 from layerbank.errors import LayerbankError
 from layerbank.store.places._files import Blob, Entry, Files, Ranges
+from layerbank.urls import without_password_of, without_secrets
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ def _may_pass(error: BaseException) -> bool:
 
 def failed(location: str, error: Exception) -> LayerbankError:
     cause, wait = str(error).partition("\n")[0], _retry_after(error)
+    cause = without_password_of(location, cause)
     advice = f". The server asks to wait {wait:,.0f} seconds." if wait > 0 else ""
     return LayerbankError(f"A request to {location} failed: {type(error).__name__}: {cause}{advice}")
 
@@ -66,19 +68,23 @@ def ask(location: str, request: Callable[[], T], attempts: int) -> T:
     except (FileNotFoundError, LayerbankError):
         raise
     except Exception as error:
-        raise failed(location, error) from error
+        # A traceback would print the library's own message, with any secret that it quotes.
+        has_secret = "***" in without_secrets(location)
+        raise failed(location, error) from (None if has_secret else error)
 
 
 class Remote(Files):
     def __init__(self, url: str) -> None:
-        self.location = url
+        self._url = url
+        self.location = without_secrets(url)
         try:
             _, self._root = self._connect()
         except ImportError as error:
             remedy = "Install it with: pip install s3fs" if url.startswith("s3") else str(error)
             raise LayerbankError(f"The package that opens {url} is missing. {remedy}") from error
         except ValueError as error:
-            raise LayerbankError(f"{url} is not a URL that fsspec knows: {error}.") from error
+            cause = without_password_of(url, str(error))
+            raise LayerbankError(f"{url} is not a URL that fsspec knows: {cause}.") from None
 
     @property
     def _fs(self) -> Any:
@@ -89,13 +95,13 @@ class Remote(Files):
         import fsspec
 
         # Other machines write here too, so listings are never cached.
-        return fsspec.url_to_fs(self.location, use_listings_cache=False)
+        return fsspec.url_to_fs(self._url, use_listings_cache=False)
 
     def _path(self, path: str) -> str:
         return f"{self._root}/{path}".rstrip("/")
 
     def _ask(self, request: Callable[[], T]) -> T:
-        return ask(self.location, request, _ATTEMPTS)
+        return ask(self._url, request, _ATTEMPTS)
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         from fsspec import AbstractFileSystem

@@ -47,7 +47,7 @@ def info(store: str | os.PathLike[str]) -> dict[str, Any]:
         for name, dataset in sorted(catalog.datasets.items())
     ]
     return {
-        "location": location.path,
+        "location": location.name,
         "format": marker and marker.format,
         "backend": catalog.backend,
         "segments": len(catalog.manifests),

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import pickle
 import random
 import shutil
 import socket
 import threading
 import time
+import traceback
 from email.utils import formatdate
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +21,7 @@ from werkzeug.wrappers import Request, Response
 
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
+from layerbank.extract import extract
 from layerbank.store import copy, remove, verify
 from tests import stores
 
@@ -343,3 +346,37 @@ def test_the_hub_is_listed_afresh_where_the_index_falls_short(hub, tmp_path, mon
     monkeypatch.setenv("HF_TOKEN", "hf_wrong")
     with pytest.raises(LayerbankError, match="401"):
         layerbank.open(url)
+
+
+@pytest.mark.parametrize("name", ["store", "store.zip"])
+def test_a_password_reaches_the_server_and_nothing_else(web, tmp_path, caplog, name):
+    def guarded(request, serve):
+        given = request.authorization
+        if given and (given.username, given.password) == ("me", "s3cret/x"):
+            return serve()
+        return Response(status=401)
+
+    caplog.set_level("DEBUG")
+    stores.handmade(tmp_path / name, {"sentence": TEXTS})
+    intercept(web, guarded)
+    url = f"{web.url}/{name}".replace("//", "//me:s3cret%2Fx@")
+    store = layerbank.open(url)
+    assert pickle.loads(pickle.dumps(store.view())).pooled(1).shape == (12, 6)
+    shown = [repr(store), store.location, repr(store.view()), str(layerbank.store.info(store))]
+    shown += [stores.cli("store", "info", url, *flags).output for flags in ([], ["--json"])]
+    shown += [stores.cli("store", "copy", url, tmp_path / "copy").output]
+    for failing in [
+        lambda: store.view().attention(0),  # which suggests a command
+        lambda: store.view(dataset="other"),
+        lambda: layerbank.open(url.replace("store", "other")),
+        lambda: layerbank.open(url.replace("%2Fx", "-wrong")),
+        lambda: layerbank.open(url.replace("%2F", "/")),
+        lambda: layerbank.open(url.replace("http", "unknown")),
+        lambda: remove(url, abandoned=True),
+        lambda: extract(f"{url.replace('%2F', '#')}#made", tmp_path / "new", "model"),
+        lambda: layerbank.data.read(url),
+    ]:
+        with pytest.raises(LayerbankError) as caught:
+            failing()
+        shown += traceback.format_exception(caught.value)
+    assert "me:***@127.0.0.1" in shown[0] and "s3cret" not in "".join(shown) + caplog.text
