@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 import layerbank
+from layerbank.store import bulk
 
 WORDS = "beans feet roof water cake ice plug whistle sack cat cold hot very the a of on in with over".split()
 
@@ -41,7 +42,7 @@ def everything(store, model=None, dataset=None):
         "spans": np.concatenate([view.token_spans(i) for i in rows]),
         "hidden": np.concatenate([view.hidden(i) for i in rows], axis=1),
         "attention": np.concatenate([view.attention(i).ravel() for i in rows]),
-        "pooled": np.stack([view.pooled(n, p) for n in layers for p in ("mean", "first", "last")]),
+        "pooled": np.stack([bulk.vectors(view, n, p) for n in layers for p in ("mean", "first", "last")]),
     }
     if "spans" in view.table:
         for kind in ("contextual", "static", "masked"):

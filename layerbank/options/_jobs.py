@@ -25,9 +25,10 @@ class Exporting(Site):
         "What to export. Default: words for .h5, surprisal for .csv, else pooled.",
         choices=("words", "pooled", "contextual", "static", "masked", "surprisal"),
     )
-    pooling: str = option(
-        "mean",
-        "Which sentence vector to export, for --feature pooled.",
+    pooling: str | None = option(
+        None,
+        "Which sentence vector to export, for --feature pooled. "
+        "Default: content for a causal model, else mean.",
         choices=("mean", "first", "last", "content"),
     )
 

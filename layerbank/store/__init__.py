@@ -1,7 +1,11 @@
 """Stores: reading them, and copying, checking, trimming and exporting them."""
 
-from layerbank.store._view import Store, View, open
-from layerbank.store._view import as_store as as_store
+from layerbank.store._opening import StoreLike as StoreLike
+from layerbank.store._opening import as_store as as_store
+from layerbank.store._opening import open
+from layerbank.store._opening import open_view as open_view
+from layerbank.store._opening import open_views as open_views
+from layerbank.store._view import Store, View
 from layerbank.store.format._records import ModelInfo
 from layerbank.store.tools._copy import copy
 from layerbank.store.tools._export import export

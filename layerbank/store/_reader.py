@@ -96,6 +96,15 @@ class FeatureReader:
     def valid(self) -> np.ndarray:
         return self.column.has_text[self.rows] & ~np.isin(self.rows, list(self.reasons))
 
+    @cached_property
+    def opens_with_sink(self) -> np.ndarray:
+        """[row]: whether its first stored token is the first that a causal model read.
+
+        That token is the attention sink, whose huge state says nothing about the text.
+        """
+        no_context = (self.column.contexts.iloc[self.rows] == "").to_numpy(bool)
+        return no_context & self.info.causal
+
     def layers_at(self, site: str) -> tuple[int, ...]:
         """The layers that were extracted at a site."""
         pooled, asked = POOLED.at(site), self.catalog.asked(self.info.id, self.dataset.table)

@@ -74,16 +74,20 @@ def _batches(stream: _Stream, size: int, seed: int, number: int, parts: int) -> 
     if not total:
         return
     fills = parts * math.ceil(total * width / (parts * _BUFFER_VALUES))  # of the buffer, over all parts
-    # Blocks of even size, so that each fill gets its share of the last stretch of the layer too.
-    edges = np.arange(_BLOCKS * fills + 1) * total // (_BLOCKS * fills)
-    dealt = np.random.default_rng(seed).permuted(np.arange(_BLOCKS * fills).reshape(_BLOCKS, fills), axis=1)
-    sizes = np.diff(edges)
-    buffer = np.empty((_BLOCKS * sizes.max(), width), stream.dtype)
+    # The layer is cut into stretches, and each stretch into a block for every fill. The blocks
+    # are dealt out from a random start, so no table grows with the number of parts.
+    blocks = _BLOCKS * fills
+    first_dealt = np.random.default_rng(seed).integers(fills, size=_BLOCKS).tolist()
+    buffer = np.empty((_BLOCKS * math.ceil(total / blocks), width), stream.dtype)
     held: Batch = ()  # a batch that the last fill left unfinished
     for fill in range(number, fills, parts):
-        tokens = runs(edges[dealt[:, fill]], sizes[dealt[:, fill]])
-        rows, positions, special = stream.read(tokens, buffer)
-        order = np.random.default_rng([seed, fill + 1]).permutation(np.flatnonzero(~special))
+        dealt = [at * fills + (first + fill) % fills for at, first in enumerate(first_dealt)]
+        starts = np.array([block * total // blocks for block in dealt])
+        stops = np.array([(block + 1) * total // blocks for block in dealt])
+        rows, positions, special = stream.read(runs(starts, stops - starts), buffer)
+        is_sink = (positions == 0) & stream.reader.opens_with_sink[rows]
+        wanted = np.flatnonzero(~special & ~is_sink)
+        order = np.random.default_rng([seed, fill + 1]).permutation(wanted)
         for chosen in np.split(order, range(size - len(held[0]) if held else size, len(order), size)):
             batch = widen(buffer[chosen]), rows[chosen], positions[chosen]
             held = tuple(map(np.concatenate, zip(held, batch, strict=True))) if held else batch

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.errors import LayerbankError
-from layerbank.store._reader import Block, FeatureReader, widen
+from layerbank.store._reader import Block, FeatureReader, choose, widen
 from layerbank.store._spans import Spans, by_row, by_span, rows_of, runs
 from layerbank.store.format import (
     FEATURES,
@@ -21,6 +21,7 @@ from layerbank.store.format import (
     TARGET_KINDS,
     TOKENS,
     Feature,
+    ModelInfo,
 )
 
 # What a vector can stand for, with the feature that it is read from.
@@ -36,6 +37,20 @@ class VectorBlock(NamedTuple):
     rows: np.ndarray  # [vector]: its row in the view
     positions: np.ndarray  # [vector]: its number among the row's tokens, words or targets
     vectors: np.ndarray  # [vector, width]
+
+
+def choose_pooling(model: ModelInfo, pooling: str | None) -> str:
+    """The pooling that was named, if it suits the model, or else the model's default."""
+    if pooling is None:
+        # A causal model's first token has a huge state, which would swamp the mean.
+        return "content" if model.causal else "mean"
+    choose(pooling, POOLINGS, "pooling")
+    if pooling == "first" and model.causal:
+        raise LayerbankError(
+            f"{model.label} is a causal model: its first token cannot see the rest of the "
+            "sentence, so the pooling first says nothing about it. Use content or last."
+        )
+    return pooling
 
 
 def vectors(reader: FeatureReader, layer: int, unit: str) -> np.ndarray:
@@ -132,7 +147,7 @@ def _content(reader: FeatureReader, layer: int) -> np.ndarray:
     """The mean without special tokens, and without a causal model's position 0, as far as any is left."""
     offsets = reader.offsets
     rank = 2 * (per_token(reader, TOKENS)[:, SPECIAL] != 0)  # each row keeps its tokens of the lowest rank
-    rank[offsets[:-1]] += reader.info.causal & (reader.column.contexts.iloc[reader.rows] == "").to_numpy(bool)
+    rank[offsets[:-1]] += reader.opens_with_sink
     chosen = rank == np.minimum.reduceat(rank, offsets[:-1])[rows_of(offsets)]
     return by_row(offsets, chosen).means(per_token(reader, HIDDEN, layer))
 

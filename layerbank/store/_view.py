@@ -22,7 +22,7 @@ from layerbank.store._naming import choose_models
 from layerbank.store._reader import FeatureReader, choose, widen
 from layerbank.store._shuffled import batches
 from layerbank.store._spans import Spans, by_span
-from layerbank.store._vectors import neighbours, padded, vectors
+from layerbank.store._vectors import choose_pooling, neighbours, padded, vectors
 from layerbank.store.format import ATTENTION, FEATURES, HIDDEN, DatasetInfo, ModelInfo
 from layerbank.store.places import Location
 
@@ -52,7 +52,8 @@ class Store:
 
     @property
     def location(self) -> str:
-        return self._location
+        """The path, or the URL without its password."""
+        return Location(self._location).name
 
     @property
     def models(self) -> list[str]:
@@ -103,7 +104,7 @@ class Store:
         return f"<layerbank store {self.location!r}: models {self.models}, datasets {self.datasets}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.location, self._token, self._landmarks)
+        return _unpickled, (self._location, self._token, self._landmarks)
 
 
 @lru_cache(maxsize=2)
@@ -115,15 +116,6 @@ def _unpickled(location: str, token: str, landmarks: frozenset[str]) -> Store:
     store = Store.__new__(Store)
     store._location, store._token, store._landmarks = location, token, landmarks
     return store
-
-
-def open(store: str | os.PathLike[str]) -> Store:
-    """Open a folder, a single `.h5` or `.zip` file, or a URL, for reading."""
-    return Store(store)
-
-
-def as_store(bank: Store | str | os.PathLike[str]) -> Store:
-    return bank if isinstance(bank, Store) else Store(bank)
 
 
 class View:
@@ -315,10 +307,13 @@ class View:
         """[layer, part, token], from layer 1: what each head, and last the MLP, adds to the token's logit."""
         return self._reader.row(stored.ATTRIBUTION, i, layers).swapaxes(1, 2)
 
-    def pooled(self, layer: int, pooling: str = "mean") -> np.ndarray:
-        """[row, width], with NaN in invalid rows. `pooling` is mean, first, last or content."""
-        choose(pooling, stored.POOLINGS, "pooling")
-        return vectors(self._reader, layer, pooling)
+    def pooled(self, layer: int, pooling: str | None = None) -> np.ndarray:
+        """[row, width], with NaN in invalid rows.
+
+        `pooling` is mean, first, last or content. The default is content for a causal model, and
+        else mean.
+        """
+        return vectors(self._reader, layer, choose_pooling(self.info, pooling))
 
     def targets(self, layer: int, kind: str = "contextual") -> np.ndarray:
         """[row, target, width], with NaN where a row has fewer. Static vectors are the same at any layer."""
@@ -344,8 +339,9 @@ class View:
     def batches(
         self, layer: int, size: int, *, seed: int = 0, part: tuple[int, int] = (0, 1), positions: bool = False
     ) -> Iterator[Any]:
-        """Yield [size, width] of shuffled token vectors, until each that is not special has come once.
+        """Yield [size, width] of shuffled token vectors, until each has come once.
 
+        Special tokens are left out, and so is a causal model's first token if nothing precedes it.
         `part=(k, n)` gives the k-th of n disjoint shares, counted from 0. With `positions`, each batch is
         a tuple: the vectors, their rows and their positions among the rows' tokens.
         """

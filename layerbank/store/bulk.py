@@ -174,9 +174,19 @@ def attention_sums(view: View, layer: int, queries: np.ndarray, keys: np.ndarray
     return sums
 
 
+def is_whole(view: View) -> bool:
+    """Whether the view has every row of its dataset, in order."""
+    return np.array_equal(view.rows, np.arange(dataset_info(view).rows))
+
+
 def default_pooling(view: View) -> str:
-    """A causal model's first token has a huge state, which would swamp the mean. `content` leaves it out."""
-    return "content" if view.info.causal else "mean"
+    """`content` for a causal model, and `mean` for any other."""
+    return choose_pooling(view, None)
+
+
+def choose_pooling(view: View, pooling: str | None) -> str:
+    """The pooling that was named, or else the default. Refuses `first` for a causal model."""
+    return _vectors.choose_pooling(view.info, pooling)
 
 
 def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
+from layerbank.extract import extract
 from layerbank.store import copy
 from tests import stores
 
@@ -58,7 +61,30 @@ def test_batches_mix_rows_that_are_sorted_by_label(tmp_path):
     stores.handmade(tmp_path, {"sentence": [f"{n:03} the cat sat" for n in range(600)]}, causal=True)
     batches = layerbank.open(tmp_path).view().batches(1, 100, positions=True)
     shares = [np.mean(rows < 300) for _, rows, _ in batches]
-    assert len(shares) == 24 and np.std(shares) < 1.5 * 0.05  # 0.05 after a full shuffle
+    assert len(shares) == 18 and np.std(shares) < 1.5 * 0.05  # 0.05 after a full shuffle
+
+
+def test_a_causal_models_first_token_is_left_out_unless_something_precedes_it(tmp_path):
+    rows = {"sentence": ["the cat sat", "a hot cat"], "text_context": ["", "so"]}
+    stores.handmade(tmp_path, rows, causal=True, context="text_context")
+    _, rows, positions = joined(layerbank.open(tmp_path).view().batches(1, 4, positions=True))
+    assert sorted(zip(rows, positions, strict=True)) == [(0, 1), (0, 2), (1, 0), (1, 1), (1, 2)]
+
+
+def test_a_start_token_is_never_in_a_batch(tmp_path, tiny_gpt2):
+    extract(["the cat sat", "a roof"], tmp_path, tiny_gpt2, bos=True, attention=False)
+    view = layerbank.open(tmp_path).view()
+    _, _, positions = joined(view.batches(1, 4, positions=True))
+    assert positions.min() == 1 and len(positions) == view.offsets[-1] - 2
+
+
+def test_memory_does_not_grow_with_the_number_of_parts(made):
+    view = layerbank.open(made[0]).view()
+    tracemalloc.start()
+    shares = [list(view.batches(1, 8, part=(k, 10**9))) for k in range(3)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6 and sum(map(len, shares)) <= 3
 
 
 def test_workers_of_a_data_loader_share_a_pass(made, tmp_path):

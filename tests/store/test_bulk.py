@@ -170,13 +170,10 @@ def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
         export(view.store, tmp_path / "w.csv", feature="pooled")
 
 
-def test_an_export_warns_of_the_mean_of_a_causal_model_only(made, tmp_path, caplog):
+def test_an_export_pools_a_causal_model_by_content_and_any_other_by_the_mean(made, tmp_path):
     view, _ = made
-    content = np.load(export(view.store, tmp_path / "v.npy", pooling="content"))
-    np.testing.assert_array_equal(content[1], view.pooled(1, "content"))
-    assert not caplog.text
-    export(view.store, tmp_path / "v.npy")
-    assert caplog.text.count("--pooling content") == view.info.causal
+    exported = np.load(export(view.store, tmp_path / "v.npy"))
+    np.testing.assert_array_equal(exported[1], view.pooled(1, "content" if view.info.causal else "mean"))
 
 
 def test_neurox_gets_as_many_words_in_its_index_as_vectors(made, tmp_path):

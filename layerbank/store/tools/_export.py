@@ -20,9 +20,10 @@ from layerbank.files import escape
 from layerbank.messages import progress
 from layerbank.options import Exporting, Where, takes
 from layerbank.store import bulk
-from layerbank.store._view import Store, View, as_store, reader_of
+from layerbank.store._opening import StoreLike, open_view
+from layerbank.store._view import View, reader_of
 from layerbank.store.format import MARKER, TARGET_KINDS
-from layerbank.store.places import Folder, Location
+from layerbank.store.places import Folder, Location, status
 
 _BLOCK_BYTES = 64 * 2**20
 _BLOCK_ROWS = 2**15
@@ -41,7 +42,7 @@ class _Export(NamedTuple):
 
 @takes(Exporting)
 def export(
-    store: Store | str | os.PathLike[str],
+    store: StoreLike,
     out: str | os.PathLike[str],
     *,
     model: str | None = None,
@@ -70,10 +71,17 @@ def export(
         raise LayerbankError(f"--pooling applies to --feature pooled, not to {feature}. Leave it out.")
     if options.site != "hidden" and feature in ("static", "surprisal"):
         raise LayerbankError(f"--site does not apply to --feature {feature}. Leave it out.")
-    view = as_store(store).view(model, dataset, options.column, where=where, site=options.site)
+    column = options.column if "column" in options.given else None
+    site = options.site if "site" in options.given else None
+    view = open_view(store, model, dataset, where=where, column=column, site=site)
     if _is_store(path):
         raise LayerbankError(
             f"{path} is a store or a folder, which an export must not replace. Choose another name."
+        )
+    if _is_another_table(path):
+        raise LayerbankError(
+            f"{path} holds another table, such as a result or a corpus, which an export must "
+            "not replace. Choose another name."
         )
     if feature == "surprisal":
         view.require("surprisal")
@@ -81,8 +89,9 @@ def export(
             view.require("lens", layers)
         job = _Export(view, "", list(bulk.stored_layers(view, "lens") if layers is None else layers))
     else:
-        unit = {"words": "word", "pooled": options.pooling}.get(feature, feature)
-        bulk.warn_of_pooling(view, unit)
+        unit = "word" if feature == "words" else feature
+        if feature == "pooled":
+            unit = bulk.choose_pooling(view, options.pooling)
         layered = bulk.UNITS[unit].layered
         job = _Export(view, unit, list(view.layers if layers is None else layers) if layered else [0])
         view.require(bulk.UNITS[unit].name, job.layers or None)
@@ -101,6 +110,25 @@ def _is_store(path: Path) -> bool:
             "Delete it, or choose another name."
         ) from error
     return path.is_dir() or (packed is not None and MARKER in packed.list())
+
+
+def _is_another_table(path: Path) -> bool:
+    """Whether `path` is a table that no export wrote. Every export's begins with `id` and `row`."""
+    ending = path.suffix.lower()
+    found = status(path)
+    if ending not in (".csv", ".parquet") or not found or not found.st_size:
+        return False
+    if ending == ".csv":
+        with path.open("rb") as file:
+            return not file.readline(100).startswith(b"id,row,position,word,start,stop,tokens,")
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        columns = pq.read_schema(path).names
+    except pa.ArrowInvalid:
+        return True
+    return columns[:2] != ["id", "row"] or not {"vector", "tokens"} & set(columns)
 
 
 def _write_neurox(file: IO[bytes], job: _Export) -> None:
