@@ -13,6 +13,7 @@ import pandas as pd
 from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query
 from layerbank.store import View, bulk
+from layerbank.store.format import TARGET_KINDS
 
 _MOST_ROWS = 20_000
 _COLOURS = 7
@@ -65,7 +66,11 @@ def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
 
 
 def points(query: Query) -> dict[str, Any]:
-    view, layer, kind = query.view, query.number("layer"), query.text("vectors", "mean")
+    view = query.view
+    layer = query.number("layer")
+    kind = query.text("vectors")
+    if kind not in TARGET_KINDS:
+        kind = bulk.choose_pooling(view, kind or None)
     plane_at = partial(query.shelf.kept, _plane, view, kind, query.standardised)
     shown = plane_at(layer)
     # Each layer is turned to fit the one before it on the way from the middle layer. So neighbouring

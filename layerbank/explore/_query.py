@@ -7,7 +7,7 @@ import threading
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import parse_qsl
 
 import numpy as np
@@ -15,7 +15,7 @@ import pandas as pd
 
 from layerbank.data.table import SPANS_COLUMNS
 from layerbank.errors import DamagedStoreError, LayerbankError, MissingFeatureError
-from layerbank.store import Store, View
+from layerbank.store import Store, StoreLike, View, as_store, open_view, open_views
 
 _STRAIGHT = str.maketrans("’‘ʼ´“”", "''''\"\"")
 
@@ -43,19 +43,36 @@ def _searched_texts(view: View) -> pd.Series:
 
 
 class Shelf:
-    """One opening of a store, with its latest views and what was computed from them."""
+    """One opening of a store, with its latest views and what was computed from them.
 
-    def __init__(self, bank: Store) -> None:
-        if not bank.datasets:
-            raise LayerbankError(f"{bank.location} has no dataset yet. Add one with `layerbank extract`.")
-        self.bank, self.opening = bank, secrets.token_hex(8)
-        self._view, self._lock = lru_cache(16)(bank.view), threading.Lock()
+    Given a view, it offers only that view's model, dataset, site and rows.
+    """
+
+    def __init__(self, store: StoreLike) -> None:
+        self.store = as_store(store)
+        self.only = store if isinstance(store, View) else None
+        self.datasets = self.store.datasets if self.only is None else [self.only.dataset]
+        if not self.datasets:
+            raise LayerbankError(
+                f"{self.store.location} has no dataset yet. Add one with `layerbank extract`."
+            )
+        self.opening = secrets.token_hex(8)
+        self._source = self.store if self.only is None else self.only
+        self._view = lru_cache(16)(partial(open_view, self._source))
+        self._lock = threading.Lock()
         self.kept: Callable = lru_cache(256)(lambda function, *arguments: function(*arguments))
         self.large: Callable = lru_cache(4)(lambda function, view: function(view))  # grows with the rows
 
-    def view(self, model: str, dataset: str, column: str, site: str) -> View:
+    def reopened(self) -> Shelf:
+        """With later extractions. A view stays as it is, since its rows are those of one table."""
+        return Shelf(Store(self.store)) if self.only is None else self
+
+    def views(self, dataset: str) -> list[View]:
+        return open_views(self._source, dataset=dataset)
+
+    def view(self, model: str, dataset: str, column: str | None, site: str | None) -> View:
         with self._lock:  # results are kept by view, so two requests must not each make their own
-            return self._view(model, dataset, column, site=site)
+            return self._view(model, dataset, column=column, site=site)
 
 
 @dataclass(frozen=True)
@@ -80,14 +97,13 @@ class Query:
 
     @property
     def view(self) -> View:
-        bank = self.shelf.bank
-        dataset = self.text("dataset", bank.datasets[0])
-        model = self.text("model") or bank.views(dataset=dataset)[0].model
-        return self.shelf.view(model, dataset, self.text("column", "sentence"), self.text("site", "hidden"))
+        dataset = self.text("dataset", self.shelf.datasets[0])
+        model = self.text("model") or self.shelf.views(dataset)[0].model
+        return self.shelf.view(model, dataset, self.text("column") or None, self.text("site") or None)
 
     @property
     def standardised(self) -> bool:
-        return self.text("scale") == "standardised"
+        return self.text("scale") != "raw"
 
     @property
     def search(self) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,30 +18,35 @@ _SUGGESTED = 500
 
 
 def store(query: Query) -> dict[str, Any]:
-    bank = query.shelf.bank
-    name = bank.location.partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
-    return {"name": name, "id": digest(bank.location), "datasets": bank.datasets}
+    location = query.shelf.store.location
+    name = location.partition("?")[0].replace("\\", "/").rstrip("/").rpartition("/")[2]
+    return {"name": name, "id": digest(location), "datasets": query.shelf.datasets}
 
 
 def describe(query: Query) -> dict[str, Any]:
     """The view that the request names. A name that does not apply gives way to the default."""
 
-    def chosen(name: str, choices: Collection[str]) -> str:
-        return query.text(name) if query.text(name) in choices else next(iter(choices))
+    def chosen(name: str, choices: Sequence[str], default: str = "") -> str:
+        return query.text(name) if query.text(name) in choices else default or choices[0]
 
-    bank = query.shelf.bank
-    views = bank.views(dataset=chosen("dataset", bank.datasets))
-    models, texts = [view.model for view in views], text_columns(views[0].table, bulk.dataset_info(views[0]))
-    names = chosen("model", models), views[0].dataset, chosen("column", texts)
-    sites = bulk.sites(query.shelf.view(*names, "hidden")) or ["hidden"]
-    view = query.shelf.view(*names, chosen("site", sites))
+    shelf = query.shelf
+    views = shelf.views(chosen("dataset", shelf.datasets))
+    first = views[0]
+    models = [view.model for view in views]
+    texts = list(text_columns(first.table, bulk.dataset_info(first)))
+    model = chosen("model", models)
+    column = chosen("column", texts, first.column)
+    sites = [first.site]
+    if shelf.only is None:
+        sites = bulk.sites(shelf.view(model, first.dataset, column, "hidden")) or sites
+    view = shelf.view(model, first.dataset, column, chosen("site", sites))
     return {
         "dataset": view.dataset,
         "model": view.model,
         "column": view.column,
         "site": view.site,
         "models": models,
-        "texts": list(texts),
+        "texts": texts,
         "sites": sites,
         "columns": list(view.table),
         "rows": len(view),
@@ -53,8 +58,8 @@ def describe(query: Query) -> dict[str, Any]:
         },
         "depth": view.info.depth,
         "heads": view.info.heads,
-        # A causal model's huge first state swamps the mean.
-        "pooling": "content" if view.info.causal else "mean",
+        "pooling": bulk.default_pooling(view),
+        "causal": view.info.causal,
     }
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import hashlib
 import json
 import logging
-import os
+import secrets
 import socket
 import threading
 import time
@@ -19,17 +20,18 @@ from typing import Any
 
 import numpy as np
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
-import layerbank.store
 from layerbank.errors import LayerbankError
 from layerbank.explore import _attention, _lens, _map, _rows, _words
 from layerbank.explore._query import Query, Shelf, trouble
-from layerbank.store import Store
+from layerbank.explore._token import launch_page, user_token
+from layerbank.store import StoreLike
 
 log = logging.getLogger(__name__)
 
 _USUAL_PORT = 8642  # so that a saved link works after a restart
+_COOKIE_SECONDS = 365 * 24 * 3600
 _ANSWERS: dict[str, Callable[[Query], Any]] = {
     "store": _rows.store,
     "view": _rows.describe,
@@ -51,28 +53,48 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data: blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 
 
-@web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    # Another site can point its own name at loopback. Any port passes, since a tunnel may change it.
-    if request.headers.get("Host", "").lower().partition(":")[0] not in ("127.0.0.1", "localhost"):
-        raise web.HTTPForbidden(text="layerbank explore answers only at 127.0.0.1 and localhost.")
-    if request.path != "/" and request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none"):
-        raise web.HTTPForbidden(text="layerbank explore answers only its own page.")
-    response = await handler(request)
-    response.headers.update(_HEADERS)
-    return response
+def _guard(token: str) -> Middleware:
+    """Lets only the user's own page through, by the token in its address or in a cookie."""
+    # A browser shares cookies among ports, and another port may be a tunnel to another machine.
+    cookie = f"layerbank-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
+
+    def is_token(given: str) -> bool:
+        return given.isascii() and secrets.compare_digest(given, token)
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Another site can point its name at loopback. Any port passes, as a tunnel may change it.
+        host = request.headers.get("Host", "").lower().partition(":")[0]
+        if host not in ("127.0.0.1", "localhost"):
+            raise web.HTTPForbidden(text="layerbank explore answers only at 127.0.0.1 and localhost.")
+        sender = request.headers.get("Sec-Fetch-Site", "none")
+        if request.path != "/" and sender not in ("same-origin", "none"):
+            raise web.HTTPForbidden(text="layerbank explore answers only its own page.")
+        in_address = is_token(request.query.get("token", ""))
+        if not (in_address or is_token(request.cookies.get(cookie, ""))):
+            raise web.HTTPForbidden(text="Open the address that layerbank explore printed, with its token.")
+        response = await handler(request)
+        response.headers.update(_HEADERS)
+        if in_address:
+            response.set_cookie(cookie, token, max_age=_COOKIE_SECONDS, httponly=True, samesite="Lax")
+        return response
+
+    return guard
 
 
 def _packed(array: np.ndarray) -> dict[str, str]:
     return {"dtype": array.dtype.name, "base64": base64.b64encode(array.tobytes()).decode()}
 
 
-def _application(shelf: Shelf, quick: ThreadPoolExecutor, slow: ThreadPoolExecutor) -> web.Application:
+def _application(
+    shelf: Shelf, token: str, quick: ThreadPoolExecutor, slow: ThreadPoolExecutor
+) -> web.Application:
     files = {path.name: path for path in Path(__file__).with_name("page").iterdir() if path.suffix in _TYPES}
 
     def answer(name: str, fields: Mapping[str, str]) -> web.Response:
@@ -80,7 +102,7 @@ def _application(shelf: Shelf, quick: ThreadPoolExecutor, slow: ThreadPoolExecut
         query = Query(shelf, fields)
         try:
             if "reopen" in fields:
-                query = Query(shelf := Shelf(layerbank.store.open(shelf.bank)), fields)
+                query = Query(shelf := shelf.reopened(), fields)
             status, body = 200, json.dumps(_ANSWERS[name](query), default=_packed, allow_nan=False)
         except (LayerbankError, OSError) as error:
             status, body = 422, json.dumps(trouble(error))
@@ -100,7 +122,7 @@ def _application(shelf: Shelf, quick: ThreadPoolExecutor, slow: ThreadPoolExecut
         pool = slow if name in _SLOW else quick
         return await asyncio.get_running_loop().run_in_executor(pool, answer, name, request.query)
 
-    application = web.Application(middlewares=[_guard])
+    application = web.Application(middlewares=[_guard(token)])
     application.add_routes([web.get("/api/{name}", api), web.get("/{name:[^/]*}", file)])
     return application
 
@@ -116,11 +138,12 @@ def _listen(port: int | None) -> socket.socket:
 
 
 @contextmanager
-def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator[str]:
+def serving(store: StoreLike, port: int | None) -> Iterator[str]:
     """Serve within the block, and give the address. The loop has its own thread: a notebook's is taken."""
-    shelf = Shelf(layerbank.store.as_store(store))
+    shelf = Shelf(store)
+    token = user_token()
     with _listen(port) as listener, ThreadPoolExecutor(4) as quick, ThreadPoolExecutor(1) as slow:
-        application = _application(shelf, quick, slow)
+        application = _application(shelf, token, quick, slow)
         runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, daemon=True)
@@ -128,7 +151,7 @@ def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator
         try:
             asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
             asyncio.run_coroutine_threadsafe(web.SockSite(runner, listener).start(), loop).result()
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         finally:
             asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
@@ -136,12 +159,12 @@ def serving(store: Store | str | os.PathLike[str], port: int | None) -> Iterator
             loop.close()
 
 
-def explore(store: Store | str | os.PathLike[str], *, port: int | None = None, browser: bool = True) -> None:
+def explore(store: StoreLike, *, port: int | None = None, browser: bool = True) -> None:
     """Print the page's address, open it in the browser, and serve it until interrupted."""
-    with suppress(KeyboardInterrupt), serving(store, port) as address:
+    with suppress(KeyboardInterrupt), serving(store, port) as address, launch_page(address) as page:
         print(address, flush=True)
         log.info("Press Ctrl+C to stop.")
         if browser:
-            webbrowser.open(address)
+            webbrowser.open(page)
         while True:
             time.sleep(1)  # on Windows, Ctrl+C does not end a wait on a lock

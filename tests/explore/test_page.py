@@ -23,6 +23,7 @@ from werkzeug.wrappers import Request
 import layerbank
 from layerbank.explore import _lens, _map, _rows
 from layerbank.explore._server import serving
+from layerbank.explore._token import launch_page
 from tests import stores
 from tests.explore import firefox
 from tests.explore.conftest import program
@@ -280,7 +281,7 @@ def test_the_map_places_rows_by_pca_and_a_point_opens_its_row(page, view):
     visit(page, "view=map&layer=1&colour=-")
     paths = page.locator(".points").evaluate_all("paths => paths.map(path => path.getAttribute('d')).join()")
     drawn = np.array(re.findall(r"M([\d.]+) ([\d.]+)", paths), float)
-    pca = PCA(2).fit(vectors := view.pooled(1)[view.valid])
+    pca = PCA(2).fit(vectors := scale(view.pooled(1)[view.valid]))
     distances = pdist(pca.transform(vectors))
     np.testing.assert_allclose(pdist(drawn) / pdist(drawn).max(), distances / distances.max(), atol=2e-3)
     assert texts(page, ".axis") == [f"PC{n + 1} {pca.explained_variance_ratio_[n]:.1%}" for n in range(2)]
@@ -359,10 +360,11 @@ def test_the_map_and_the_neighbours_read_the_chosen_site(page, causal):
     visit(page, "view=map&model=tiny-gpt2&layer=0")
     page.select_option("[name=site]", "neurons")
     assert texts(settled(page), "#notices") == ["There is no layer 0 here, so the page shows 1."]
-    shares = PCA(2).fit(neurons.pooled(1, "content")[neurons.valid]).explained_variance_ratio_
+    shares = PCA(2).fit(scale(neurons.pooled(1, "content")[neurons.valid])).explained_variance_ratio_
     assert texts(page, ".axis") == [f"PC{n + 1} {share:.1%}" for n, share in enumerate(shares)]
     click(page, ".word:text-is('hit')")
-    assert texts(page, "h2") == ["Closest to “hit” at layer 1, site neurons"]
+    assert texts(page, "h2") == ["Closest to “hit” at layer 1, site neurons, standardised"]
+    click(page, "[name=scale]")
     assert texts(page, ".number")[0] == f"{neurons.neighbours(0, 1, 1)['cosine'][0]:.3f}"
     page.select_option("[name=model]", "tiny-bert")
     assert texts(settled(page), "#notices") == ["There is no site neurons here, so the page shows hidden."]
@@ -530,12 +532,26 @@ def each_view(page, causal):
     click(page, "label:has([value=surprisal])")
     assert texts(page, "h2")[0].endswith(f"{causal.surprisal(0)[causal.target_tokens(0)[0]].sum():.2f}")
     click(page, ":nth-child(2 of .word)")
+    click(page, "[name=scale]")  # for raw cosines, as `neighbours` gives
     assert texts(page, ".number")[0] == f"{causal.neighbours(0, 1, 2)['cosine'][0]:.3f}"
     click(page, "label:has([value=lens])")
     assert_shown(page, ".share text", causal.attribution(0)[:, :, causal.tokens(0).index("Ġhit")].ravel(), 2)
     click(page, "label:has([value=map])")
     shares = PCA(2).fit(causal.pooled(2, "content")[causal.valid]).explained_variance_ratio_
     assert texts(page, ".axis") == [f"PC{n + 1} {share:.1%}" for n, share in enumerate(shares)]
+
+
+def test_the_launch_page_leads_in_and_then_a_bookmark_without_the_token_works(page, address):
+    page.context.clear_cookies()
+    bookmark = address.partition("?")[0] + "#row=1"
+    assert page.goto(bookmark).status == 403
+    other = page.context.browser.new_page()
+    with launch_page(address) as launch:
+        other.goto(launch)
+        expect(other.locator(".sentence")).to_contain_text("She hit the roof")
+    other.goto(bookmark)
+    expect(other.locator(".sentence")).to_contain_text("we broke the ice")
+    other.close()
 
 
 def test_each_view_in_firefox(address, causal, tmp_path):

@@ -23,7 +23,10 @@ from tests.explore.conftest import SPLITS
 
 
 def get(address, path, **headers):
-    connection = http.client.HTTPConnection(urllib.parse.urlsplit(address).netloc)
+    """With the token of `address`, if it has one."""
+    parts = urllib.parse.urlsplit(address)
+    path += ("&" if "?" in path else "?") + parts.query
+    connection = http.client.HTTPConnection(parts.netloc)
     connection.request("GET", path, headers={name.replace("_", "-"): text for name, text in headers.items()})
     response = connection.getresponse()
     return response, response.read()
@@ -48,6 +51,57 @@ def test_only_the_pages_own_host_is_answered_and_never_with_cors(address, path):
     assert get(address, path, Sec_Fetch_Site="cross-site")[0].status == (200 if path == "/" else 403)
 
 
+@pytest.mark.parametrize("path", ["/", "/main.js", "/api/rows", "/api/nothing"])
+def test_nothing_is_answered_without_the_token(address, path):
+    bare = address.partition("?")[0]
+    for wrong in (bare, f"{bare}?token=", f"{bare}?token=%C3%A9", address[:-1]):
+        response, body = get(wrong, path)
+        assert response.status == 403 and b"roof" not in body and not response.getheader("Set-Cookie")
+
+
+def test_a_bookmark_works_after_a_restart_by_its_token_or_by_the_cookie(explored):
+    with serving(explored, 0) as first:
+        cookie = get(first, "/")[0].getheader("Set-Cookie").partition(";")[0]
+    with serving(explored, urllib.parse.urlsplit(first).port):
+        assert get(first, "/api/rows")[0].status == 200
+        assert get(first.partition("?")[0], "/api/rows", Cookie=cookie)[0].status == 200
+        assert get(first.partition("?")[0], "/api/rows", Cookie=cookie[:-1])[0].status == 403
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="checks file modes")
+def test_a_token_that_others_could_read_or_that_cannot_be_saved_is_not_used_again(
+    explored, tmp_path, monkeypatch
+):
+    def token():
+        with serving(explored, 0) as address:
+            return address.partition("token=")[2]
+
+    monkeypatch.setenv("LAYERBANK_CACHE", str(tmp_path))
+    first = token()
+    (saved,) = tmp_path.iterdir()
+    assert saved.stat().st_mode & 0o077 == 0 and len(first) >= 32
+    saved.chmod(0o644)
+    assert first != token() == token()
+    monkeypatch.setenv("LAYERBANK_CACHE", str(saved))  # which is no folder
+    assert token() != token()
+
+
+def test_a_view_is_explored_with_only_its_own_model_site_and_rows(causal):
+    part = causal.store.view("tiny-gpt2", "main", site="neurons").take([1, 0])
+    with serving(part, 0) as address:
+        assert ask(address, "store", reopen=1)["datasets"] == ["main"]
+        about = ask(address, "view", model="tiny-bert")
+        assert (about["models"], about["sites"], about["rows"]) == (["tiny-gpt2"], ["neurons"], 2)
+        assert [row["text"] for row in ask(address, "rows")["rows"]] == list(part.table["sentence"])
+        assert "view is of dataset" in ask(address, "rows", dataset="slim")["message"]
+
+
+def test_a_causal_models_map_is_of_standardised_content_by_default(address, causal):
+    vectors = StandardScaler().fit_transform(causal.pooled(2, "content")[causal.valid])
+    explained = ask(address, "map", model="tiny-gpt2", layer=2)["explained"]
+    np.testing.assert_allclose(explained, PCA(2).fit(vectors).explained_variance_ratio_, atol=1e-4)
+
+
 @pytest.mark.parametrize("path", ["/../_server.py", "/..%2F_server.py", "/api/nothing"])
 def test_nothing_but_the_page_is_served(address, path):
     assert get(address, path)[0].status == 404
@@ -69,7 +123,8 @@ def test_the_command_prints_its_address_first_and_needs_no_torch(explored):
                 assert "kind" not in ask(address, name, row=0, layer=1, head=1, word=0)
         finally:
             process.send_signal(signal.SIGINT)
-        assert process.stdout.read().split() == [address, "set()"]
+        launched, imported = process.stdout.read().split()
+        assert launched.startswith("file://") and "token" not in launched and imported == "set()"
     assert process.returncode == 0
 
 
@@ -131,7 +186,7 @@ def test_a_long_rows_thumbnails_keep_each_heads_peak(address, view, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("vectors", "scale"), [("mean", "standardised"), ("content", ""), ("contextual", "")]
+    ("vectors", "scale"), [("mean", "standardised"), ("content", ""), ("contextual", "raw")]
 )
 def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view, vectors, scale):
     placed = {}
@@ -139,7 +194,7 @@ def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view
         answer = ask(address, "map", layer=layer, vectors=vectors, scale=scale)
         values = view.targets(layer)[:, 0] if vectors == "contextual" else view.pooled(layer, vectors)
         rows = np.flatnonzero(~np.isnan(values[:, 0]))
-        values = StandardScaler(with_std=bool(scale)).fit_transform(values)
+        values = StandardScaler(with_std=scale != "raw").fit_transform(values)
         pca = PCA(2).fit(values[rows])
         placed[layer] = answer["points"].reshape(-1, 2)
         assert answer["rows"].tolist() == rows.tolist() and answer["sample"] is None
@@ -185,6 +240,7 @@ def test_numbers_are_coloured_in_ranges_and_rare_values_together(address):
         ("row", {"row": "x"}, "whole number"),
         ("head", {"row": 0, "layer": 1, "head": 0}, "no head 0"),
         ("rows", {"where": "nope=1"}, "no column 'nope'"),
+        ("map", {"layer": 1, "model": "tiny-gpt2", "vectors": "first"}, "is a causal model"),
         ("map", {"layer": 1, "column": "literal_1"}, "needs two rows"),
     ],
 )

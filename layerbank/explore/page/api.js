@@ -39,6 +39,7 @@ export async function askAgain(name, fields, signal) {
     dispatchEvent(new Event("popstate"));
     throw new Error("The store has changed.");
   }
+  if (response.status === 403) throw new Trouble({ kind: "refused", message: body });
   if (response.status === 422) throw new Trouble(JSON.parse(body));
   if (!response.ok) throw new Error(`The server answered ${response.status}. Its terminal has the details.`);
   const answer = JSON.parse(body);

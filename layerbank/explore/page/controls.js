@@ -17,14 +17,14 @@ const STALE = {
 };
 const NAMES = { token: "query", position: "token" };
 
-document.addEventListener("input", ({ target: { name, type, value, checked } }) => {
+document.addEventListener("input", ({ target: { name, type, value, checked, dataset } }) => {
   if (!name) return;
   // A second pane with a model or a text of its own is not touched by a change of the first's.
   const state = read(), apart = state[`${name}2`];
   const stale = Object.keys(state).filter((field) => STALE[name]?.test(field) && !(apart && field.endsWith("2")));
   // The model that is shown stays, even if it was only the default.
   const changes = { ...(name === "dataset" && { model: shown[0]?.model }), ...Object.fromEntries(stale.map((field) => [field, null])) };
-  go({ ...changes, [name]: type === "checkbox" && !checked ? null : value }, type === "search");
+  go({ ...changes, [name]: type === "checkbox" && !checked ? dataset.off ?? null : value }, type === "search");
   const lost = stale.map((field) => (field.endsWith("2") ? "second " : "") + (NAMES[field.replace("2", "")] ?? field.replace("2", "")));
   if (lost.length) say(`Your choice of ${new Intl.ListFormat("en-GB").format(lost)} does not carry over.`);
 });
@@ -50,6 +50,7 @@ export function showControls(panes) {
   for (const name of ["model", "model2"]) offer(named(name), about.models);
   for (const name of ["column", "column2"]) offer(named(name), about.texts);
   offer(named("site"), about.sites);
+  document.querySelector("[name=vectors] [value=first]").disabled = about.causal;
   offer(named("head"), headsOf(pane));
   offer(named("colour"), [["-", "None"], ...about.columns]);
   offer(named("layer2"), [["", "follows"], ...(second?.layers ?? [])]);

@@ -33,7 +33,6 @@ export async function neighbours(pane, signal, asked) {
     return html("figure", {},
       html("h2", {}, `Closest to “${isolated(wordOf(row, word))}” at layer ${pane.layer}`, whichVectors(pane)), list,
       html("figcaption", {}, "By cosine, among the words of all rows of this text column, whatever the filter. A word's vector is the mean of its tokens."),
-      html("p", { class: "note", "data-unsaved": "" }, "Click another word of the sentence, or move the Layer slider.",
-        !pane.scale && found.at(-1)?.cosine > 0.98 && " A few large dimensions may make all words look alike here: try Standardise."));
+      html("p", { class: "note", "data-unsaved": "" }, "Click another word of the sentence, or move the Layer slider."));
   };
 }

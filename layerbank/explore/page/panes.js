@@ -20,7 +20,8 @@ async function pane(state, suffix, signal) {
   return {
     draw: "lines", unit: "tokens", ...state, ...source, site: about.site,
     about, source, layers, suffix, scoped, scopedHead: scoped,
-    vectors: VECTORS.includes(state.vectors) ? state.vectors : about.pooling,
+    vectors: VECTORS.includes(state.vectors) && !(about.causal && state.vectors === "first") ? state.vectors : about.pooling,
+    scale: state.scale === "raw" ? "raw" : "standardised",
     row: Number.isInteger(row) && row >= 0 && row < about.rows ? row : about.first,
     layer: nearest(layers, Number(state.layer ?? layers[layers.length >> 1])),
     head: clamp(Number(state.head) || 1, 1, about.heads),

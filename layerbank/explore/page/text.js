@@ -29,4 +29,4 @@ export function excerpt(text, marks, length) {
 export const wordAt = (row, offset) => row.words.findIndex(inside(Number(offset ?? -1)));
 export const wordOf = (row, word) => [...row.text].slice(...row.words[word]).join("");
 export const chip = (label) => label && html("bdi", { class: "chip" }, label);
-export const whichVectors = ({ site, scale }) => `${site === "hidden" ? "" : `, site ${site}`}${scale ? ", standardised" : ""}`;
+export const whichVectors = ({ site, scale }) => `${site === "hidden" ? "" : `, site ${site}`}${scale === "raw" ? "" : ", standardised"}`;
