@@ -62,7 +62,9 @@ def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> Non
     if bad_rows:
         rows = counted(len({bad.row for bad in bad_rows}), "bad row")
         source = data[0] if len(data) == 1 else dataset.name
-        raise click.ClickException(f"{source} has {rows}. Fix them, or extract with --on-bad-row skip.")
+        raise click.ClickException(
+            f"{source} has {rows}. Fix them, or extract with --on-bad-row skip."
+        )
 
 
 @command.command()
@@ -80,7 +82,12 @@ def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> Non
 @_options.single(
     "corpus_columns",
     Option(
-        None, "Like --column, for CORPUS.", "--corpus-column", "NAME=HEADER", many=True, parse=parse_pairs
+        None,
+        "Like --column, for CORPUS.",
+        "--corpus-column",
+        "NAME=HEADER",
+        many=True,
+        parse=parse_pairs,
     ),
 )
 @click.option("--corpus-encoding", metavar="NAME", help="Like --encoding, for CORPUS.")

@@ -42,7 +42,9 @@ def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> None:
     `located` says that the table's spans are known to belong to its texts and targets as they are named now.
     """
     table = raw.table
-    taken = {name: find_column(table.columns, header, "--column") for name, header in columns.items()}
+    taken = {
+        name: find_column(table.columns, header, "--column") for name, header in columns.items()
+    }
     free = {header_key(header): header for header in table.columns if header not in taken.values()}
     if (
         "sentence" not in (*taken, *free)
@@ -72,13 +74,19 @@ def rename(raw: Raw, columns: Mapping[str, str], *, located: bool) -> None:
             raw.notes.append(
                 f"To extract the column {header!r} as `{name}`, give --column '{name}={header}'."
             )
-    if any(name != header and {name, header} & {"sentence", "word_spans"} for name, header in taken.items()):
+    if any(
+        name != header and {name, header} & {"sentence", "word_spans"}
+        for name, header in taken.items()
+    ):
         raw.has_words = False  # the offsets no longer go with the sentences
     raw.table = pd.DataFrame(renamed)
     raw.nested = {name for name, header in (origin | taken).items() if header in raw.nested}
     changed = {name for name, header in taken.items() if header_key(header) != header_key(name)}
     for text, spans in SPANS_COLUMNS.items():
-        replaced = changed & {"target", *([text] if header_key(text) in map(header_key, table) else [])}
+        replaced = changed & {
+            "target",
+            *([text] if header_key(text) in map(header_key, table) else []),
+        }
         if replaced and spans not in taken and spans in renamed and (renamed[spans] != "").any():
             _outdate(raw, spans, min(replaced), located=located)
     raw.moved = {header: name for name, header in taken.items()}
@@ -112,7 +120,8 @@ def tidy_cells(raw: Raw) -> None:
 def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:
     """Rows are grouped by these cells, so a difference that nobody can see must not split a group."""
     spelt = {
-        value: " ".join(unicodedata.normalize("NFC", value).split()) for value in values.unique().tolist()
+        value: " ".join(unicodedata.normalize("NFC", value).split())
+        for value in values.unique().tolist()
     }
     first: dict[str, str] = {}
     for value in spelt.values() if column in ("idiom", "label") else ():

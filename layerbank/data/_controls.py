@@ -64,7 +64,9 @@ def controls(
     dataset = read_with(data, reading)
     _check(dataset)
     if _same_input(data, corpus) and not (corpus_format or corpus_columns):
-        whole = replace(reading, where=None, idiomatic=None, min_per_label=None, sample_per_idiom=None)
+        whole = replace(
+            reading, where=None, idiomatic=None, min_per_label=None, sample_per_idiom=None
+        )
         source = read_with(corpus, whole)
     else:
         source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
@@ -87,7 +89,9 @@ def _check(dataset: Dataset) -> None:
             "Name one with --column, or use --marks."
         )
     if dataset.conversations:
-        raise LayerbankError(f"{dataset.name} holds conversations, and controls are for plain sentences.")
+        raise LayerbankError(
+            f"{dataset.name} holds conversations, and controls are for plain sentences."
+        )
     if bad := dataset.bad_rows:
         raise LayerbankError(
             f"{dataset.name} has {counted(len(bad), 'bad row')}, such as id {bad[0].id}: {bad[0].reason}. "
@@ -125,14 +129,22 @@ def _fill(table: pd.DataFrame, corpus: Dataset, seed: int) -> pd.DataFrame:
             f"No row got controls. Each needs two sentences in {corpus.name} that are of similar length and "
             "have its target. Give a larger corpus."
         )
-    log.info(f"Found two controls for {sum(done):,} of the {counted(len(wanting), 'row')} that lacked them.")
+    log.info(
+        f"Found two controls for {sum(done):,} of the {counted(len(wanting), 'row')} that lacked them."
+    )
     if narrowed := sum(a and b for a, b in zip(several, done, strict=True)):
-        log.info(f"{counted(narrowed, 'row')} had several targets, and kept only the one with controls.")
+        log.info(
+            f"{counted(narrowed, 'row')} had several targets, and kept only the one with controls."
+        )
     return in_order(pd.DataFrame(rows, dtype=str))
 
 
 def _fill_row(row: dict[str, str], pool: _Pool) -> bool:
-    sentence, idiom, language = row["sentence"], row.get("idiom", ""), language_code(row.get("language", ""))
+    sentence, idiom, language = (
+        row["sentence"],
+        row.get("idiom", ""),
+        language_code(row.get("language", "")),
+    )
     empty = [column for column in _LITERALS if not row[column]]
     if len(empty) == 1 and len(parse_spans(row["spans"])) != 1:
         return False  # the sentence that is there was chosen for other targets
@@ -143,7 +155,9 @@ def _fill_row(row: dict[str, str], pool: _Pool) -> bool:
             *(Text.of(row[column]) for column in ("paraphrase", *_LITERALS) if row.get(column)),
         ]
         found: list[tuple[str, Span]] = []
-        for text, match in pool.candidates(fold(sentence[start:end]), len(original.words), language):
+        for text, match in pool.candidates(
+            fold(sentence[start:end]), len(original.words), language
+        ):
             if (
                 _has_idiom(text, match, idiom, language)
                 if idiom
@@ -200,7 +214,10 @@ def _check_destination(path: Path, *inputs: object) -> None:
         raise LayerbankError(f"-o {path}: name a file that ends in one of {', '.join(_SUFFIXES)}.")
     listed = (item for given in inputs if isinstance(given, list | tuple) for item in given)
     for given in (*inputs, *(item for item in listed if isinstance(item, os.PathLike))):
-        if isinstance(given, str | os.PathLike) and Path(given).expanduser().resolve() == path.resolve():
+        if (
+            isinstance(given, str | os.PathLike)
+            and Path(given).expanduser().resolve() == path.resolve()
+        ):
             raise LayerbankError(f"-o {path} would overwrite the input. Name another file.")
 
 
@@ -225,14 +242,29 @@ def _escaped(table: pd.DataFrame) -> pd.DataFrame:
     risky = escaped != table  # [row, column]
     if not risky.any(axis=None):
         return table
-    names = [json.dumps(table.columns[row].tolist()) if row.any() else "" for row in risky.to_numpy()]
+    names = [
+        json.dumps(table.columns[row].tolist()) if row.any() else "" for row in risky.to_numpy()
+    ]
     return escaped.assign(**{ESCAPED: names})
 
 
 _LENGTH_RATIO = 2  # a control is at most this many times longer or shorter than the sentence
 _SLACK = 3  # words that may be added inside an idiom
 # These come and go in an idiom, so their absence proves nothing.
-_OPTIONAL = {"a", "an", "the", "be", "to", "one", "someone", "somebody", "something", "pron", "sb", "sth"}
+_OPTIONAL = {
+    "a",
+    "an",
+    "the",
+    "be",
+    "to",
+    "one",
+    "someone",
+    "somebody",
+    "something",
+    "pron",
+    "sb",
+    "sth",
+}
 _OPTIONAL |= {"my", "your", "his", "her", "its", "our", "their"}
 
 
@@ -250,7 +282,9 @@ class _Pool:
     @classmethod
     def of(cls, corpus: Dataset, other_idioms: Iterable[tuple[str, str]], seed: int) -> _Pool:
         table, bad = corpus.table, {row.row for row in corpus.bad_rows}
-        named = list(zip(cells(table, "idiom"), map(language_code, cells(table, "language")), strict=True))
+        named = list(
+            zip(cells(table, "idiom"), map(language_code, cells(table, "language")), strict=True)
+        )
         keys = {pair: _keys(*pair) for pair in {*named, *other_idioms}}
         idioms = defaultdict(set)
         for (idiom, _), words in keys.items():
@@ -264,7 +298,9 @@ class _Pool:
                     literal = column.startswith("literal") or labels[row] == "literal"
                     figurative.setdefault(text, set()).update(() if literal else keys[named[row]])
         # Shuffled by the seed, which thereby chooses among sentences of one length.
-        order = sorted(figurative, key=lambda text: (zlib.crc32(f"{text} {seed}".encode()[::-1]), text))
+        order = sorted(
+            figurative, key=lambda text: (zlib.crc32(f"{text} {seed}".encode()[::-1]), text)
+        )
         texts, having = [Text.of(text) for text in order], defaultdict(list)
         for index, folded in enumerate(texts):
             for word in set(folded.words):
@@ -279,7 +315,9 @@ class _Pool:
         )
         lengths = self.lengths[indices.astype(int)]
         similar = (lengths <= length * _LENGTH_RATIO) & (lengths * _LENGTH_RATIO >= length)
-        for index in indices[similar][np.argsort(abs(lengths[similar] - length), kind="stable")].tolist():
+        for index in indices[similar][
+            np.argsort(abs(lengths[similar] - length), kind="stable")
+        ].tolist():
             if (index, word) not in self._plain:
                 self._plain[index, word] = self._plain_use(index, word, language)
             if match := self._plain[index, word]:
@@ -306,7 +344,9 @@ def _keys(idiom: str, language: str) -> set[str]:
 def _needed(idiom: str, word: str, language: str) -> list[str]:
     """What turns `word` into the idiom: the other content words, or else such as "by" in "by heart"."""
     forms = lemmas(word, language) | {word}
-    rest = [other for other in idiom_words(idiom) if forms.isdisjoint(lemmas(other, language) | {other})]
+    rest = [
+        other for other in idiom_words(idiom) if forms.isdisjoint(lemmas(other, language) | {other})
+    ]
     content = content_words(idiom, language)
     return [other for other in rest if other in content] or [
         other for other in rest if other not in _OPTIONAL
@@ -318,6 +358,8 @@ def _has_idiom(text: Text, match: Span, idiom: str, language: str) -> bool:
     here = text.position(match)
     reach = len(split_words(" ".join(idiom_words(idiom)))) + _SLACK
     return all(
-        any(abs(text.position(other) - here) <= reach for other in occurrences(text, word, language))
+        any(
+            abs(text.position(other) - here) <= reach for other in occurrences(text, word, language)
+        )
         for word in _needed(idiom, text.folded[match[0] : match[1]], language)
     )

@@ -132,12 +132,16 @@ def _conversation(prompt: str, cell: str) -> list[Message]:
         else:
             messages.insert(0, {"content": prompt, "role": "user"})
     if len(messages) == 1 and messages[0]["role"] == "assistant":
-        raise RowError("the assistant's reply stands alone; name the column of prompts with --context")
+        raise RowError(
+            "the assistant's reply stands alone; name the column of prompts with --context"
+        )
     if not messages[-1].get("content", "").strip():
         raise RowError("the last message is empty")
     length = sum(len(message.get("content", "")) for message in messages)
     if length > MAX_CHARACTERS:
-        raise RowError(f"the messages have {length:,} characters, and the limit is {MAX_CHARACTERS:,}")
+        raise RowError(
+            f"the messages have {length:,} characters, and the limit is {MAX_CHARACTERS:,}"
+        )
     return messages
 
 
@@ -159,7 +163,9 @@ def _parse_list(cell: str) -> list[Any] | None:
     if items is not None or not cell.startswith("["):
         return items
     if len(cell) > MAX_CHARACTERS:
-        raise RowError(f"the cell has {len(cell):,} characters, and the limit is {MAX_CHARACTERS:,}")
+        raise RowError(
+            f"the cell has {len(cell):,} characters, and the limit is {MAX_CHARACTERS:,}"
+        )
     literal = _NUMPY.sub(lambda match: "}," if match["gap"] else match["string"] or "", cell)
     try:
         printed = ast.literal_eval(literal)
@@ -173,7 +179,9 @@ def _is_padded_message(item: Any) -> bool:
 
     No program writes `tool_calls` for a user. Where it is null, so are the arguments of other calls.
     """
-    return isinstance(item, dict) and item.get("role") == "user" and item.get("tool_calls", ()) is None
+    return (
+        isinstance(item, dict) and item.get("role") == "user" and item.get("tool_calls", ()) is None
+    )
 
 
 def _message(item: Any, number: int) -> Message:
@@ -198,7 +206,9 @@ def _part_text(part: Any, number: int) -> str:
     kind = str(fields.get("type", "text"))
     text = fields.get("text")
     if kind not in ("text", "input_text", "output_text"):
-        raise RowError(f"message {number} has a part of type {quoted(kind)}, and only text can be read")
+        raise RowError(
+            f"message {number} has a part of type {quoted(kind)}, and only text can be read"
+        )
     if not isinstance(text, str):
         raise RowError(f"message {number} has a part without `text`")
     return text
@@ -211,7 +221,9 @@ def _check_same_prompt(raw: Raw) -> None:
         if row in raw.faults or not (chosen and rejected):
             continue
         if json.loads(chosen)[:-1] != json.loads(rejected)[:-1]:
-            raw.fault(row, "`sentence` and `foil` have different earlier turns, so they are no pair")
+            raw.fault(
+                row, "`sentence` and `foil` have different earlier turns, so they are no pair"
+            )
 
 
 def _read_tools(raw: Raw) -> None:
@@ -221,7 +233,9 @@ def _read_tools(raw: Raw) -> None:
     if not headers:
         return
     if len(headers) > 1:
-        raise LayerbankError(f"{raw.source} has both {headers[0]!r} and {headers[1]!r}. Rename one.")
+        raise LayerbankError(
+            f"{raw.source} has both {headers[0]!r} and {headers[1]!r}. Rename one."
+        )
     raw.table = table = table.rename(columns={headers[0]: TOOLS})
     parsed = {}
     faults = {}
@@ -245,7 +259,9 @@ def _tools(cell: str) -> list[dict[str, Any]]:
         return []
     tools = _parse_list(cell)
     if tools is None or not all(isinstance(tool, dict) for tool in tools):
-        raise RowError("there is no list of JSON schemas; if the column is not for the model, rename it")
+        raise RowError(
+            "there is no list of JSON schemas; if the column is not for the model, rename it"
+        )
     return json.loads(_canonical(tools))
 
 

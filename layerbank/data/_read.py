@@ -13,7 +13,14 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from layerbank.data._columns import rename, require, spell_labels, tidy_cells, unclear_labels, unescape
+from layerbank.data._columns import (
+    rename,
+    require,
+    spell_labels,
+    tidy_cells,
+    unclear_labels,
+    unescape,
+)
 from layerbank.data._several import join_files
 from layerbank.data._texts import read_texts
 from layerbank.data._word_lists import read_words
@@ -29,6 +36,7 @@ from layerbank.data.table import (
     BadRow,
     Dataset,
     as_values,
+    header_key,
     in_order,
     messages_column,
     select,
@@ -77,22 +85,29 @@ def read(data: Data, *, name: str | None = None, **given: Any) -> Dataset:
 
 def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     """`read`, for the packages that hold its options as a group."""
-    if isinstance(data, Dataset) and replace(reading, format=None, encoding=None, seed=0) == Reading():
+    if (
+        isinstance(data, Dataset)
+        and replace(reading, format=None, encoding=None, seed=0) == Reading()
+    ):
         return data if name is None else replace(data, name=name)
-    columns = {known_name(new) or new: header for new, header in (reading.columns or {}).items()}
+    columns = {_our_name(new): header for new, header in (reading.columns or {}).items()}
     is_corpus = reading.format in CORPORA
     try:
         raw = _gather(data, replace(reading, columns=columns))
     except MemoryError:
         source = os.fspath(data) if isinstance(data, str | os.PathLike) else "The data"
-        raise LayerbankError(f"{source} does not fit in memory. Split it into several datasets.") from None
+        raise LayerbankError(
+            f"{source} does not fit in memory. Split it into several datasets."
+        ) from None
     context = reading.context or (data.context if isinstance(data, Dataset) else "")
     raw.context = context and raw.column(context, "--context")
     named = [raw.column(text, "--text") for text in reading.texts or ()]
     later: Sequence[str] = LATER_TEXTS
     if isinstance(data, Dataset):  # it knows which of its columns are texts
         later = (*data.texts, *(text for text in LATER_TEXTS if text in columns))
-    raw.texts = [text for text in dict.fromkeys((*TEXT_COLUMNS, *later, *named)) if text in raw.table]
+    raw.texts = [
+        text for text in dict.fromkeys((*TEXT_COLUMNS, *later, *named)) if text in raw.table
+    ]
     tidy_cells(raw)
     _number(raw)
     _select(raw, reading.where or {}, reading.idiomatic)
@@ -113,13 +128,22 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     return _finish(raw, raw.name if name is None else name)
 
 
+def _our_name(name: str) -> str:
+    """The NAME of --column NAME=HEADER, in whatever letter case it was typed."""
+    return known_name(name) or (header_key(name) if header_key(name) in ROLES else name)
+
+
 def _gather(data: Any, reading: Reading) -> Raw:
     """The input as one table."""
     if isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping | pd.DataFrame):
         data = list(data)
-        if paths := [Path(os.path.expanduser(item)) for item in data if isinstance(item, os.PathLike)]:
+        if paths := [
+            Path(os.path.expanduser(item)) for item in data if isinstance(item, os.PathLike)
+        ]:
             if len(paths) < len(data):
-                raise LayerbankError("The list holds paths and other things. Give every file as a Path.")
+                raise LayerbankError(
+                    "The list holds paths and other things. Give every file as a Path."
+                )
             if len(paths) > 1:
                 return join_files(paths, lambda path: _shape(path, reading))
             data = paths[0]
@@ -134,11 +158,13 @@ def _shape(data: Data, reading: Reading) -> Raw:
     unescape(raw)
     headers, columns = list(raw.table.columns), reading.columns or {}
     if reading.format == "words":
-        gather_words(raw, columns, reading.context)
+        gather_words(raw, reading)
         columns = {name: header for name, header in columns.items() if name not in ROLES}
     rename(raw, columns, located=isinstance(data, Dataset) or reading.format in CORPORA)
     # Marks would move the words of a sentence that is there.
-    if not (raw.has_words or isinstance(data, Dataset) or (reading.marks and "sentence" in raw.table)):
+    if not (
+        raw.has_words or isinstance(data, Dataset) or (reading.marks and "sentence" in raw.table)
+    ):
         read_words(raw)
     if "sentence" not in raw.table:
         raise no_sentences(raw.source, "sentence", headers)
@@ -150,7 +176,12 @@ def _load(data: Data, reading: Reading) -> Raw:
     if isinstance(data, str | os.PathLike):
         path = Path(os.path.expanduser(data))
         # A folder of that name is likely the user's results.
-        if isinstance(data, str) and data in BUNDLED and not path.is_file() and reading.format is None:
+        if (
+            isinstance(data, str)
+            and data in BUNDLED
+            and not path.is_file()
+            and reading.format is None
+        ):
             return read_path(bundled_path(data), replace(reading, encoding=None))
         if not os.fspath(data) or not os.path.exists(path):
             raise LayerbankError(
@@ -160,10 +191,16 @@ def _load(data: Data, reading: Reading) -> Raw:
     if reading.header:
         raise LayerbankError("--header is only for a file that has no header. Leave it out.")
     if reading.format not in (None, "words"):
-        raise LayerbankError(f"--format {reading.format} is for files. Give a path, or leave it out.")
+        raise LayerbankError(
+            f"--format {reading.format} is for files. Give a path, or leave it out."
+        )
     if isinstance(data, Dataset):
         # Undo what reading added, so that it follows any change of columns.
-        table = data.table.drop(columns=CONTEXT) if data.context not in ("", CONTEXT) else data.table.copy()
+        table = (
+            data.table.drop(columns=CONTEXT)
+            if data.context not in ("", CONTEXT)
+            else data.table.copy()
+        )
         for text in data.texts if data.conversations else ():
             table[text] = table.pop(messages_column(text))
         raw = from_frame(f"The dataset {data.name!r}", table)
@@ -179,8 +216,12 @@ def _load(data: Data, reading: Reading) -> Raw:
         )
     records = [item if isinstance(item, Mapping) else {"sentence": item} for item in data]
     raw = from_records("The list", records)
-    if records and all(isinstance(item, str) and os.path.isfile(os.path.expanduser(item)) for item in data):
-        raw.notes.append("These strings were read as sentences. To read the files, give each as a Path.")
+    if records and all(
+        isinstance(item, str) and os.path.isfile(os.path.expanduser(item)) for item in data
+    ):
+        raw.notes.append(
+            "These strings were read as sentences. To read the files, give each as a Path."
+        )
         log.warning(raw.notes[-1])
     return raw
 
@@ -199,9 +240,13 @@ def _select(raw: Raw, where: Where, idiomatic: str | None) -> None:
         require(raw, "--idiomatic", "label")
     conditions: dict[str, list[str]] = {}
     for name, values in where.items():
+        if name in raw.selected:
+            continue
         column = raw.column(name, "--where")
         if column in conditions:
-            raise LayerbankError(f"--where names the column {column!r} twice. Write it once, as COLUMN=A,B.")
+            raise LayerbankError(
+                f"--where names the column {column!r} twice. Write it once, as COLUMN=A,B."
+            )
         conditions[column] = as_values(values)
     if "label" in table:
         # Labels that are left out first need no meaning, so `idiomatic` can pick from more than two.
@@ -269,7 +314,9 @@ def _keep_frequent(raw: Raw, min_per_label: int) -> None:
     labelled = table[(table["label"] != "") & (table["idiom"] != "")]
     counts = pd.crosstab(labelled["idiom"], labelled["label"])  # [idiom, label]
     if {"idiomatic", "literal"} <= set(counts.columns):
-        counts = counts[["idiomatic", "literal"]]  # a rare third label, such as "unsure", has no say
+        counts = counts[
+            ["idiomatic", "literal"]
+        ]  # a rare third label, such as "unsure", has no say
     fewest = counts.min(axis=1)
     kept = fewest.index[fewest > min_per_label]
     if kept.empty:

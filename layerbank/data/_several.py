@@ -24,7 +24,9 @@ def join_files(paths: Sequence[Path], read: Callable[[Path], Raw]) -> Raw:
     """The files' tables in their order, with the column `file`, and `split` where their names tell it."""
     source = f"The dataset of {len(paths):,} files"
     if len({path.resolve() for path in paths}) < len(paths):
-        raise LayerbankError(f"One of the files {listing(map(str, paths))} is given twice. Name each once.")
+        raise LayerbankError(
+            f"One of the files {listing(map(str, paths))} is given twice. Name each once."
+        )
     check_bytes(source, sum(path.stat().st_size for path in paths if os.path.isfile(path)))
     parts: dict[str, Raw] = {}
     columns: set[str] = set()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from layerbank.data._conversations import read_conversations
 from layerbank.data.raw import MAX_CHARACTERS, SURROGATE, Raw, set_aside
+from layerbank.data.spacing import join_tokens
 from layerbank.data.table import CONTEXT, as_list
 from layerbank.data.targets import read_marks
 from layerbank.errors import LayerbankError
@@ -73,12 +74,14 @@ def _join_words(raw: Raw, name: str) -> dict[int, str]:
     odd = _bracketed(column, _JSON if typed else _PRINTED)
     if typed or 2 * odd.str.startswith("[").sum() > (column != "").sum():
         joined = {
-            row: SURROGATE.sub("\ufffd", " ".join(map(str, words)))
+            row: SURROGATE.sub("\ufffd", join_tokens(words))
             for row, cell in odd.items()
             if (words := as_list(cell)) is not None and set(map(type, words)) <= {str}
         }
         raw.table[name] = pd.Series(joined, dtype=str).reindex(column.index).fillna(column)
-        return dict.fromkeys(odd.index.difference(list(joined)), _NO_TEXT if typed else _PRINTED_LIST)
+        return dict.fromkeys(
+            odd.index.difference(list(joined)), _NO_TEXT if typed else _PRINTED_LIST
+        )
     if len(odd):
         raw.notes.append(
             f"`{name}` has {counted(len(odd), 'cell')} such as {quoted(odd.iloc[0])}. The model gets them "

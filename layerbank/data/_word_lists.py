@@ -7,7 +7,17 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from layerbank.data.raw import SURROGATE, WORDS_HEADERS, Raw, RowError, align, as_text, lists_words, set_aside
+from layerbank.data.raw import (
+    SURROGATE,
+    WORDS_HEADERS,
+    Raw,
+    RowError,
+    align,
+    as_text,
+    lists_words,
+    set_aside,
+)
+from layerbank.data.spacing import join_tokens
 from layerbank.data.table import Span, as_list, format_spans, format_words, header_key
 from layerbank.data.targets import check_spans
 from layerbank.messages import counted
@@ -39,7 +49,9 @@ def _lists(column: pd.Series) -> Lists | None:
     if 2 * column.str.startswith("[").sum() < max((column != "").sum(), 1):
         return None
     lists = [_values(cell) for cell in column.tolist()]
-    return lists if 2 * sum(values is not None for values in lists) >= (column != "").sum() else None
+    return (
+        lists if 2 * sum(values is not None for values in lists) >= (column != "").sum() else None
+    )
 
 
 def _values(cell: str) -> list[str] | None:
@@ -61,17 +73,22 @@ def _from_words(raw: Raw, name: str, lists: dict[str, Lists]) -> None:
     table, rows = raw.table, lists.pop(name)
     sentences, spans = [], []
     for key, cell, words in zip(table.index, table.pop(name).tolist(), rows, strict=True):
-        sentences.append(cell if words is None else " ".join(words))
+        sentences.append(cell if words is None else join_tokens(words))
         spans.append(align(sentences[-1], map(str.strip, words or ())))
         if spans[-1] is None and key not in raw.faults:
             raw.fault(
-                key, f"`{name}` " + ("is not a list of words" if words is None else "has an empty word")
+                key,
+                f"`{name}` " + ("is not a list of words" if words is None else "has an empty word"),
             )
-    for key, reason in _word_columns(raw, lists, [len(found or ()) for found in spans], strict=True):
+    for key, reason in _word_columns(
+        raw, lists, [len(found or ()) for found in spans], strict=True
+    ):
         raw.fault(key, reason)
-    if "lemmas" in lists and "lemma" not in table:  # `lemmas` would be taken for those of an expression
+    if (
+        "lemmas" in lists and "lemma" not in table
+    ):  # `lemmas` would be taken for those of an expression
         table["lemma"] = table.pop("lemmas")
-    if "spans" in table and not table["spans"].str.match(r"\[*\d+[:,]").any():
+    if "spans" in table and not table["spans"].str.match(r"\[*\d+[-:,]").any():
         set_aside(raw, "spans", "it holds no offsets")
     cells = [
         "" if key in raw.faults else format_spans(row or ())
@@ -89,7 +106,9 @@ def _beside_sentences(raw: Raw, name: str | None, lists: dict[str, Lists]) -> No
     if source is None:
         return
     spans: list[Sequence[Span]] = []
-    for row, (key, text, cell) in enumerate(zip(table.index, table["sentence"], table[source], strict=True)):
+    for row, (key, text, cell) in enumerate(
+        zip(table.index, table["sentence"], table[source], strict=True)
+    ):
         try:
             if key in raw.faults or not cell or not text.strip():
                 spans.append(())
@@ -103,12 +122,16 @@ def _beside_sentences(raw: Raw, name: str | None, lists: dict[str, Lists]) -> No
                     f"--column sentence={source})"
                 )
         except RowError as error:
-            raw.notes.append(f"`{source}` is not used as the corpus's words: in row {key + 1}, {error}.")
+            raw.notes.append(
+                f"`{source}` is not used as the corpus's words: in row {key + 1}, {error}."
+            )
             return
     if any(spans):
         table["word_spans"] = pd.Series(map(format_spans, spans), table.index, dtype=str)
         raw.has_words = True
-        others = {column: rows for column, rows in lists.items() if column not in ("lemmas", "word_spans")}
+        others = {
+            column: rows for column, rows in lists.items() if column not in ("lemmas", "word_spans")
+        }
         _word_columns(raw, others, list(map(len, spans)), strict=False)
 
 
@@ -120,7 +143,9 @@ def _word_columns(
     for name, rows in lists.items():
         cells = zip(table.index, table[name].tolist(), rows, counts, strict=True)
         lengths = [
-            (key, values and len(values), count) for key, cell, values, count in cells if cell and count
+            (key, values and len(values), count)
+            for key, cell, values, count in cells
+            if cell and count
         ]
         wrong = [
             (key, f"`{name}` has {counted(length or 0, 'value')} for {counted(count, 'word')}")
@@ -128,7 +153,9 @@ def _word_columns(
             if length != count
         ]
         # A list of another kind, such as a sentence's topics, fits the words only by chance.
-        if not wrong or (strict and (2 * len(wrong) <= len(lengths) or _TAGS.search(header_key(name)))):
+        if not wrong or (
+            strict and (2 * len(wrong) <= len(lengths) or _TAGS.search(header_key(name)))
+        ):
             table[name] = _cells(table[name], (values and format_words(values) for values in rows))
             faults += wrong
         else:

@@ -2,115 +2,182 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data.numbers import as_numbers
-from layerbank.data.raw import Raw, align, known_name, set_aside
-from layerbank.data.table import LATER_SPANS, LATER_TEXTS, find_column, format_spans, format_words, header_key
+from layerbank.data._whole_texts import holds_whole_texts, locate_words, words_between
+from layerbank.data._word_order import Order, WordTable, order_words, tidy_names
+from layerbank.data.raw import Raw, RowError, known_name, set_aside
+from layerbank.data.schema import WORD_SPANS
+from layerbank.data.spacing import join_words, needs_space
+from layerbank.data.table import Span, find_column, format_spans, format_words, header_key, select
 from layerbank.errors import LayerbankError
-from layerbank.messages import listing, quoted
+from layerbank.messages import listing
+from layerbank.options import Reading, Where
 
-ROLES = {"word": "the words", "text": "which text a word is in", "position": "a word's place in its text"}
+# What --column can name in such a table, besides the usual columns.
+ROLES = ("word", "text", "position", "sentence")
+_REQUIRED = {"word": "the words", "text": "which text a word is in"}
+_ROWS_EXAMINED = 200  # for whether a column holds the whole texts
 
 
-def gather_words(raw: Raw, columns: Mapping[str, str], context: str | None) -> None:
+@dataclass(frozen=True)
+class _Text:
+    sentence: str
+    spans: list[Span]
+    without_row: Sequence[int] = ()  # which of `spans` are words that the table has no row for
+
+
+def gather_words(raw: Raw, reading: Reading) -> None:
     """Make each text a row, and the other columns word columns."""
-    table = raw.table
-    word, text, position = (_header(raw, columns, role) for role in ROLES)
-    names = table[text].str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    if (names == "").any():
-        raise LayerbankError(f"{raw.source} has no `{text}` for {listing(table[word][names == ''], 3)}.")
-    codes, texts = pd.factorize(names)
-    if np.isfinite(numbers := as_numbers(pd.Series(texts))).all():
-        texts = texts[np.argsort(numbers, kind="stable")]
-        codes = texts.get_indexer(names)
-    if position:
-        places = _places(raw, names, text, position)
-    elif np.count_nonzero(np.diff(codes)) >= len(texts):
-        raise LayerbankError(
-            f"In {raw.source}, the rows of one `{text}` do not follow each other. Name the column that "
-            "orders its words with --column position=HEADER."
-        )
-    else:
-        places = names.groupby(codes).cumcount().to_numpy() + 1
-    rows = np.split(np.lexsort((places, codes)), np.cumsum(np.bincount(codes))[:-1])  # [text][word]
-    faults, raw.faults = raw.faults, {}
-    for row, reason in faults.items():
-        raw.faults.setdefault(int(codes[row]), reason)
-    for row, missing in _gaps([places[indices] for indices in rows]).items():
-        raw.fault(
-            row, f"there is a gap at `{position}` {missing}, and a missing word changes every later value"
-        )
+    columns = reading.columns or {}
+    (word,) = _headers(raw, columns, "word")
+    text = _headers(raw, columns, "text")
+    position = _headers(raw, columns, "position")
+    names = filter(None, ("split", "language", reading.context))
+    text_keys = {header_key(columns.get(name, name)) for name in names}
+    of_texts = [header for header in raw.table.columns if header_key(header) in text_keys]
+    _select_words(raw, reading.where or {}, later=[*text, *of_texts])
+    words = WordTable(raw.source, raw.table, word, text, position)
+    order = order_words(words, is_selection=bool(raw.selected))
+    table = raw.table.iloc[order.rows]
+    _move_faults(raw, table.index, order)
 
-    gathered = {text: list(texts)}
-    of_texts = {header_key(columns.get(name, name)) for name in ("split", "language", context) if name}
-    for header, column in table.drop(columns=text).items():
-        cells = column.to_numpy(object)
-        if header == word:
-            words = [[cell.strip() for cell in cells[indices]] for indices in rows]
-        elif header_key(header) not in of_texts:
-            gathered[header] = [format_words(cells[indices]) for indices in rows]
-        elif column.groupby(codes).nunique().max() == 1:
-            gathered[header] = [cells[indices[0]] for indices in rows]
+    whole = _whole_text_header(words, columns)
+    texts = _build_texts(raw, words, order, whole)
+    firsts = table.iloc[[stretch.start for stretch in order.texts]]
+    gathered = {header: tidy_names(firsts[header]).tolist() for header in text}
+    ids = list(map("/".join, zip(*gathered.values(), strict=True)))
+    for header in table.columns.drop([word, whole, *text], errors="ignore"):
+        if header in of_texts:
+            gathered[header] = _one_for_each_text(raw, table[header], order)
         else:
-            raise LayerbankError(f"In {raw.source}, `{header}` must be the same for all words of a text.")
-    raw.table = pd.DataFrame(gathered, dtype=str)
-    for header in gathered:  # such as `sentence` for the number of a word's sentence
-        ours = known_name(header) or (header in (*LATER_TEXTS, *LATER_SPANS) and header)
-        if ours and ours not in ("label", "split", "language") and (header, ours) != (text, "id"):
-            set_aside(raw, header, f"`{ours}` has another meaning here")
-    sentences = [" ".join(listed) for listed in words]
-    for row, listed in enumerate(words):
-        if "" in listed:
-            raw.fault(row, f"the word at position {places[rows[row][listed.index('')]]} is empty")
-    spans = [format_spans(align(*pair) or ()) for pair in zip(sentences, words, strict=True)]
-    raw.table = raw.table.assign(sentence=sentences, word_spans=spans)
-    if known_name(text) != "id":
-        raw.table["id"] = texts
-    raw.has_words, raw.nested = True, set()
+            gathered[header] = _word_column(table[header].tolist(), order, texts)
+    if text == [whole]:
+        del gathered[whole]
+        ids = [str(number + 1) for number in range(len(texts))]
+    raw.table = pd.DataFrame(gathered, range(len(texts)), dtype=str)
+    if len(text) == 1 and known_name(text[0]) == "id":
+        raw.table = raw.table.drop(columns=text, errors="ignore")
+    _free_our_names(raw)
+    raw.table["sentence"] = [each.sentence for each in texts]
+    raw.table[WORD_SPANS] = [format_spans(each.spans) for each in texts]
+    raw.table["id"] = ids
+    raw.has_words = True
+    raw.nested = set()
 
 
-def _header(raw: Raw, columns: Mapping[str, str], role: str) -> str:
+def _headers(raw: Raw, columns: Mapping[str, str], role: str) -> list[str]:
+    """The columns that have this role. `text` and `position` may have several, as in item,condition."""
     headers = raw.table.columns
-    if role in columns or role in map(header_key, headers):
-        return find_column(headers, columns.get(role, role), "--column")
-    if role == "position":
-        return ""
-    raise LayerbankError(
-        f"{raw.source} has no column {role!r}; it has {listing(headers, 30)}. "
-        f"Name the one that gives {ROLES[role]} with --column {role}=HEADER."
-    )
-
-
-def _places(raw: Raw, names: pd.Series, text: str, position: str) -> np.ndarray:
-    cells = raw.table[position]
-    numbers = as_numbers(cells)
-    if not (whole := (numbers == np.round(numbers)) & (abs(numbers) < 2**53)).all():
+    keys = set(map(header_key, headers))
+    if role in columns:
+        named = columns[role]
+        is_one = role == "word" or header_key(named) in keys
+        names = [named] if is_one else named.split(",")
+        return list(dict.fromkeys(find_column(headers, name, "--column") for name in names))
+    if role in keys:
+        return [find_column(headers, role, "--column")]
+    if role in _REQUIRED:
         raise LayerbankError(
-            f"In {raw.source}, `{position}` must be a whole number, not {listing(cells[~whole].unique(), 3)}."
+            f"{raw.source} has no column {role!r}; it has {listing(headers, 30)}. "
+            f"Name the one that gives {_REQUIRED[role]} with --column {role}=HEADER."
         )
-    repeated = np.flatnonzero(pd.MultiIndex.from_arrays([names, numbers]).duplicated())
-    if len(repeated):
+    return []
+
+
+def _select_words(raw: Raw, where: Where, later: Sequence[str]) -> None:
+    """Apply `where` to columns such as a condition, before its rows are gathered with the others."""
+    keys = set(map(header_key, raw.table.columns)) - set(map(header_key, later)) - {"id"}
+    conditions = {name: values for name, values in where.items() if header_key(name) in keys}
+    if conditions:
+        raw.table = raw.table.iloc[select(raw.table, conditions)]
+        raw.selected = set(conditions)
+
+
+def _move_faults(raw: Raw, index: pd.Index, order: Order) -> None:
+    """A word's fault becomes its text's."""
+    faults = raw.faults
+    raw.faults = {}
+    starts = [stretch.start for stretch in order.texts]
+    for place, reason in zip(index.get_indexer(list(faults)), faults.values(), strict=True):
+        if place >= 0:
+            raw.faults.setdefault(int(np.searchsorted(starts, place, "right")) - 1, reason)
+
+
+def _whole_text_header(words: WordTable, columns: Mapping[str, str]) -> str:
+    """The column that gives each word's whole sentence or text, or ""."""
+    table = words.table
+    if "sentence" in columns:
+        return find_column(table.columns, columns["sentence"], "--column")
+    sample = table.iloc[:: len(table) // _ROWS_EXAMINED + 1]
+    named = [header for header in table.columns if header_key(header) in ("sentence", "text")]
+    for header in (*named, *words.text):
+        if holds_whole_texts(sample[header].tolist(), sample[words.word].tolist()):
+            return header
+    return ""
+
+
+def _build_texts(raw: Raw, words: WordTable, order: Order, whole: str) -> list[_Text]:
+    """Each text as the table gives it, or else as its words make it."""
+    cells = words.table[words.word].iloc[order.rows].str.strip().tolist()
+    given = words.table[whole].iloc[order.rows].tolist() if whole else []
+    texts = []
+    for row, stretch in enumerate(order.texts):
+        listed = cells[stretch]
+        # A story's words may each give their own sentence.
+        sentences = [sentence for sentence, _ in groupby(filter(str.strip, given[stretch]))]
+        try:
+            if "" in listed:
+                raise RowError(f"word {listed.index('') + 1} is empty")
+            if sentences:
+                places = order.places[stretch].tolist() if len(words.position) == 1 else []
+                texts.append(_located(join_words(sentences, needs_space)[0], listed, places))
+                continue
+            if row in order.gaps:
+                gap = f"there is a gap at {order.gaps[row]}"
+                raw.fault(row, f"{gap}, and a missing word changes every later value")
+            texts.append(_Text(*join_words(listed, needs_space)))
+        except RowError as error:
+            raw.fault(row, str(error))
+            texts.append(_Text(" ".join(sentences or listed), []))
+    return texts
+
+
+def _located(sentence: str, words: list[str], places: list[int]) -> _Text:
+    """A word between two of the table's becomes a word too, so that each keeps its true neighbours."""
+    spans = locate_words(sentence, words, places)
+    between = set(words_between(sentence, spans))
+    spans = sorted({*spans, *between})
+    return _Text(sentence, spans, [place for place, span in enumerate(spans) if span in between])
+
+
+def _word_column(cells: list[str], order: Order, texts: list[_Text]) -> list[str]:
+    lists = []
+    for stretch, text in zip(order.texts, texts, strict=True):
+        values = cells[stretch]
+        for place in text.without_row:
+            values.insert(place, "")
+        lists.append(format_words(values))
+    return lists
+
+
+def _one_for_each_text(raw: Raw, column: pd.Series, order: Order) -> list[str]:
+    cells = column.tolist()
+    if any(len(set(cells[stretch])) > 1 for stretch in order.texts):
         raise LayerbankError(
-            f"{raw.source} has several rows for one position, such as `{position}` {cells[repeated[0]]} of "
-            f"`{text}` {quoted(names[repeated[0]])}. Keep one row for each word: if there is one for each "
-            "participant, average them first."
+            f"In {raw.source}, `{column.name}` must be the same for all words of a text."
         )
-    return numbers.astype(int)
+    return [cells[stretch.start] for stretch in order.texts]
 
 
-def _gaps(places: list[np.ndarray]) -> dict[int, int]:
-    """The first missing position of each text. All count from 0 or from 1, or on from another text."""
-    first = min(1, *(text[0] for text in places))
-    running = len({text[0] for text in places}) == len(places)
-    starts = {first, *(text[-1] + 1 for text in places if running)}
-    gaps = {}
-    for row, text in enumerate(places):
-        if text[0] not in starts:
-            gaps[row] = text[0] - 1
-        elif len(before := np.flatnonzero(np.diff(text) > 1)):
-            gaps[row] = text[before[0]] + 1
-    return gaps
+def _free_our_names(raw: Raw) -> None:
+    """Such as `sentence`, for the number of a word's sentence."""
+    for header in list(raw.table.columns):
+        ours = known_name(header)
+        if ours and ours not in ("label", "split", "language"):
+            set_aside(raw, header, f"`{ours}` has another meaning here")

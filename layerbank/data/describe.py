@@ -30,11 +30,15 @@ _AROUND = 45  # characters shown on either side of the targets
 def describe_catalog() -> str:
     sections = {
         "Bundled sets, given as DATA": BUNDLED,
-        "Public corpora, read with --format": {name: kind.description for name, kind in CORPORA.items()},
+        "Public corpora, read with --format": {
+            name: kind.description for name, kind in CORPORA.items()
+        },
         "File types, chosen by extension or with --format; each may be gzipped": {
             name: f"{kind.description}: {kind.endings}" for name, kind in FILE_TYPES.items()
         },
-        "Tables of any file type, read with --format": {"words": "A row for each word, as in reading times"},
+        "Tables of any file type, read with --format": {
+            "words": "A row for each word, as in reading times"
+        },
     }
     return "\n\n".join(
         "\n".join([f"{title}:", *(f"  {name:<13}{text}" for name, text in entries.items())])
@@ -46,7 +50,9 @@ def describe(dataset: Dataset) -> str:
     table = dataset.table
     per_word = word_columns(table) if dataset.has_words else []
     targeted = {
-        text: spans for text, spans in SPANS_COLUMNS.items() if text in dataset.texts and spans in table
+        text: spans
+        for text, spans in SPANS_COLUMNS.items()
+        if text in dataset.texts and spans in table
     }
     understood = {*KNOWN_COLUMNS, *dataset.texts, *targeted.values(), *per_word}
     understood |= {"word_spans"} if dataset.has_words else set()
@@ -55,14 +61,19 @@ def describe(dataset: Dataset) -> str:
     lines = [
         f"Dataset {dataset.name}: {counted(len(table), 'row')}, "
         f"{counted(len(set(table['sentence']) - {''}), 'distinct sentence')}",
-        "Columns understood: " + ", ".join(column for column in table.columns if column in understood),
+        "Columns understood: "
+        + ", ".join(column for column in table.columns if column in understood),
     ]
     if others := [column for column in table.columns if column not in understood]:
         lines.append("Other columns, kept: " + ", ".join(others))
     if dataset.context:
-        lines.append(f"Context: {dataset.context}, in {counted((table[CONTEXT] != '').sum(), 'row')}")
+        lines.append(
+            f"Context: {dataset.context}, in {counted((table[CONTEXT] != '').sum(), 'row')}"
+        )
     if dataset.conversations:
-        lines.append("Conversations: each text is the last message, and the earlier ones are its context")
+        lines.append(
+            "Conversations: each text is the last message, and the earlier ones are its context"
+        )
     if dataset.has_words:
         count = table["word_spans"].str.count(":").sum()
         lines.append(f"Words: {count:,}; word columns: {', '.join(per_word) or 'none'}")
@@ -74,9 +85,12 @@ def describe(dataset: Dataset) -> str:
     ):
         if column in table and column not in per_word:
             counts = Counter(cells(table, column))
-            shown = ", ".join(f"{value or '(none)'} {count:,}" for value, count in counts.most_common(10))
+            shown = ", ".join(
+                f"{value or '(none)'} {count:,}" for value, count in counts.most_common(10)
+            )
             lines.append(
-                f"{title}: {shown}" + (f", ... ({len(counts):,} in all)" if len(counts) > 10 else "")
+                f"{title}: {shown}"
+                + (f", ... ({len(counts):,} in all)" if len(counts) > 10 else "")
             )
     if "idiom" in table:
         lines.append(f"Idioms: {len(set(table['idiom']) - {''}):,}")
@@ -89,7 +103,9 @@ def describe(dataset: Dataset) -> str:
         "records"
     ):
         extras = "; ".join(
-            f"{name}: {row[name]}" for name in ("label", "lemmas") if row.get(name) and name not in per_word
+            f"{name}: {row[name]}"
+            for name in ("label", "lemmas")
+            if row.get(name) and name not in per_word
         )
         text = _bracketed(row["sentence"], row.get("spans", ""))
         lines.append(f"  id {row['id']}: {text}" + (f"  ({extras})" if extras else ""))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from layerbank.data.spacing import join_tokens
 from layerbank.data.table import KNOWN_COLUMNS, TEXT_COLUMNS, Span, find_column, header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
@@ -46,7 +47,9 @@ class RowError(Exception):
 @dataclass
 class Raw:
     source: str  # how messages name the input
-    table: pd.DataFrame  # text cells; the index is the row's place in the input, and survives selection
+    table: (
+        pd.DataFrame
+    )  # text cells; the index is the row's place in the input, and survives selection
     faults: dict[int, str] = field(default_factory=dict)  # by index
     notes: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)  # this and the next four as in Dataset
@@ -54,13 +57,20 @@ class Raw:
     context: str = ""
     conversations: bool = False
     name: str = "data"
-    moved: dict[str, str] = field(default_factory=dict)  # the new name of each header that --column gave
-    nested: set[str] = field(default_factory=set)  # the columns in which JSON stands for a list or an object
+    moved: dict[str, str] = field(
+        default_factory=dict
+    )  # the new name of each header that --column gave
+    selected: set[str] = field(default_factory=set)  # the names of --where that are applied already
+    nested: set[str] = field(
+        default_factory=set
+    )  # the columns in which JSON stands for a list or an object
 
     def column(self, name: str, option: str) -> str:
         """The column that `option` names, by the user's header or by ours."""
         aliases = {
-            header_key(header): ours for header, ours in self.moved.items() if header not in self.table
+            header_key(header): ours
+            for header, ours in self.moved.items()
+            if header not in self.table
         }
         return find_column(
             self.table, name if name in self.table else aliases.get(header_key(name), name), option
@@ -84,7 +94,9 @@ def set_aside(raw: Raw, column: str, reason: str) -> None:
     raw.notes.append(f"The column {column!r} is kept as {name!r}, because {reason}.")
 
 
-def no_sentences(source: str, wanted: str, headers: Sequence[str], advice: str = "") -> LayerbankError:
+def no_sentences(
+    source: str, wanted: str, headers: Sequence[str], advice: str = ""
+) -> LayerbankError:
     """The error for a table without the column `wanted`, with the option that its headers call for."""
     keys = set(map(header_key, headers))
     fix = "Name the column of sentences, or of lists of words, with --column sentence=HEADER."
@@ -116,7 +128,9 @@ def lists_words(headers: Iterable[Any]) -> bool:
 
 def joined_lists(headers: Sequence[Any]) -> list[str | None]:
     """For each column whose lists become words with spaces between them, layerbank's name."""
-    kept = ("label", "lemmas") if lists_words(headers) else ()  # these may have a value for each word
+    kept = (
+        ("label", "lemmas") if lists_words(headers) else ()
+    )  # these may have a value for each word
     names = (known_name(as_text(header)) for header in headers)
     return [None if name in kept else name for name in names]
 
@@ -139,9 +153,13 @@ def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence
             while name in table or name in headers:
                 name += "_"
             if stem and known:
-                raise LayerbankError(f"{source} has two columns named {stem!r}. Rename or remove one.")
+                raise LayerbankError(
+                    f"{source} has two columns named {stem!r}. Rename or remove one."
+                )
             if stem:
-                raw.notes.append(f"Two columns are named {stem!r}; the later one is kept as {name!r}.")
+                raw.notes.append(
+                    f"Two columns are named {stem!r}; the later one is kept as {name!r}."
+                )
         if any(issubclass(kind, _CONTAINERS) for kind in set(map(type, values))):
             raw.nested.add(name)
         table[name] = pd.Series(_whole_characters(texts, name, raw), dtype=str)
@@ -156,13 +174,17 @@ def from_rows(source: str, headers: Sequence[str], rows: Sequence[Sequence[Any]]
 def from_records(source: str, records: Sequence[Mapping[Any, Any]]) -> Raw:
     headers = list(dict.fromkeys(key for record in records for key in record))
     check_size(source, len(records), len(headers))
-    return from_columns(source, headers, ([record.get(key) for record in records] for key in headers))
+    return from_columns(
+        source, headers, ([record.get(key) for record in records] for key in headers)
+    )
 
 
 def from_frame(source: str, frame: pd.DataFrame) -> Raw:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()  # a named index is data, often the id
-    return from_columns(source, list(frame.columns), (column.tolist() for _, column in frame.items()))
+    return from_columns(
+        source, list(frame.columns), (column.tolist() for _, column in frame.items())
+    )
 
 
 def stack(source: str, parts: Sequence[Raw]) -> Raw:
@@ -174,6 +196,7 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
         raw.faults |= {places[row]: reason for row, reason in part.faults.items() if row in places}
         raw.notes += part.notes
         raw.nested |= part.nested
+        raw.selected |= part.selected
         raw.moved |= part.moved
         start += len(part.table)
     return raw
@@ -202,7 +225,9 @@ def check_bytes(source: str, size: int) -> None:
 def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
     """Half of a surrogate pair, as left by cutting an emoji in two, can be neither tokenized nor stored."""
     try:
-        for start in range(0, len(texts), 4096):  # not all at once, which would hold the column twice more
+        for start in range(
+            0, len(texts), 4096
+        ):  # not all at once, which would hold the column twice more
             "".join(texts[start : start + 4096]).encode()
     except UnicodeEncodeError:
         for row, text in enumerate(texts):
@@ -230,14 +255,22 @@ def _plain(value: Any) -> Any:
 
 def as_text(value: Any, column: str | None = None) -> str:
     """A cell of a typed file as a CSV file would have it."""
+    if type(value) is str:
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple) and column:
         if column.endswith("spans"):
-            pairs = [value] if value and not isinstance(value[0], list | tuple | np.ndarray | str) else value
+            pairs = (
+                [value]
+                if value and not isinstance(value[0], list | tuple | np.ndarray | str)
+                else value
+            )
             return " ".join(as_text(pair, "pair").replace(" ", ":") for pair in pairs)
-        if column not in TEXT_COLUMNS or not any(isinstance(item, _CONTAINERS) for item in value):
-            return " ".join(as_text(item) for item in value)
+        if column not in TEXT_COLUMNS:
+            return " ".join(map(as_text, value))
+        if not any(isinstance(item, _CONTAINERS) for item in value):
+            return join_tokens(list(map(as_text, value)))
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False, default=_plain)
     if value is None or pd.isna(value) is True:

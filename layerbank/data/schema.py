@@ -15,6 +15,7 @@ import pandas as pd
 
 # These were texts in every format of the store, so an old record does not list them.
 TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
+KNOWN_TEXTS = (*TEXT_COLUMNS, "sentence_2", "foil")  # texts by their header alone
 SPANS_COLUMNS = {
     "sentence": "spans",
     "literal_1": "literal_1_spans",

@@ -27,6 +27,8 @@ from layerbank.options import Where
 
 Span = tuple[int, int]
 
+_as_json = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would build one for each cell
+
 # layerbank 1.0 took these names for the user's own. So they count only as spelt here, and only where
 # `Dataset.texts` has them, and nothing in such a column makes a row bad unless --text names it.
 LATER_TEXTS = ("sentence_2", "foil")
@@ -62,14 +64,24 @@ class Dataset:
     table: pd.DataFrame
     bad_rows: tuple[BadRow, ...] = ()  # these rows are still in the table
     notes: tuple[str, ...] = ()  # what was left out or decided, in sentences for the user
-    texts: tuple[str, ...] = ()  # the columns to extract; those of TEXT_COLUMNS are always among them
-    has_words: bool = False  # whether `word_spans` holds the corpus's own words; a row's cell may be empty
-    context: str = ""  # the user's name for the column CONTEXT, if the model is to see it before each text
-    conversations: bool = False  # whether each text is the last message of those in its `messages_column`
+    texts: tuple[
+        str, ...
+    ] = ()  # the columns to extract; those of TEXT_COLUMNS are always among them
+    has_words: bool = (
+        False  # whether `word_spans` holds the corpus's own words; a row's cell may be empty
+    )
+    context: str = (
+        ""  # the user's name for the column CONTEXT, if the model is to see it before each text
+    )
+    conversations: bool = (
+        False  # whether each text is the last message of those in its `messages_column`
+    )
     schema: Schema = None  # type: ignore[assignment]  # by default, that of the four fields above
 
     def __post_init__(self) -> None:
-        schema = self.schema or Schema.of_old_record(vars(self), self.table.columns, lambda: self.table)
+        schema = self.schema or Schema.of_old_record(
+            vars(self), self.table.columns, lambda: self.table
+        )
         object.__setattr__(self, "schema", schema)
         object.__setattr__(self, "texts", schema.text_names)
         for name in ("has_words", "context", "conversations"):
@@ -101,7 +113,7 @@ def format_spans(spans: Iterable[Span]) -> str:
 
 
 def format_words(values: Iterable[str]) -> str:
-    return json.dumps(list(values), ensure_ascii=False)
+    return _as_json(list(values))
 
 
 def is_word_column(table: pd.DataFrame, column: str) -> bool:
@@ -121,7 +133,9 @@ def find_column(columns: Iterable[str], name: str, option: str) -> str:
     alike = [column for column in columns if header_key(column) == header_key(name)]
     if len(alike) == 1:
         return alike[0]
-    raise LayerbankError(f"{option}: there is no column {name!r}. The columns are {listing(columns, 30)}.")
+    raise LayerbankError(
+        f"{option}: there is no column {name!r}. The columns are {listing(columns, 30)}."
+    )
 
 
 def select(table: pd.DataFrame, where: Where | None) -> np.ndarray:

@@ -35,7 +35,9 @@ class Reading(Filtering):
         metavar="'[]'",
     )
     encoding: str | None = option(
-        None, "The file's encoding, such as cp1252. Default: Unicode (UTF-8, -16 or -32).", metavar="NAME"
+        None,
+        "The file's encoding, such as cp1252. Default: Unicode (UTF-8, -16 or -32).",
+        metavar="NAME",
     )
     idiomatic: str | None = option(
         None, "Which label means idiomatic, for labels such as 0 and 1.", metavar="VALUE"
@@ -48,11 +50,17 @@ class Reading(Filtering):
     )
     seed: int = option(0, "The seed for random sampling.")
     texts: str | Sequence[str] | None = option(
-        None, "Also extract this column of text; repeatable.", flags="--text", metavar="COLUMN", many=True
+        None,
+        "Also extract this column of text; repeatable.",
+        flags="--text",
+        metavar="COLUMN",
+        many=True,
     )
 
     context: str | None = option(
-        None, "A column that the model reads before each text. Its tokens are not stored.", metavar="COLUMN"
+        None,
+        "A column that the model reads before each text. Its tokens are not stored.",
+        metavar="COLUMN",
     )
 
     def __post_init__(self) -> None:

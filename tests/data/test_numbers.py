@@ -21,3 +21,10 @@ def test_a_comma_is_a_decimal_mark_only_where_the_column_shows_it(cells, expecte
 
 def test_the_usual_spellings_of_no_value_are_missing():
     assert is_missing(pd.Series(["", " NA", "#N/A", "_", "0", "none of it"])).tolist() == [1, 1, 1, 1, 0, 0]
+
+
+def test_a_full_stop_is_missing_among_numbers_and_a_tag_among_tags():
+    cells = pd.Series(["216,5", ".", "3"])
+    np.testing.assert_array_equal(as_numbers(cells), [216.5, np.nan, 3])
+    assert is_missing(cells).tolist() == [False, True, False]
+    assert not is_missing(pd.Series(["NN", ".", "VB"])).any()

@@ -17,11 +17,21 @@ __all__ = ["CORPORA", "FILE_TYPES", "HEADER_ADVICE", "plain_name", "read_path"]
 
 CORPORA = {
     "pie": Format(read_pie, "PIE (Zhou et al. 2021): data_cleaned.csv"),
-    "epie": Format(read_epie, "EPIE (Saxena and Paul 2020): its folder, or its formal or static idioms"),
-    "magpie": Format(read_magpie, "MAGPIE (Haagsma et al. 2020): a .jsonl file, or the TSV copy's folder"),
-    "vnc": Format(read_vnc, "VNC-Tokens (Cook et al. 2008): the folder of DEV-*.csv and TEST-*.csv"),
-    "openmwe": Format(read_openmwe, "OpenMWE (Hashimoto and Kawahara 2008): its archive or its folder"),
-    "semeval": Format(read_semeval, "SemEval-2022 task 2A (Tayyar Madabushi et al. 2022): a file or folder"),
+    "epie": Format(
+        read_epie, "EPIE (Saxena and Paul 2020): its folder, or its formal or static idioms"
+    ),
+    "magpie": Format(
+        read_magpie, "MAGPIE (Haagsma et al. 2020): a .jsonl file, or the TSV copy's folder"
+    ),
+    "vnc": Format(
+        read_vnc, "VNC-Tokens (Cook et al. 2008): the folder of DEV-*.csv and TEST-*.csv"
+    ),
+    "openmwe": Format(
+        read_openmwe, "OpenMWE (Hashimoto and Kawahara 2008): its archive or its folder"
+    ),
+    "semeval": Format(
+        read_semeval, "SemEval-2022 task 2A (Tayyar Madabushi et al. 2022): a file or folder"
+    ),
 }
 
 
@@ -44,7 +54,9 @@ def read_path(path: Path, reading: Reading) -> Raw:
             f"{', '.join(FILE_TYPES)}, or a corpus from `layerbank data list`."
         )
     if reading.header and not formats[name].takes_header:
-        raise LayerbankError(f"{path} names its own columns. Rename them with --column, not --header.")
+        raise LayerbankError(
+            f"{path} names its own columns. Rename them with --column, not --header."
+        )
     raw = formats[name].read(path, reading)
     raw.name = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
     return raw

@@ -8,7 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
-from layerbank.data.raw import MAX_COLUMNS, Raw, align, check_size, from_columns, from_rows, known_name
+from layerbank.data.raw import (
+    MAX_COLUMNS,
+    Raw,
+    align,
+    check_size,
+    from_columns,
+    from_rows,
+    known_name,
+)
 from layerbank.data.readers._text import read_text, split_lines
 from layerbank.data.table import Span, format_spans, format_words, header_key
 from layerbank.errors import LayerbankError
@@ -30,7 +38,9 @@ Sentence = list[tuple[int, list[str]]]  # each line's number and cells
 def read_conll(path: Path, reading: Reading) -> Raw:
     source, text = str(path), read_text(path, reading.encoding)
     first = islice((line for block in _blocks(text[:100_000]) for _, line in block), 1_000)
-    lines = [line for line in first if not line.lstrip().startswith(("#", "-DOCSTART-"))] or [text[:100_000]]
+    lines = [line for line in first if not line.lstrip().startswith(("#", "-DOCSTART-"))] or [
+        text[:100_000]
+    ]
     tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
     width = Counter(len(_cells(line, tabs)) for line in lines).most_common(1)[0][0]
     check_size(source, text.count("\n"), width)
@@ -46,7 +56,9 @@ def read_conll(path: Path, reading: Reading) -> Raw:
         sentence: Sentence = []
         for number, line in block:
             cells = _cells(line, tabs)
-            if not sentence and _is_comment(line.strip(), len(cells) == width and not numbered, tabs):
+            if not sentence and _is_comment(
+                line.strip(), len(cells) == width and not numbered, tabs
+            ):
                 comments += 1
             elif cells[0] != "-DOCSTART-":
                 sentence.append((number, cells))
@@ -76,7 +88,9 @@ def _blocks(text: str) -> Iterator[Block]:
     """The runs of lines between blank ones."""
     runs = groupby(enumerate(split_lines(text), 1), key=lambda numbered: bool(numbered[1].strip()))
     # Files that were joined have a byte-order mark where each began.
-    return ([(number, line.lstrip("\ufeff")) for number, line in run] for filled, run in runs if filled)
+    return (
+        [(number, line.lstrip("\ufeff")) for number, line in run] for filled, run in runs if filled
+    )
 
 
 def _mostly(cells: Iterable[str], pattern: re.Pattern[str]) -> bool:
@@ -101,7 +115,11 @@ def _is_comment(line: str, fits: bool, tabs: bool) -> bool:
 
 def _is_header(cells: list[str], width: int) -> bool:
     keys = list(map(header_key, cells))
-    return len(keys) == width and not set(keys[:-1]).isdisjoint(_WORD) and bool(_TAG.fullmatch(keys[-1]))
+    return (
+        len(keys) == width
+        and not set(keys[:-1]).isdisjoint(_WORD)
+        and bool(_TAG.fullmatch(keys[-1]))
+    )
 
 
 def _usual(source: str, rows: list[list[str]], width: int, numbered: bool) -> dict[str, int]:
@@ -153,15 +171,22 @@ def _table(source: str, sentences: list[Sentence], places: dict[str, int], width
     )
     raw = from_columns(source, list(places), columns)
     for row, sentence in enumerate(sentences):
-        if odd := next(((number, len(cells)) for number, cells in sentence if len(cells) != width), None):
-            raw.fault(row, f"line {odd[0]} has {counted(odd[1], 'column')} and the other lines have {width}")
+        if odd := next(
+            ((number, len(cells)) for number, cells in sentence if len(cells) != width), None
+        ):
+            raw.fault(
+                row,
+                f"line {odd[0]} has {counted(odd[1], 'column')} and the other lines have {width}",
+            )
     return raw
 
 
 _FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _PLUS = re.compile(r"\s*#\s*global\.columns\s*=([^\r\n]*)")
 _ID_OR_TEXT = re.compile(r"#\s*(sent_id|text)\s*=(.*)")
-_ID = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})|(\.[0-9]+))?")  # a word, a range of words, or an empty node
+_ID = re.compile(
+    r"([0-9]{1,9})(?:-([0-9]{1,9})|(\.[0-9]+))?"
+)  # a word, a range of words, or an empty node
 
 Fields = dict[str, str]
 Token = tuple[Fields, list[Fields]]  # what the text has, and its words
@@ -185,7 +210,9 @@ def read_conllu(path: Path, reading: Reading) -> Raw:
         words = [word for _, parts in tokens for word in parts]
         spans: list[Span] = []
         if "" in forms:
-            faults[len(rows)] = f"the sentence at line {block[0][0]} has a word of white space alone"
+            faults[len(rows)] = (
+                f"the sentence at line {block[0][0]} has a word of white space alone"
+            )
         else:
             if not (places := align(text, forms)):
                 rebuilt += [block[0][0]] if text else []
@@ -256,4 +283,8 @@ def _spans(token: Token, place: Span) -> list[Span]:
     """The words of "didn't" have a part each. Those of "zum", which are "zu" and "dem", share the whole."""
     fields, words = token
     parts = align(fields["form"], (word["form"] for word in words)) if len(words) > 1 else None
-    return [(place[0] + start, place[0] + end) for start, end in parts] if parts else [place] * len(words)
+    return (
+        [(place[0] + start, place[0] + end) for start, end in parts]
+        if parts
+        else [place] * len(words)
+    )

@@ -18,11 +18,19 @@ def files(path: Path, pattern: str, described: str) -> list[Path]:
     """`path` itself, or the files under it whose names match, with 2 before 10."""
     if not path.is_dir():
         return [path]
-    found = [file for file in path.rglob("*") if re.fullmatch(pattern, file.name, re.I) and file.is_file()]
-    found = [file for file in found if not any(part[0] == "." for part in file.relative_to(path).parts)]
+    found = [
+        file
+        for file in path.rglob("*")
+        if re.fullmatch(pattern, file.name, re.I) and file.is_file()
+    ]
+    found = [
+        file for file in found if not any(part[0] == "." for part in file.relative_to(path).parts)
+    ]
     if not found:
         raise LayerbankError(f"{path} has no {described}. Check the path and --format.")
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(9), file.as_posix()))
+    return sorted(
+        found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(9), file.as_posix())
+    )
 
 
 def _corpus_table(path: Path, encoding: str | None, corpus: str, names: Mapping[str, str]) -> Raw:
@@ -32,8 +40,12 @@ def _corpus_table(path: Path, encoding: str | None, corpus: str, names: Mapping[
     headers = {header_key(header): header for header in raw.table.columns}
     for header in names:
         if header_key(header) not in headers:
-            raise LayerbankError(f"{path} has no column {header!r}, so it is not in --format {corpus}.")
-    raw.table = raw.table.rename(columns={headers[header_key(old)]: new for old, new in names.items()})
+            raise LayerbankError(
+                f"{path} has no column {header!r}, so it is not in --format {corpus}."
+            )
+    raw.table = raw.table.rename(
+        columns={headers[header_key(old)]: new for old, new in names.items()}
+    )
     return raw
 
 
@@ -57,7 +69,9 @@ _SEMEVAL_NAMES = {"Label": "label", "Setting": "setting", "Previous": "previous"
 
 def read_semeval(path: Path, reading: Reading) -> Raw:
     """SemEval-2022 task 2, subtask A: noun compounds in English, Portuguese and Galician."""
-    found = files(path, r"(train_(zero|one)_shot|dev)\.csv(\.gz)?", "train_zero_shot.csv or dev.csv")
+    found = files(
+        path, r"(train_(zero|one)_shot|dev)\.csv(\.gz)?", "train_zero_shot.csv or dev.csv"
+    )
     return stack(str(path), [_semeval_file(file, reading.encoding) for file in found])
 
 
@@ -65,20 +79,32 @@ def _semeval_file(file: Path, encoding: str | None) -> Raw:
     raw = _corpus_table(
         file, encoding, "semeval", {"Target": "sentence", "MWE": "idiom", "Language": "language"}
     )
-    table = raw.table.rename(columns=_SEMEVAL_NAMES | {"ID" if "ID" in raw.table else "DataID": "id"})
+    table = raw.table.rename(
+        columns=_SEMEVAL_NAMES | {"ID" if "ID" in raw.table else "DataID": "id"}
+    )
     stem = file.name.split(".")[0]
     if "label" not in table:
-        gold = sorted(other for other in file.parent.iterdir() if other.name.startswith(f"{stem}_gold."))
+        gold = sorted(
+            other for other in file.parent.iterdir() if other.name.startswith(f"{stem}_gold.")
+        )
         if gold and "id" in table:
-            labels = _corpus_table(gold[0], encoding, "semeval", {"ID": "id", "Label": "label"}).table
-            table["label"] = table["id"].map(dict(zip(labels["id"], labels["label"], strict=True))).fillna("")
+            labels = _corpus_table(
+                gold[0], encoding, "semeval", {"ID": "id", "Label": "label"}
+            ).table
+            table["label"] = (
+                table["id"].map(dict(zip(labels["id"], labels["label"], strict=True))).fillna("")
+            )
             for row in table.index[table["label"] == ""]:
                 raw.fault(row, f"{gold[0].name} has no label for the row")
         else:
-            raw.notes.append(f"{file.name} has no labels, and there is no {stem}_gold.csv beside it.")
+            raw.notes.append(
+                f"{file.name} has no labels, and there is no {stem}_gold.csv beside it."
+            )
     if "label" in table:
         if strange := sorted(set(table["label"].str.strip()) - set(_SEMEVAL_LABELS)):
-            raise LayerbankError(f"{file} has the labels {listing(strange)}; SemEval's are 0 and 1.")
+            raise LayerbankError(
+                f"{file} has the labels {listing(strange)}; SemEval's are 0 and 1."
+            )
         table["label"] = table["label"].str.strip().map(_SEMEVAL_LABELS)
     if (split := stem.split("_")[0].lower()) in ("train", "dev", "eval", "test"):
         table["split"] = split
@@ -91,7 +117,9 @@ def read_vnc(path: Path, reading: Reading) -> Raw:
     found = files(path, r"(DEV|TEST)-(Train|Test)\.csv(\.gz)?", "DEV-*.csv or TEST-*.csv")
     raw = stack(str(path), [_vnc_file(file, reading.encoding) for file in found])
     if len(found) < 4:
-        raw.notes.append(f"Read {len(found)} of the corpus's four files. Name their folder to read them all.")
+        raw.notes.append(
+            f"Read {len(found)} of the corpus's four files. Name their folder to read them all."
+        )
     return raw
 
 

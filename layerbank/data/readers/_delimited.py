@@ -13,7 +13,14 @@ from itertools import islice
 from pathlib import Path
 
 from layerbank.data.raw import MAX_BYTES, MAX_TITLE_ROWS, Raw, RowError, from_columns, known_name
-from layerbank.data.readers._grid import Rows, find_header, from_grid, no_header, sought_headers, under_header
+from layerbank.data.readers._grid import (
+    Rows,
+    find_header,
+    from_grid,
+    no_header,
+    sought_headers,
+    under_header,
+)
 from layerbank.data.readers._text import read_text, split_lines
 from layerbank.data.table import LATER_SPANS
 from layerbank.errors import LayerbankError
@@ -24,7 +31,9 @@ _SEPARATORS = ",\t;|"
 _FIELD_LIMIT = threading.Lock()
 _HEAD = 1_000_000  # the characters in which the header and the separator are sought
 _LINE_BREAK = re.compile(r"[\r\n]")
-_QUOTED_WORD = re.compile(r'(?m)(?:^|\t)"[^"\t\n,]+"(?:\t|$)')  # no program would have put these quotes
+_QUOTED_WORD = re.compile(
+    r'(?m)(?:^|\t)"[^"\t\n,]+"(?:\t|$)'
+)  # no program would have put these quotes
 _NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
 # R's header, and its first row's name. Unless told otherwise, R separates cells with a space.
 _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,;|])(?=\S))?')
@@ -32,7 +41,9 @@ _R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,
 
 def _lines(text: str) -> Iterator[str]:
     """With their endings. A StringIO would take four bytes for each character."""
-    return io.TextIOWrapper(io.BytesIO(text.encode(errors="surrogatepass")), "utf-8", "surrogatepass", "")
+    return io.TextIOWrapper(
+        io.BytesIO(text.encode(errors="surrogatepass")), "utf-8", "surrogatepass", ""
+    )
 
 
 @contextmanager
@@ -72,9 +83,13 @@ def read_txt(path: Path, reading: Reading) -> Raw:
             "or --format txt, if the lines are sentences."
         )
     if mostly(r"\s(O|[BI](-\S{1,50})?)$"):
-        raw.notes.append("Most lines end in a tag. If each is a word with its tags, give --format conll.")
+        raw.notes.append(
+            "Most lines end in a tag. If each is a word with its tags, give --format conll."
+        )
     elif mostly("\t"):
-        raw.notes.append("Most lines have a tab. If these are columns, name them with --header A,B,C.")
+        raw.notes.append(
+            "Most lines have a tab. If these are columns, name them with --header A,B,C."
+        )
     return raw
 
 
@@ -87,7 +102,9 @@ def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
     else:
         for wanted in sought:
             if found := {
-                separator: at for separator, head in heads.items() if (at := find_header(head, wanted))
+                separator: at
+                for separator, head in heads.items()
+                if (at := find_header(head, wanted))
             }:
                 break
         else:
@@ -97,12 +114,16 @@ def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
         names = heads[separator][skipped]
         if len(names) == 1 and separator != of_r:
             separator = _NO_SEPARATOR
-    if not any((known_name(cell) or "").endswith("spans") or cell.strip() in LATER_SPANS for cell in names):
+    if not any(
+        (known_name(cell) or "").endswith("spans") or cell.strip() in LATER_SPANS for cell in names
+    ):
         text = text.replace("\r\n", "\n")  # also inside cells, unless offsets were counted in them
     text = text[sum(map(len, islice(_lines(text[:_HEAD]), skipped))) :]
     quoted = _quoted_rows(text, separator, skipped + 1)
     words = reading.format == "words"
-    rows, notes = (quoted, []) if quoted else _split(source, text, skipped, separator, len(names), words)
+    rows, notes = (
+        (quoted, []) if quoted else _split(source, text, skipped, separator, len(names), words)
+    )
     if header:
         rows = under_header(source, header, rows, sought)
     elif quoted or separator == "\t":
@@ -111,7 +132,9 @@ def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
     raw = from_grid(source, rows, "line")
     raw.notes += notes
     if not quoted and (count := sum(row.count("NA") for _, row in rows[1:])):
-        raw.notes.append(f"Kept NA as text in {counted(count, 'cell')}. If it means missing, empty the cell.")
+        raw.notes.append(
+            f"Kept NA as text in {counted(count, 'cell')}. If it means missing, empty the cell."
+        )
     return raw
 
 
@@ -128,7 +151,9 @@ def _separator_for(width: int, heads: dict[str, list[list[str]]], text: str) -> 
         # Sentences have a space after a comma. Without one, these are columns that --header left out.
         dividing = (s for s in heads if _usual_width(heads[s]) > 1 and f"{s} " not in text[:1_000])
         return next(dividing, _NO_SEPARATOR)
-    return max(heads, key=lambda s: (sum(len(row) == width for row in heads[s]), _usual_width(heads[s])))
+    return max(
+        heads, key=lambda s: (sum(len(row) == width for row in heads[s]), _usual_width(heads[s]))
+    )
 
 
 def _split(
@@ -141,21 +166,32 @@ def _split(
     try:
         rows = list(_rows(text, skipped, separator, spaced))
         # Many TSV files and tables of words have no quoting, and a quote mark that opens a cell is text.
-        joined = (words or separator == "\t") and any(_LINE_BREAK.search("".join(row)) for _, row in rows)
+        joined = (words or separator == "\t") and any(
+            _LINE_BREAK.search("".join(row)) for _, row in rows
+        )
         needless = words and separator == "\t" and first[0] != '"' and _QUOTED_WORD.search(text)
         if not ((joined or needless) and _is_regular(text, separator, width)):
             return rows, []
     except RowError as error:
-        if not ((words or separator in ("\t", _NO_SEPARATOR)) and _is_regular(text, separator, width)):
+        if not (
+            (words or separator in ("\t", _NO_SEPARATOR)) and _is_regular(text, separator, width)
+        ):
             raise LayerbankError(f"{source}, {error}") from None
-    rows = [(n, line.rstrip("\r\n").split(separator)) for n, line in enumerate(_lines(text), skipped + 1)]
-    return rows, ["The file does not use quote marks to enclose cells, so all of them were read as text."]
+    rows = [
+        (n, line.rstrip("\r\n").split(separator))
+        for n, line in enumerate(_lines(text), skipped + 1)
+    ]
+    return rows, [
+        "The file does not use quote marks to enclose cells, so all of them were read as text."
+    ]
 
 
 def _head(text: str, separator: str) -> list[list[str]]:
     # Line by line, so that a stray quote mark in a title cannot swallow the header.
     lines = islice(_lines(text[:_HEAD]), MAX_TITLE_ROWS + 1)
-    return [next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines]
+    return [
+        next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines
+    ]
 
 
 def _usual_width(rows: list[list[str]]) -> float:
@@ -167,13 +203,20 @@ def _is_regular(text: str, separator: str, width: int) -> bool:
     return all(line.count(separator) == width - 1 for line in _lines(text) if line.strip())
 
 
-def _rows(text: str, skipped: int, separator: str, spaced: bool) -> Iterator[tuple[int, Sequence[str]]]:
+def _rows(
+    text: str, skipped: int, separator: str, spaced: bool
+) -> Iterator[tuple[int, Sequence[str]]]:
     reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=spaced, strict=True)
     number = skipped + 1
     try:
         for row in reader:
-            if "".join(row).strip() and row != ["```"]:  # a table copied from Markdown ends in a fence
-                yield number, tuple(row)  # which the garbage collector visits once, and a list each time
+            if "".join(row).strip() and row != [
+                "```"
+            ]:  # a table copied from Markdown ends in a fence
+                yield (
+                    number,
+                    tuple(row),
+                )  # which the garbage collector visits once, and a list each time
             number = skipped + reader.line_num + 1
     except csv.Error:
         raise RowError(
@@ -200,7 +243,9 @@ def _quoted_rows(text: str, separator: str, first_line: int) -> Rows | None:
 
 
 def _r_rows(text: str, separator: str, line: int, quote: str) -> Rows | None:
-    cell = re.compile(rf'(?:"({_QUOTED[quote]})"|([^"{separator}\r\n]*+))([{separator}]|[\r\n]+|\Z)')
+    cell = re.compile(
+        rf'(?:"({_QUOTED[quote]})"|([^"{separator}\r\n]*+))([{separator}]|[\r\n]+|\Z)'
+    )
     rows: Rows = []
     row: list[str] = []
     start = end = 0
@@ -227,6 +272,8 @@ def _name_row_names(rows: Rows, *, quoted: bool) -> Rows:
         return rows
     names = {row[0] for row in body}
     # Other programs end each row with a separator.
-    if len(names) == len(body) and (quoted or (all(map(str.isdigit, names)) and any(r[-1] for r in body))):
+    if len(names) == len(body) and (
+        quoted or (all(map(str.isdigit, names)) and any(r[-1] for r in body))
+    ):
         return [(line, ["", *header]), *rows[1:]]
     return rows

@@ -27,13 +27,17 @@ class Format:
 
 FILE_TYPES = {
     "csv": Format(read_csv, "Separated by commas, semicolons or |", ".csv", takes_header=True),
-    "tsv": Format(partial(read_csv, usual="\t"), "Separated by tabs", ".tsv .tab", takes_header=True),
+    "tsv": Format(
+        partial(read_csv, usual="\t"), "Separated by tabs", ".tsv .tab", takes_header=True
+    ),
     "jsonl": Format(read_jsonl, "One JSON object per line", ".jsonl .ndjson .json"),
     "parquet": Format(read_parquet, "Apache Parquet", ".parquet .pq"),
     "excel": Format(read_excel, "A workbook", ".xlsx .xlsm .xls .xlsb .ods", takes_header=True),
     "txt": Format(read_txt, "One sentence per line", ".txt .text", takes_header=True),
     "conllu": Format(read_conllu, "CoNLL-U and CoNLL-U Plus", ".conllu .conllup .cupt"),
-    "conll": Format(read_conll, "One word per line, with tags", ".conll .bio .iob .iob2", takes_header=True),
+    "conll": Format(
+        read_conll, "One word per line, with tags", ".conll .bio .iob .iob2", takes_header=True
+    ),
 }
 
 

@@ -32,7 +32,9 @@ def read_epie(path: Path, reading: Reading) -> Raw:
 
 def _epie_part(file: Path, encoding: str | None) -> Raw:
     if not file.name.endswith("_Words.txt"):
-        raise LayerbankError(f"{file}: --format epie takes the corpus's folder, or a *_Words.txt file.")
+        raise LayerbankError(
+            f"{file}: --format epie takes the corpus's folder, or a *_Words.txt file."
+        )
     prefix = file.name.removesuffix("Words.txt")
     sentences = split_lines(read_text(file, encoding).rstrip("\r\n"))
 
@@ -40,7 +42,9 @@ def _epie_part(file: Path, encoding: str | None) -> Raw:
         other = file.with_name(name)
         if not other.exists():
             if required:
-                raise LayerbankError(f"{other} is missing. Keep EPIE's files together in their folder.")
+                raise LayerbankError(
+                    f"{other} is missing. Keep EPIE's files together in their folder."
+                )
             return [""] * len(sentences)
         lines = split_lines(read_text(other, encoding).rstrip("\r\n"))
         if len(lines) != len(sentences):
@@ -57,12 +61,16 @@ def _epie_part(file: Path, encoding: str | None) -> Raw:
     )
     reworded = beside("translated_sentences.txt") if kind == "formal" else [""] * len(sentences)
     spans, paraphrases, faults = [], [], {}
-    for row, (sentence, idiom, line, other) in enumerate(zip(sentences, idioms, tags, reworded, strict=True)):
+    for row, (sentence, idiom, line, other) in enumerate(
+        zip(sentences, idioms, tags, reworded, strict=True)
+    ):
         tagged = _flagged_spans(sentence, [tag != "O" for tag in line.split()])
         # The tags also cover whatever stands between the idiom's words.
         kept = _content_only(sentence, tagged or [], idiom)
         if not kept:
-            faults[row] = "the tags do not fit the words" if tagged is None else "the tags miss the idiom"
+            faults[row] = (
+                "the tags do not fit the words" if tagged is None else "the tags miss the idiom"
+            )
         spans.append(format_spans(_in_idiom_order(sentence, kept, idiom)))
         # Where nothing was reworded, the corpus repeats the sentence with the idiom in capitals.
         paraphrases.append(
@@ -89,9 +97,13 @@ _MAGPIE_SPLITS = {"training": "train", "development": "dev"}
 def read_magpie(path: Path, reading: Reading) -> Raw:
     """MAGPIE's JSON Lines, or the TSV copy of Dankers et al. (2022), which has a file an idiom."""
     records = []
-    for file in files(path, r".*\.tsv(\.gz)?", "*.tsv files (for a .jsonl file, give the file's own path)"):
+    for file in files(
+        path, r".*\.tsv(\.gz)?", "*.tsv files (for a .jsonl file, give the file's own path)"
+    ):
         text = read_text(file, reading.encoding)
-        records += _magpie_json(file, text) if file_type(file) == "jsonl" else _magpie_tsv(file, text)
+        records += (
+            _magpie_json(file, text) if file_type(file) == "jsonl" else _magpie_tsv(file, text)
+        )
     raw = from_records(str(path), records)
     raw.table["language"] = "EN"
     for row, record in enumerate(records):
@@ -106,7 +118,9 @@ def _magpie_json(file: Path, text: str) -> list[dict[str, Any]]:
     records = []
     for number, item in enumerate(json_records(str(file), text), 1):
         try:
-            sentence = item["context"][len(item["context"]) // 2]  # two sentences stand on either side
+            sentence = item["context"][
+                len(item["context"]) // 2
+            ]  # two sentences stand on either side
             spans = [(operator.index(start), operator.index(end)) for start, end in item["offsets"]]
             record = {
                 "id": item.get("id"),
@@ -160,7 +174,11 @@ def _flagged_spans(sentence: str, flags: Sequence[bool]) -> list[Span] | None:
     tokens = list(re.finditer(r"\S+", sentence))
     if len(tokens) != len(flags):
         return None
-    cores = (_core.search(sentence, *token.span()) for token, flag in zip(tokens, flags, strict=True) if flag)
+    cores = (
+        _core.search(sentence, *token.span())
+        for token, flag in zip(tokens, flags, strict=True)
+        if flag
+    )
     return [core.span() for core in cores if core]
 
 

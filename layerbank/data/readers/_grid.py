@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
+from typing import NamedTuple
 
 from layerbank.data.raw import (
     MAX_TITLE_ROWS,
@@ -24,33 +25,41 @@ Rows = list[tuple[int, Sequence[str]]]  # each with the number of its line, or i
 HEADER_ADVICE = " If the file has no header, name its columns with --header A,B,C."
 
 
+class Header(NamedTuple):
+    """A row that may be the header."""
+
+    weight: int  # the more, the likelier; 1 for a lone cell
+    position: int
+
+
 def sought_headers(reading: Reading) -> tuple[str, ...]:
-    """The columns by which a table's header is known. A later one counts only where no earlier is found."""
+    """The columns by which a header is known. A later one counts only where no earlier is found."""
     usual = ("word",) if reading.format == "words" else ("sentence", "sentence1", *MESSAGES_HEADERS)
     named = (reading.columns or {}).get(usual[0])
     return usual if named is None else (named,)
 
 
-def find_header(rows: Iterable[Sequence[str]], wanted: str) -> tuple[int, int] | None:
-    """Of the first rows with a cell named `wanted`, the likeliest header: its weight and its position."""
-    best, above = None, 0
+def find_header(rows: Iterable[Sequence[str]], wanted: str) -> Header | None:
+    """Of the first rows with a cell named `wanted`, the likeliest header."""
+    best = None
+    above = 0  # the filled cells of the row above
     for position, row in enumerate(islice(rows, MAX_TITLE_ROWS + 1)):
-        filled = [cell for cell in row if cell.strip()]
+        filled = _filled(row)
         if header_key(wanted) in map(header_key, filled):
             known = sum(known_name(cell) is not None for cell in filled)
             weight = len(filled) + known if len(filled) > 1 else 1
             # Right under a row as full as itself, it is more likely data that has the word in a cell.
             is_data = known < 2 and above >= len(filled) > 1
-            if not is_data and (best is None or weight > best[0]):
-                best = weight, position
-        elif filled and best is not None and best[0] == 1:
+            if not is_data and (best is None or weight > best.weight):
+                best = Header(weight, position)
+        elif filled and best is not None and best.weight == 1:
             break  # a lone cell is a title only if the header follows it
         above = len(filled)
     return best
 
 
 def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> LayerbankError:
-    widest = max(([cell for cell in row if cell.strip()] for row in islice(rows, 10)), key=len, default=[])
+    widest = max(map(_filled, islice(rows, 10)), key=len, default=[])
     if not widest:
         return LayerbankError(f"{source} is empty.")
     advice = " For a public corpus, or one sentence per line, give --format."
@@ -60,7 +69,7 @@ def no_header(source: str, wanted: str, rows: Iterable[Sequence[str]]) -> Layerb
 def under_header(source: str, header: Sequence[str], rows: Rows, sought: Sequence[str]) -> Rows:
     """The rows of a file that has no header, under the one that the user gave."""
     rows = [(number, row) for number, row in rows if any(map(str.strip, row))]
-    first = [header_key(cell) for cell in rows[0][1]] if rows else []
+    first = list(map(header_key, rows[0][1])) if rows else []
     if first == list(map(header_key, header)):
         rows = rows[1:]
     elif any(header_key(name) in first for name in sought):
@@ -68,22 +77,26 @@ def under_header(source: str, header: Sequence[str], rows: Rows, sought: Sequenc
             f"{source} has a header already: {listing(rows[0][1])}. "
             "Leave --header out, and rename columns with --column NAME=HEADER."
         )
-    if rows and not any(len(row) >= len(header) and not any(row[len(header) :]) for _, row in rows):
+    width = len(header)
+    if rows and not any(len(row) >= width and not any(row[width:]) for _, row in rows):
         raise LayerbankError(
-            f"--header names {counted(len(header), 'column')}, but the first row of {source} has "
+            f"--header names {counted(width, 'column')}, but the first row of {source} has "
             f"{len(rows[0][1]):,}: {listing(rows[0][1])}. Give a name for each."
         )
     return [(0, list(header)), *rows]
 
 
-def from_grid(source: str, rows: Rows, unit: str) -> Raw:
-    """The table under the first row."""
-    start, header = rows[0][0], tuple(rows[0][1])
+def from_grid(source: str, rows: Rows, unit: str, faults: Mapping[int, str] | None = None) -> Raw:
+    """The table under the first row. `unit` is "line" or "row", and `faults` are by its number."""
+    start = rows[0][0]
+    header = tuple(rows[0][1])
     width = len(header)
     check_size(source, len(rows) - 1, width)
     body: list[Sequence[str]] = []
-    short, repeated = [], 0
-    surplus: dict[int, tuple[int, Sequence[str]]] = {}
+    numbers = []  # [row of the body]
+    short = []
+    surplus = {}  # by row of the body
+    repeated = 0
     for number, row in rows[1:]:
         if not any(map(str.strip, row)):
             continue
@@ -94,22 +107,26 @@ def from_grid(source: str, rows: Rows, unit: str) -> Raw:
             if any(header[len(row) :]):
                 short.append(str(number))
             row = [*row, *[""] * (width - len(row))]
-        elif len(row) > width:
-            if any(map(str.strip, row[width:])):
-                surplus[len(body)] = number, row[width:]
-            row = row[:width]
+        elif len(row) > width and _filled(row[width:]):
+            surplus[len(body)] = row[width:]
         body.append(row)
-    columns: list[Sequence[str]] = [list(map(itemgetter(n), body)) for n in range(width)]
+        numbers.append(number)
+
+    columns = [list(map(itemgetter(column), body)) for column in range(width)]
     if surplus:
         header = (*header, "extra_cells")
-        columns.append([" | ".join(surplus[row][1]) if row in surplus else "" for row in range(len(body))])
+        columns.append([" | ".join(surplus.get(place, ())) for place in range(len(body))])
     raw = from_columns(source, header, columns)
-    for row_number, (number, cells) in surplus.items():
+    for place, cells in surplus.items():
         raw.fault(
-            row_number,
-            f"{unit} {number} has {width + len(cells)} cells and the header has {width}; "
+            place,
+            f"{unit} {numbers[place]} has {width + len(cells)} cells and the header has {width}; "
             "put quotes around a cell that holds the separator",
         )
+    if faults:
+        for place, number in enumerate(numbers):
+            if number in faults:
+                raw.fault(place, faults[number])
     if start > 1:
         raw.notes.append(f"The header is on {unit} {start}, and everything above it was left out.")
     if short:
@@ -120,3 +137,7 @@ def from_grid(source: str, rows: Rows, unit: str) -> Raw:
     if repeated:
         raw.notes.append(f"Left out {counted(repeated, 'row')} that repeated the header.")
     return raw
+
+
+def _filled(row: Sequence[str]) -> list[str]:
+    return [cell for cell in row if cell.strip()]

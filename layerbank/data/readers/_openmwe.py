@@ -46,12 +46,16 @@ def read_openmwe(path: Path, reading: Reading) -> Raw:
     rows: list[tuple[str, ...]] = []
     faults, unmarked = {}, 0
     for name, data in _contents(path):
-        for number, line in enumerate(split_lines(decode(name, data, reading.encoding or "euc_jp")), 1):
+        for number, line in enumerate(
+            split_lines(decode(name, data, reading.encoding or "euc_jp")), 1
+        ):
             if not line.strip():
                 continue
             match = _LINE.fullmatch(line)
             if not match:
-                raise LayerbankError(f"{name}, line {number}: --format openmwe needs `LABEL ID LEMMA TEXT`.")
+                raise LayerbankError(
+                    f"{name}, line {number}: --format openmwe needs `LABEL ID LEMMA TEXT`."
+                )
             label, code, idiom, marked = match.groups()
             sentence, spans, fault = _targets(marked, idiom)
             if fault:
@@ -62,7 +66,9 @@ def read_openmwe(path: Path, reading: Reading) -> Raw:
     raw = from_rows(str(path), names, rows)
     raw.faults |= faults
     if unmarked:
-        raw.notes.append(f"{counted(unmarked, 'row')} had no marks, so the nearest noun and verb were taken.")
+        raw.notes.append(
+            f"{counted(unmarked, 'row')} had no marks, so the nearest noun and verb were taken."
+        )
     return raw
 
 
@@ -77,7 +83,11 @@ def _contents(path: Path) -> list[tuple[str, bytes]]:
             for member in archive:
                 check_bytes(str(path), size := size + member.size)
                 name = PurePosixPath(member.name).name
-                if member.isfile() and re.fullmatch(_FILE, name) and (file := archive.extractfile(member)):
+                if (
+                    member.isfile()
+                    and re.fullmatch(_FILE, name)
+                    and (file := archive.extractfile(member))
+                ):
                     contents.append((name, f"{path}, {member.name}", file.read()))
     except (tarfile.TarError, lzma.LZMAError, zlib.error, EOFError) as error:
         raise LayerbankError(f"{path} is damaged, or is no tar archive. Copy it again.") from error

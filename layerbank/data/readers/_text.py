@@ -30,7 +30,9 @@ def read_bytes(path: Path, *, is_text: bool = False) -> bytes:
                         "Put each row on a line of its own."
                     )
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise LayerbankError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
+            raise LayerbankError(
+                f"{path} is a damaged gzip file ({error}). Copy it again."
+            ) from error
     return data.getvalue()
 
 
@@ -40,7 +42,9 @@ def read_text(path: Path, encoding: str | None) -> str:
 
 def decode(source: str, data: bytes, encoding: str | None) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise LayerbankError(f"{source} is a workbook or an archive. Give --format excel, or unpack it.")
+        raise LayerbankError(
+            f"{source} is a workbook or an archive. Give --format excel, or unpack it."
+        )
     # On the bytes, because decoding and splitting multiply the memory that they take.
     if (lines := max(data.count(b"\n"), data.count(b"\r"))) > MAX_ROWS:
         raise LayerbankError(
@@ -51,7 +55,9 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
     try:
         return data.decode(encoding).removeprefix("\ufeff")
     except LookupError:
-        raise LayerbankError(f"--encoding {encoding}: no such encoding. Try cp1252 or utf-16.") from None
+        raise LayerbankError(
+            f"--encoding {encoding}: no such encoding. Try cp1252 or utf-16."
+        ) from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise LayerbankError(

@@ -67,7 +67,9 @@ def read_parquet(path: Path, reading: Reading) -> Raw:
         file = pq.ParquetFile(pa.BufferReader(data))
         names, metadata = file.schema_arrow.names, file.metadata
         check_size(source, metadata.num_rows, len(names))
-        check_bytes(source, sum(metadata.row_group(i).total_byte_size for i in range(file.num_row_groups)))
+        check_bytes(
+            source, sum(metadata.row_group(i).total_byte_size for i in range(file.num_row_groups))
+        )
         columns: dict[int, list[str]] = {
             i: [] for i, name in enumerate(names) if not name.startswith("__index_level_")
         }
@@ -108,8 +110,12 @@ def _check_values(source: str, metadata: Any) -> None:
 def _class_names(metadata: dict[bytes, bytes] | None) -> dict[str, dict[int, str]]:
     """For each list of Hugging Face's ClassLabel, the name of each number. -1 and -100 stand for no label."""
     classes = {}
-    with suppress(LookupError, ValueError, TypeError, AttributeError):  # other programs write no such record
-        for column, kind in json.loads((metadata or {})[b"huggingface"])["info"]["features"].items():
+    with suppress(
+        LookupError, ValueError, TypeError, AttributeError
+    ):  # other programs write no such record
+        for column, kind in json.loads((metadata or {})[b"huggingface"])["info"][
+            "features"
+        ].items():
             inner = kind[0] if isinstance(kind, list) else kind.get("feature")
             if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
                 classes[column] = dict(enumerate(inner["names"])) | {-1: "", -100: ""}

@@ -18,7 +18,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing, quoted
 
 # A spreadsheet takes 30:35 for a time, and saves it as 30:35:00.
-_SPAN = re.compile(r"(\d{1,9}):(\d{1,9})(?::00)?")
+_SPAN = re.compile(r"(\d{1,9})[-–:](\d{1,9})(?::00)?")
 _PAIR = re.compile(r"\[(\d+), ?(\d+)\]")  # from a list of pairs in a typed file
 _SETTLED = {
     "inflected": "In {rows}, a target was found in another form of the word ({ids}).",
@@ -105,7 +105,9 @@ def place_targets(raw: Raw) -> None:
     faults: dict[str, dict[int, str]] = defaultdict(dict)
     texts = {column: cells(table, column) for column in columns}
     spans = {column: cells(table, SPANS_COLUMNS[column]) for column in columns}
-    ids, targets, idioms, languages = (cells(table, name) for name in ("id", "target", "idiom", "language"))
+    ids, targets, idioms, languages = (
+        cells(table, name) for name in ("id", "target", "idiom", "language")
+    )
     settled: dict[str, dict[int, str]] = defaultdict(dict)
     for row, key in enumerate(table.index):
         words, sound = targets[row].split(), key not in raw.faults
@@ -114,7 +116,10 @@ def place_targets(raw: Raw) -> None:
             if not sound or not text or len(text) > MAX_CHARACTERS:
                 continue
             try:
-                if max(len(words), given.count(":") - given.count(":00")) > MAX_TARGETS:
+                if (
+                    max(len(words), given.count(":") - given.count(":00") + given.count("-"))
+                    > MAX_TARGETS
+                ):
                     raise RowError(f"there are more targets than the limit of {MAX_TARGETS}")
                 if given:
                     found = check_spans(given, text)
@@ -124,7 +129,9 @@ def place_targets(raw: Raw) -> None:
                         words = [text[start:end] for start, end in found]
                 elif words:
                     idiom = idioms[row] if column == "sentence" else ""
-                    located = locate(text, words, idiom=idiom, language=language_code(languages[row]))
+                    located = locate(
+                        text, words, idiom=idiom, language=language_code(languages[row])
+                    )
                     found = located.spans
                     settled[located.how][row] = ids[row]
                     if located.inflected:
@@ -140,19 +147,25 @@ def place_targets(raw: Raw) -> None:
     for how, message in _SETTLED.items():
         if rows := settled[how]:
             raw.notes.append(
-                message.format(rows=counted(len(rows), "row"), ids="id " + listing(rows.values(), 5))
+                message.format(
+                    rows=counted(len(rows), "row"), ids="id " + listing(rows.values(), 5)
+                )
             )
 
 
 def check_spans(cell: str, text: str) -> tuple[Span, ...]:
     spans = []
-    for part in re.split(r"[\s,;]+", _PAIR.sub(r"\1:\2", cell).strip("[] ") if cell[0] == "[" else cell):
+    for part in re.split(
+        r"[\s,;]+", _PAIR.sub(r"\1:\2", cell).strip("[] ") if cell[0] == "[" else cell
+    ):
         match = _SPAN.fullmatch(part)
         if not match:
             raise RowError(f"the spans {quoted(cell)} are not character offsets as in 4:8 13:20")
         start, end = int(match[1]), int(match[2])
         if end > len(text):
-            raise RowError(f"the span {part} lies outside the text, which has {len(text)} characters")
+            raise RowError(
+                f"the span {part} lies outside the text, which has {len(text)} characters"
+            )
         if not text[start:end].strip():
             raise RowError(f"the span {part} covers no word")
         spans.append((start, end))
@@ -166,12 +179,16 @@ def fill_lemmas(raw: Raw) -> None:
         return
     names = ("lemmas", "target", "idiom", "language", "sentence", "spans")
     filled = []
-    for given, target, idiom, language, text, spans in zip(*(cells(table, n) for n in names), strict=True):
+    for given, target, idiom, language, text, spans in zip(
+        *(cells(table, n) for n in names), strict=True
+    ):
         if not (given or target or idiom):
             target = " ".join(text[start:end] for start, end in parse_spans(spans))
         filled.append(given or dictionary_forms(target, idiom, language_code(language)))
     derived = set(filled) - set(cells(table, "lemmas"))
-    if conjugated := sorted({word for cell in derived for word in cell.split() if looks_conjugated(word)}):
+    if conjugated := sorted(
+        {word for cell in derived for word in cell.split() if looks_conjugated(word)}
+    ):
         raw.notes.append(
             f"The lemmas {listing(conjugated, 5)} seem not to be dictionary forms. Before zero-shot "
             "classification, give `lemmas`, or an `idiom` in dictionary form."
@@ -185,14 +202,20 @@ def note_languages(raw: Raw) -> None:
     if not any(column in table for column in ("target", "idiom", "spans")):
         return
     languages = cells(table, "language")
-    unnamed = [text for text, code in zip(cells(table, "sentence"), languages, strict=True) if not code]
+    unnamed = [
+        text for text, code in zip(cells(table, "sentence"), languages, strict=True) if not code
+    ]
     if code := other_than_english(unnamed[:: len(unnamed) // 200 + 1]):
         raw.notes.append(
             f"The sentences look like {code!r}, but rows without a `language` are read as English. "
             "Give that column, so that targets and lemmas follow the right grammar."
         )
-    derived = {code for code, given in zip(languages, cells(table, "lemmas"), strict=True) if not given}
-    unknown = sorted({c for c in map(language_code, derived) if c != "ja" and not function_words(c)})
+    derived = {
+        code for code, given in zip(languages, cells(table, "lemmas"), strict=True) if not given
+    }
+    unknown = sorted(
+        {c for c in map(language_code, derived) if c != "ja" and not function_words(c)}
+    )
     if unknown:
         raw.notes.append(
             f"layerbank knows no function words for the language {listing(unknown)}, so `lemmas` may hold "

@@ -53,7 +53,21 @@ ab an auf aus bei da dar davon dazu durch ein empor entgegen fest fort frei her 
 herbei herein herum herunter hervor hin hinauf hinaus hinein hinunter hinweg hoch los mit nach nieder offen
 raus rein runter über um unter vor voran voraus vorbei weg weiter wieder zu zurück zusammen
 """
-_UNSTRESSED = ("be", "ent", "emp", "er", "ge", "miss", "ver", "zer", "über", "unter", "durch", "um", "wider")
+_UNSTRESSED = (
+    "be",
+    "ent",
+    "emp",
+    "er",
+    "ge",
+    "miss",
+    "ver",
+    "zer",
+    "über",
+    "unter",
+    "durch",
+    "um",
+    "wider",
+)
 _PERSONS = ("", "e", "t", "st", "et", "est", "en", "n")
 _ADJECTIVE = ("", "e", "em", "en", "er", "es")
 
@@ -81,7 +95,11 @@ def _infinitives() -> dict[str, set[str]]:
 
 def splits(word: str) -> list[tuple[str, str]]:
     """The ways to read `word` as a separable particle and a verb: "an" and "halten"."""
-    return [(p, word[len(p) :]) for p in _PARTICLES.split() if word.startswith(p) and len(word) > len(p) + 2]
+    return [
+        (p, word[len(p) :])
+        for p in _PARTICLES.split()
+        if word.startswith(p) and len(word) > len(p) + 2
+    ]
 
 
 @lru_cache(maxsize=2**18)

@@ -40,7 +40,11 @@ def is_japanese(word: str) -> bool:
 
 def looks_conjugated(word: str) -> bool:
     """Whether `word` ends as no verb's dictionary form does, and few nouns do."""
-    return len(word) > 1 and word.endswith(("っ", "て", "た", "で", "だ", "ます", "ない")) and word != "ない"
+    return (
+        len(word) > 1
+        and word.endswith(("っ", "て", "た", "で", "だ", "ます", "ない"))
+        and word != "ない"
+    )
 
 
 def conjugations(word: str) -> list[str]:

@@ -64,9 +64,21 @@ propria qualcuno qualcosa qn qc essere è sono non mai molto""",
 _ENDINGS = {
     "nl": {"en": "- t te de"},
     "fr": {"er": "e es ent é ée és ées", "ir": "i ie is ies it", "re": "u ue us ues"},
-    "es": {"ar": "o a as e ado ada ados adas", "er": "o e ido ida idos idas", "ir": "o e ido ida idos idas"},
-    "pt": {"ar": "o a as e ado ada ados adas", "er": "o e ido ida idos idas", "ir": "o e ido ida idos idas"},
-    "it": {"are": "o a i ato ata ati ate", "ere": "o e i uto uta uti ute", "ire": "o e i ito ita iti ite"},
+    "es": {
+        "ar": "o a as e ado ada ados adas",
+        "er": "o e ido ida idos idas",
+        "ir": "o e ido ida idos idas",
+    },
+    "pt": {
+        "ar": "o a as e ado ada ados adas",
+        "er": "o e ido ida idos idas",
+        "ir": "o e ido ida idos idas",
+    },
+    "it": {
+        "are": "o a i ato ata ati ate",
+        "ere": "o e i uto uta uti ute",
+        "ire": "o e i ito ita iti ite",
+    },
 }
 _NAMES = {
     "en": "english eng",

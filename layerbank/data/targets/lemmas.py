@@ -53,11 +53,17 @@ def _look_up(word: str, language: str, noun: bool = False) -> frozenset[str]:
     """simplemma's answers for a lower-case word, in lower case. A German `noun` is listed with a capital."""
     import simplemma
 
-    spellings = [spelling.capitalize() if noun else spelling for spelling in _spellings(word, language)]
+    spellings = [
+        spelling.capitalize() if noun else spelling for spelling in _spellings(word, language)
+    ]
     try:
         if len(spellings) > 1:
-            spellings = [s for s in spellings if simplemma.is_known(s, lang=language)] or spellings[:1]
-        found = {tidy(simplemma.lemmatize(spelling, lang=language)).lower() for spelling in spellings}
+            spellings = [s for s in spellings if simplemma.is_known(s, lang=language)] or spellings[
+                :1
+            ]
+        found = {
+            tidy(simplemma.lemmatize(spelling, lang=language)).lower() for spelling in spellings
+        }
     except ValueError:  # a language that it has no dictionary for
         return frozenset({word})
     return frozenset(
@@ -78,7 +84,9 @@ def lemmas(word: str, language: str) -> frozenset[str]:
         or not any(map(str.isalpha, word))
     ):
         return frozenset({word})
-    found = _look_up(word, language) | (_look_up(word, language, noun=True) if language == "de" else set())
+    found = _look_up(word, language) | (
+        _look_up(word, language, noun=True) if language == "de" else set()
+    )
     return frozenset(map(fold, found))
 
 
@@ -91,7 +99,9 @@ def known_forms(word: str, language: str, words: Iterable[str] = ()) -> list[str
         forms: Iterable[str] = japanese.conjugations(word)
     elif language == "en":
         bases = _english_lemmas(word)
-        forms = (form for form in (*words, *_CLITICS) if not bases.isdisjoint(_english_lemmas(form)))
+        forms = (
+            form for form in (*words, *_CLITICS) if not bases.isdisjoint(_english_lemmas(form))
+        )
     else:
         forms = ()
     return [form for form in forms if form != word]
@@ -137,7 +147,9 @@ def _content(written: Sequence[str], language: str) -> list[str]:
 
 def content_words(idiom: str, language: str = "en") -> list[str]:
     """The words that carry an idiom. For one such as "out and about", all of them."""
-    return [fold(word) for word in _content(_written_words(idiom), language)] or list(idiom_words(idiom))
+    return [fold(word) for word in _content(_written_words(idiom), language)] or list(
+        idiom_words(idiom)
+    )
 
 
 @lru_cache(maxsize=2**16)
@@ -149,18 +161,28 @@ def dictionary_forms(target: str, idiom: str, language: str) -> str:
     forms: list[str] = []
     for word, spelt in zip(words, written, strict=True):
         if japanese.is_japanese(word):
-            stems = (other for other in context if word.startswith((other, *known_forms(other, language))))
+            stems = (
+                other
+                for other in context
+                if word.startswith((other, *known_forms(other, language)))
+            )
             forms.append(max(stems, key=len, default=word))
             continue
         choices = lemmas(word, language)
         if language != "en" and not is_unspaced(word):
             choices = _written_lemmas(spelt, written, language)
-            choices |= {other for other in context if word in regular_forms(other, language)} - {word}
-        if named := {choice for choice in choices if fold(choice) in context and fold(choice) != word}:
+            choices |= {other for other in context if word in regular_forms(other, language)} - {
+                word
+            }
+        if named := {
+            choice for choice in choices if fold(choice) in context and fold(choice) != word
+        }:
             choices = frozenset(named)
         elif language == "en" and word in (context or words)[1:]:
             # Verbs come first in an idiom, so "ground" in "break ground" is no form of "grind".
-            choices = frozenset(lemma for part, lemma in _readings(word) if part != "VERB") or choices
+            choices = (
+                frozenset(lemma for part, lemma in _readings(word) if part != "VERB") or choices
+            )
         forms += sorted(choices)
     return " ".join({fold(form): form for form in forms}.values())
 
@@ -170,9 +192,13 @@ def _written_lemmas(word: str, phrase: Sequence[str], language: str) -> frozense
     lower = word.lower() if language != "tr" else fold(word)
     if language != "de":
         # A Dutch infinitive is often also a plural, and simplemma then gives only the noun.
-        return _look_up(lower, language) | ({lower} if language == "nl" and lower.endswith("en") else set())
+        return _look_up(lower, language) | (
+            {lower} if language == "nl" and lower.endswith("en") else set()
+        )
     if any(map(str.istitle, phrase)) and not all(map(str.istitle, phrase)):
         found = _look_up(lower, language, noun=word.istitle())
         # simplemma derives some nouns from a longer word, such as "Löffel" from "Löffeln".
-        return frozenset(lower if word.istitle() and form.startswith(lower) else form for form in found)
+        return frozenset(
+            lower if word.istitle() and form.startswith(lower) else form for form in found
+        )
     return _look_up(lower, language) | _look_up(lower, language, noun=True)

@@ -11,7 +11,13 @@ from layerbank.data.raw import MAX_MATCHES, RowError
 from layerbank.data.table import Span
 from layerbank.data.targets import _german
 from layerbank.data.targets.languages import function_words
-from layerbank.data.targets.lemmas import forms_among, idiom_words, known_forms, regular_forms, same_word
+from layerbank.data.targets.lemmas import (
+    forms_among,
+    idiom_words,
+    known_forms,
+    regular_forms,
+    same_word,
+)
 from layerbank.data.targets.words import Text, fold, is_unspaced, split_words
 from layerbank.messages import quoted
 
@@ -25,7 +31,9 @@ class Located:
     inflected: bool
 
 
-def locate(sentence: str, targets: Sequence[str], *, idiom: str = "", language: str = "en") -> Located:
+def locate(
+    sentence: str, targets: Sequence[str], *, idiom: str = "", language: str = "en"
+) -> Located:
     """One span for each target, in their order, no two overlapping."""
     text = Text.of(sentence)
     words = [fold(target).strip() for target in targets]
@@ -41,7 +49,9 @@ def locate(sentence: str, targets: Sequence[str], *, idiom: str = "", language: 
         chosen, how = pools[0], "only"
     else:
         chosen, how = _choose(text, words, pools, idiom, language)
-    inflected = any(text.folded[start:end] != word for word, (start, end) in zip(words, chosen, strict=True))
+    inflected = any(
+        text.folded[start:end] != word for word, (start, end) in zip(words, chosen, strict=True)
+    )
     return Located(tuple(text.span(match) for match in chosen), how, inflected)
 
 
@@ -72,7 +82,9 @@ def _separated(text: Text, word: str) -> list[Span]:
     matches = []
     for particle, verb in _german.splits(word):
         if particle in text.words:
-            rest = re.compile(rf"[^.!?;]{{0,300}}?\b{particle}\b(?!\s*(?!und\b|oder\b|wie\b|als\b)\w)")
+            rest = re.compile(
+                rf"[^.!?;]{{0,300}}?\b{particle}\b(?!\s*(?!und\b|oder\b|wie\b|als\b)\w)"
+            )
             forms = _find_forms(text, (verb, *forms_among(verb, text.words, "de")))
             matches += [match for match in forms if rest.match(text.folded, match[1])]
     return matches
@@ -84,7 +96,9 @@ def _same_case(text: Text, pool: list[Span], target: str, needed: int) -> list[S
     for match in pool:
         start = text.span(match)[0]
         begins = not text.original[max(start - 4, 0) : start].rstrip()[-1:].isalnum()
-        if text.original[start].isupper() == target[0].isupper() or (begins and target[0].islower()):
+        if text.original[start].isupper() == target[0].isupper() or (
+            begins and target[0].islower()
+        ):
             alike.append(match)
     return alike if len(alike) >= needed else pool
 
@@ -126,7 +140,9 @@ def _fit(
     """How much of the idiom stands around `match`: its content words, then its function words."""
     pattern, here, head = _pattern(idiom), text.position(match), split_words(word)[:1]
     best = (0.0, 0.0)
-    for place in (i for i, part in enumerate(pattern) if head and same_word(part, head[0], language)):
+    for place in (
+        i for i, part in enumerate(pattern) if head and same_word(part, head[0], language)
+    ):
         content = function = 0.0
         for i, part in enumerate(pattern):
             if i == place or any(same_word(part, other, language) for other in ignore):
@@ -134,7 +150,11 @@ def _fit(
             expected = here + i - place
             slack = 1 if part in function_words(language) else _SLACK
             near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
-            gaps = [abs(j - expected) for j in near if j != here and same_word(text.words[j], part, language)]
+            gaps = [
+                abs(j - expected)
+                for j in near
+                if j != here and same_word(text.words[j], part, language)
+            ]
             score = 1 / (1 + min(gaps)) if gaps else 0.0
             if part in function_words(language):
                 function += score
@@ -154,9 +174,13 @@ def _choose(
         options = [[a, b] for a in pools[0] for b in pools[1] if a[1] <= b[0] or b[1] <= a[0]]
     else:
         gathered = (_around(words, pools, rarest, anchor) for anchor in pools[rarest])
-        options = [list(option) for option in sorted({tuple(option) for option in gathered if option})]
+        options = [
+            list(option) for option in sorted({tuple(option) for option in gathered if option})
+        ]
     if not options:
-        raise RowError(f"the text has too few separate matches for the targets {quoted(' '.join(words))}")
+        raise RowError(
+            f"the text has too few separate matches for the targets {quoted(' '.join(words))}"
+        )
     if all(len(pool) == words.count(word) for word, pool in zip(words, pools, strict=True)):
         return options[0], "only"
 
@@ -176,12 +200,18 @@ def _choose(
     return options[costs.index(best)], "first" if costs.count(best) > 1 else "context"
 
 
-def _around(words: list[str], pools: list[list[Span]], anchored: int, anchor: Span) -> list[Span] | None:
+def _around(
+    words: list[str], pools: list[list[Span]], anchored: int, anchor: Span
+) -> list[Span] | None:
     """`anchor` for one target, and for each other target the nearest match that is still free."""
     taken = {anchored: anchor}
     for i, pool in enumerate(pools):
         if i != anchored:
-            free = [m for m in pool if all(m[1] <= start or end <= m[0] for start, end in taken.values())]
+            free = [
+                m
+                for m in pool
+                if all(m[1] <= start or end <= m[0] for start, end in taken.values())
+            ]
             if not free:
                 return None
             taken[i] = min(free, key=lambda m: max(m[0] - anchor[1], anchor[0] - m[1]))

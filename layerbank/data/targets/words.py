@@ -12,7 +12,9 @@ import regex
 from layerbank.data.table import Span
 
 # Korean has spaces, but joins its particles to the word.
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+)
 _SPACED = rf"[[\p{{L}}\p{{Nd}}\p{{Nl}}\p{{M}}]--{_UNSPACED}]"
 _unspaced = regex.compile(_UNSPACED)
 _letter = regex.compile(r"[\p{L}\p{Nd}\p{Nl}\p{M}]")
@@ -30,7 +32,9 @@ def _tidy_cluster(cluster: str) -> str:
     plain = _invisible.sub("", cluster.translate(_PLAIN))
     normal = unicodedata.normalize("NFKC", plain)
     # As "TM" and "2", the marks in "kettle™" and "kettle²" would join the word. That of "CO₂" should.
-    is_mark = plain and unicodedata.category(plain[0]) in ("So", "No") and not "₀" <= plain[0] <= "₉"
+    is_mark = (
+        plain and unicodedata.category(plain[0]) in ("So", "No") and not "₀" <= plain[0] <= "₉"
+    )
     return plain if is_mark and not is_unspaced(normal) else normal
 
 

@@ -127,7 +127,7 @@ def test_literal_sentences_are_searched_for_the_words_under_the_spans():
     assert "literal_2" in dataset.bad_rows[0].reason
 
 
-@pytest.mark.parametrize("spans", ["4-8", "8:4", "3:4", "-1:3", "a:b", "4:", "9" * 5000 + ":1"])
+@pytest.mark.parametrize("spans", ["4-8-9", "8:4", "3:4", "-1:3", "a:b", "4:", "9" * 5000 + ":1"])
 def test_spans_that_make_no_sense_are_bad_rows(spans):
     dataset = one("The plug was pulled.", spans=spans)
     assert "span" in dataset.bad_rows[0].reason
