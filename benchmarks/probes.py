@@ -31,7 +31,9 @@ def plain(inputs, problem, fold):
     from layerbank.classify.probes._logistic import PENALTIES
 
     scaler = StandardScaler().fit(inputs[fold.train])
-    train, dev, test = (scaler.transform(inputs[rows]) for rows in (fold.train, fold.dev, fold.test))
+    train, dev, test = (
+        scaler.transform(inputs[rows]) for rows in (fold.train, fold.dev, fold.test)
+    )
     truth, tried = problem.labels[fold.dev], []
     for penalty in PENALTIES:
         with warnings.catch_warnings():
@@ -62,7 +64,9 @@ def speed(store, layers):
 
     view = layerbank.open(store).view()
     splits = make_splits(view.table, None, "column:split", "", 1)
-    _, problem = pose(Run("probes", [view], {}, {}), "upos", Learning(per_word=True), lambda _: splits)
+    _, problem = pose(
+        Run("probes", [view], {}, {}), "upos", Learning(per_word=True), lambda _: splits
+    )
     fold, rows, totals = problem.splits[0][0], [], np.zeros((2, 2))
     for layer in layers or view.layers:
         [inputs], cells = WORD.read(view, layer), [layer]
@@ -81,9 +85,12 @@ def speed(store, layers):
 def make_store(folder, words):
     from layerbank.extract import extract
 
-    drawn = np.random.default_rng(0).integers(len(harness.WORDS), size=(words // SENTENCE, SENTENCE))
+    drawn = np.random.default_rng(0).integers(
+        len(harness.WORDS), size=(words // SENTENCE, SENTENCE)
+    )
     rows = (
-        {"tokens": [harness.WORDS[i] for i in own], "tag": [f"T{i % TAGS}" for i in own]} for own in drawn
+        {"tokens": [harness.WORDS[i] for i in own], "tag": [f"T{i % TAGS}" for i in own]}
+        for own in drawn
     )
     (folder / "words.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     model = harness.wide_model(folder / "model")
@@ -93,7 +100,14 @@ def make_store(folder, words):
 def peak(folder, probe, seeds):
     from layerbank.classify import evaluate
 
-    evaluate(folder / "words.zarr", out=folder / probe, label="tag", per_word=True, probes=probe, seeds=seeds)
+    evaluate(
+        folder / "words.zarr",
+        out=folder / probe,
+        label="tag",
+        per_word=True,
+        probes=probe,
+        seeds=seeds,
+    )
     return harness.peak_megabytes()
 
 
@@ -101,8 +115,12 @@ def main(arguments=None):
     parser = harness.parser(__doc__, runs=False)
     parser.add_argument("--store", help="a treebank's; without it, only memory is measured")
     parser.add_argument("--layers", type=int, nargs="+", help="default: all")
-    parser.add_argument("--words", type=int, default=200_000, help="for the memory; 0 leaves it out")
-    parser.add_argument("--probes", nargs="+", default=["linear", "logistic"], help="for the memory")
+    parser.add_argument(
+        "--words", type=int, default=200_000, help="for the memory; 0 leaves it out"
+    )
+    parser.add_argument(
+        "--probes", nargs="+", default=["linear", "logistic"], help="for the memory"
+    )
     parser.add_argument("--seeds", type=int, default=1, help="for the memory")
     options = parser.parse_args(arguments)
     if options.store:
@@ -111,6 +129,9 @@ def main(arguments=None):
         with tempfile.TemporaryDirectory(dir=options.folder) as name:
             harness.fresh(make_store, Path(name), options.words)
             rows = [
-                [own, f"{harness.fresh(peak, Path(name), own, options.seeds):,.0f}"] for own in options.probes
+                [own, f"{harness.fresh(peak, Path(name), own, options.seeds):,.0f}"]
+                for own in options.probes
             ]
-        harness.print_table([f"{options.words:,} words of width 768, five random folds", "Peak MB"], rows)
+        harness.print_table(
+            [f"{options.words:,} words of width 768, five random folds", "Peak MB"], rows
+        )

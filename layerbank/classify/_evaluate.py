@@ -17,10 +17,11 @@ from layerbank.classify._search import Outcome, Search, System, mean_of
 from layerbank.classify._significance import compare
 from layerbank.classify._tables import Scorer
 from layerbank.classify._transfer import transfer
-from layerbank.classify.features import warn_of_middle_targets, warn_of_pooling
-from layerbank.classify.options import EVALUATE, Evaluating
-from layerbank.classify.probes import LINEAR
-from layerbank.classify.problem import control_labels, keep_usable, pose
+from layerbank.classify.baselines import baselines_for
+from layerbank.classify.features import POOLED, warn_of_middle_targets, warn_of_pooling
+from layerbank.classify.options import EVALUATE, Evaluating, reads
+from layerbank.classify.probes import LINEAR, SVM
+from layerbank.classify.problem import build_problem, control_labels, keep_usable
 from layerbank.classify.splits import choose_split, make_splits
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError
@@ -55,13 +56,20 @@ def evaluate(
     without idioms uses random folds. With `out`, the tables are saved there. So are the finished folds,
     from which a repeated call resumes.
 
+    `probes` takes names and scikit-learn estimators.
     With `per_word` each word gets a label, and the default split is the corpus's own, or else random.
     With `numeric` the label is a number, and the default probe is the linear one.
     With `split="transfer"` there is a row for each training value of `group`, test value and layer.
     """
-    options, selection, workers = Evaluating.among(given), Selection.among(given), Workers.among(given)
+    options, selection, workers = (
+        Evaluating.among(given),
+        Selection.among(given),
+        Workers.among(given),
+    )
     bank = as_store(bank)
-    views = bank.views(selection.models, selection.dataset, where=selection.where, site=options.site)
+    views = bank.views(
+        selection.models, selection.dataset, where=selection.where, site=options.site
+    )
     if options.ensemble and (len(views) < 2 or _ENSEMBLE in (view.model for view in views)):
         raise LayerbankError(
             f"--ensemble needs two or more models, none labelled {_ENSEMBLE!r}. "
@@ -74,10 +82,17 @@ def evaluate(
     if group:
         run.keep(run.table[group] != "", f"without a value in {group!r}")
     systems = _plan(run, options, label)
-    examples, problem = pose(
-        run, label, options, lambda labels: make_splits(run.table, labels, split, group, options.seeds)
+    examples, problem = build_problem(
+        run,
+        label,
+        options.task,
+        lambda labels: make_splits(run.table, labels, split, group, options.seeds),
     )
-    rows, groups = unit.rows(examples), run.table[group].to_numpy() if group else np.full(len(run.table), "")
+    problem = options.applied_to(problem)
+    rows, groups = (
+        unit.rows(examples),
+        run.table[group].to_numpy() if group else np.full(len(run.table), ""),
+    )
     examples = examples.assign(group_value=groups if rows is None else groups[rows])
     if unit.has_control and split != "transfer":
         problem = replace(problem, control=control_labels(examples["word"], problem))
@@ -87,18 +102,25 @@ def evaluate(
     log.info("%s: %s; --split %s gives %s for each seed.", views[0].dataset, size, split, folds)
 
     with connect(workers.workers, workers.scheduler) as cluster:
-        search = Search(problem, examples, cluster, folder and folder / ".folds", options.layer_search)
+        search = Search(
+            problem, examples, cluster, folder and folder / ".folds", options.layer_search
+        )
         search.choose_device(options.chosen, options.device)
-        record = run.provenance(classes=problem.answer.names, device=search.problem.device, **run.key)
+        record = run.provenance(
+            classes=problem.answer.names, device=search.problem.device, **run.key
+        )
         if split == "transfer":
             tables = transfer(search, unit, systems)
-            table = _named([(_describe(system, run, "exhaustive"), lines) for system, lines in tables])
+            table = _named(
+                [(_describe(system, run, "exhaustive"), lines) for system, lines in tables]
+            )
             if folder:
                 with run.saving(folder) as draft:
                     draft.save("classify_transfer", table, keys=SYSTEM, provenance=record)
             return table
         scored = [
-            _Scored(_describe(each, run, options.layer_search), search.outcome(each)) for each in systems
+            _Scored(_describe(each, run, options.layer_search), search.outcome(each))
+            for each in systems
         ]
 
     curves = _curves(search, systems, scored)
@@ -110,7 +132,11 @@ def evaluate(
     if folder:
         kinds = {"folds": scorer.by_fold, "rows": scorer.by_row}
         kinds |= {"groups": scorer.by_group} if group else {}
-        kinds |= {"classes": scorer.by_class, "confusion": scorer.confusion} if problem.answer.names else {}
+        kinds |= (
+            {"classes": scorer.by_class, "confusion": scorer.confusion}
+            if problem.answer.names
+            else {}
+        )
         details = {name: _stack(scored, tabulate) for name, tabulate in kinds.items()}
         with run.saving(folder) as draft:
             draft.save("classify", summary, keys=SYSTEM, provenance=record)
@@ -118,14 +144,16 @@ def evaluate(
                 if len(table):
                     draft.save(f"classify_{name}", table, keys=SYSTEM, parquet=name == "rows")
             tests = _tests(scorer, scored)
-            draft.save("classify_tests", tests, keys=[*SYSTEM, *(f"{column}_b" for column in SYSTEM)])
+            draft.save(
+                "classify_tests", tests, keys=[*SYSTEM, *(f"{column}_b" for column in SYSTEM)]
+            )
     return summary
 
 
 def _plan(run: results.Run, options: Evaluating, label: str) -> list[System]:
     """Every system. The run is narrowed to the rows that all of them can use."""
     planned = [system for view in run.views for system in _systems(view, options)]
-    needs_targets = any((system.features or system.probe).needs_targets for system in planned)
+    needs_targets = any(system.needs_targets for system in planned)
     keep_usable(run, options.task.answer, label, needs_targets)
     systems = [system for view in run.views for system in _systems(view, options)]
     for system in systems:
@@ -137,10 +165,11 @@ def _plan(run: results.Run, options: Evaluating, label: str) -> list[System]:
 
 
 def _systems(view: View, options: Evaluating) -> list[System]:
-    systems = []
+    systems = [System(baseline, view) for baseline in baselines_for(options.task)]
     for probe in options.chosen:
-        if probe.from_vectors:
-            sets = list(filter(probe.reads, options.sets)) or probe.features[:1] or options.default_sets(view)
+        if not probe.from_table:
+            sets = [each for each in options.sets if reads(probe, each)]
+            sets = sets or ([POOLED] if probe is SVM else options.default_sets(view))
             systems += [System(probe, view, features, options.layers_of(view)) for features in sets]
         else:
             systems.append(System(probe, view))
@@ -148,7 +177,7 @@ def _systems(view: View, options: Evaluating) -> list[System]:
 
 
 def _describe(system: System, run: results.Run, layer_search: str) -> dict[str, Any]:
-    if system.probe.all_folds and layer_search == "exhaustive":
+    if system.is_cheap and layer_search == "exhaustive":
         layer_search = "linear"  # the two are the same search
     return {
         "model": system.view.model,
@@ -171,7 +200,9 @@ def _ensembles(scored: list[_Scored], models: int) -> list[_Scored]:
     for members in alike.values():
         if len(members) == models:
             # With the models' names, or an ensemble of other models would replace this one in the tables.
-            layers = "; ".join(sorted(f"{member.key['model']} {member.key['layers']}" for member in members))
+            layers = "; ".join(
+                sorted(f"{member.key['model']} {member.key['layers']}" for member in members)
+            )
             key = members[0].key | {"model": _ENSEMBLE, "layers": layers}
             made.append(_Scored(key, mean_of([member.outcome for member in members])))
     return made
@@ -199,11 +230,17 @@ def _curves(search: Search, systems: list[System], scored: list[_Scored]) -> lis
 
 def _tests(scorer: Scorer, scored: list[_Scored]) -> pd.DataFrame:
     # A system that reads nothing of the model is listed for each, but is one.
-    scored = [each for each in scored if each.key["features"] or each.key["model"] == scored[0].key["model"]]
+    scored = [
+        each
+        for each in scored
+        if each.key["features"] or each.key["model"] == scored[0].key["model"]
+    ]
     correct = np.stack([scorer.correct(system.outcome) for system in scored])
     tests = compare(correct, scorer.weights, scorer.clusters)
     named = pd.DataFrame([system.key for system in scored])
     first, second = (named.iloc[tests.pop(side)].reset_index(drop=True) for side in "ab")
     return (
-        first.join(second[SYSTEM].add_suffix("_b")).join(tests).assign(pairs=len(tests), n=len(scorer.rows))
+        first.join(second[SYSTEM].add_suffix("_b"))
+        .join(tests)
+        .assign(pairs=len(tests), n=len(scorer.rows))
     )

@@ -29,7 +29,9 @@ def _baselines(rows: pd.DataFrame) -> list[tuple[str, float, str]]:
 def _name_baselines(figure: Figure, lines: dict[str, Any]) -> None:
     """A last column of the legend, level with the others."""
     top = figure.legends[-1].get_bbox_to_anchor().y1 / figure.bbox.height
-    if (more := len(lines) - max(len(other.texts) for other in figure.legends)) > 0:  # the others move up too
+    if (
+        more := len(lines) - max(len(other.texts) for other in figure.legends)
+    ) > 0:  # the others move up too
         top += more * _LEGEND_LINE / figure.get_figheight()
         for other in figure.legends:
             other.set_bbox_to_anchor((other.get_bbox_to_anchor().x0 / figure.bbox.width, top))
@@ -45,15 +47,25 @@ def draw_scores(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     studies = list(table.groupby("study", sort=False))
     tallest = max((rows["baseline"] == "").sum() for _, rows in studies)
     rows_of_axes = panels(
-        figure, len(studies), height=0.25 * tallest + 0.25, legend_lines=_legend_lines(table), left=2.9
+        figure,
+        len(studies),
+        height=0.25 * tallest + 0.25,
+        legend_lines=_legend_lines(table),
+        left=2.9,
     )
     lines: dict[str, Any] = {}
     for [axes], (study, rows) in zip(rows_of_axes, studies, strict=True):
         probes = rows[rows["baseline"] == ""]
-        for position, (model, score, std) in enumerate(probes[["model", "score", "std"]].to_numpy()):
-            reach = np.minimum(np.nan_to_num(std), [[score if score >= 0 else np.inf], [1 - score]]).clip(0)
+        for position, (model, score, std) in enumerate(
+            probes[["model", "score", "std"]].to_numpy()
+        ):
+            reach = np.minimum(
+                np.nan_to_num(std), [[score if score >= 0 else np.inf], [1 - score]]
+            ).clip(0)
             capsize = 0 if np.isnan(std) else 3
-            axes.errorbar(score, position, xerr=reach, fmt="o", color=colours[model], capsize=capsize)
+            axes.errorbar(
+                score, position, xerr=reach, fmt="o", color=colours[model], capsize=capsize
+            )
         for name, score, style in _baselines(rows):
             lines[name] = axes.axvline(score, color=_GREY, linestyle=style)
         axes.set_yticks(range(len(probes)), [shorten(name, 44) for name in probes["system"]])
@@ -84,14 +96,21 @@ def draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         axes.set_ylim(values.min().min() - 0.03, min(values.max().max() + 0.03, 1.01))
         axes.set_ylabel(rows["measure"].iloc[0])
     controls = points["controls"].iloc[0] if points["controls"].nunique() == 1 else "control"
-    legend(figure, {model: colours[model] for model in points["model"].unique()}, ["true labels", controls])
+    legend(
+        figure,
+        {model: colours[model] for model in points["model"].unique()},
+        ["true labels", controls],
+    )
     _name_baselines(figure, lines)
 
 
 def draw_transfer(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
     parts = list(table.groupby(["study", "model", "system", "train"], sort=False))[:MOST_PANELS]
     tests = pd.concat([rows["test"] for _, rows in parts]).unique()[:MOST_CURVES]
-    colours, models = {test: f"C{number}" for number, test in enumerate(tests)}, short_names(table["model"])
+    colours, models = (
+        {test: f"C{number}" for number, test in enumerate(tests)},
+        short_names(table["model"]),
+    )
     cells = grid(figure, len(parts), 2, height=2.0, legend_lines=len(tests))
     for axes, ((study, model, system, train), rows) in zip(cells, parts, strict=True):
         axes.axvline(rows.loc[rows["chosen"], "layer"].iloc[0], color=_GREY, lw=0.8)
@@ -99,7 +118,10 @@ def draw_transfer(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
         for test, curve in rows.groupby("test"):
             curves(axes, curve.assign(model=test), ["score"], colours)
             axes.axhline(curve["simplest"].iloc[0], color=colours[str(test)], linestyle=":", lw=1)
-        title = f"Trained on {train} ({study})", f"{models[str(model)]}: " * (len(models) > 1) + str(system)
+        title = (
+            f"Trained on {train} ({study})",
+            f"{models[str(model)]}: " * (len(models) > 1) + str(system),
+        )
         axes.set_title("\n".join(shorten(line, 46) for line in title), fontsize=8, pad=3)
         axes.set_ylim(table["score"].min() - 0.03, 1.01)
         axes.set_ylabel(rows["measure"].iloc[0])
@@ -108,19 +130,28 @@ def draw_transfer(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
 
 def draw_confusion(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
     parts = list(table.groupby(["study", "model", "system"], sort=False))
-    names = [list(dict.fromkeys([*sorted(rows["actual"]), *sorted(rows["predicted"])])) for _, rows in parts]
+    names = [
+        list(dict.fromkeys([*sorted(rows["actual"]), *sorted(rows["predicted"])]))
+        for _, rows in parts
+    ]
     most, models = max(map(len, names)), short_names(table["model"])
     few = most <= _FEW_CLASSES
     height = 0.3 * most + 0.5 if few else 0.22 * most + 1
     cells = grid(figure, len(parts), 2 if few else 1, height=height, left=1.3, gap=1.3)
     for axes, ((study, model, system), rows), classes in zip(cells, parts, names, strict=True):
-        counts = rows.pivot_table("count", "actual", "predicted", "sum").reindex(columns=classes).fillna(0)
+        counts = (
+            rows.pivot_table("count", "actual", "predicted", "sum")
+            .reindex(columns=classes)
+            .fillna(0)
+        )
         shares = 100 * counts.div(counts.sum(axis=1), axis=0).to_numpy()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="nearest")
         for row, column in np.argwhere(shares > (-1 if few else 0.5)):
             share = shares[row, column]
             colour, size = "white" if share > 55 else "black", 8 if few else 6.5
-            axes.text(column, row, f"{share:.0f}", ha="center", va="center", color=colour, fontsize=size)
+            axes.text(
+                column, row, f"{share:.0f}", ha="center", va="center", color=colour, fontsize=size
+            )
         labels = [shorten(name, 14) for name in classes]
         turned = not few or sum(map(len, labels)) > 26
         axes.set_xticks(range(len(classes)), labels, rotation=90 if turned else 0, fontsize=7)
@@ -130,7 +161,8 @@ def draw_confusion(figure: Figure, table: pd.DataFrame, _: Colours) -> None:
             axes.set_position((box.x0, box.y0 + room, box.width, box.height - room))
         narrow = few and len(parts) > 1  # the title then starts above the classes' names
         title = (
-            shorten(text, 56 if narrow else 90) for text in (str(study), f"{models[str(model)]}: {system}")
+            shorten(text, 56 if narrow else 90)
+            for text in (str(study), f"{models[str(model)]}: {system}")
         )
         axes.set_title("\n".join(title), fontsize=7.5, pad=3, x=-0.45 if narrow else 0)
         axes.set(xlabel="Predicted", ylabel="Actual")

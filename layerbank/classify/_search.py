@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import hashlib
 import logging
-import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from layerbank.classify import _cache
+from layerbank.classify._ridge_folds import fit_ridge_folds
+from layerbank.classify.baselines import Baseline
 from layerbank.classify.features import NO_VECTORS, FeatureSet
-from layerbank.classify.probes import LINEAR
-from layerbank.classify.probes.probe import Cell, Fit, Probe
+from layerbank.classify.harness import Fit, fit_fold
+from layerbank.classify.probes import LINEAR, MLP, PROBES
+from layerbank.classify.probes.probe import Probe
 from layerbank.classify.problem import Problem
 from layerbank.classify.splits import Split
 from layerbank.cluster import Cluster, choose_device
-from layerbank.files import replacing
 from layerbank.messages import progress
 from layerbank.results import fingerprint
 
 if TYPE_CHECKING:
     from layerbank.store import View
-
-# What the cache keeps of a Fit.
-_NUMBERS = ("dev_score", "dev_loss", "layer", "penalty", "epoch", "scale", "dev_macro_f1")
-_ARRAYS = ("outputs", "shuffled", "control")
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +36,30 @@ log = logging.getLogger(__name__)
 class System:
     """A probe or baseline, with what it reads."""
 
-    probe: Probe
+    probe: Probe | Baseline
     view: View
     features: FeatureSet = NO_VECTORS
     layers: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
-        return f"{self.probe.name} on {self.features.name}"
+        return f"{self.probe.name} on {self.features.name}" if self.features else self.probe.name
+
+    @property
+    def is_cheap(self) -> bool:
+        return isinstance(self.probe, Probe) and self.probe.cheap
+
+    @property
+    def needs_targets(self) -> bool:
+        is_lexical = isinstance(self.probe, Probe) and self.probe.from_table is not None
+        return is_lexical or self.features.needs_targets
 
 
 @dataclass(frozen=True)
 class Point:
-    """A probe at one layer. Lists follow `Problem.folds`."""
+    """A probe's predictions at one layer, each [fold][test row] as in `Problem.folds`."""
 
-    predicted: list[np.ndarray]  # [fold][test row]
+    predicted: list[np.ndarray]
     shuffled: list[np.ndarray]
     control: list[np.ndarray]
     dev_score: float
@@ -60,8 +67,16 @@ class Point:
 
 @dataclass(frozen=True)
 class Outcome:
-    fits: list[Fit]  # each fold's best layer or mean over layers, following `Problem.folds`
-    curve: dict[int, Point] = field(default_factory=dict)  # only where the probe ran at every layer
+    fits: list[Fit]  # for each of `Problem.folds`: its best layer, or a mean over layers
+    curve: dict[int, Point] = field(default_factory=dict)  # if the probe ran at every layer
+
+
+class _Cell(NamedTuple):
+    """One fold at one layer."""
+
+    layer: int
+    split: int  # its position in `Problem.splits`
+    fold: int
 
 
 @dataclass
@@ -71,14 +86,14 @@ class Search:
     problem: Problem
     examples: pd.DataFrame
     cluster: Cluster
-    cache: Path | None  # a folder for finished folds, from which an interrupted run goes on
+    cache: Path | None  # a folder for finished folds
     layer_search: str
     _digests: dict[tuple[str, str, int], str] = field(default_factory=dict)
     _outcomes: dict[tuple[Any, ...], Outcome] = field(default_factory=dict)
 
     def choose_device(self, probes: Iterable[Probe], device: str | None) -> None:
-        """As the workers see it, and only if a probe uses one, since that imports torch."""
-        if any(probe.on_device for probe in probes):
+        """As the workers see it, and only for the MLP, since choosing imports torch."""
+        if MLP in probes:
             [chosen] = self.cluster.map(choose_device, [(device,)])
             self.problem = replace(self.problem, device=chosen)
 
@@ -87,58 +102,66 @@ class Search:
         return replace(self, problem=replace(self.problem, splits=splits), _outcomes={})
 
     def outcome(self, system: System) -> Outcome:
-        probe, layers = system.probe, system.layers
-        memo = (probe.name, system.view.model, system.features, layers) if system.features else (probe.name,)
-        if memo in self._outcomes:
-            return self._outcomes[memo]
-        if not system.features:
-            outcome = Outcome(self._without_model(probe))
-        elif probe.all_folds or self.layer_search != "linear" or len(layers) == 1:
-            outcome = self._combine(self.every_layer(system))
-        else:
-            chosen = zip(self.outcome(replace(system, probe=LINEAR)).fits, self.problem.folds, strict=True)
-            outcome = Outcome(self._fit(system, [(int(fit.layer), *fold) for fit, fold in chosen]))
-        return self._outcomes.setdefault(memo, outcome)
+        model = system.view.model if system.features else None
+        key = (system.name, model, system.layers)
+        if key not in self._outcomes:
+            self._outcomes[key] = self._find_outcome(system)
+        return self._outcomes[key]
 
-    def every_layer(self, system: System) -> Iterable[tuple[int, list[Fit]]]:
+    def every_layer(self, system: System) -> Iterator[tuple[int, list[Fit]]]:
         """Each layer with the fits of all folds, in the order in which they finish."""
-        folds, layers = self.problem.folds, system.layers
-        if not system.probe.all_folds:
-            fits = self._fit(system, [(layer, *fold) for layer in layers for fold in folds])
-            return ((layer, fits[i * len(folds) : (i + 1) * len(folds)]) for i, layer in enumerate(layers))
-        keys = {layer: fingerprint(self._inputs_key(system, layer), *self._split_keys) for layer in layers}
-        return self._run(system.name, "layers", partial(_fit_layers, system, self.problem), keys)
+        if system.is_cheap:
+            keys = {
+                layer: fingerprint(self._inputs_key(system, layer), *self._split_keys)
+                for layer in system.layers
+            }
+            task = partial(_fit_layer, system, self.problem)
+            yield from self._run(system, "layers", task, keys)
+            return
+        folds = self.problem.folds
+        cells = [_Cell(layer, *fold) for layer in system.layers for fold in folds]
+        fits = self._fit_cells(system, cells)
+        for index, layer in enumerate(system.layers):
+            yield layer, fits[index * len(folds) : (index + 1) * len(folds)]
 
-    def _without_model(self, probe: Probe) -> list[Fit]:
-        inputs: Any = probe.from_table(self.examples) if probe.from_table else None
-        cells = [(0, *fold) for fold in self.problem.folds]
-        task = partial(probe.fit, {0: inputs}, self.problem)
-        if probe.baseline:
-            return task(cells)
-        source = fingerprint(probe.name, inputs.indices, inputs.indptr)  # which features each row has
-        keys = {cell: fingerprint(source, self._split_keys[cell[1]], cell[2]) for cell in cells}
-        fits = dict(self._run(probe.name, "folds", task, keys))
+    def _find_outcome(self, system: System) -> Outcome:
+        if isinstance(system.probe, Baseline):
+            return Outcome(list(map(Fit, system.probe.outputs(self.examples, self.problem))))
+        if not system.features:
+            return Outcome(self._fit_without_vectors(system))
+        if system.is_cheap or self.layer_search != "linear" or len(system.layers) == 1:
+            return self._combine(self.every_layer(system))
+        linear = self.outcome(replace(system, probe=LINEAR))
+        layers = [int(fit.choice.settings["layer"]) for fit in linear.fits]
+        cells = [
+            _Cell(layer, *fold) for layer, fold in zip(layers, self.problem.folds, strict=True)
+        ]
+        return Outcome(self._fit_cells(system, cells))
+
+    def _fit_without_vectors(self, system: System) -> list[Fit]:
+        probe = _probe_of(system)
+        assert probe.from_table
+        inputs = probe.from_table(self.examples)
+        source = fingerprint(probe.name, inputs.indices, inputs.indptr)  # each row's features
+        folds = self.problem.folds
+        keys = {fold: fingerprint(source, self._split_keys[fold[0]], fold[1]) for fold in folds}
+        task = partial(_fit_on_inputs, probe, inputs, self.problem)
+        fits = dict(self._run(system, "folds", task, keys))
+        return [fits[fold][0] for fold in folds]
+
+    def _fit_cells(self, system: System, cells: list[_Cell]) -> list[Fit]:
+        if not _probe_of(system).seeded:  # then seeds that have the same folds give the same fits
+            first_alike = [self._fold_keys.index(key) for key in self._fold_keys]
+            cells = [cell._replace(split=first_alike[cell.split]) for cell in cells]
+        keys = {}
+        for cell in cells:
+            inputs = self._inputs_key(system, cell.layer)
+            keys[cell] = fingerprint(inputs, self._split_keys[cell.split], cell.fold)
+        fits = dict(self._run(system, "folds", partial(_fit_cell, system, self.problem), keys))
         return [fits[cell][0] for cell in cells]
-
-    def _fit(self, system: System, cells: list[Cell]) -> list[Fit]:
-        cells = [(layer, self._first_like(system.probe, seed), fold) for layer, seed, fold in cells]
-        keys = {
-            (layer, seed, fold): fingerprint(self._inputs_key(system, layer), self._split_keys[seed], fold)
-            for layer, seed, fold in sorted(cells)  # so that a task of several folds reads few layers
-        }
-        batches = None
-        if on_device := system.probe.on_device:
-            layer_bytes = 4 * len(self.problem.labels) * system.features.width(system.view)
-            batches = lambda todo: on_device(self.problem, todo, self.cluster.size, layer_bytes)  # noqa: E731
-        fits = dict(self._run(system.name, "folds", partial(_fit_cells, system, self.problem), keys, batches))
-        return [fits[cell][0] for cell in cells]
-
-    def _first_like(self, probe: Probe, seed: int) -> int:
-        """A corpus's own split is the same for every seed, and then so is a probe that draws nothing."""
-        return seed if probe.seeded else self._fold_keys.index(self._fold_keys[seed])
 
     def _combine(self, by_layer: Iterable[tuple[int, list[Fit]]]) -> Outcome:
-        """Each fold's best layer, or the mean of all. Of each layer only the predicted classes are held."""
+        """Each fold's best layer, or the mean of all. Of each layer only the classes are held."""
         combined: list[Fit] = []
         curve: dict[int, Point] = {}
         decide = self.problem.answer.decide
@@ -149,59 +172,59 @@ class Search:
                 [decide(fit.outputs) for fit in fits],
                 [decide(fit.shuffled) for fit in fits],
                 [decide(fit.control) for fit in fits],
-                float(np.mean([fit.dev_score for fit in fits])),
+                float(np.mean([fit.choice.score for fit in fits])),
             )
         return Outcome(combined, dict(sorted(curve.items())))
 
     def _run(
-        self,
-        text: str,
-        unit: str,
-        task: Callable[[list[Any]], list[Fit]],
-        keys: dict[Any, str],
-        batches: Callable[[list[Any]], list[list[Any]]] | None = None,
+        self, system: System, unit: str, task: Callable[[Any], list[Fit]], keys: dict[Any, str]
     ) -> Iterator[tuple[Any, list[Fit]]]:
-        """Yield each item of `keys` with its fits: from the cache, or else when its task has finished."""
-        missing = {}
+        """Each item of `keys` with its fits: from the cache, or else when its task has finished."""
+        # A user's estimator may change while its name stays the same.
+        cache = self.cache if PROBES.get(system.probe.name) is system.probe else None
+        missing = []
         for item, key in keys.items():
-            if (fits := _load(self.cache / f"{key}.npz") if self.cache else None) is None:
-                missing[item] = key
+            fits = _cache.load(cache / f"{key}.npz") if cache else None
+            if fits is None:
+                missing.append(item)
             else:
                 yield item, fits
         if finished := len(keys) - len(missing):
-            log.info("%s: %d of %d %s were finished earlier.", text, finished, len(keys), unit)
-        todo = batches(list(missing)) if batches else [[item] for item in missing]
-        with progress(text, len(missing), unit) as advance:
-            for position, fits in self.cluster.run(task, [(batch,) for batch in todo]):
-                each = len(fits) // len(todo[position])
-                for slot, item in enumerate(todo[position]):
-                    done = fits[slot * each : (slot + 1) * each]
-                    if self.cache:
-                        _save(self.cache / f"{missing[item]}.npz", done)
-                    advance(1)
-                    yield item, done
+            log.info(
+                "%s: %d of %d %s were finished earlier.", system.name, finished, len(keys), unit
+            )
+        with progress(system.name, len(missing), unit) as advance:
+            for position, fits in self.cluster.run(task, [(item,) for item in missing]):
+                item = missing[position]
+                if cache:
+                    _cache.save(cache / f"{keys[item]}.npz", fits)
+                advance(1)
+                yield item, fits
 
     def _inputs_key(self, system: System, layer: int) -> str:
         """From the values themselves, which change if a store is extracted again in another dtype."""
-        memo = (system.view.model, system.features.name, layer)
-        if self.cache and memo not in self._digests:
-            vectors = map(np.ascontiguousarray, system.features.read(system.view, layer))
-            self._digests[memo] = " ".join(hashlib.sha256(part.data).hexdigest() for part in vectors)
-        return f"{system.name} {layer} {self._digests.get(memo)}"
+        key = (system.view.model, system.features.name, layer)
+        if self.cache and key not in self._digests:
+            digest = hashlib.sha256()
+            for vectors in system.features.read(system.view, layer):
+                digest.update(np.ascontiguousarray(vectors).data)
+            self._digests[key] = digest.hexdigest()
+        return f"{system.name} {layer} {self._digests.get(key)}"
 
     @cached_property
     def _fold_keys(self) -> list[str]:
-        """[seed]"""
-        return [fingerprint(split.roles, *split.tests, *split.dropped) for split in self.problem.splits]
+        """[split]: of its rows alone."""
+        return [fingerprint(each.roles, *each.tests, *each.dropped) for each in self.problem.splits]
 
     @cached_property
     def _split_keys(self) -> list[str]:
+        """[split]: of all that its fits depend on, but for the probe and its inputs."""
         problem = self.problem
         control = "" if problem.control is None else problem.control
         settings = repr((problem.answer, problem.balance, problem.refit, problem.penalty))
         shared = fingerprint(problem.labels, control, settings)
-        seeds = [split.seed for split in problem.splits]
-        return [fingerprint(shared, *pair) for pair in zip(seeds, self._fold_keys, strict=True)]
+        pairs = zip(problem.splits, self._fold_keys, strict=True)
+        return [fingerprint(shared, split.seed, key) for split, key in pairs]
 
 
 def mean_of(outcomes: Sequence[Outcome]) -> Outcome:
@@ -212,26 +235,61 @@ def mean_of(outcomes: Sequence[Outcome]) -> Outcome:
     return Outcome(fits)
 
 
-def _fit_cells(system: System, problem: Problem, cells: Sequence[Cell]) -> list[Fit]:
-    """The work that goes to the cluster. It reads its vectors from the store itself."""
-    probe, layers = system.probe, sorted({cell[0] for cell in cells})
-    inputs = {layer: probe.inputs(system.view, system.features, layer) for layer in layers}
-    fits = probe.fit(inputs, problem, cells)
+def _probe_of(system: System) -> Probe:
+    assert isinstance(system.probe, Probe)
+    return system.probe
+
+
+def _fit_layer(system: System, problem: Problem, layer: int) -> list[Fit]:
+    """A task for the cluster, as the next two are."""
+    return _fit_at(system, problem, layer, problem.folds)
+
+
+def _fit_cell(system: System, problem: Problem, cell: _Cell) -> list[Fit]:
+    return _fit_at(system, problem, cell.layer, [(cell.split, cell.fold)])
+
+
+def _fit_on_inputs(probe: Probe, inputs: Any, problem: Problem, fold: tuple[int, int]) -> list[Fit]:
+    return fit_folds(probe, inputs, problem, [fold])
+
+
+def _fit_at(
+    system: System, problem: Problem, layer: int, folds: list[tuple[int, int]]
+) -> list[Fit]:
+    """The worker reads the vectors from the store itself."""
+    probe = _probe_of(system)
+    inputs = probe.from_vectors(system.features.read(system.view, layer))
+    fits = fit_folds(probe, inputs, problem, folds)
     if problem.control is not None:
-        others = probe.fit(inputs, replace(problem, labels=problem.control), cells)
-        fits = [
-            replace(fit, control=other.outputs.astype(np.float32))
-            for fit, other in zip(fits, others, strict=True)
-        ]
-    return [replace(fit, layer=cell[0]) for fit, cell in zip(fits, cells, strict=True)]
+        controls = fit_folds(probe, inputs, replace(problem, labels=problem.control), folds)
+        fits = list(map(_with_control, fits, controls))
+    return [_with_layer(fit, layer) for fit in fits]
 
 
-def _fit_layers(system: System, problem: Problem, layers: Sequence[int]) -> list[Fit]:
-    return _fit_cells(system, problem, [(layer, *fold) for layer in layers for fold in problem.folds])
+def fit_folds(
+    probe: Probe, inputs: Any, problem: Problem, folds: list[tuple[int, int]]
+) -> list[Fit]:
+    """A Fit for each of `folds`. For the linear probe, these must be all of `problem.folds`."""
+    if probe.name == LINEAR.name:
+        return fit_ridge_folds(inputs, problem)
+    fits = []
+    for position, number in folds:
+        split = problem.splits[position]
+        fits.append(fit_fold(probe, inputs, problem, split[number], split.seed))
+    return fits
+
+
+def _with_control(fit: Fit, control: Fit) -> Fit:
+    return replace(fit, control=control.outputs.astype(np.float32))
+
+
+def _with_layer(fit: Fit, layer: int) -> Fit:
+    settings = fit.choice.settings | {"layer": layer}
+    return replace(fit, choice=replace(fit.choice, settings=settings))
 
 
 def _better(one: Fit, other: Fit) -> Fit:
-    return max(one, other, key=lambda fit: (fit.rank, -fit.layer))
+    return max(one, other, key=lambda fit: (fit.choice.rank, -fit.choice.settings["layer"]))
 
 
 def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
@@ -240,27 +298,5 @@ def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
         (mean.outputs * count + other.outputs) / (count + 1),
         shuffled=(mean.shuffled * count + other.shuffled) / (count + 1),
         control=(mean.control * count + other.control) / (count + 1),
+        converged=mean.converged and other.converged,
     )
-
-
-def _save(path: Path, fits: Sequence[Fit]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    saved: dict[str, Any] = {name: [getattr(fit, name) for fit in fits] for name in _NUMBERS}
-    saved |= {name: np.concatenate([getattr(fit, name) for fit in fits]) for name in _ARRAYS}
-    with replacing(path) as unfinished, unfinished.open("wb") as file:
-        np.savez(file, rows=[len(fit.outputs) for fit in fits], **saved)
-
-
-def _load(path: Path) -> list[Fit] | None:
-    if not path.exists():
-        return None
-    try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
-            columns = {name: np.split(saved[name], np.cumsum(saved["rows"])[:-1]) for name in _ARRAYS}
-            columns |= {name: saved[name].tolist() for name in _NUMBERS}
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError):
-        log.warning("%s is damaged, so its folds are trained again.", path)
-        return None
-    return [
-        Fit(**dict[str, Any](zip(columns, fit, strict=True))) for fit in zip(*columns.values(), strict=True)
-    ]

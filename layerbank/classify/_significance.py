@@ -37,7 +37,9 @@ def compare(correct: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> p
     )
 
 
-def _randomize(shares: np.ndarray, a: np.ndarray, b: np.ndarray, difference: np.ndarray) -> np.ndarray:
+def _randomize(
+    shares: np.ndarray, a: np.ndarray, b: np.ndarray, difference: np.ndarray
+) -> np.ndarray:
     generator = np.random.default_rng(0)
     as_large = np.zeros(len(a), int)
     # Words are many, and differ between systems in few ways. It is then enough to draw how many rows of each
@@ -51,7 +53,9 @@ def _randomize(shares: np.ndarray, a: np.ndarray, b: np.ndarray, difference: np.
             swapped = generator.binomial(counts, 0.5, (size, len(kinds))) @ kinds
         else:
             draws = generator.integers(0, 256, (size, -(-len(shares) // 8)), np.uint8)
-            swapped = np.unpackbits(draws, axis=1, count=len(shares)) @ shares  # [iteration, system]
+            swapped = (
+                np.unpackbits(draws, axis=1, count=len(shares)) @ shares
+            )  # [iteration, system]
         # Swapping a row between two systems turns its part of the difference round.
         shuffled = difference - 2 * (swapped[:, a] - swapped[:, b])
         as_large += (np.abs(shuffled) >= np.abs(difference) - 1e-12).sum(axis=0)

@@ -69,15 +69,25 @@ class Scorer:
     def summary(self, outcome: Outcome) -> pd.DataFrame:
         shuffled = [self.answer.decide(fit.shuffled) for fit in outcome.fits]
         control = [self.answer.decide(fit.control) for fit in outcome.fits]
-        return pd.DataFrame([self._line(self._predicted(outcome), shuffled, control) | {"n": len(self.rows)}])
+        return pd.DataFrame(
+            [self._line(self._predicted(outcome), shuffled, control) | {"n": len(self.rows)}]
+        )
 
     def by_layer(self, outcome: Outcome) -> pd.DataFrame:
         lines, name = [], self.answer.score
         for layer, point in outcome.curve.items():
             predicted = self._gather(point.predicted)
-            line, margin = self._line(predicted, point.shuffled, point.control), self._margin(predicted)
+            line, margin = (
+                self._line(predicted, point.shuffled, point.control),
+                self._margin(predicted),
+            )
             low, high = np.clip([line[name] - margin, line[name] + margin], self.answer.least, 1)
-            more = {"ci_low": low, "ci_high": high, f"dev_{name}": point.dev_score, "n": len(self.rows)}
+            more = {
+                "ci_low": low,
+                "ci_high": high,
+                f"dev_{name}": point.dev_score,
+                "n": len(self.rows),
+            }
             lines.append({"layer": layer} | line | more)
         return pd.DataFrame(lines)
 
@@ -91,16 +101,28 @@ class Scorer:
     def by_class(self, outcome: Outcome) -> pd.DataFrame:
         """Means over the seeds, for the classes that were present or predicted."""
         counts = self._confusions(outcome)
-        hits, true, found = counts.diagonal(axis1=1, axis2=2), counts.sum(axis=2), counts.sum(axis=1)
+        hits, true, found = (
+            counts.diagonal(axis1=1, axis2=2),
+            counts.sum(axis=2),
+            counts.sum(axis=1),
+        )
         wholes = {"precision": found, "recall": true, "f1": (true + found) / 2}
-        scores = {name: (hits / np.maximum(whole, 0.5)).mean(axis=0) for name, whole in wholes.items()}
-        return pd.DataFrame({"class": self.answer.names, **scores, "n": true[0]})[(true + found).any(axis=0)]
+        scores = {
+            name: (hits / np.maximum(whole, 0.5)).mean(axis=0) for name, whole in wholes.items()
+        }
+        return pd.DataFrame({"class": self.answer.names, **scores, "n": true[0]})[
+            (true + found).any(axis=0)
+        ]
 
     def confusion(self, outcome: Outcome) -> pd.DataFrame:
         counts = self._confusions(outcome).mean(axis=0)
         names, (actual, predicted) = np.array(self.answer.names, dtype=object), counts.nonzero()
         return pd.DataFrame(
-            {"actual": names[actual], "predicted": names[predicted], "count": counts[actual, predicted]}
+            {
+                "actual": names[actual],
+                "predicted": names[predicted],
+                "count": counts[actual, predicted],
+            }
         )
 
     def by_fold(self, outcome: Outcome) -> pd.DataFrame:
@@ -112,9 +134,16 @@ class Scorer:
                 {"seed": split.seed, "fold": split.names[index]}
                 | {"n_train": len(fold.train), "n_dev": len(fold.dev), "n": len(fold.test)}
                 | {"n_left_out": len(split.dropped[index]) - len(fold.test)}
-                | {name: float(getattr(fit, name)) for name in ("layer", "penalty", "epoch", "scale")}
-                | {f"dev_{self.answer.score}": fit.dev_score}
-                | {self.answer.score: self.problem.score(self.problem.labels[fold.test], fit.outputs)}
+                | {
+                    name: float(fit.choice.settings.get(name, np.nan))
+                    for name in ("layer", "penalty", "epoch", "scale")
+                }
+                | {f"dev_{self.answer.score}": fit.choice.score}
+                | {
+                    self.answer.score: self.problem.score(
+                        self.problem.labels[fold.test], fit.outputs
+                    )
+                }
             )
         return pd.DataFrame(lines)
 
@@ -123,7 +152,13 @@ class Scorer:
         for places, fit in zip(self._places, outcome.fits, strict=True):
             outputs[places] += fit.outputs
         outputs /= len(self.problem.splits)
-        columns = ["id", "sentence", "spans", *self.table.filter(["position", "word"]), "group_value"]
+        columns = [
+            "id",
+            "sentence",
+            "spans",
+            *self.table.filter(["position", "word"]),
+            "group_value",
+        ]
         table = self.table.reindex(columns=columns, fill_value="")
         return table.assign(**self.answer.lines(self.labels, outputs, self.correct(outcome)))
 
@@ -138,7 +173,9 @@ class Scorer:
 
         scores, rows = self._scores(predicted, self.labels), self.unit.rows(self.table)
         line = {self.answer.score: scores.mean(), "std": float(_std(scores, predicted))}
-        line |= dict(pd.DataFrame(self.answer.further(self.labels, seed, rows) for seed in predicted).mean())
+        line |= dict(
+            pd.DataFrame(self.answer.further(self.labels, seed, rows) for seed in predicted).mean()
+        )
         line["shuffled"] = score(shuffled, self.labels)
         if self.problem.control is not None:
             line["control"] = score(control, self.problem.control[self.rows])
@@ -147,7 +184,9 @@ class Scorer:
 
     def _scores(self, predicted: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """[seed, row] to [seed]. A product with `weights` is the same, but its rounding can pass 1."""
-        hits = np.stack([np.bincount(self._groups, seed) for seed in self.answer.merits(labels, predicted)])
+        hits = np.stack(
+            [np.bincount(self._groups, seed) for seed in self.answer.merits(labels, predicted)]
+        )
         return (hits / np.bincount(self._groups)).mean(axis=1)
 
     def _margin(self, predicted: np.ndarray) -> float:
@@ -159,7 +198,9 @@ class Scorer:
     def _confusions(self, outcome: Outcome) -> np.ndarray:
         """[seed, actual, predicted]"""
         size = self.answer.size
-        return np.stack([self.answer.sums(seed, self.labels, size) for seed in self._predicted(outcome)])
+        return np.stack(
+            [self.answer.sums(seed, self.labels, size) for seed in self._predicted(outcome)]
+        )
 
     def _predicted(self, outcome: Outcome) -> np.ndarray:
         return self._gather([self.answer.decide(fit.outputs) for fit in outcome.fits])
@@ -167,11 +208,17 @@ class Scorer:
     @cached_property
     def _places(self) -> list[np.ndarray]:
         """[fold][test row]: its position among `rows`."""
-        return [np.searchsorted(self.rows, test) for split in self.problem.splits for test in split.tests]
+        return [
+            np.searchsorted(self.rows, test)
+            for split in self.problem.splits
+            for test in split.tests
+        ]
 
     def _gather(self, by_fold: Sequence[np.ndarray]) -> np.ndarray:
         """[fold][test row] to [seed, row]"""
         whole = np.empty((len(self.problem.splits), len(self.rows)), by_fold[0].dtype)
-        for (seed, _), places, values in zip(self.problem.folds, self._places, by_fold, strict=True):
+        for (seed, _), places, values in zip(
+            self.problem.folds, self._places, by_fold, strict=True
+        ):
             whole[seed, places] = values
         return whole

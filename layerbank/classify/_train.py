@@ -11,17 +11,22 @@ import pandas as pd
 
 from layerbank import results
 from layerbank._version import __version__
-from layerbank.classify._classifier import Classifier, save, sentence_hashes
+from layerbank.classify._classifier import Classifier, save, sentence_hashes, stacked
 from layerbank.classify._search import Search, System
-from layerbank.classify.features import FeatureSet, unit_rows, warn_of_middle_targets, warn_of_pooling
+from layerbank.classify.features import (
+    FeatureSet,
+    unit_rows,
+    warn_of_middle_targets,
+    warn_of_pooling,
+)
 from layerbank.classify.options import TRAIN, Training
-from layerbank.classify.problem import keep_usable, pose
+from layerbank.classify.problem import build_problem, keep_usable
 from layerbank.classify.splits import final_split, warn_of_test_rows
 from layerbank.cluster import connect
 from layerbank.data.table import find_column
 from layerbank.messages import spell_layers
 from layerbank.options import Selection, Workers, takes
-from layerbank.results.saved import check_destination
+from layerbank.results.saved import Record, check_destination
 from layerbank.store import as_store, bulk
 
 if TYPE_CHECKING:
@@ -43,13 +48,21 @@ def train(
     With `split="column:NAME"` the corpus's own split is followed, and the classifier is the one that
     `evaluate` scores with that split and this seed. With `numeric`, the default probe is the linear one.
     """
-    options, selection, workers = Training.among(given), Selection.among(given), Workers.among(given)
+    options, selection, workers = (
+        Training.among(given),
+        Selection.among(given),
+        Workers.among(given),
+    )
     check_destination(out)
     view = as_store(bank).view(model, selection.dataset, where=selection.where, site=options.site)
     run, probe, unit = results.Run("train", [view], TRAIN, given), options.chosen, options.task.unit
     label = unit.label_column(run.table, options.label)
-    column = options.split and find_column(run.table.columns, options.split.partition(":")[2], "--split")
-    features = FeatureSet.parse(options.features) if options.features else options.default_sets(view)[-1]
+    column = options.split and find_column(
+        run.table.columns, options.split.partition(":")[2], "--split"
+    )
+    features = (
+        FeatureSet.parse(options.features) if options.features else options.default_sets(view)[-1]
+    )
     keep_usable(run, options.task.answer, label, features.needs_targets)
     [view], layers = run.views, options.layers_of(view)
     features.require(view, layers)
@@ -58,48 +71,62 @@ def train(
     if not column:
         warn_of_test_rows(view.table.drop(columns=label))
     final = final_split(view.table, options.seed, column)
-    examples, problem = pose(run, label, options, lambda _: [final])
+    examples, problem = build_problem(run, label, options.task, lambda _: [final])
+    problem = options.applied_to(problem)
 
     with connect(workers.workers, workers.scheduler) as cluster:
-        search = Search(replace(problem, keep_weights=True), examples, cluster, None, options.layer_search)
+        search = Search(
+            replace(problem, keep_weights=True), examples, cluster, None, options.layer_search
+        )
         search.choose_device([probe], options.device)
         searches = [(layer,) for layer in layers] if options.layer_search == "average" else [layers]
         fits = [search.outcome(System(probe, view, features, among)).fits[0] for among in searches]
-    fold, kept = problem.splits[0][0], tuple(int(fit.layer) for fit in fits)
-    weights = {name: np.stack([fit.weights[name] for fit in fits], dtype="f4") for name in fits[0].weights}
+    fold, kept = problem.splits[0][0], tuple(int(fit.choice.settings["layer"]) for fit in fits)
+    trained = [fit.trained for fit in fits if fit.trained]
     dataset = bulk.dataset_info(view)
-    inputs = options.site, dataset.context, dataset.conversations
-    classifier = Classifier(
-        probe, asdict(view.info), features, kept, label, problem.answer.names, {}, weights, *inputs
-    )
-
     training = {
         "dataset": view.dataset,
         "where": run.key["where"],
         "split": f"column:{column}" * bool(column),
     }
-    training |= {name: getattr(options, name) for name in ("layer_search", "seed", "balance", "refit")}
+    training |= {
+        name: getattr(options, name) for name in ("layer_search", "seed", "balance", "refit")
+    }
     training |= {"n_train": len(fold.train), "n_dev": len(fold.dev)}
-    if options.refit:  # the saved weights have seen the development rows, so only the first fit has a score
-        score = fits[0].dev_score if len(fits) == 1 else None
-    else:  # a row's words are read together, with or without a label
-        rows = unit.rows(examples)
-        read = fold.dev if rows is None else np.flatnonzero(np.isin(rows, final[0].dev))
-        outputs = classifier.outputs(view.take(final[0].dev))[np.searchsorted(read, fold.dev)]
-        score = problem.score(problem.labels[fold.dev], outputs)
+    dev_outputs = np.mean([each.dev_outputs for each in trained], axis=0)
+    score = problem.score(problem.labels[fold.dev], dev_outputs)
     training[f"dev_{problem.answer.score}"] = None if pd.isna(score) else score
     record = training | {"dataset_hash": view.dataset_hash, "layerbank": __version__}
-    if not np.isnan(fits[0].epoch):
-        record["epochs"] = [int(fit.epoch) for fit in fits]
-    if not np.isnan(fits[0].penalty):
-        record["penalties"] = [float(fit.penalty) for fit in fits]
-    if not np.isnan(fits[0].factor):
-        record["factors"] = [float(fit.factor) for fit in fits]
-    if probe.from_vectors is unit_rows and len(features) == 1:  # `direction` undoes the scaling with these
-        lengths = (np.linalg.norm(features.read(view, layer)[0], axis=1)[fold.train] for layer in kept)
+    for setting, name in (("epoch", "epochs"), ("penalty", "penalties")):
+        if setting in fits[0].choice.settings:
+            record[name] = [fit.choice.settings[setting] for fit in fits]
+    record["factors"] = [fit.choice.factor for fit in fits]
+    if (
+        probe.from_vectors is unit_rows and len(features) == 1
+    ):  # `direction` undoes the scaling with these
+        lengths = (
+            np.linalg.norm(features.read(view, layer)[0], axis=1)[fold.train] for layer in kept
+        )
         record["lengths"] = [float(np.median(each)) or 1.0 for each in lengths]
     seen = view.table["sentence"].iloc[np.concatenate([final[0].train, final[0].dev])]
     record["sentence_hashes"] = " ".join(sorted(set(sentence_hashes(seen))))
-    save(replace(classifier, training=record), out)
-    named = {"model": view.model, "dataset": view.dataset, "probe": probe.name, "features": features.name}
+    described = Record(
+        probe=probe.name,
+        model=asdict(view.info),
+        features=features.name,
+        layers=kept,
+        site=view.site,
+        context=dataset.context,
+        conversations=dataset.conversations,
+        label=label,
+        classes=problem.answer.names,
+        training=record,
+    )
+    save(Classifier(described, stacked([each.weights for each in trained])), out)
+    named = {
+        "model": view.model,
+        "dataset": view.dataset,
+        "probe": probe.name,
+        "features": features.name,
+    }
     return pd.DataFrame([named | {"layers": spell_layers(kept)} | training])

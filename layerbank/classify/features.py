@@ -71,13 +71,6 @@ class FeatureSet:
     def needs_targets(self) -> bool:
         return any(target for _, target in self.vectors)
 
-    @property
-    def version(self) -> int:
-        """Of the classifier format that first had all its vectors."""
-        if {"pooled:first", "pooled:last"} & set(self.kinds):
-            return 3
-        return 1 if all(kind == _MEAN or target in _ENDS for kind, target in self.vectors) else 2
-
     def width(self, view: View) -> int:
         return sum(view.info.width_of(stored_as(kind)) for kind, _ in self.vectors)
 
@@ -91,10 +84,13 @@ class FeatureSet:
         Static vectors are narrower than the others in some models, such as ALBERT.
         """
         stored = {kind: bulk.vectors(view, layer, POOLINGS.get(kind, kind)) for kind in self.kinds}
-        if _WORD in stored:  # a word with no token, such as a zero-width space, must still get a label
+        if (
+            _WORD in stored
+        ):  # a word with no token, such as a zero-width space, must still get a label
             stored[_WORD][np.isnan(stored[_WORD][:, 0])] = 0
         return [
-            _of_targets(stored[kind], target) if target else stored[kind] for kind, target in self.vectors
+            _of_targets(stored[kind], target) if target else stored[kind]
+            for kind, target in self.vectors
         ]
 
 
@@ -118,7 +114,10 @@ def warn_of_middle_targets(view: View, sets: Sequence[FeatureSet]) -> None:
     """A kind named alone sounds like all of a row's targets, and is only the two ends."""
     parts = [features.name.split("+") for features in sets]
     kinds = [
-        kind for names in parts for kind in TARGET_KINDS if kind in names and f"{kind}:mean" not in names
+        kind
+        for names in parts
+        for kind in TARGET_KINDS
+        if kind in names and f"{kind}:mean" not in names
     ]
     if kinds and (rows := sum(len(spans.split()) > 2 for spans in view.table["spans"])):
         log.warning(
@@ -130,14 +129,20 @@ def warn_of_middle_targets(view: View, sets: Sequence[FeatureSet]) -> None:
 
 def has_targets(view: View) -> np.ndarray:
     """bool [row]"""
-    return (view.table["spans"] != "").to_numpy() if "spans" in view.table else np.zeros(len(view), bool)
+    return (
+        (view.table["spans"] != "").to_numpy()
+        if "spans" in view.table
+        else np.zeros(len(view), bool)
+    )
 
 
 def default_sets(view: View) -> list[FeatureSet]:
     """The paper's Table 2, less the sets with masked vectors if none are stored; pooled without targets."""
     if not has_targets(view).any():
         return [POOLED]
-    return [FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")]
+    return [
+        FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")
+    ]
 
 
 def joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
@@ -152,7 +157,9 @@ def unit_rows(vectors: Sequence[np.ndarray]) -> np.ndarray:
     A single vector is scaled in place.
     """
     inputs = joined(vectors)
-    for part in np.split(inputs, np.cumsum([vector.shape[1] for vector in vectors[:-1]], dtype=int), axis=1):
+    for part in np.split(
+        inputs, np.cumsum([vector.shape[1] for vector in vectors[:-1]], dtype=int), axis=1
+    ):
         lengths = np.sqrt(np.einsum("rw,rw->r", part, part, dtype=np.float64) * len(vectors))
         part /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
     return inputs

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
-from layerbank.classify.features import POOLED, WORD, FeatureSet, default_sets
-from layerbank.classify.probes import LINEAR, MLP, PROBES
+from layerbank.classify.features import POOLED, POOLINGS, WORD, FeatureSet, default_sets
+from layerbank.classify.probes import LINEAR, MLP, PROBES, SVM
 from layerbank.classify.probes.probe import Probe
-from layerbank.classify.task import Task
+from layerbank.classify.probes.scikit import probe_of
+from layerbank.classify.problem import Problem
+from layerbank.classify.task import Numbers, Task
 from layerbank.errors import LayerbankError
 from layerbank.options import Selection, Site, Workers, declared, option, parse_layers
 
 if TYPE_CHECKING:
     from layerbank.store import View
 
-_ASKED = [probe for probe in PROBES.values() if not probe.baseline]
 _SETS = (
     "The vectors to read, joined with +. For the sentence: pooled, pooled:content, pooled:first or "
     "pooled:last, which suits causal models. For its target words: contextual, static or masked, which may "
@@ -48,7 +49,8 @@ class Learning(Site):
     )
     numeric: bool = option(False, "Predict a number, with the linear probe.")
     balance: bool = option(
-        False, "For rare classes: give each class the same total weight, and choose settings by macro F1."
+        False,
+        "For rare classes: give each class the same total weight, and choose settings by macro F1.",
     )
     refit: bool = option(
         False,
@@ -73,8 +75,13 @@ class Learning(Site):
     def task(self) -> Task:
         return Task.of(self.numeric, self.per_word)
 
+    def applied_to(self, problem: Problem) -> Problem:
+        return replace(problem, balance=self.balance, refit=self.refit, penalty=self.penalty)
+
     def layers_of(self, view: View) -> tuple[int, ...]:
-        return tuple(view.layers if self.layers is None else sorted({int(layer) for layer in self.layers}))
+        return tuple(
+            view.layers if self.layers is None else sorted({int(layer) for layer in self.layers})
+        )
 
     def default_sets(self, view: View) -> list[FeatureSet]:
         return [WORD] if self.per_word else default_sets(view)
@@ -85,17 +92,27 @@ class Learning(Site):
                 "--layers names no layer. Name one, or leave the option out to try them all."
             )
         if self.numeric and self.balance:
-            raise LayerbankError("--balance weights classes, and --numeric has none. Give only one of them.")
+            raise LayerbankError(
+                "--balance weights classes, and --numeric has none. Give only one of them."
+            )
         if self.penalty is not None:
             if not 1e-6 <= self.penalty <= 1e6:
                 raise LayerbankError(f"--penalty must be between 1e-6 and 1e6, not {self.penalty}.")
-            if any(probe is not LINEAR and not probe.baseline for probe in probes):
-                raise LayerbankError("--penalty is only for the linear probe. Give --probe linear alone.")
+            if any(probe is not LINEAR for probe in probes):
+                raise LayerbankError(
+                    "--penalty is only for the linear probe. Give --probe linear alone."
+                )
         for probe in probes:
+            if probe.answers == (Numbers,) and not self.numeric:
+                raise LayerbankError(f"{probe.name} predicts numbers. Add --numeric.")
             if not probe.suits(self.task):
                 flags = f"{self.task.answer.flag} {self.task.unit.flag}".strip()
-                able = " or ".join(other.name for other in _ASKED if other.suits(self.task))
-                raise LayerbankError(f"--probe {probe.name} does not work with {flags}. Use {able}.")
+                able = " or ".join(
+                    other.name for other in PROBES.values() if other.suits(self.task)
+                )
+                raise LayerbankError(
+                    f"--probe {probe.name} does not work with {flags}. Use {able}."
+                )
         if any((features == WORD) != self.per_word for features in sets):
             raise LayerbankError(
                 "--per-word reads each word's own vector. Leave out --features."
@@ -111,7 +128,7 @@ class Evaluating(Learning):
         "The kind of classifier; repeatable. Baselines are always scored too. "
         "Default: mlp, or linear with --numeric.",
         flags="--probe",
-        choices=[probe.name for probe in _ASKED],
+        choices=list(PROBES),
         many=True,
         key=False,
     )
@@ -138,18 +155,30 @@ class Evaluating(Learning):
         metavar="COLUMN",
     )
     seeds: int = option(
-        5, "How many times to repeat the run with other random draws.", metavar="N", least=1, most=100
+        5,
+        "How many times to repeat the run with other random draws.",
+        metavar="N",
+        least=1,
+        most=100,
     )
-    ensemble: bool = option(False, "With several models, also score their mean probabilities.", key=False)
+    ensemble: bool = option(
+        False, "With several models, also score their mean probabilities.", key=False
+    )
+
+    # In Python, `probes` may hold scikit-learn estimators. They are moved here.
+    estimators: tuple[Probe, ...] = field(default=(), init=False)
 
     def __post_init__(self) -> None:
+        self._set_estimators_apart()
         super().__post_init__()
         self._check(self.chosen, self.sets)
         if self.split == "transfer" and (self.ensemble or self.layer_search == "average"):
             raise LayerbankError(
                 "--split transfer scores each model and layer alone. Leave out --ensemble and --layer-search."
             )
-        if not all(each == POOLED or any(probe.reads(each) for probe in self.chosen) for each in self.sets):
+        if not all(
+            each == POOLED or any(reads(probe, each) for probe in self.chosen) for each in self.sets
+        ):
             raise LayerbankError(
                 "--features does not apply, as the SVMs have their own inputs: svm reads one kind of "
                 "pooled vector, and lexical-svm reads the text. Leave it out, or add another --probe."
@@ -157,9 +186,22 @@ class Evaluating(Learning):
 
     @property
     def chosen(self) -> list[Probe]:
-        """With the baselines first."""
-        asked = [PROBES[name] for name in self.probes or ()] or [LINEAR if self.numeric else MLP]
-        return [probe for probe in PROBES.values() if probe.baseline and probe.suits(self.task)] + asked
+        named = [PROBES[name] for name in self.probes or ()]
+        return [*named, *self.estimators] or [LINEAR if self.numeric else MLP]
+
+    def _set_estimators_apart(self) -> None:
+        asked: Any = () if self.probes is None else self.probes
+        if hasattr(asked, "fit") or isinstance(asked, str) or not isinstance(asked, Iterable):
+            asked = [asked]
+        asked = list(asked)
+        models = [each for each in asked if not isinstance(each, str)]
+        estimators = tuple(probe_of(model, self.balance) for model in models)
+        if len({probe.name for probe in estimators}) < len(estimators):
+            raise LayerbankError(
+                "Two of the probes print alike, so no table could tell them apart."
+            )
+        object.__setattr__(self, "estimators", estimators)
+        object.__setattr__(self, "probes", [each for each in asked if isinstance(each, str)])
 
     @property
     def sets(self) -> list[FeatureSet]:
@@ -194,6 +236,12 @@ class Training(Learning):
     @property
     def chosen(self) -> Probe:
         return LINEAR if self.numeric and self.probe == MLP.name else PROBES[self.probe]
+
+
+def reads(probe: Probe, features: FeatureSet) -> bool:
+    if probe is SVM:
+        return len(features) == 1 and features.kinds[0] in POOLINGS
+    return not probe.from_table
 
 
 EVALUATE = declared(Selection) | declared(Evaluating) | declared(Workers)

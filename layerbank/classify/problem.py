@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from layerbank.classify.features import has_targets
+from layerbank.classify.metrics import mark_spans
 from layerbank.classify.splits import Fold, Split
-from layerbank.classify.task import Answer, mark_spans
+from layerbank.classify.task import Answer, Task
 from layerbank.messages import listing
 
 if TYPE_CHECKING:
-    from layerbank.classify.options import Learning
     from layerbank.results import Run
 
 log = logging.getLogger(__name__)
@@ -33,13 +33,17 @@ class Problem:
     keep_weights: bool = False
     balance: bool = False
     refit: bool = False
-    penalty: float | None = None  # of the linear probe, if the development rows are not to choose it
+    penalty: float | None = (
+        None  # of the linear probe, if the development rows are not to choose it
+    )
     control: np.ndarray | None = None  # [row]: the labels of the control task
 
     @property
     def folds(self) -> list[tuple[int, int]]:
         """Every (position of the split, fold), in the order in which fits are listed."""
-        return [(seed, fold) for seed, split in enumerate(self.splits) for fold in range(len(split))]
+        return [
+            (seed, fold) for seed, split in enumerate(self.splits) for fold in range(len(split))
+        ]
 
     def final_rows(self, fold: Fold) -> np.ndarray:
         """The rows that the probe which is scored has been fitted on."""
@@ -70,19 +74,21 @@ def keep_usable(run: Run, answer: Answer, label: str, needs_targets: bool) -> No
         )
 
 
-def pose(
-    run: Run, label: str, options: Learning, split: Callable[[np.ndarray | None], list[Split]]
+def build_problem(
+    run: Run, label: str, task: Task, split: Callable[[np.ndarray | None], list[Split]]
 ) -> tuple[pd.DataFrame, Problem]:
     """The examples, and the problem that their labels pose.
 
     `split` divides the run's rows, given their classes if they have any.
     """
-    answer, unit = options.task.answer, options.task.unit
+    answer, unit = task.answer, task.unit
     examples = unit.examples(run.views[0])
     cells, rows = unit.cells(run.views[0], label, answer), unit.rows(examples)
     labelled = answer.filled(cells)
     if lacking := np.count_nonzero(~labelled):
-        log.info("%s of %s words have no %s, and are left out.", f"{lacking:,}", f"{len(cells):,}", label)
+        log.info(
+            "%s of %s words have no %s, and are left out.", f"{lacking:,}", f"{len(cells):,}", label
+        )
     answer, found = answer.encode(cells[labelled])
     labels = np.zeros(len(cells), found.dtype)
     labels[labelled] = found
@@ -92,12 +98,15 @@ def pose(
         splits = [each.of_words(rows, labelled) for each in split(None)]
         if any(name.startswith("B-") for name in answer.names) and not mark_spans(answer.names):
             others = listing([name for name in answer.names if not mark_spans(["B", name])], 3)
-            log.warning("There is no span_f1, as %s is not in the scheme BIO, BIOES, BILOU or BMES.", others)
-    settings = {name: getattr(options, name) for name in ("balance", "refit", "penalty")}
-    return examples, Problem(labels, answer, splits, **settings)
+            log.warning(
+                "There is no span_f1, as %s is not in the scheme BIO, BIOES, BILOU or BMES.", others
+            )
+    return examples, Problem(labels, answer, splits)
 
 
 def control_labels(words: pd.Series, problem: Problem) -> np.ndarray:
     """[word]: Hewitt and Liang's control task. Each word form keeps the label of a random training word."""
     forms, distinct = pd.factorize(words, sort=True)
-    return np.random.default_rng(0).choice(problem.labels[problem.splits[0].train], len(distinct))[forms]
+    return np.random.default_rng(0).choice(problem.labels[problem.splits[0].train], len(distinct))[
+        forms
+    ]

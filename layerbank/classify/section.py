@@ -18,15 +18,16 @@ from layerbank.classify._figures import (
     draw_scores,
     draw_transfer,
 )
+from layerbank.classify.baselines import TITLES
 from layerbank.classify.options import EVALUATE
-from layerbank.classify.probes import PROBES
 from layerbank.classify.task import Classes, Task
 from layerbank.data.table import parse_spans
-from layerbank.errors import LayerbankError
 from layerbank.figures import Plot, Section, Table, short_names
 from layerbank.messages import spell_layers
 
-_DEFAULTS = results.key_of(EVALUATE, {})  # what the tables of earlier releases mean by lacking a column
+_DEFAULTS = results.key_of(
+    EVALUATE, {}
+)  # what the tables of earlier releases mean by lacking a column
 _KEYS = ["dataset", *SYSTEM, *_DEFAULTS]
 # Systems that share these can be compared.
 _STUDY = ["dataset", "label", "split", "group", "where", "numeric"]
@@ -50,16 +51,24 @@ def section(out: Path) -> Section | None:
     items, findings = _held_out(tables) if "classify" in tables else ([], [])
     if "classify_transfer" in tables:
         lines = _as_text(_named(tables["classify_transfer"]), ["train", "test"])
-        lines["simplest"] = lines.filter(["majority", "mean"]).max(axis=1)  # a line has only one of them
+        lines["simplest"] = lines.filter(["majority", "mean"]).max(
+            axis=1
+        )  # a line has only one of them
         items += _transfer_curves(lines.dropna(subset="layer"))
         for study, chosen in lines[lines["chosen"]].groupby("study", sort=False):
             items += _matrices(str(study), chosen)
-            findings += _transfer_finding(str(study), chosen[chosen["baseline"] == ""].dropna(subset="score"))
+            findings += _transfer_finding(
+                str(study), chosen[chosen["baseline"] == ""].dropna(subset="score")
+            )
     intro = (
         "Probes learn a label from the stored vectors and are scored on held-out test rows. The layer, and "
         "the penalty or epoch, are chosen on separate development rows unless you fixed them."
     )
-    return Section("Classification", intro, items, findings, list(tables), terms=_TERMS) if items else None
+    return (
+        Section("Classification", intro, items, findings, list(tables), terms=_TERMS)
+        if items
+        else None
+    )
 
 
 def _held_out(tables: dict[str, pd.DataFrame]) -> tuple[list[Plot | Table], list[str]]:
@@ -87,7 +96,9 @@ def _held_out(tables: dict[str, pd.DataFrame]) -> tuple[list[Plot | Table], list
         if ranked.empty:
             continue
         best = ranked.iloc[0]
-        chosen = _of(details["folds"], ranked.head(1))["layer"].dropna() if "folds" in details else []
+        chosen = (
+            _of(details["folds"], ranked.head(1))["layer"].dropna() if "folds" in details else []
+        )
         findings.append(_finding(str(study), best, systems, sorted(set(map(int, chosen)))))
         if "classes" in details and len(classes := _of(details["classes"], ranked)):
             items.append(_classes(classes))
@@ -107,8 +118,6 @@ def _load(out: Path, name: str) -> pd.DataFrame | None:
         return None
     table = table.assign(**{key: default for key, default in _DEFAULTS.items() if key not in table})
     keys = [key for key in (*_KEYS, *(f"{key}_b" for key in SYSTEM)) if key in table]
-    if unknown := set(table["probe"]) - set(PROBES):
-        raise LayerbankError(f"These results have the unknown probe {min(unknown)!r}. Upgrade layerbank.")
     return _as_text(table, [key for key in keys if not isinstance(_DEFAULTS.get(key), bool)])
 
 
@@ -125,11 +134,11 @@ def _systems(table: pd.DataFrame, suffix: str = "") -> list[str]:
     """Each line's system in words. `suffix` picks the second system of a test."""
     names = []
     for line in table.to_dict("records"):
-        probe, features = PROBES[line[f"probe{suffix}"]], line[f"features{suffix}"]
-        name = probe.title.format(name=probe.name, features=features).rstrip(", ")
+        probe, features = line[f"probe{suffix}"], line[f"features{suffix}"]
+        name = f"{probe}, {features}" if features else probe
         name += f" at {line['site']}" * (bool(features) and line["site"] != "hidden")
         name += _SEARCHES.get(line[f"layer_search{suffix}"], "") * (line["split"] != "transfer")
-        if not probe.baseline:
+        if probe not in TITLES:
             name += ", balanced" * line["balance"]
             name += f", penalty {line['fixed_penalty']}" * bool(line["fixed_penalty"])
         names.append(name + ", refitted" * line["refit"])
@@ -148,7 +157,7 @@ def _named(table: pd.DataFrame) -> pd.DataFrame:
     table = table.assign(
         study=studies,
         system=_systems(table),
-        baseline=[PROBES[name].baseline for name in table["probe"]],
+        baseline=[TITLES.get(name, "") for name in table["probe"]],
         task=tasks,
         measure=[task.answer.title for task in tasks],
         score=[table[task.answer.score].iloc[line] for line, task in enumerate(tasks)],
@@ -172,7 +181,9 @@ def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
         control=curve["shuffled"].mask(has_control, curve.get("control", np.nan)),
         controls=np.where(has_control, "control task", "shuffled labels"),
     )
-    baselines = summary[summary["baseline"] != ""].merge(curve[["study", "seeds", "refit"]].drop_duplicates())
+    baselines = summary[summary["baseline"] != ""].merge(
+        curve[["study", "seeds", "refit"]].drop_duplicates()
+    )
     # layerbank 1.0 wrote no interval.
     points = curve.reindex(columns=[*_DRAWN, "controls", "layer", "ci_low", "ci_high", "control"])
     table = pd.concat([points, baselines[_DRAWN]], ignore_index=True)
@@ -184,9 +195,15 @@ def _confusion(counts: pd.DataFrame) -> Plot:
     panels = [rows for _, rows in counts.groupby(["study", "model", "system"], sort=False)]
     places = pd.Series([rows["study"].iloc[0] for rows in panels]).to_frame().groupby(0).cumcount()
     shown = []
-    for index in np.argsort(places, kind="stable")[:MOST_PANELS]:  # each study's best comes before any second
+    for index in np.argsort(places, kind="stable")[
+        :MOST_PANELS
+    ]:  # each study's best comes before any second
         rows = _as_text(panels[index], ["actual", "predicted"])
-        sizes = rows.groupby("actual")["count"].sum().reindex(sorted({*rows["actual"], *rows["predicted"]}))
+        sizes = (
+            rows.groupby("actual")["count"]
+            .sum()
+            .reindex(sorted({*rows["actual"], *rows["predicted"]}))
+        )
         if len(sizes) > _MOST_CLASSES:
             kept = sizes.nlargest(_MOST_CLASSES - 1).index
             for name in ("actual", "predicted"):
@@ -215,7 +232,9 @@ def _finding(study: str, best: pd.Series, systems: pd.DataFrame, layers: list[in
     at = f", at layer{'s' * (len(layers) > 1)} {spell_layers(layers)}" if layers else ""
     same = systems[(systems["baseline"] != "") & (systems["refit"] == best["refit"])]
     baselines = same.drop_duplicates("baseline", keep="last")
-    against = " and ".join(f"{line.score:.3f} for {line.baseline}" for line in baselines.itertuples())
+    against = " and ".join(
+        f"{line.score:.3f} for {line.baseline}" for line in baselines.itertuples()
+    )
     return (
         f"{best['task'].answer.finding.format(study)} is {best['score']:.3f} "
         f"({best['model']}, {best['system']}{at})"
@@ -225,13 +244,17 @@ def _finding(study: str, best: pd.Series, systems: pd.DataFrame, layers: list[in
 
 
 def _classes(classes: pd.DataFrame) -> Table:
-    table = classes[["model", "system", "class", "precision", "recall", "f1", "n"]].head(_MOST_LINES)
+    table = classes[["model", "system", "class", "precision", "recall", "f1", "n"]].head(
+        _MOST_LINES
+    )
     note = f"The best system first.{_cut_short(classes)}"
     return Table("Scores for each class", table, note, folded=True, source="classify_classes")
 
 
 def _cut_short(table: pd.DataFrame) -> str:
-    return f" These are {_MOST_LINES} of {len(table):,} lines; the file has all." * (len(table) > _MOST_LINES)
+    return f" These are {_MOST_LINES} of {len(table):,} lines; the file has all." * (
+        len(table) > _MOST_LINES
+    )
 
 
 def _tests(tests: pd.DataFrame) -> Table:
@@ -239,7 +262,9 @@ def _tests(tests: pd.DataFrame) -> Table:
     for side, suffix in (("system", ""), ("against", "_b")):
         named = zip(tests[f"model{suffix}"], _systems(tests, suffix), strict=True)
         sides[side] = [f"{models[model]}: " * (len(models) > 1) + system for model, system in named]
-    shown = tests.filter(["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs"])
+    shown = tests.filter(
+        ["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs"]
+    )
     table = pd.DataFrame(sides).join(shown)
     table["significant"] = np.where(tests["significant"], "yes", "no")
     note = (
@@ -247,12 +272,18 @@ def _tests(tests: pd.DataFrame) -> Table:
         "idioms (or else sentences). A difference is significant if both are under 0.05 after correction for "
         "the number of pairs."
     )
-    return Table("Which differences are significant", table, note, folded=True, source="classify_tests")
+    return Table(
+        "Which differences are significant", table, note, folded=True, source="classify_tests"
+    )
 
 
 def _groups(groups: pd.DataFrame, group: str) -> Table:
     models = short_names(groups["model"])
-    system = groups["model"].map(models) + ": " + groups["system"] if len(models) > 1 else groups["system"]
+    system = (
+        groups["model"].map(models) + ": " + groups["system"]
+        if len(models) > 1
+        else groups["system"]
+    )
     measure = groups["task"].iloc[0].answer.group_score
     wide = groups.assign(system=system).pivot_table(measure, "group_value", "system", sort=False)
     means = wide.drop(columns=list(system[groups["baseline"] != ""])).mean(axis=1)
@@ -267,10 +298,19 @@ def _groups(groups: pd.DataFrame, group: str) -> Table:
 
 def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     wrong = rows[rows["actual"] != rows["predicted"]].nlargest(_ERRORS, "confidence")
-    spans = wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)  # none in layerbank 1.0
+    spans = (
+        wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)
+    )  # none in layerbank 1.0
     wrong = wrong.assign(sentence=list(map(_marked, wrong["sentence"], spans)))
     wrong = wrong.rename(columns={"group_value": "group"})
-    columns = ["id", *["group"] * bool(best["group"]), "sentence", "actual", "predicted", "confidence"]
+    columns = [
+        "id",
+        *["group"] * bool(best["group"]),
+        "sentence",
+        "actual",
+        "predicted",
+        "confidence",
+    ]
     note = f"Made by {best['model']}, {best['system']}. In some, it may be the label that is wrong."
     note += f" {best['task'].unit.marked} are in [brackets]." if any(spans) else ""
     return Table("The most confident errors", wrong[columns], note, source="classify_rows")
@@ -303,14 +343,22 @@ def _matrices(study: str, lines: pd.DataFrame) -> Iterator[Table]:
         wide = lines.pivot_table(column, ["model", "system", "train", "layer"], "on", sort=False)
         note = f"At the chosen layers. Within a value, a fifth is held out and scored.{_cut_short(wide)}"
         table = wide.head(_MOST_LINES).reset_index().rename_axis(columns=None)
-        yield Table(f"{titles[str(column)]}: {study}", table, note, column == "simplest", "classify_transfer")
+        yield Table(
+            f"{titles[str(column)]}: {study}",
+            table,
+            note,
+            column == "simplest",
+            "classify_transfer",
+        )
 
 
 def _transfer_finding(study: str, probes: pd.DataFrame) -> list[str]:
     """Of the probe that does best within the values."""
     within = probes.query("train == test").groupby(["model", "system"])["score"].mean()
     model, system = within.idxmax() if len(within) else ("", "")
-    across = probes.query("model == @model and system == @system and train != test").sort_values("score")
+    across = probes.query("model == @model and system == @system and train != test").sort_values(
+        "score"
+    )
     if across.empty:
         return []
     low, high = (

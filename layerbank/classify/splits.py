@@ -47,7 +47,9 @@ class Split:
     roles: np.ndarray  # [row]
     names: tuple[str, ...]  # [fold]
     tests: tuple[np.ndarray, ...]  # [fold][row position]
-    dropped: tuple[np.ndarray, ...]  # [fold][row position]: the test rows and those too close to them
+    dropped: tuple[
+        np.ndarray, ...
+    ]  # [fold][row position]: the test rows and those too close to them
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,7 +57,9 @@ class Split:
     def __getitem__(self, fold: int) -> Fold:
         roles = self.roles.copy()
         roles[self.dropped[fold]] = _UNUSED
-        return Fold(np.flatnonzero(roles == _TRAIN), np.flatnonzero(roles == _DEV), self.tests[fold])
+        return Fold(
+            np.flatnonzero(roles == _TRAIN), np.flatnonzero(roles == _DEV), self.tests[fold]
+        )
 
     @property
     def train(self) -> np.ndarray:
@@ -76,7 +80,9 @@ class Split:
         words = replace(self, roles=self.roles[rows] * labelled, tests=tests, dropped=dropped)
         for index, name in enumerate(self.names):
             fold = words[index]
-            if not (len(fold.train) and len(fold.dev)) or (len(self.tests[index]) and not len(fold.test)):
+            if not (len(fold.train) and len(fold.dev)) or (
+                len(self.tests[index]) and not len(fold.test)
+            ):
                 raise LayerbankError(
                     f"Fold {name!r} has {len(fold.train)} training, {len(fold.dev)} development and "
                     f"{len(fold.test)} test words with a label. Choose labelled rows with --where."
@@ -94,13 +100,17 @@ def choose_split(
     """Fill in the defaults. The group is "" where the score is plain accuracy."""
     group = find_column(table.columns, group, "--group") if group else None
     if group and is_word_column(table, group):
-        raise LayerbankError(f"A sentence's words stay together, and --group {group} is a word column.")
+        raise LayerbankError(
+            f"A sentence's words stay together, and --group {group} is a word column."
+        )
     if split is None and task.unit == Words():
         parts = set(_parts(table["split"])) if "split" in table else set()
         split = "by-group" if group else "column:split" if len(parts - {""}) > 1 else "random"
     if split is None:
         has_idioms = "idiom" in table and (table["idiom"] != "").any()
-        split = "by-group" if group not in (None, "idiom") else "zero-shot" if has_idioms else "random"
+        split = (
+            "by-group" if group not in (None, "idiom") else "zero-shot" if has_idioms else "random"
+        )
     if split in ("zero-shot", "by-group"):
         if group is None and "idiom" not in table:
             raise LayerbankError(
@@ -170,11 +180,17 @@ def final_split(table: pd.DataFrame, seed: int, column: str | None = None) -> Sp
     if column:
         [split] = _by_column(table[column], sentences, [seed])
     else:
-        strata = pd.factorize(table["idiom"], sort=True)[0] if "idiom" in table else np.zeros(len(table), int)
+        strata = (
+            pd.factorize(table["idiom"], sort=True)[0]
+            if "idiom" in table
+            else np.zeros(len(table), int)
+        )
         none = np.empty(0, int)
         split = Split(seed, _hold_out_fifth(sentences, strata, seed), ("",), (none,), (none,))
     if not len(split[0].dev):
-        raise LayerbankError(f"Training needs at least {_DEVELOPMENT_EVERY} different sentences. Add rows.")
+        raise LayerbankError(
+            f"Training needs at least {_DEVELOPMENT_EVERY} different sentences. Add rows."
+        )
     return split
 
 
@@ -214,7 +230,9 @@ def _sharing_lemmas(
     related = np.array([[not words.isdisjoint(other) for other in lemmas] for words in lemmas])
     others = related.sum(axis=1) - 1
     if others.any():
-        message = "Zero-shot: %d of %d folds leave out other idioms (%d at most) that share a test lemma."
+        message = (
+            "Zero-shot: %d of %d folds leave out other idioms (%d at most) that share a test lemma."
+        )
         log.info(message, np.count_nonzero(others), len(others), others.max())
     else:
         log.warning(
@@ -240,7 +258,11 @@ def _sharing_sentences(
 
 
 def _random(sentences: np.ndarray, labels: np.ndarray | None, seed: int) -> Split:
-    tests = _even_folds(sentences, seed) if labels is None else _stratified_folds(sentences, labels, seed)
+    tests = (
+        _even_folds(sentences, seed)
+        if labels is None
+        else _stratified_folds(sentences, labels, seed)
+    )
     strata = np.empty(len(sentences), int)
     for index, rows in enumerate(tests):
         strata[rows] = index
@@ -250,13 +272,19 @@ def _random(sentences: np.ndarray, labels: np.ndarray | None, seed: int) -> Spli
 
 def _even_folds(sentences: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
     if sentences.max() + 1 < _RANDOM_FOLDS:
-        raise LayerbankError(f"--split random needs at least {_RANDOM_FOLDS} different sentences. Add rows.")
+        raise LayerbankError(
+            f"--split random needs at least {_RANDOM_FOLDS} different sentences. Add rows."
+        )
     # A stream of its own, or the folds would follow the draw of the development rows.
-    folds = np.random.default_rng([seed, 1]).permutation(sentences.max() + 1)[sentences] % _RANDOM_FOLDS
+    folds = (
+        np.random.default_rng([seed, 1]).permutation(sentences.max() + 1)[sentences] % _RANDOM_FOLDS
+    )
     return tuple(np.flatnonzero(folds == index) for index in range(_RANDOM_FOLDS))
 
 
-def _stratified_folds(sentences: np.ndarray, labels: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
+def _stratified_folds(
+    sentences: np.ndarray, labels: np.ndarray, seed: int
+) -> tuple[np.ndarray, ...]:
     from sklearn.model_selection import StratifiedGroupKFold
 
     if min(sentences.max() + 1, np.bincount(labels).max()) < _RANDOM_FOLDS:
@@ -265,18 +293,24 @@ def _stratified_folds(sentences: np.ndarray, labels: np.ndarray, seed: int) -> t
         )
     folds = StratifiedGroupKFold(_RANDOM_FOLDS, shuffle=True, random_state=seed)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")  # it is then absent from some folds
+        warnings.filterwarnings(
+            "ignore", "The least populated class"
+        )  # it is then absent from some folds
         return tuple(test for _, test in folds.split(labels, labels, sentences) if len(test))
 
 
-def _transfer(cells: pd.Series, sentences: np.ndarray, labels: np.ndarray | None, seeds: int) -> list[Split]:
+def _transfer(
+    cells: pd.Series, sentences: np.ndarray, labels: np.ndarray | None, seeds: int
+) -> list[Split]:
     """For each value and seed, two folds that train on the value's rows.
 
     The first holds out a fifth of them, the same for every seed. The second scores the other values' rows.
     """
     splits, values = [], sorted(set(cells))
     if len(values) < 2:
-        raise LayerbankError(f"--split transfer needs two values in column {cells.name!r}, which has one.")
+        raise LayerbankError(
+            f"--split transfer needs two values in column {cells.name!r}, which has one."
+        )
     for value in values:
         rows = np.flatnonzero(cells == value)
         if len(set(sentences[rows])) <= _DEVELOPMENT_EVERY:
@@ -284,11 +318,19 @@ def _transfer(cells: pd.Series, sentences: np.ndarray, labels: np.ndarray | None
                 f"--split transfer trains on each value of {cells.name!r}, and {value!r} has fewer than "
                 f"{_DEVELOPMENT_EVERY + 1} sentences. Choose the other values with --where."
             )
-        held = _hold_out_fifth(sentences[rows], 0 * rows if labels is None else labels[rows], 0) == _DEV
-        rest, tests = rows[~held], (rows[held], np.flatnonzero(~np.isin(sentences, sentences[rows])))
+        held = (
+            _hold_out_fifth(sentences[rows], 0 * rows if labels is None else labels[rows], 0)
+            == _DEV
+        )
+        rest, tests = (
+            rows[~held],
+            (rows[held], np.flatnonzero(~np.isin(sentences, sentences[rows]))),
+        )
         if repeats := len(cells) - len(rows) - len(tests[1]):
             log.warning(
-                "%d rows of other values repeat a sentence of %r, and do not score it.", repeats, value
+                "%d rows of other values repeat a sentence of %r, and do not score it.",
+                repeats,
+                value,
             )
         for seed in range(seeds):
             roles = np.full(len(cells), _UNUSED, np.int8)
@@ -315,13 +357,20 @@ def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) ->
             f"That column has: {', '.join(map(repr, sorted(set(cells))[:10]))}."
         )
     if other := int((parts == "").sum()):
-        log.info("%d rows are not train, dev or test in column %r, and are left out.", other, cells.name)
+        log.info(
+            "%d rows are not train, dev or test in column %r, and are left out.", other, cells.name
+        )
     if not len(test):
         log.warning("No labelled row is marked test, so the dev rows are used as the test rows.")
         dev, test = test, dev
     if not len(dev):
-        log.info("A fifth of the training sentences are held out as development rows, to choose settings.")
-    for rows, name, others in ((test, "scored", np.concatenate([train, dev])), (dev, "development", train)):
+        log.info(
+            "A fifth of the training sentences are held out as development rows, to choose settings."
+        )
+    for rows, name, others in (
+        (test, "scored", np.concatenate([train, dev])),
+        (dev, "development", train),
+    ):
         if seen := int(np.isin(sentences[rows], sentences[others]).sum()):
             log.warning(
                 "%d %s rows have a sentence that is also among the training rows, which inflates their "
@@ -332,6 +381,8 @@ def _by_column(cells: pd.Series, sentences: np.ndarray, seeds: Iterable[int]) ->
     for seed in seeds:
         roles = np.full(len(cells), _UNUSED, np.int8)
         roles[dev] = _DEV
-        roles[train] = _TRAIN if len(dev) else _hold_out_fifth(sentences[train], np.zeros(len(train)), seed)
+        roles[train] = (
+            _TRAIN if len(dev) else _hold_out_fifth(sentences[train], np.zeros(len(train)), seed)
+        )
         splits.append(Split(seed, roles, ("test",), (test,), (test,)))
     return splits

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from layerbank.classify.metrics import macro_f1, mark_spans, span_f1
 from layerbank.data.numbers import as_numbers, is_missing
 from layerbank.data.table import find_column, is_word_column, word_columns
 from layerbank.errors import LayerbankError
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 MAX_CLASSES = 1000
 _NO_TAG = ("-100", "-1")  # as Hugging Face's corpora and trainers write it
-# The prefixes of BIO, BIOES, BILOU and BMES tags: begin, inside or middle, end or last, single or unit.
-_TAG = re.compile(r"O|[BIMELSU]([-_].+)?")
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +34,11 @@ class Classes:
 
     names: tuple[str, ...] = ()  # sorted; none until `encode` has seen the labels
     flag = ""
-    score, group_score, least = "accuracy", "accuracy", 0.0  # as columns of results; the lowest score
+    score, group_score, least = (
+        "accuracy",
+        "accuracy",
+        0.0,
+    )  # as columns of results; the lowest score
     title, finding = "Accuracy", "Classifying {}: the best accuracy"  # in the report
 
     @property
@@ -79,29 +81,9 @@ class Classes:
 
     def sums(self, labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """[group, class]: the sum of each group's `targets`."""
-        return np.bincount(groups * self.size + labels, minlength=count * self.size).reshape(count, -1)
-
-    def calibration(self, scores: np.ndarray, labels: np.ndarray) -> float:
-        """The factor on scores [development row, class] whose softmax fits the labels best.
-
-        This is temperature scaling, so it never changes the predicted class. The labels are softened as Platt
-        does; otherwise development rows that are all right would ask for an infinite factor.
-        """
-        from scipy.optimize import brentq
-
-        below = np.array(scores.T, np.float64, order="C")  # [class, row]
-        below -= below.max(axis=0)  # so that no exponential overflows
-        rows = len(labels)
-        goal = (below[labels, np.arange(rows)].sum() * rows + below.sum()) / (rows + self.size)
-
-        def slope(exponent: float) -> float:
-            """Of the cross-entropy, which is convex in the factor."""
-            odds = np.exp(below * np.exp(exponent))
-            return float((np.einsum("cr,cr->r", odds, below) / odds.sum(axis=0)).sum() - goal)
-
-        low, high = -5, 12
-        best = low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-6)
-        return float(np.exp(best))
+        return np.bincount(groups * self.size + labels, minlength=count * self.size).reshape(
+            count, -1
+        )
 
     def outputs(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores.astype(np.float64), axis=1)
@@ -113,11 +95,15 @@ class Classes:
         """Each row's part in the `score`, which is their mean."""
         return predicted == labels
 
-    def by_group(self, labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
+    def by_group(
+        self, labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray
+    ) -> pd.DataFrame:
         """[group, seed]: the `group_score` of predictions [seed, row]."""
         return pd.DataFrame((predicted == labels).T).groupby(groups).mean()
 
-    def further(self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None) -> dict[str, float]:
+    def further(
+        self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None
+    ) -> dict[str, float]:
         """The scores besides `score`. For words, `rows` says which row each is in."""
         scores = {"macro_f1": macro_f1(labels, predicted)}
         if rows is not None and mark_spans(self.names):
@@ -173,9 +159,6 @@ class Numbers:
     def sums(self, labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         return np.bincount(groups, labels, count)[:, None]
 
-    def calibration(self, scores: np.ndarray, labels: np.ndarray) -> float:
-        return 1.0
-
     def outputs(self, scores: np.ndarray) -> np.ndarray:
         return scores
 
@@ -185,15 +168,25 @@ class Numbers:
     def merits(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return 1 - np.square(predicted - labels) / (labels.var() if np.ptp(labels) else np.nan)
 
-    def by_group(self, labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
+    def by_group(
+        self, labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray
+    ) -> pd.DataFrame:
         # A group's own r2 would measure how little its labels vary.
         return pd.DataFrame(np.square(predicted - labels).T).groupby(groups).mean() ** 0.5
 
-    def further(self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None) -> dict[str, float]:
-        return {"pearson": stats.pearson(labels, predicted), "spearman": stats.spearman(labels, predicted)}
+    def further(
+        self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None
+    ) -> dict[str, float]:
+        return {
+            "pearson": stats.pearson(labels, predicted),
+            "spearman": stats.spearman(labels, predicted),
+        }
 
     def lines(self, labels: np.ndarray, outputs: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
-        return {"actual_value": labels, "predicted_value": outputs[:, 0]}  # the file may hold classes too
+        return {
+            "actual_value": labels,
+            "predicted_value": outputs[:, 0],
+        }  # the file may hold classes too
 
     def predictions(self, outputs: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(outputs, columns=["predicted"])
@@ -248,8 +241,12 @@ class Words:
 
     def examples(self, view: View) -> pd.DataFrame:
         words, texts = bulk.words(view), view.table["sentence"].tolist()
-        places = list(zip(words.rows.tolist(), words.starts.tolist(), words.stops.tolist(), strict=True))
-        table = view.table.filter(["id", "sentence", "idiom"]).iloc[words.rows].reset_index(drop=True)
+        places = list(
+            zip(words.rows.tolist(), words.starts.tolist(), words.stops.tolist(), strict=True)
+        )
+        table = (
+            view.table.filter(["id", "sentence", "idiom"]).iloc[words.rows].reset_index(drop=True)
+        )
         table["row"], table["position"] = words.rows, words.positions
         table["spans"] = [f"{start}:{stop}" for _, start, stop in places]
         table["word"] = [texts[row][start:stop] for row, start, stop in places]
@@ -283,33 +280,6 @@ class Task:
 
     @classmethod
     def of(cls, numeric: bool, per_word: bool, classes: Sequence[str] = ()) -> Task:
-        return cls(Numbers() if numeric else Classes(tuple(classes)), Words() if per_word else Rows())
-
-
-def macro_f1(labels: np.ndarray, predicted: np.ndarray) -> float:
-    """The mean F1 of the classes among either. On 1,000 rows, scikit-learn takes 150 times as long."""
-    sizes = np.bincount(np.concatenate([labels, predicted]))
-    hits = np.bincount(labels[labels == predicted], minlength=len(sizes))
-    return float(np.mean(2 * hits[sizes > 0] / sizes[sizes > 0]))
-
-
-def mark_spans(tags: Sequence[str]) -> bool:
-    """Whether they are BIO tags or the like. S, M and L alone are more likely sizes."""
-    return all(map(_TAG.fullmatch, tags)) and any(tag[0] in "BI" or tag[1:] for tag in tags)
-
-
-def span_f1(labels: np.ndarray, predicted: np.ndarray, tags: Sequence[str], rows: np.ndarray) -> float:
-    """Micro F1 over exact spans, as conlleval counts them. `rows` says which sentence each word is in."""
-    prefixes = np.array([tag[0] for tag in tags])
-    kinds = np.unique([tag[2:] for tag in tags], return_inverse=True)[1]
-    follows = np.diff(rows, prepend=-1) == 0
-
-    def spans(words: np.ndarray) -> set[tuple[int, int, int]]:
-        prefix, kind = prefixes[words], kinds[words]
-        goes_on = follows & np.isin(prefix, list("IMEL")) & np.isin(np.roll(prefix, 1), list("BIM"))
-        goes_on &= kind == np.roll(kind, 1)
-        starts, ends = (np.flatnonzero((prefix != "O") & ~tied) for tied in (goes_on, np.roll(goes_on, -1)))
-        return set(zip(starts.tolist(), ends.tolist(), kind[starts].tolist(), strict=True))
-
-    true, found = spans(labels), spans(predicted)
-    return 2 * len(true & found) / max(len(true) + len(found), 1)
+        return cls(
+            Numbers() if numeric else Classes(tuple(classes)), Words() if per_word else Rows()
+        )

@@ -59,7 +59,9 @@ def train(store: str, out: str, **options: Any) -> None:
     """Train one classifier on a dataset and save it."""
     table = classify.train(store, out=out, **_options.typed(options))
     _show(
-        table.filter(["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"])
+        table.filter(
+            ["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"]
+        )
     )
     log.info("The classifier is in %s", out)
 
@@ -67,11 +69,14 @@ def train(store: str, out: str, **options: Any) -> None:
 @command.command()
 @click.argument("classifier")
 @_options.store
-@click.option("-o", "--out", required=True, metavar="FILE", help="The CSV file for the predictions.")
-@click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's.")
+@click.option(
+    "-o", "--out", required=True, metavar="FILE", help="The CSV file for the predictions."
+)
+@click.option(
+    "-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's."
+)
 @_options.of(Selection, "dataset")
 @_options.of(Selection, "where")
-@click.option("--per-word", is_flag=True, help="Refuse a classifier that was not trained with --per-word.")
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     """Label a dataset with a saved classifier.
 
@@ -97,5 +102,7 @@ def direction(classifier: str, out: str) -> None:
 
 def _show(table: pd.DataFrame) -> None:
     click.echo(
-        table.dropna(axis=1, how="all").to_string(index=False, float_format="{:.3f}".format, na_rep="")
+        table.dropna(axis=1, how="all").to_string(
+            index=False, float_format="{:.3f}".format, na_rep=""
+        )
     )

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
-from layerbank.extract.models.source import Source, options_of, resolve
+from layerbank.extract.models.source import Source, resolve
 from layerbank.options import Features, Loading, Reading, declared
 from layerbank.results import saved
 from layerbank.store.format import FEATURES, Column, Pin
@@ -22,33 +22,44 @@ class Recipe:
     """How a saved classifier's features are extracted."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self.needs = os.fspath(path), saved.needs(path)
-        if unknown := set(self.needs.features) - set(FEATURES):
-            raise LayerbankError(f"{self.path} needs the feature {min(unknown)!r}. Upgrade layerbank.")
+        self.path = os.fspath(path)
+        self.record, _ = saved.read(path)
+        if unknown := set(self.record.stored_features) - set(FEATURES):
+            raise LayerbankError(
+                f"{self.path} needs the feature {min(unknown)!r}. Upgrade layerbank."
+            )
 
     def features(self, given: Features) -> Features:
         """The light features come at no cost, and the others only if they are needed."""
         on: set[str] = set()
-        for name in self.needs.features:
+        for name in self.record.stored_features:
             feature = FEATURES[name]
             # Only a causal model's features are stored where they could be computed from a source.
-            on.update((feature if self.needs.model.get("causal") else feature.source or feature).options)
-        switches = {option: option in on for feature in FEATURES.values() for option in feature.options}
-        sites = None if self.needs.site == "hidden" else [self.needs.site]
-        return self._settled(given, switches | {"layers": sorted(self.needs.layers) or [0], "sites": sites})
+            on.update(
+                (feature if self.record.model.get("causal") else feature.source or feature).options
+            )
+        switches = {
+            option: option in on for feature in FEATURES.values() for option in feature.options
+        }
+        sites = None if self.record.site == "hidden" else [self.record.site]
+        return self._settled(
+            given, switches | {"layers": sorted(self.record.layers) or [0], "sites": sites}
+        )
 
     def reading(self, given: Reading) -> Reading:
         """The context is in the column of the same name as in training, unless --context names another."""
-        return replace(given, context=given.context or self.needs.context or None)
+        return replace(given, context=given.context or self.record.context or None)
 
     def source(
         self, models: Sequence[str | os.PathLike[str]], pins: Mapping[str, Pin], given: Loading
     ) -> Source:
         """The classifier's own model. `models` may say where it is, which a folder needs."""
-        model = self.needs.model
-        options = self._settled(given, options_of(model["label"].removeprefix(model["name"])))
+        model = self.record.model
+        options = self._settled(given, _settings_of(model))
         if len(models) > 1:
-            raise LayerbankError(f"{self.path} has one model, {model['label']}. Give -m at most once.")
+            raise LayerbankError(
+                f"{self.path} has one model, {model['label']}. Give -m at most once."
+            )
         on_hub = re.fullmatch("[0-9a-f]{40}", model["revision"])
         if on_hub and [os.fspath(name) for name in models] in ([], [model["name"]]):
             exact = f"{model['name']}@{model['revision']}"
@@ -75,12 +86,18 @@ class Recipe:
 
     def check(self, dataset: Dataset, columns: Mapping[str, Column]) -> None:
         trained, given = (
-            "conversations" if each.conversations else "texts in a context" if each.context else "texts alone"
-            for each in (self.needs, dataset)
+            "conversations"
+            if each.conversations
+            else "texts in a context"
+            if each.context
+            else "texts alone"
+            for each in (self.record, dataset)
         )
         if trained != given:
-            raise LayerbankError(f"{self.path} was trained on {trained}, and this dataset has {given}.")
-        reads_targets = any(FEATURES[name].kind == "target" for name in self.needs.features)
+            raise LayerbankError(
+                f"{self.path} was trained on {trained}, and this dataset has {given}."
+            )
+        reads_targets = any(FEATURES[name].kind == "target" for name in self.record.stored_features)
         if reads_targets and not any(column.target_counts.any() for column in columns.values()):
             raise LayerbankError(
                 f"{self.path} reads the vectors of targets. Give the dataset a `target` or `spans` column, "
@@ -95,3 +112,9 @@ class Recipe:
                     f"With --for, the classifier decides {option.flags_for(name)[0]}. Leave that option out."
                 )
         return replace(given, **chosen)
+
+
+def _settings_of(model: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `extract` that give the model of this record."""
+    names = ("precision", "random_weights", "bos", "chat", "special_tokens", "pair")
+    return {name: model[name] for name in names} | {"window": model["window"] or None}

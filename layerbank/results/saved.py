@@ -1,13 +1,14 @@
-"""The two files of a saved classifier (docs/classifier-format.md), and what it needs of a store."""
+"""The two files of a saved classifier (docs/classifier-format.md), of any version."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import re
 import secrets
 import shutil
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,41 +16,31 @@ from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY, naming
 
 FORMAT = "layerbank-classifier"
-VERSION = 3  # the newest that can be read
+VERSION = 4
 _DESCRIPTION, _WEIGHTS = "classifier.json", "weights.safetensors"
 _STORED_AS = {"word": "hidden", "pooled:content": "content"}
-# How its vectors were made, besides the model. These are the values in formats 1 and 2.
-INPUTS: dict[str, Any] = {"site": "hidden", "context": "", "conversations": False}
+_MODEL_NAMES = ("id", "label", "name", "revision")
 
 
 @dataclass(frozen=True)
-class Needs:
-    # id, label, name and revision. Releases after layerbank 1.0 save ModelInfo's other fields too.
-    model: dict[str, Any]
-    features: tuple[str, ...]  # of the store: contextual, static, masked, pooled, content or hidden
+class Record:
+    """What classifier.json says, in the terms of today's version."""
+
+    probe: str
+    model: dict[str, Any]  # its record in the store
+    features: str  # the name of a feature set
     layers: tuple[int, ...]
-    site: str = "hidden"
-    context: str = ""  # the name of the column
-    conversations: bool = False
+    site: str
+    context: str  # the name of the column, or ""
+    conversations: bool
+    label: str  # the column that it was trained on
+    classes: tuple[str, ...]  # none for numbers
+    training: dict[str, Any]  # no prediction depends on it
 
-
-def needs(classifier: str | os.PathLike[str]) -> Needs:
-    """What must be extracted before a saved classifier can label a dataset."""
-    description, _ = read(classifier)
-    try:
-        model = description["model"]
-        return Needs(
-            model | {key: model[key] for key in ("id", "label", "name", "revision")},
-            tuple(dict.fromkeys(map(stored_as, description["features"].split("+")))),
-            tuple(int(layer) for layer in description["layers"]),
-            **inputs(description),
-        )
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(classifier) from error
-
-
-def inputs(description: dict[str, Any]) -> dict[str, Any]:
-    return {name: type(default)(description.get(name, default)) for name, default in INPUTS.items()}
+    @property
+    def stored_features(self) -> tuple[str, ...]:
+        """What it reads of a store: contextual, static, masked, pooled, content or hidden."""
+        return tuple(dict.fromkeys(map(stored_as, self.features.split("+"))))
 
 
 def stored_as(vector: str) -> str:
@@ -60,10 +51,13 @@ def stored_as(vector: str) -> str:
 def check_destination(out: str | os.PathLike[str]) -> Path:
     """Only an empty folder, or one that holds a classifier and nothing else, may be replaced."""
     if "://" in str(out):
-        raise LayerbankError(f"A classifier is saved to a local folder, not to {out}. Give another --out.")
+        raise LayerbankError(
+            f"A classifier is saved to a local folder, not to {out}. Give another --out."
+        )
     folder = Path(out).resolve()
     names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
-    if folder.is_file() or not names <= {_DESCRIPTION, _WEIGHTS} or (names and not _description(folder)):
+    is_classifier = names <= {_DESCRIPTION, _WEIGHTS} and names and _description(folder)
+    if folder.is_file() or (names and not is_classifier):
         raise LayerbankError(
             f"{out} exists and is not a classifier, so it is left alone. Give another --out."
         )
@@ -71,12 +65,14 @@ def check_destination(out: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def write(out: str | os.PathLike[str], description: dict[str, Any], weights: bytes) -> None:
+def write(out: str | os.PathLike[str], record: Record, weights: bytes) -> None:
     folder = check_destination(out)
-    description = {"format": FORMAT, **description, "weights_sha256": hashlib.sha256(weights).hexdigest()}
-    text = json.dumps(description | {"checksum": _checksum(description)}, indent=1, ensure_ascii=False)
-    # The two files change together, which `files.replacing` cannot do: the new folder is whole before it
-    # takes the old one's place.
+    description = {"format": FORMAT, "version": VERSION, **asdict(record)}
+    description["weights_sha256"] = hashlib.sha256(weights).hexdigest()
+    description["checksum"] = _checksum(description)
+    text = json.dumps(description, indent=1, ensure_ascii=False)
+    # The two files change together, which `files.replacing` cannot do: the new folder is whole
+    # before it takes the old one's place.
     hidden = f".{folder.name}.{secrets.token_hex(8)}"
     new, old = (folder.with_name(hidden + end) for end in (TEMPORARY, ".old"))
     try:
@@ -94,26 +90,73 @@ def write(out: str | os.PathLike[str], description: dict[str, Any], weights: byt
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def read(location: str | os.PathLike[str]) -> tuple[dict[str, Any], bytes]:
-    """The description and the weights' file, both checked against their checksums."""
+def read(location: str | os.PathLike[str]) -> tuple[Record, bytes]:
+    """The record and the weights' file, both checked against their checksums."""
     folder = Path(location)
     if not (folder / _DESCRIPTION).is_file():
         raise LayerbankError(
             f"{location} is not a classifier: it has no {_DESCRIPTION}. "
             "Give the folder that `layerbank classify train` wrote."
         )
-    description = _description(folder)
-    if description and isinstance(version := description.get("version"), int) and version > VERSION:
+    description = _description(folder) or {}
+    version = description.get("version")
+    if isinstance(version, int) and version > VERSION:
         raise LayerbankError(
-            f"{location} has classifier format {version}, and this layerbank reads up to {VERSION}. "
-            "Upgrade layerbank."
+            f"{location} has classifier format {version}, and this layerbank reads up to "
+            f"{VERSION}. Upgrade layerbank."
         )
-    if not description or description.get("checksum") != _checksum(description):
+    if description.get("checksum") != _checksum(description):
         raise damaged(folder / _DESCRIPTION)
     weights = (folder / _WEIGHTS).read_bytes() if (folder / _WEIGHTS).is_file() else b""
     if hashlib.sha256(weights).hexdigest() != description.get("weights_sha256"):
         raise damaged(folder / _WEIGHTS)
-    return description, weights
+    try:
+        return _record(description if version == VERSION else _upgraded(description)), weights
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(location) from error
+
+
+def _record(description: dict[str, Any]) -> Record:
+    model = description["model"]
+    return Record(
+        probe=str(description["probe"]),
+        model=model | {key: str(model[key]) for key in _MODEL_NAMES},
+        features=str(description["features"]),
+        layers=tuple(map(int, description["layers"])),
+        site=str(description["site"]),
+        context=str(description["context"]),
+        conversations=bool(description["conversations"]),
+        label=str(description["label"]),
+        classes=tuple(map(str, description["classes"])),
+        training=dict(description["training"]),
+    )
+
+
+def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
+    """A description of versions 1 to 3 as version 4 has it. No other code knows of them."""
+    new = {"site": "hidden", "context": "", "conversations": False} | old
+    new["model"] = _settings_in_label(old["model"]) | old["model"]
+    ones = [1.0] * len(old["layers"])
+    new["training"] = {"factors": ones, "lengths": ones} | old["training"]
+    return new
+
+
+def _settings_in_label(model: dict[str, Any]) -> dict[str, Any]:
+    """The first release saved only a model's names, and had no setting that changes tokens."""
+    # A store puts the revision before the first + of a label whose name another model has.
+    label = model["label"].replace(f"@{model['revision'][:7]}", "")
+    marks = label.removeprefix(model["name"])
+    precision = re.search(r"\+(b?float16)", marks)
+    seed = re.search(r"\+random(-?\d+)", marks)
+    return {
+        "precision": precision[1] if precision else "float32",
+        "random_weights": int(seed[1]) if seed else None,
+        "bos": False,
+        "chat": False,
+        "special_tokens": False,
+        "window": 0,
+        "pair": False,
+    }
 
 
 def _description(folder: Path) -> dict[str, Any] | None:
@@ -122,12 +165,14 @@ def _description(folder: Path) -> dict[str, Any] | None:
         description = json.loads((folder / _DESCRIPTION).read_bytes())
     except (FileNotFoundError, IsADirectoryError, ValueError, RecursionError):
         return None
-    return description if isinstance(description, dict) and description.get("format") == FORMAT else None
+    is_ours = isinstance(description, dict) and description.get("format") == FORMAT
+    return description if is_ours else None
 
 
 def _checksum(description: dict[str, Any]) -> str:
     rest = {key: value for key, value in description.items() if key != "checksum"}
-    return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    text = json.dumps(rest, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def damaged(path: str | os.PathLike[str]) -> LayerbankError:

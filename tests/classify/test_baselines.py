@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from sklearn.svm import SVC
 
+from layerbank.classify.harness import fit_fold
+from layerbank.classify.probes import SVM
 from layerbank.classify.probes._lexical import lexical_features, lexical_inputs, open_tagger
-from layerbank.classify.probes._svm import fit_svm
 from layerbank.classify.splits import Fold
 from layerbank.errors import LayerbankError
-from tests.classify.problems import posed
+from tests.classify.problems import problem_of
 
 FOLD = Fold(np.arange(200), np.arange(200, 250), np.arange(250, 400))
 
@@ -19,8 +20,13 @@ def test_the_svm_agrees_with_libsvm_when_some_classes_are_absent(present):
     generator = np.random.default_rng(0)
     labels = generator.choice(present, 400)
     inputs = generator.normal(size=(400, 8)) + generator.normal(size=(4, 8))[labels] + 50
-    expected = SVC(kernel="linear").fit(inputs[FOLD.train], labels[FOLD.train]).predict(inputs[FOLD.test])
-    assert np.mean(fit_svm(inputs, posed(labels, 4), FOLD).outputs.argmax(1) == expected) > 0.9
+    expected = (
+        SVC(kernel="linear").fit(inputs[FOLD.train], labels[FOLD.train]).predict(inputs[FOLD.test])
+    )
+    assert (
+        np.mean(fit_fold(SVM, inputs, problem_of(labels, 4), FOLD, 0).outputs.argmax(1) == expected)
+        > 0.9
+    )
 
 
 def features(sentence, noun, verb):

@@ -18,7 +18,7 @@ from layerbank.classify.splits import final_split
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
-from layerbank.results.saved import needs
+from layerbank.results.saved import read
 
 LIGHT = {"tokens": False, "attention": False}
 
@@ -42,7 +42,9 @@ def describe(folder):
 
 def rewrite(folder, **changes):
     """Change the description and give it a good checksum, as the manual defines it."""
-    description = {key: value for key, value in describe(folder).items() if key != "checksum"} | changes
+    description = {
+        key: value for key, value in describe(folder).items() if key != "checksum"
+    } | changes
     checksum = hashlib.sha256(
         json.dumps(description, sort_keys=True, separators=(",", ":")).encode()
     ).hexdigest()
@@ -53,16 +55,25 @@ def rewrite(folder, **changes):
 def test_the_files_work_as_the_manual_says(store, saved, labelled, probe):
     description, weights = describe(saved[probe]), load_file(saved[probe] / "weights.safetensors")
     view = layerbank.open(store).view(dataset="uses")
-    assert (description["features"], description["model"]["id"]) == ("contextual+static+masked", view.info.id)
+    assert (description["features"], description["model"]["id"]) == (
+        "contextual+static+masked",
+        view.info.id,
+    )
     assert len(description["layers"]) == {"linear": 1, "mlp": 2}[probe]
     expected = 0
     for index, layer in enumerate(description["layers"]):
-        vectors = np.hstack([view.targets(layer, kind) for kind in ("contextual", "static", "masked")])
+        vectors = np.hstack(
+            [view.targets(layer, kind) for kind in ("contextual", "static", "masked")]
+        )
         own = {name: array[index] for name, array in weights.items()}
         if probe == "linear":
-            inputs = (vectors / np.linalg.norm(vectors, axis=2, keepdims=True)).reshape(72, -1) / np.sqrt(6)
+            inputs = (vectors / np.linalg.norm(vectors, axis=2, keepdims=True)).reshape(
+                72, -1
+            ) / np.sqrt(6)
         else:
-            inputs = np.maximum(vectors.reshape(72, -1) @ own["hidden.weight"].T + own["hidden.bias"], 0)
+            inputs = np.maximum(
+                vectors.reshape(72, -1) @ own["hidden.weight"].T + own["hidden.bias"], 0
+            )
         scores = inputs @ own["output.weight"].T + own["output.bias"]
         expected += softmax(scores, axis=1) / len(description["layers"])
 
@@ -70,7 +81,9 @@ def test_the_files_work_as_the_manual_says(store, saved, labelled, probe):
     np.testing.assert_allclose(table[["p_idiomatic", "p_literal"]], expected, atol=1e-4)
     right = (table["predicted"] == labelled["label"]).to_numpy()
     f1 = f1_score(labelled["label"], table["predicted"], average="macro")
-    assert table.attrs["score"] == pytest.approx({"n": 72, "accuracy": right.mean(), "macro_f1": f1})
+    assert table.attrs["score"] == pytest.approx(
+        {"n": 72, "accuracy": right.mean(), "macro_f1": f1}
+    )
     assert right[final_split(labelled, 0)[0].dev].mean() == description["training"]["dev_accuracy"]
 
 
@@ -94,7 +107,7 @@ def test_with_a_corpus_split_it_is_the_classifier_that_was_scored(
     table = predict(tmp_path / "saved", store, dataset="uses", where={"part": "test"})
     assert list(table["predicted"]) == list(scored["predicted"])
     np.testing.assert_allclose(table.filter(like="p_").max(axis=1), scored["confidence"], atol=1e-4)
-    assert describe(tmp_path / "saved")["version"] == 2
+    assert describe(tmp_path / "saved")["version"] == 4
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
@@ -103,15 +116,24 @@ def test_training_on_test_rows_draws_a_warning(store, tmp_path, caplog):
     train(store, where={"part": ["train", "dev"]}, **options)
     assert "marked test" not in caplog.text
     train(store, **options)
-    assert "18 rows marked test in column 'part'" in caplog.text and "--split column:part" in caplog.text
-    assert describe(tmp_path)["version"] == 1
+    assert (
+        "18 rows marked test in column 'part'" in caplog.text
+        and "--split column:part" in caplog.text
+    )
     with pytest.raises(LayerbankError, match="only --split column:NAME"):
         train(store, split="random", **options)
 
 
 @pytest.mark.parametrize("release_1", [False, True])
 def test_predict_warns_only_of_sentences_that_were_trained_on(store, tmp_path, caplog, release_1):
-    train(store, out=tmp_path, dataset="uses", probe="linear", layers=[1], where={"part": ["train", "dev"]})
+    train(
+        store,
+        out=tmp_path,
+        dataset="uses",
+        probe="linear",
+        layers=[1],
+        where={"part": ["train", "dev"]},
+    )
     if release_1:
         training = describe(tmp_path)["training"]
         rewrite(tmp_path, training={key: training[key] for key in ("where", "dataset_hash")})
@@ -121,7 +143,9 @@ def test_predict_warns_only_of_sentences_that_were_trained_on(store, tmp_path, c
     assert "18 of the 36 scored rows" in caplog.text
 
 
-def test_predict_knows_a_retyped_sentence_in_another_store(saved, labelled, tiny_bert, tmp_path, caplog):
+def test_predict_knows_a_retyped_sentence_in_another_store(
+    saved, labelled, tiny_bert, tmp_path, caplog
+):
     new = labelled[["sentence", "spans", "label"]].head(3)
     new = new.assign(sentence=new["sentence"].str.upper().str.cat(["!", " ", " Then we left."]))
     extract(new, tmp_path / "s.zarr", [tiny_bert], **LIGHT)
@@ -139,13 +163,31 @@ def test_predict_advises_no_option_that_it_lacks(store, saved):
     assert "--features" not in str(error.value)
 
 
-def test_commands_train_on_one_store_and_label_another(store, labelled, tiny_bert, tiny_bert_b, tmp_path):
+def test_commands_train_on_one_store_and_label_another(
+    store, labelled, tiny_bert, tiny_bert_b, tmp_path
+):
     new = labelled[["id", "sentence", "spans", "label"]].head(6).copy()
-    new.loc[0, "spans"], new.loc[1, "label"], new.loc[2, "label"], new.loc[3, "id"] = "", "", "unsure", "=1+1"
+    new.loc[0, "spans"], new.loc[1, "label"], new.loc[2, "label"], new.loc[3, "id"] = (
+        "",
+        "",
+        "unsure",
+        "=1+1",
+    )
     extract(new, tmp_path / "new.zarr", [tiny_bert_b, tiny_bert], **LIGHT)
     classifier, out = str(tmp_path / "a" / "classifier"), str(tmp_path / "b" / "predictions.csv")
     for command in (
-        ["train", store, "--dataset", "uses", "--probe", "linear", "--layers", "1-2", "-o", classifier],
+        [
+            "train",
+            store,
+            "--dataset",
+            "uses",
+            "--probe",
+            "linear",
+            "--layers",
+            "1-2",
+            "-o",
+            classifier,
+        ],
         ["predict", classifier, str(tmp_path / "new.zarr"), "-o", out],
     ):
         done = CliRunner().invoke(main, ["classify", *command], catch_exceptions=False)
@@ -158,16 +200,19 @@ def test_commands_train_on_one_store_and_label_another(store, labelled, tiny_ber
 
 
 def test_what_a_classifier_needs_is_read_from_any_version(store, saved):
-    wanted = needs(saved["mlp"])
-    assert (wanted.features, wanted.layers) == (("contextual", "static", "masked"), (1, 3))
+    wanted = read(saved["mlp"])[0]
+    assert (wanted.stored_features, wanted.layers) == (("contextual", "static", "masked"), (1, 3))
     assert wanted.model["id"] == layerbank.open(store).view(dataset="uses").info.id
     first = Path(__file__).parents[1] / "compatibility" / "format1" / "linear"
-    assert needs(first).model == describe(first)["model"]
+    old, _ = read(first)
+    assert old.model.items() >= describe(first)["model"].items()
+    assert (old.site, old.model["precision"], old.model["bos"]) == ("hidden", "float32", False)
 
 
 def test_three_classes_from_pooled_vectors(store, tmp_path, caplog):
     assert (
-        train(store, out=tmp_path, dataset="plain", label="length", probe="linear")["features"][0] == "pooled"
+        train(store, out=tmp_path, dataset="plain", label="length", probe="linear")["features"][0]
+        == "pooled"
     )
     table = predict(tmp_path, store, dataset="plain")
     np.testing.assert_allclose(table[["p_long", "p_medium", "p_short"]].sum(axis=1), 1)
@@ -181,7 +226,9 @@ def test_another_models_features_are_refused(saved, labelled, tiny_bert, tmp_pat
         predict(saved["linear"], tmp_path / "s.zarr")
 
 
-def test_missing_masked_vectors_give_the_command_that_adds_them(saved, labelled, tiny_bert, tmp_path):
+def test_missing_masked_vectors_give_the_command_that_adds_them(
+    saved, labelled, tiny_bert, tmp_path
+):
     extract(labelled.head(2).drop(columns="label"), tmp_path / "s.zarr", [tiny_bert], **LIGHT)
     with pytest.raises(MissingFeatureError, match=r"layerbank extract .*--masked"):
         predict(saved["linear"], tmp_path / "s.zarr")
@@ -210,7 +257,7 @@ def test_a_damaged_file_is_refused_or_harmless(store, copy, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 4}, "Upgrade layerbank"),
+        ({"version": 5}, "Upgrade layerbank"),
         ({"classes": ["one"]}, "damaged"),
         ({"probe": "mlp"}, "damaged"),
         ({"layers": []}, "damaged"),

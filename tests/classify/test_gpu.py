@@ -7,25 +7,59 @@ import pytest
 import torch
 
 from layerbank.classify import evaluate, predict, train
-from layerbank.classify.probes import _network
+from layerbank.classify.probes import _mlp, _network
 from tests.classify import problems
 
 DEVICE = os.environ.get("LAYERBANK_TEST_DEVICE", "")
 pytestmark = pytest.mark.skipif(not DEVICE, reason="runs in a process of its own")
 
 
-def test_a_stack_of_networks_equals_a_plain_loop_on_the_cpu():
-    problems.assert_equal_to_a_plain_loop(DEVICE, None)
+def propagate(node, gradient):
+    """Autograd's own formulas, for a graph in which every result is used once."""
+    if hasattr(node, "variable"):
+        node.variable.grad = gradient.contiguous()
+        return
+    gradients = node(gradient)
+    gradients = gradients if isinstance(gradients, tuple) else (gradients,)
+    for (earlier, _), own in zip(node.next_functions, gradients, strict=True):
+        if earlier is not None:
+            propagate(
+                earlier, own.sum(0) if own.ndim > len(earlier._input_metadata[0].shape) else own
+            )
+
+
+@pytest.fixture(autouse=True)
+def backward_on_a_simulated_device(monkeypatch):
+    """torch's engine asks for a real GPU's streams."""
+
+    @torch.no_grad()
+    def backward(loss):
+        propagate(loss.grad_fn, torch.ones_like(loss))
+
+    if DEVICE.startswith("cuda") and not torch.backends.cuda.is_built():
+        monkeypatch.setattr(torch.Tensor, "backward", backward)
+
+
+def test_the_network_equals_the_cpus():
+    here, there = problems.fit_mlp("cpu"), problems.fit_mlp(DEVICE)
+    assert there.choice.settings == here.choice.settings
+    np.testing.assert_allclose(there.outputs, here.outputs, atol=2e-3)
 
 
 def test_the_callers_autocast_and_tf32_change_nothing(monkeypatch):
-    monkeypatch.setattr(_network, "MAX_EPOCHS", 2)
+    monkeypatch.setattr(_mlp, "MAX_EPOCHS", 2)
     problems.assert_settings_are_kept(DEVICE)
 
 
 def test_evaluate_and_train_give_the_cpus_results(store, tmp_path, monkeypatch):
-    monkeypatch.setattr(_network, "MAX_EPOCHS", 3)
-    options = {"dataset": "uses", "features": "pooled", "layers": [1], "balance": True, "refit": True}
+    monkeypatch.setattr(_mlp, "MAX_EPOCHS", 3)
+    options = {
+        "dataset": "uses",
+        "features": "pooled",
+        "layers": [1],
+        "balance": True,
+        "refit": True,
+    }
     scores, probabilities = [], []
     for device in ("cpu", DEVICE):
         scores.append(evaluate(store, seeds=1, device=device, **options)["accuracy"])
@@ -37,6 +71,6 @@ def test_evaluate_and_train_give_the_cpus_results(store, tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not DEVICE.startswith("cuda"), reason="needs a CUDA device")
 def test_a_tensor_left_on_the_host_is_caught(monkeypatch):
-    monkeypatch.setattr(_network._Stack, "_put", lambda stack, array: torch.from_numpy(array))
+    monkeypatch.setattr(_network.Mlp, "_tensor", lambda mlp, array: torch.from_numpy(array))
     with pytest.raises(RuntimeError, match="same device"):
-        problems.assert_equal_to_a_plain_loop(DEVICE, None)
+        problems.fit_mlp(DEVICE)

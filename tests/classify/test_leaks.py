@@ -15,7 +15,9 @@ def table(labelled):
     idioms = table["idiom"].unique()
     table["lemmas"] = table["idiom"].map(dict(zip(idioms, ["a b", "b c", "d e"], strict=True)))
     held = {"zero-shot": table["idiom"] != idioms[2], "column:part": table["part"] == "test"}
-    return table.assign(**{split: table["label"].mask(rows, "literal") for split, rows in held.items()})
+    return table.assign(
+        **{split: table["label"].mask(rows, "literal") for split, rows in held.items()}
+    )
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +33,12 @@ def bank(table, tiny_bert, tiny_bert_b, tmp_path_factory):
         ("zero-shot", {"layer_search": "exhaustive", "refit": True}),
         (
             "zero-shot",
-            {"layer_search": "average", "refit": True, "ensemble": True, "probes": ["mlp", "linear"]},
+            {
+                "layer_search": "average",
+                "refit": True,
+                "ensemble": True,
+                "probes": ["mlp", "linear"],
+            },
         ),
         ("zero-shot", {"balance": True, "probes": "linear"}),
         ("column:part", {"refit": True}),
@@ -42,13 +49,19 @@ def test_changing_held_out_labels_changes_nothing(
 ):
     monkeypatch.setattr(_significance, "ITERATIONS", 99)
     column, fold = ("idiom", table["idiom"][0]) if split == "zero-shot" else ("part", "test")
-    options = {"probes": ["mlp", "linear", "logistic", "svm"], "layers": [1, 2], "seeds": 1} | options
+    options = {
+        "probes": ["mlp", "linear", "logistic", "svm"],
+        "layers": [1, 2],
+        "seeds": 1,
+    } | options
     options["models"] = None if "ensemble" in options else tiny_bert
     for label in ("label", split):  # into one folder, so that they share the cache of folds
         evaluate(bank, out=tmp_path, label=label, split=split, features="contextual", **options)
     folds, rows = (results.load(tmp_path, name) for name in ("classify_folds", "classify_rows"))
     tested = rows["id"].isin(table["id"][table[column] == fold])
-    choices = folds[folds["fold"] == fold].groupby("label")[["layer", "penalty", "epoch", "dev_accuracy"]]
+    choices = folds[folds["fold"] == fold].groupby("label")[
+        ["layer", "penalty", "epoch", "dev_accuracy"]
+    ]
     np.testing.assert_array_equal(*(own.to_numpy() for _, own in choices))
     before, after = (own.reset_index() for _, own in rows[tested].groupby("label"))
     assert list(before["actual"]) != list(after["actual"])

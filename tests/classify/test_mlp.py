@@ -1,79 +1,76 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
 
+from layerbank.classify.harness import fit_fold
 from layerbank.classify.probes import MLP, _network
-from layerbank.classify.probes._network import Network, fit_mlps
-from layerbank.classify.splits import Split
 from layerbank.errors import LayerbankError
 from tests.classify import problems
-from tests.classify.problems import CLASSES, plain_loop, posed
-
-problem = pytest.fixture(problems.networks, scope="module")
+from tests.classify.problems import FOLD, clouds, problem_of
 
 
-@pytest.mark.parametrize("together", [1, 3])
-def test_folds_trained_together_equal_a_plain_loop(together, monkeypatch):
-    monkeypatch.setattr(_network, "_CPU_BLOCK_VALUES", 1)  # two blocks of hidden units
-    monkeypatch.setattr(_network, "_SCORED_ROWS", 64)
-    problems.assert_equal_to_a_plain_loop("cpu", together)
+def plain_scores(inputs, labels, rows, epochs, seed, class_weights=None):
+    """[epoch][row, class] from torch's own layers, which draw from the global generator."""
+    values = torch.from_numpy(inputs / np.sqrt(np.mean(inputs[rows] ** 2)))
+    wanted = torch.from_numpy(labels)
+
+    def dropout(tensor):
+        return 2 * tensor * (torch.rand(tensor.shape) >= 0.5)
+
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        hidden, output = torch.nn.Linear(150, 75), torch.nn.Linear(75, 3)
+        optimizer = torch.optim.Adam([*hidden.parameters(), *output.parameters()], lr=1e-3)
+        history = []
+        for _ in range(epochs):
+            order = rows[torch.randperm(len(rows)).numpy()]
+            for batch in np.array_split(order, -(-len(rows) // 128)):
+                scores = output(dropout(hidden(dropout(values[batch])).relu()))
+                losses = torch.nn.functional.cross_entropy(
+                    scores, wanted[batch], class_weights, reduction="none"
+                )
+                optimizer.zero_grad()
+                losses.mean().backward()
+                optimizer.step()
+            history.append(output(hidden(values).relu()).detach().numpy())
+    return history
 
 
-def test_a_balanced_refit_equals_a_plain_loop_for_the_chosen_epochs(problem):
-    sources, labels, _ = problem
+@pytest.mark.parametrize(("seed", "size"), [(0, 1), (3, 1000)])
+def test_it_equals_a_plain_loop_at_the_best_epoch(seed, size):
+    inputs, labels = clouds()
+    fit = fit_fold(MLP, inputs * size, problem_of(labels, 3), FOLD, seed)
+    history = plain_scores(inputs, labels, FOLD.train, 20, seed)
+    accuracies = [np.mean(scores[FOLD.dev].argmax(1) == labels[FOLD.dev]) for scores in history]
+    epoch = fit.choice.settings["epoch"]
+    assert fit.choice.score == accuracies[epoch - 1] == max(accuracies[: epoch + 3]) > 0.6
+    expected = softmax(fit.choice.factor * history[epoch - 1][FOLD.test], axis=1)
+    np.testing.assert_allclose(fit.outputs, expected, atol=2e-3)
+
+
+def test_a_balanced_refit_equals_a_plain_loop_for_the_chosen_epochs():
+    inputs, labels = clouds()
     labels = labels * (np.arange(400) % 3 == 0)
-    split = Split(
-        0, np.repeat([1, 2, 0], [250, 70, 80]), ("",), (np.arange(320, 400),), (np.arange(320, 400),)
+    first, fit = (
+        fit_fold(MLP, inputs, problem_of(labels, 3, balance=True, refit=refit), FOLD, 0)
+        for refit in (False, True)
     )
-    balanced = posed(labels, CLASSES, [split], balance=True)
-    [first], [fit] = (
-        MLP.fit({0: sources[0]}, replace(balanced, refit=refit), [(0, 0, 0)]) for refit in (False, True)
-    )
-    assert (fit.epoch, fit.dev_macro_f1) == (first.epoch, first.dev_macro_f1)
-    run = Network(0, replace(split[0], train=np.arange(320)), 0, 0)
-    weights = torch.tensor(320 / (CLASSES * np.bincount(labels[:320])), dtype=torch.float32)
-    scores = plain_loop(sources, labels, run, weights, fit.epoch)
-    np.testing.assert_allclose(fit.outputs, softmax(fit.factor * scores, axis=1), atol=2e-3)
+    epoch = fit.choice.settings["epoch"]
+    assert (epoch, fit.choice.rank) == (first.choice.settings["epoch"], first.choice.rank)
+    weights = torch.tensor(300 / (3 * np.bincount(labels[:300])), dtype=torch.float32)
+    scores = plain_scores(inputs, labels, np.arange(300), epoch, 0, weights)[-1][FOLD.test]
+    np.testing.assert_allclose(fit.outputs, softmax(fit.choice.factor * scores, axis=1), atol=2e-3)
 
 
-def test_a_stack_that_runs_out_of_memory_is_halved(problem, monkeypatch):
-    sources, labels, runs = problem
-    expected = fit_mlps(sources, posed(labels, CLASSES), runs)
-    step, sizes, room = _network._Stack.step, set(), 1
+def test_running_out_of_memory_is_explained(monkeypatch):
+    def full(network, inputs):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    def limited(stack, rows):
-        sizes.add(len(rows))
-        if len(rows) > room:
-            raise torch.OutOfMemoryError("CUDA out of memory.")
-        step(stack, rows)
-
-    monkeypatch.setattr(_network._Stack, "step", limited)
-    fits = fit_mlps(sources, posed(labels, CLASSES), runs, together=4)
-    assert sizes == {4, 2, 1}
-    for fit, alone in zip(fits, expected, strict=True):
-        np.testing.assert_array_equal(fit.outputs, alone.outputs)
-    room = 0
+    monkeypatch.setattr(_network.Network, "forward", full)
     with pytest.raises(LayerbankError, match="does not fit in the memory of cpu"):
-        fit_mlps(sources, posed(labels, CLASSES), runs, together=4)
-
-
-@pytest.mark.parametrize(("free", "inputs"), [(80e9, 4608), (80e9, 1536), (2e9, 1536)])
-def test_a_stack_leaves_most_of_the_chosen_gpu_free(free, inputs, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", {"cuda:1": (free, 80e9)}.get)
-    size = _network.stack_size("cuda:1", inputs)
-    assert size > 1 and size * 7 * 4 * inputs**2 / 2 <= min(free / 4, 4 * 2**30)
+        problems.fit_mlp()
 
 
 def test_the_callers_torch_settings_change_nothing_and_are_kept():
     problems.assert_settings_are_kept("cpu")
-
-
-def test_gpu_tasks_hold_many_folds_of_few_layers():
-    cells = [(layer, 0, fold) for layer in (1, 2, 3) for fold in range(50)]
-    gpu = posed(np.zeros(0), 2, device="cuda:0")
-    assert [len(batch) for batch in MLP.on_device(gpu, cells, 1, 2**27)] == [64, 64, 22]
-    assert [len(batch) for batch in MLP.on_device(gpu, cells, 1, 2**32)] == [50, 50, 50]
-    assert [cell for batch in MLP.on_device(gpu, cells, 5, 2**27) for cell in batch] == cells

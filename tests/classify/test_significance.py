@@ -33,9 +33,13 @@ def test_the_extremes():
 
 def test_repeating_rows_does_not_make_a_difference_significant():
     correct = np.array([[1, 1, 1, 0.8], [0, 0.2, 0, 1]])
-    [test] = compare(correct.repeat(20, axis=1), np.full(80, 1 / 80), np.arange(80) // 20).itertuples()
+    [test] = compare(
+        correct.repeat(20, axis=1), np.full(80, 1 / 80), np.arange(80) // 20
+    ).itertuples()
     assert test.p < 0.001
-    assert test.p_clustered == pytest.approx(4 / 16, abs=0.005)  # the signs of the three large ones agree
+    assert test.p_clustered == pytest.approx(
+        4 / 16, abs=0.005
+    )  # the signs of the three large ones agree
     assert not test.significant
 
 
@@ -55,7 +59,9 @@ def test_a_p_too_small_to_draw_is_the_exact_one():
     for gain in gains:
         sums = np.r_[sums + gain, sums - gain]
     [p] = compare(np.stack([gains, 0 * gains]), np.full(20, 1 / 20), np.arange(20))["p"]
-    assert p < 1e-4 and p == pytest.approx(np.mean(np.abs(sums) >= gains.sum() - 1e-9), rel=0.2, abs=0)
+    assert p < 1e-4 and p == pytest.approx(
+        np.mean(np.abs(sums) >= gains.sum() - 1e-9), rel=0.2, abs=0
+    )
 
 
 def test_a_large_difference_is_significant_among_over_100_systems(monkeypatch):

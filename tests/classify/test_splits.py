@@ -54,7 +54,9 @@ def test_nor_does_it_in_japanese_read_from_openmwe(tmp_path):
 
 def test_lemmas_that_leave_nothing_out_draw_a_warning(verb_nouns, caplog):
     splits_of(verb_nouns.assign(lemmas=verb_nouns["idiom"].str.replace(" ", "")), "zero-shot")
-    assert [r.levelno for r in caplog.records if "no two idioms share" in r.message] == [logging.WARNING]
+    assert [r.levelno for r in caplog.records if "no two idioms share" in r.message] == [
+        logging.WARNING
+    ]
 
 
 def test_a_fifth_of_each_folds_rows_develop_and_seeds_differ(verb_nouns):
@@ -66,13 +68,17 @@ def test_a_fifth_of_each_folds_rows_develop_and_seeds_differ(verb_nouns):
 
 
 def test_random_folds_are_stratified_and_keep_identical_sentences_together():
-    table = pd.DataFrame({"sentence": [f"s{n // 2}" for n in range(200)], "label": ["a"] * 160 + ["b"] * 40})
+    table = pd.DataFrame(
+        {"sentence": [f"s{n // 2}" for n in range(200)], "label": ["a"] * 160 + ["b"] * 40}
+    )
     for split in splits_of(table, "random", ""):
         assert len(split) == 5
         assert list(split.tested) == list(range(200))
         for index in range(5):
             fold = split[index]
-            train, dev, test = (set(table["sentence"][rows]) for rows in (fold.train, fold.dev, fold.test))
+            train, dev, test = (
+                set(table["sentence"][rows]) for rows in (fold.train, fold.dev, fold.test)
+            )
             assert len(train) + len(dev) + len(test) == 100
             assert np.mean(table["label"][fold.test] == "b") == pytest.approx(0.2, abs=0.05)
 
@@ -86,7 +92,9 @@ def test_random_folds_are_stratified_and_keep_identical_sentences_together():
     ],
 )
 def test_a_corpus_own_split(parts, sizes):
-    table = pd.DataFrame({"sentence": list("abcdefghijklmnopqrst"), "label": ["a", "b"] * 10, "part": parts})
+    table = pd.DataFrame(
+        {"sentence": list("abcdefghijklmnopqrst"), "label": ["a", "b"] * 10, "part": parts}
+    )
     fold = splits_of(table, "column:part", "")[0][0]
     assert (len(fold.train), len(fold.dev), len(fold.test)) == sizes
     assert set(table["part"][fold.train].str.lower()) == {"train"}
@@ -96,7 +104,11 @@ def test_a_corpus_own_split(parts, sizes):
 @pytest.mark.parametrize(
     "spellings",
     [
-        ['She said, "don\'t".', "she said \u201cdon\u2019t\u201d", "SHE  SAID , `` do n\u02bct ''!"],
+        [
+            'She said, "don\'t".',
+            "she said \u201cdon\u2019t\u201d",
+            "SHE  SAID , `` do n\u02bct ''!",
+        ],
         ["Café Straße", "Cafe\u0301\u00a0STRASSE", "cafe stras\u00adse\u200b…"],
         ["ガスが出た。", "ｶﾞｽ が 出た", "「カ\u3099スか\u3099出た」"],
         ["ILIK İÇ", "ılık iç"],
@@ -133,15 +145,21 @@ def test_no_sentence_has_two_roles_and_no_other_row_is_lost(retyped, split):
     for each in [final_split(retyped, 0)] if split == "saved" else splits_of(retyped, split):
         for index in range(len(each)):
             fold = each[index]
-            train, dev, test = (set(retyped["number"][rows]) for rows in (fold.train, fold.dev, fold.test))
+            train, dev, test = (
+                set(retyped["number"][rows]) for rows in (fold.train, fold.dev, fold.test)
+            )
             assert len(train) + len(dev) + len(test) == len(train | dev | test) == 150
             assert len(fold.train) == 3 * len(train)
 
 
 def test_a_corpus_own_leaks_are_kept_with_a_warning(retyped, caplog):
-    fold = splits_of(retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), "column:part")[0][0]
+    fold = splits_of(retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), "column:part")[
+        0
+    ][0]
     assert (len(fold.train), len(fold.dev), len(fold.test)) == (150, 150, 150)
-    assert "150 scored rows have a sentence" in caplog.text and "150 development rows" in caplog.text
+    assert (
+        "150 scored rows have a sentence" in caplog.text and "150 development rows" in caplog.text
+    )
 
 
 def test_groups_that_only_repeat_each_other_are_refused(retyped):

@@ -17,7 +17,7 @@ from layerbank import results
 from layerbank.classify import direction, evaluate, predict, train
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
-from layerbank.results.saved import needs
+from layerbank.results.saved import read
 from tests import stores
 
 LAST = {"features": "pooled:last", "dataset": "plain"}
@@ -63,7 +63,9 @@ def bank(table, tiny_gpt2, tmp_path_factory):
 
 def test_means_across_sources_equals_scikit_learns_nearest_centroid(bank, table, caplog):
     found = evaluate(bank, probes="means", refit=True, layers=[1, 2], **ACROSS)
-    assert len(found) == 3 * 3 * 2 and "1 rows of other values repeat a sentence of 'a'" in caplog.text
+    assert (
+        len(found) == 3 * 3 * 2 and "1 rows of other values repeat a sentence of 'a'" in caplog.text
+    )
     for line in found.query("train != test").itertuples():
         vectors = bank.view(dataset="plain").pooled(line.layer, "last").astype(float)
         seen = table["source"] == line.train
@@ -73,7 +75,11 @@ def test_means_across_sources_equals_scikit_learns_nearest_centroid(bank, table,
         centroids = NearestCentroid().fit(vectors[seen], table["label"][seen])
         pair = table["label"][new], centroids.predict(vectors[new])
         along = vectors[new] @ np.diff(centroids.centroids_, axis=0)[0]
-        expected = accuracy_score(*pair), f1_score(*pair, average="macro"), roc_auc_score(pair[0], along)
+        expected = (
+            accuracy_score(*pair),
+            f1_score(*pair, average="macro"),
+            roc_auc_score(pair[0], along),
+        )
         assert (line.accuracy, line.macro_f1, line.auc) == pytest.approx(expected)
         assert line.majority == pytest.approx(np.mean(pair[0] == table["label"][seen].mode()[0]))
         assert line.n == new.sum()
@@ -96,7 +102,8 @@ def test_the_layer_is_chosen_within_the_training_value(bank, table, tiny_gpt2, t
         dtype="float32",
     )
     tables = (
-        evaluate(store, probes="linear", **ACROSS | {"seeds": 2}) for store in (bank, tmp_path / "s.zarr")
+        evaluate(store, probes="linear", **ACROSS | {"seeds": 2})
+        for store in (bank, tmp_path / "s.zarr")
     )
     before, after = (found.query("train == 'a'") for found in tables)
     assert list(before["chosen"]) == list(after["chosen"]) and before["chosen"].sum() == 3
@@ -104,16 +111,35 @@ def test_the_layer_is_chosen_within_the_training_value(bank, table, tiny_gpt2, t
 
 
 def test_numbers_transfer_too_and_the_report_shows_the_matrices(bank, table, tmp_path):
-    options = ACROSS | {"label": "score", "numeric": True, "refit": True, "penalty": 0.1, "layers": [2]}
+    options = ACROSS | {
+        "label": "score",
+        "numeric": True,
+        "refit": True,
+        "penalty": 0.1,
+        "layers": [2],
+    }
     found = evaluate(bank, out=tmp_path, **options).set_index(["train", "test"])
     seen, new = (table.query("source == @name")["score"] for name in ("a", "=b"))
     assert found["mean"]["a", "=b"] == pytest.approx(r2_score(new, [seen.mean()] * 24))
-    command = ["classify", "evaluate", bank.location, "-o", tmp_path, "--dataset", "plain", "--seeds", "1"]
+    command = [
+        "classify",
+        "evaluate",
+        bank.location,
+        "-o",
+        tmp_path,
+        "--dataset",
+        "plain",
+        "--seeds",
+        "1",
+    ]
     done = stores.cli(
         *command, "--split", "transfer", "--group", "source", "--probe", "mlp", "--layers", "1,2"
     )
     lines = results.load(tmp_path, "classify_transfer").query("probe == 'mlp' and chosen")
-    assert list(lines["train"].unique()) == ["007", "=b", "a"] and len(done.stdout.splitlines()) == 1 + 9
+    assert (
+        list(lines["train"].unique()) == ["007", "=b", "a"]
+        and len(done.stdout.splitlines()) == 1 + 9
+    )
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     worst = lines.query("train != test")["accuracy"].min()
     assert f"between {worst:.3f} from" in page and "AUC: plain" in page and "on 007" in page
@@ -126,7 +152,9 @@ def test_numbers_transfer_too_and_the_report_shows_the_matrices(bank, table, tmp
 def test_a_direction_gives_each_layers_predictions(bank, table, tmp_path, probe, site):
     options = LAST | {"probe": probe, "site": site, "label": "length", "refit": True}
     train(bank, out=tmp_path / "both", layers=[1, 3], layer_search="average", **options)
-    assert stores.cli("classify", "direction", tmp_path / "both", "-o", tmp_path / "d").exit_code == 0
+    assert (
+        stores.cli("classify", "direction", tmp_path / "both", "-o", tmp_path / "d").exit_code == 0
+    )
     tensors, view = load_file(tmp_path / "d"), bank.view(dataset="plain", site=site)
     with safe_open(tmp_path / "d", "numpy") as file:
         described = file.metadata()
@@ -138,14 +166,18 @@ def test_a_direction_gives_each_layers_predictions(bank, table, tmp_path, probe,
     ]
     vectors, classes = view.pooled(3, "last"), np.array(json.loads(described["classes"]))
     if probe == "linear":
-        vectors *= json.loads(described["lengths"])["3"] / np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors *= json.loads(described["lengths"])["3"] / np.linalg.norm(
+            vectors, axis=1, keepdims=True
+        )
     train(bank, out=tmp_path / "one", layers=[3], **options)
     predicted = classes[(vectors @ tensors["direction.3"].T + tensors["bias.3"]).argmax(axis=1)]
     assert list(predicted) == list(predict(tmp_path / "one", bank, dataset="plain")["predicted"])
     assert len(set(predicted)) == 3
     if probe == "means":
         means = pd.DataFrame(vectors).groupby(table["length"]).mean().to_numpy()
-        np.testing.assert_allclose(np.diff(tensors["direction.3"], axis=0), np.diff(means, axis=0), atol=1e-4)
+        np.testing.assert_allclose(
+            np.diff(tensors["direction.3"], axis=0), np.diff(means, axis=0), atol=1e-4
+        )
 
 
 def test_adding_a_direction_moves_the_models_output(bank, table, gpt2, tmp_path):
@@ -165,25 +197,37 @@ def test_a_direction_needs_one_dense_layer_on_one_vector(bank, tmp_path):
         train(bank, out=tmp_path / "saved", layers=[1], **LAST | options)
         with pytest.raises(LayerbankError, match="A direction needs"):
             direction(tmp_path / "saved", out=tmp_path / "d")
-    assert needs(tmp_path / "saved").features == ("pooled",)
+    assert read(tmp_path / "saved")[0].stored_features == ("pooled",)
 
 
 def test_sites_are_kept_apart_and_a_sentence_is_one_in_any_context(bank, tmp_path):
     for site in ("hidden", "neurons"):
-        options = {"dataset": "twice", "label": "high", "features": "pooled:last", "seeds": 1, "layers": [1]}
+        options = {
+            "dataset": "twice",
+            "label": "high",
+            "features": "pooled:last",
+            "seeds": 1,
+            "layers": [1],
+        }
         evaluate(bank, out=tmp_path, probes="means", site=site, **options)
     folds = results.load(tmp_path, "classify_folds").query("probe == 'means'")
     assert list(folds["site"].unique()) == ["hidden", "neurons"]
     assert not (folds[["n_train", "n_dev", "n"]] % 2).any(axis=None)
-    rows = results.load(tmp_path, "classify_rows").query("probe == 'means'").groupby("site")["confidence"]
+    rows = (
+        results.load(tmp_path, "classify_rows")
+        .query("probe == 'means'")
+        .groupby("site")["confidence"]
+    )
     assert not np.allclose(*(confidence for _, confidence in rows))
 
 
 def test_a_classifier_remembers_its_site_and_context(bank, table, tiny_gpt2, tmp_path, caplog):
     options = {"probe": "logistic", "features": "pooled", "label": "high", "layers": [2]}
     train(bank, out=tmp_path / "saved", dataset="twice", site="neurons", **options)
-    assert json.loads((tmp_path / "saved" / "classifier.json").read_text())["version"] == 3
-    extract(table[:12], tmp_path / "new.zarr", [tiny_gpt2], for_=tmp_path / "saved", dtype="float32")
+    assert json.loads((tmp_path / "saved" / "classifier.json").read_text())["version"] == 4
+    extract(
+        table[:12], tmp_path / "new.zarr", [tiny_gpt2], for_=tmp_path / "saved", dtype="float32"
+    )
     expected = predict(tmp_path / "saved", bank, dataset="twice")["p_yes"][:12]
     np.testing.assert_allclose(
         predict(tmp_path / "saved", tmp_path / "new.zarr")["p_yes"], expected, atol=1e-3

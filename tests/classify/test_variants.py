@@ -15,7 +15,7 @@ from layerbank.classify.features import FeatureSet
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.report import report
-from layerbank.results.saved import needs
+from layerbank.results.saved import read
 
 QUICK = {"layers": [1], "features": "pooled", "split": "column:part"}
 
@@ -23,7 +23,9 @@ QUICK = {"layers": [1], "features": "pooled", "split": "column:part"}
 @pytest.fixture(scope="module")
 def table(labelled):
     scores = (labelled["sentence"].str.len() / 8).astype(str)
-    return labelled.assign(score=scores.mask(scores.index == 3, "NA"), comma=scores.str.replace(".", ","))
+    return labelled.assign(
+        score=scores.mask(scores.index == 3, "NA"), comma=scores.str.replace(".", ",")
+    )
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +35,13 @@ def bank(table, tiny_bert, tiny_gpt2, tmp_path_factory):
     return layerbank.open(location)
 
 
-def test_numbers_are_scored_over_all_rows_beside_the_training_mean(bank, table, tiny_bert, tmp_path):
+def test_numbers_are_scored_over_all_rows_beside_the_training_mean(
+    bank, table, tiny_bert, tmp_path
+):
     options = QUICK | {"label": "score", "numeric": True}
-    summary = evaluate(bank, out=tmp_path / "out", models=tiny_bert, group="idiom", seeds=1, **options)
+    summary = evaluate(
+        bank, out=tmp_path / "out", models=tiny_bert, group="idiom", seeds=1, **options
+    )
     mean, linear = summary.to_dict("records")
     train(bank, out=tmp_path / "saved", model=tiny_bert, **options)
     lines = predict(tmp_path / "saved", bank, where={"part": "test"})
@@ -49,7 +55,10 @@ def test_numbers_are_scored_over_all_rows_beside_the_training_mean(bank, table, 
     assert lines.attrs["score"] == pytest.approx(expected)
     assert {name: linear[name] for name in expected} == pytest.approx(expected, abs=1e-3)
     seen = table.query("part == 'train'")["score"].astype(float)
-    assert (mean["probe"], mean["r2"]) == ("mean", pytest.approx(r2_score(pair[0], [seen.mean()] * 17)))
+    assert (mean["probe"], mean["r2"]) == (
+        "mean",
+        pytest.approx(r2_score(pair[0], [seen.mean()] * 17)),
+    )
     errors = (pair[0] - pair[1]).pow(2).groupby(lines["idiom"]).mean() ** 0.5
     groups = results.load(tmp_path / "out", "classify_groups").query("probe == 'linear'")
     np.testing.assert_allclose(groups["rmse"], errors, atol=1e-3)
@@ -66,12 +75,16 @@ def test_an_ensemble_is_the_mean_of_the_saved_classifiers(bank, tmp_path, probe)
     each = []
     for model in bank.models:
         train(bank, out=tmp_path / "saved", model=model, probe=probe, **options)
-        each.append(predict(tmp_path / "saved", bank, where={"part": "test"}).filter(like="p_").to_numpy())
+        each.append(
+            predict(tmp_path / "saved", bank, where={"part": "test"}).filter(like="p_").to_numpy()
+        )
     rows = results.load(tmp_path / "out", "classify_rows").query("model == 'ensemble'")
     np.testing.assert_allclose(rows["confidence"], np.mean(each, axis=0).max(axis=1), atol=1e-4)
 
 
-def test_ensembles_of_other_models_are_kept_apart(labelled, tiny_bert, tiny_bert_b, tiny_gpt2, tmp_path):
+def test_ensembles_of_other_models_are_kept_apart(
+    labelled, tiny_bert, tiny_bert_b, tiny_gpt2, tmp_path
+):
     extract(
         labelled[:24],
         tmp_path / "s.zarr",
@@ -93,9 +106,14 @@ def test_a_second_sentence_is_not_ignored_in_silence(labelled, tiny_bert, tmp_pa
     assert "ignore 'sentence_2'" in caplog.text
 
 
-def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(bank, table, tiny_bert, tmp_path):
+def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(
+    bank, table, tiny_bert, tmp_path
+):
     options = QUICK | {"label": "score", "numeric": True, "refit": True}
-    inputs, scores = normalize(bank.view(tiny_bert).pooled(1)), pd.to_numeric(table["score"], errors="coerce")
+    inputs, scores = (
+        normalize(bank.view(tiny_bert).pooled(1)),
+        pd.to_numeric(table["score"], errors="coerce"),
+    )
     seen, test = table["part"] != "test", (table["part"] == "test") & scores.notna()
     for penalty in (None, 0.02, 7):
         evaluate(bank, out=tmp_path / "out", models=tiny_bert, seeds=1, penalty=penalty, **options)
@@ -106,7 +124,9 @@ def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(bank,
         own = rows[rows["fixed_penalty"] == str(penalty)]
         np.testing.assert_allclose(own["predicted_value"], expected, atol=1e-3)
     train(bank, out=tmp_path / "saved", model=tiny_bert, penalty=7, **options)
-    np.testing.assert_allclose(predict(tmp_path / "saved", bank)["predicted"][test], expected, atol=1e-3)
+    np.testing.assert_allclose(
+        predict(tmp_path / "saved", bank)["predicted"][test], expected, atol=1e-3
+    )
     assert "penalty 0.02" in report(tmp_path / "out").read_text(encoding="utf-8")
 
 
@@ -121,7 +141,11 @@ def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, 
     for switches in ({"balance": True}, {}, {"refit": True}):
         evaluate(bank, **options, **switches)
     table = results.load(tmp_path, "classify").query("probe == 'svm'")
-    assert table[["balance", "refit"]].to_numpy().tolist() == [[False, False], [True, False], [False, True]]
+    assert table[["balance", "refit"]].to_numpy().tolist() == [
+        [False, False],
+        [True, False],
+        [False, True],
+    ]
     assert len(list((tmp_path / ".folds").iterdir())) == 3
 
 
@@ -134,7 +158,7 @@ def test_the_mean_of_a_causal_model_draws_a_warning_that_names_better_poolings(
     summary = evaluate(bank, probes=["linear", "svm"], seeds=1, **content)
     assert set(summary["features"]) == {"", "pooled:content"}
     train(bank, out=tmp_path, model=tiny_gpt2, probe="linear", **content)
-    assert needs(tmp_path).features == ("content",) and len(predict(tmp_path, bank)) == 72
+    assert read(tmp_path)[0].stored_features == ("content",) and len(predict(tmp_path, bank)) == 72
     assert "causal" not in caplog.text
     evaluate(bank, probes="linear", seeds=1, **QUICK)
     assert caplog.text.count("--features pooled:last") == 1
@@ -162,6 +186,7 @@ def test_decimal_commas_score_as_decimal_points_do(bank, tiny_bert):
     options = {"models": tiny_bert, "numeric": True, "seeds": 1, **QUICK}
     kept = layerbank.open(bank).view(tiny_bert).table.query("score != 'NA'")["id"].tolist()
     points, commas = (
-        evaluate(bank, label=label, **options | {"where": {"id": kept}}) for label in ("score", "comma")
+        evaluate(bank, label=label, **options | {"where": {"id": kept}})
+        for label in ("score", "comma")
     )
     assert points["r2"].tolist() == commas["r2"].tolist()

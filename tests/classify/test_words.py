@@ -10,13 +10,13 @@ from sklearn.metrics import precision_recall_fscore_support
 import layerbank
 from layerbank import results
 from layerbank.classify import evaluate, predict, train
+from layerbank.classify.metrics import mark_spans, span_f1
 from layerbank.classify.splits import make_splits
-from layerbank.classify.task import mark_spans, span_f1
 from layerbank.cli import main
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.report import report
-from layerbank.results.saved import needs
+from layerbank.results.saved import read
 
 WORDS = {"per_word": True, "dataset": "tagged", "layers": [1, 2]}
 
@@ -28,9 +28,14 @@ def corpus(labelled):
     for number, sentence in enumerate(labelled["sentence"]):
         words = sentence.replace(".", " .").split()
         long = [len(word) > 4 for word in words]
-        tags = ["I-X" if own and i and long[i - 1] else "B-X" if own else "O" for i, own in enumerate(long)]
+        tags = [
+            "I-X" if own and i and long[i - 1] else "B-X" if own else "O"
+            for i, own in enumerate(long)
+        ]
         part = ["train", "train", "dev", "test"][number % 4]
-        rows.append({"tokens": words, "tag": tags, "size": [str(len(w)) for w in words], "split": part})
+        rows.append(
+            {"tokens": words, "tag": tags, "size": [str(len(w)) for w in words], "split": part}
+        )
     return pd.DataFrame(rows)
 
 
@@ -40,7 +45,11 @@ def bank(corpus, tiny_bert, tmp_path_factory):
     corpus.to_json(folder / "tagged.jsonl", orient="records", lines=True)
     extract(folder / "tagged.jsonl", folder / "s.zarr", [tiny_bert], attention=False)
     extract(
-        ["We hit the roof", "So \u200b cold"], folder / "s.zarr", [tiny_bert], name="new", attention=False
+        ["We hit the roof", "So \u200b cold"],
+        folder / "s.zarr",
+        [tiny_bert],
+        name="new",
+        attention=False,
     )
     return layerbank.open(folder / "s.zarr")
 
@@ -64,22 +73,34 @@ def table_of(out, name, probe):
 def test_the_linear_probe_on_words_equals_scikit_learn(bank, out, words):
     [fold] = table_of(out, "classify_folds", "linear").itertuples()
     view = bank.view(dataset="tagged")
-    vectors = np.concatenate([view.words(row, [int(fold.layer)])[0] for row in range(len(view))]).astype(
-        float
-    )
+    vectors = np.concatenate(
+        [view.words(row, [int(fold.layer)])[0] for row in range(len(view))]
+    ).astype(float)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     seen, test = (words["split"] == part for part in ("train", "test"))
     expected = (
-        RidgeClassifier(alpha=fold.penalty).fit(vectors[seen], words["tag"][seen]).predict(vectors[test])
+        RidgeClassifier(alpha=fold.penalty)
+        .fit(vectors[seen], words["tag"][seen])
+        .predict(vectors[test])
     )
     rows = table_of(out, "classify_rows", "linear")
     assert (fold.split, fold.n) == ("column:split", test.sum())
-    assert (list(rows["word"]), list(rows["predicted"])) == (list(words["tokens"][test]), list(expected))
+    assert (list(rows["word"]), list(rows["predicted"])) == (
+        list(words["tokens"][test]),
+        list(expected),
+    )
     by_class = table_of(out, "classify_classes", "linear")[["precision", "recall", "f1", "n"]]
     truth = words["tag"][test]
-    np.testing.assert_allclose(by_class.T, precision_recall_fscore_support(truth, expected, zero_division=0))
-    counts = table_of(out, "classify_confusion", "linear").set_index(["actual", "predicted"])["count"]
-    assert counts.to_dict() == pd.Series(list(zip(truth, expected, strict=True))).value_counts().to_dict()
+    np.testing.assert_allclose(
+        by_class.T, precision_recall_fscore_support(truth, expected, zero_division=0)
+    )
+    counts = table_of(out, "classify_confusion", "linear").set_index(["actual", "predicted"])[
+        "count"
+    ]
+    assert (
+        counts.to_dict()
+        == pd.Series(list(zip(truth, expected, strict=True))).value_counts().to_dict()
+    )
 
 
 def test_lookup_gives_a_form_its_commonest_label_or_else_the_commonest(out, words):
@@ -88,10 +109,14 @@ def test_lookup_gives_a_form_its_commonest_label_or_else_the_commonest(out, word
     known = seen.groupby("tokens")["tag"].agg(lambda tags: max(order, key=list(tags).count))
     expected = test["tokens"].map(known)
     assert expected.isna().any()
-    assert list(table_of(out, "classify_rows", "lookup")["predicted"]) == list(expected.fillna(order[0]))
+    assert list(table_of(out, "classify_rows", "lookup")["predicted"]) == list(
+        expected.fillna(order[0])
+    )
 
 
-def test_the_control_is_the_probe_on_one_random_label_for_each_form(bank, corpus, out, tiny_bert, tmp_path):
+def test_the_control_is_the_probe_on_one_random_label_for_each_form(
+    bank, corpus, out, tiny_bert, tmp_path
+):
     table = pd.DataFrame(corpus)
     forms = sorted({word for own in table["tokens"] for word in own})
     drawn = np.random.default_rng(0).choice(
@@ -102,7 +127,9 @@ def test_the_control_is_the_probe_on_one_random_label_for_each_form(bank, corpus
     extract(tmp_path / "tagged.jsonl", tmp_path / "s.zarr", [tiny_bert], attention=False)
     for probe in ("linear", "logistic"):
         options = WORDS | {"layers": [int(table_of(out, "classify_folds", probe)["layer"].item())]}
-        alone = evaluate(tmp_path / "s.zarr", label="tag", probes=probe, seeds=1, **options).iloc[-1]
+        alone = evaluate(tmp_path / "s.zarr", label="tag", probes=probe, seeds=1, **options).iloc[
+            -1
+        ]
         [row] = table_of(out, "classify", probe).itertuples()
         assert row.control == pytest.approx(alone["accuracy"])
         assert row.selectivity == pytest.approx(row.accuracy - row.control)
@@ -115,7 +142,11 @@ def test_transfer_for_words_is_a_saved_taggers_score_beside_lookup(bank, tmp_pat
     train(bank, out=tmp_path, probe="means", where={"split": "dev"}, **options)
     score = predict(tmp_path, bank, dataset="tagged", where={"split": "test"}).attrs["score"]
     assert {name: means[name] for name in score} == pytest.approx(score) and "span_f1" in score
-    assert (lookup["probe"], lookup["chosen"], lookup["majority"]) == ("lookup", True, means["majority"])
+    assert (lookup["probe"], lookup["chosen"], lookup["majority"]) == (
+        "lookup",
+        True,
+        means["majority"],
+    )
 
 
 def test_a_sentences_words_stay_in_one_fold(bank, words):
@@ -125,23 +156,30 @@ def test_a_sentences_words_stay_in_one_fold(bank, words):
     np.testing.assert_array_equal(split.tested, np.arange(1, len(rows)))
     for fold in map(split.__getitem__, range(5)):
         parts = [set(rows[own]) for own in (fold.train, fold.dev, fold.test)]
-        assert sum(map(len, parts)) == len(set.union(*parts)) == 72 and 0 not in [*fold.train, *fold.dev]
+        assert sum(map(len, parts)) == len(set.union(*parts)) == 72 and 0 not in [
+            *fold.train,
+            *fold.dev,
+        ]
 
 
 @pytest.mark.parametrize("probe", ["linear", "logistic", "mlp"])
 def test_a_saved_tagger_predicts_what_was_scored_one_line_a_word(bank, out, tmp_path, probe):
     trained = train(bank, out=tmp_path, label="tag", probe=probe, split="column:split", **WORDS)
-    assert trained["dev_accuracy"][0] == table_of(out, "classify_folds", probe)["dev_accuracy"].item()
-    table = predict(tmp_path, bank, dataset="tagged", where={"split": "test"}, per_word=True)
+    assert (
+        trained["dev_accuracy"][0] == table_of(out, "classify_folds", probe)["dev_accuracy"].item()
+    )
+    table = predict(tmp_path, bank, dataset="tagged", where={"split": "test"})
     columns = ["id", "position", "word", "actual", "predicted"]
     assert (
         table[columns].to_numpy().tolist()
         == table_of(out, "classify_rows", probe)[columns].to_numpy().tolist()
     )
-    [scores] = table_of(out, "classify", probe)[["n", "accuracy", "macro_f1", "span_f1"]].to_dict("records")
+    [scores] = table_of(out, "classify", probe)[["n", "accuracy", "macro_f1", "span_f1"]].to_dict(
+        "records"
+    )
     assert table.attrs["score"] == pytest.approx(scores)
-    assert needs(tmp_path).features == ("hidden",)
-    assert json.loads((tmp_path / "classifier.json").read_text())["version"] == 2
+    assert read(tmp_path)[0].stored_features == ("hidden",)
+    assert json.loads((tmp_path / "classifier.json").read_text())["version"] == 4
     new = predict(tmp_path, bank, dataset="new")
     assert list(new["word"]) == ["We", "hit", "the", "roof", "So", "\u200b", "cold"]
     np.testing.assert_allclose(new.filter(like="p_").sum(axis=1), 1)
@@ -159,14 +197,20 @@ def test_the_command_and_the_report_show_tags_beside_numbers(bank, words, tmp_pa
         "--per-word",
     ]
     command += ["--layers", "1", "--seeds", "1"]
-    numbers = evaluate(bank, out=tmp_path, label="size", numeric=True, seeds=1, **WORDS).set_index("probe")
+    numbers = evaluate(bank, out=tmp_path, label="size", numeric=True, seeds=1, **WORDS).set_index(
+        "probe"
+    )
     assert list(numbers.index) == ["mean", "lookup", "linear"] and numbers["r2"]["lookup"] > 0.3
     done = CliRunner().invoke(
         main, [*command, "--label", "tag", "--probe", "logistic"], catch_exceptions=False
     )
     assert {"span_f1", "selectivity", "lookup"} <= set(done.stdout.split())
     page = report(tmp_path).read_text(encoding="utf-8")
-    assert "for word lookup" in page and "for the training mean" in page and "Scores for each class" in page
+    assert (
+        "for word lookup" in page
+        and "for the training mean" in page
+        and "Scores for each class" in page
+    )
     assert (tmp_path / "classify_confusion.png").exists()
 
 
@@ -207,7 +251,9 @@ def test_spans_are_counted_as_conlleval_counts_them(true, found, expected):
     rows = np.concatenate([[row] * len(part.split()) for row, part in enumerate(true.split("|"))])
     true, found = (text.replace("|", " ").split() for text in (true, found))
     tags = pd.Index(sorted({*true, *found}))
-    assert span_f1(tags.get_indexer(true), tags.get_indexer(found), tags, rows) == pytest.approx(expected)
+    assert span_f1(tags.get_indexer(true), tags.get_indexer(found), tags, rows) == pytest.approx(
+        expected
+    )
 
 
 def test_parts_of_speech_and_sizes_mark_no_spans():
@@ -218,7 +264,9 @@ def test_parts_of_speech_and_sizes_mark_no_spans():
 def test_words_that_share_a_span_keep_their_forms(tiny_bert, tmp_path):
     lines = ["1 {} PROPN", "2 va VERB", "3-4 al _", "3 a ADP", "4 el DET", "5 mar NOUN"]
     sentence = "".join("{}\t{}\t_\t{}".format(*line.split()) + "\t_" * 6 + "\n" for line in lines)
-    (tmp_path / "es.conllu").write_text("".join(sentence.format(name) + "\n" for name in "ABCDEFGHIJ"))
+    (tmp_path / "es.conllu").write_text(
+        "".join(sentence.format(name) + "\n" for name in "ABCDEFGHIJ")
+    )
     extract(tmp_path / "es.conllu", tmp_path / "s.zarr", [tiny_bert], attention=False)
     options = {"label": "upos", "probes": "linear", "layers": [1], "seeds": 1}
     evaluate(tmp_path / "s.zarr", out=tmp_path / "out", per_word=True, **options)
@@ -228,12 +276,19 @@ def test_words_that_share_a_span_keep_their_forms(tiny_bert, tmp_path):
 
 
 def test_minus_100_is_no_tag_and_bilou_has_spans(tiny_bert, tmp_path, caplog):
-    row = {"ner": [1, -100, 0, 3], "offset": [1, -1, -2, 1], "bilou": ["U-PER", "-1", "B-LOC", "L-LOC"]}
+    row = {
+        "ner": [1, -100, 0, 3],
+        "offset": [1, -1, -2, 1],
+        "bilou": ["U-PER", "-1", "B-LOC", "L-LOC"],
+    }
     row["odd"] = ["B-PER", "X-PER", "O", "O"]
     rows = [{"tokens": [name, "Berg", "New", "York"]} | row for name in "ABCDEFGHIJ"]
     extract(rows, tmp_path / "s.zarr", [tiny_bert], attention=False)
-    options = {"per_word": True, "probes": "linear", "layers": [1], "seeds": 1}
+    options = {"per_word": True, "probes": "linear", "layers": [1], "seeds": 1, "refit": True}
     tables = {label: evaluate(tmp_path / "s.zarr", label=label, **options) for label in row}
     assert [table["n"][0] for table in tables.values()] == [30, 40, 30, 40]
     assert tables["bilou"]["span_f1"].notna().all() and tables["bilou"]["span_f1"].iloc[-1] > 0.9
-    assert "10 words have -100 or -1 in 'ner'" in caplog.text and "no span_f1, as 'X-PER'" in caplog.text
+    assert (
+        "10 words have -100 or -1 in 'ner'" in caplog.text
+        and "no span_f1, as 'X-PER'" in caplog.text
+    )

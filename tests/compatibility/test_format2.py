@@ -52,5 +52,5 @@ def test_a_store_of_format_2_can_be_added_to(name, tmp_path, tiny_bert):
 
 def test_a_classifier_of_version_2_gives_its_known_probabilities():
     assert json.loads((FROZEN / "logistic" / "classifier.json").read_bytes())["version"] == 2
-    predictions = layerbank.classify.predict(FROZEN / "logistic", FROZEN / "zarr", per_word=True)
+    predictions = layerbank.classify.predict(FROZEN / "logistic", FROZEN / "zarr")
     np.testing.assert_allclose(predictions["p_NOUN"], KNOWN["logistic"], atol=1e-3)

@@ -11,7 +11,7 @@ from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.extract._classifier import Recipe
 from layerbank.options import Features, Loading
-from layerbank.results.saved import Needs
+from layerbank.results.saved import Record
 from layerbank.store.format import digest
 from tests import stores, tiny
 
@@ -86,7 +86,10 @@ def test_for_takes_a_hub_models_commit_and_needs_token_states_only_for_an_encode
         "causal": causal,
     }
     model["id"] = digest(["a" * 40, "bfloat16", None, 1])
-    monkeypatch.setattr("layerbank.results.saved.needs", lambda path: Needs(model, ("content",), (1,)))
+    model |= {"precision": "bfloat16", "random_weights": None, "window": 0}
+    model |= dict.fromkeys(("bos", "chat", "special_tokens", "pair"), False)
+    record = Record("linear", model, "pooled:content", (1,), "hidden", "", False, "label", (), {})
+    monkeypatch.setattr("layerbank.results.saved.read", lambda path: (record, b""))
     classifier = Recipe("saved")
     source = classifier.source([], {}, Loading())
     assert (source.path, source.revision, source.options.precision) == ("lab/model", "a" * 40, "bfloat16")

@@ -1,6 +1,6 @@
-"""Hashimoto and Kawahara's (2008) kinds of feature for Japanese idioms, from MeCab with the JUMAN dictionary.
+"""Hashimoto and Kawahara's (2008) kinds of feature for Japanese idioms, from MeCab and JUMAN.
 
-They had a dependency parser. Here the words next to the noun and the verb stand in for their dependents.
+They had a dependency parser. Here the words beside the noun and the verb stand in for dependents.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.classify.probes._svm import fit_svm
-from layerbank.classify.probes.probe import Probe, each_fold
+from layerbank.classify.probes._svm import SVM_GRID, Svm
+from layerbank.classify.probes.probe import Probe
 from layerbank.classify.task import Rows
 from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError
@@ -62,13 +62,14 @@ def open_tagger() -> Any:
 
 
 def lexical_inputs(table: pd.DataFrame) -> Any:
-    """A sparse [row, feature] of rows with length 1. A feature that no training row has gets no weight."""
+    """Sparse [row, feature], each row of length 1. A feature unseen in training gets no weight."""
     from sklearn.feature_extraction import DictVectorizer
     from sklearn.preprocessing import normalize
 
     if np.mean([bool(_JAPANESE.search(sentence)) for sentence in table["sentence"]]) < 0.5:
         raise LayerbankError(
-            "--probe lexical-svm is for Japanese, and most of these sentences are not. Use --probe svm."
+            "--probe lexical-svm is for Japanese, and most of these sentences are not. "
+            "Use --probe svm."
         )
     tagger = open_tagger()
     inputs = DictVectorizer().fit_transform(
@@ -76,12 +77,13 @@ def lexical_inputs(table: pd.DataFrame) -> Any:
         for sentence, spans in zip(table["sentence"], table["spans"], strict=True)
     )
     # liblinear takes only 32-bit indices.
-    inputs.indices, inputs.indptr = inputs.indices.astype(np.int32), inputs.indptr.astype(np.int32)
+    inputs.indices = inputs.indices.astype(np.int32)
+    inputs.indptr = inputs.indptr.astype(np.int32)
     return normalize(inputs)
 
 
 def lexical_features(tagger: Any, sentence: str, spans: Sequence[tuple[int, int]]) -> set[str]:
-    """The features of one row. The earliest target is taken as the noun and the latest as the verb."""
+    """The features of one row, whose earliest target is the noun and latest the verb."""
     words = _words(tagger, sentence)
     (start, noun_end), (verb_start, end) = min(spans), max(spans)
     before = [word for word in words if word.end <= start]
@@ -89,27 +91,11 @@ def lexical_features(tagger: Any, sentence: str, spans: Sequence[tuple[int, int]
     verb = [word for word in words if word.end > verb_start and word.start < end]
     after = [word for word in words if word.start >= end]
 
-    features = set()
-    for side, near in (("before", before[::-1][:_WINDOW]), ("after", after[:_WINDOW])):
-        for distance, word in enumerate(near, 1):
-            features.add(f"pos:{side}{distance}={word.pos}")
-            features.add(f"ngram:{side}={' '.join(each.text for each in near[:distance])}")
+    features = _neighbours("before", before[::-1]) | _neighbours("after", after)
     for word in before + between + after:
         if word.pos in _CONTENT:
-            features.update((f"lemma={word.lemma}", *word.meanings))
-    for side, outward in (("before", before[::-1]), ("after", after)):
-        if nearest := next((word for word in outward if word.pos in _CONTENT), None):
-            features.update(f"{side}:{fact}" for fact in (f"lemma={nearest.lemma}", *nearest.meanings))
-
-    endings = list(takewhile(lambda word: word.pos in _ENDINGS or word.detail == "終助詞", after))
-    for word in verb[1:] + endings:
-        if word.lemma in _VOICES:
-            features.add(f"voice={_VOICES[word.lemma]}")
-        if word.lemma in _NEGATIONS:
-            features.add("negation")
-        if word.lemma in _MODAL_WORDS:
-            features.add(f"modality={_MODAL_WORDS[word.lemma]}")
-    features.update(f"modality={_MODAL_FORMS[w.form]}" for w in verb + endings if w.form in _MODAL_FORMS)
+            features.update(_facts(word))
+    features |= _inflection(verb, list(takewhile(_is_ending, after)))
     if all(word.pos == "助詞" for word in between):
         features.add("adjacent")
     if before and _modifies_noun(before[-1]):
@@ -117,12 +103,48 @@ def lexical_features(tagger: Any, sentence: str, spans: Sequence[tuple[int, int]
     return features
 
 
+def _neighbours(side: str, outward: list[_Word]) -> set[str]:
+    """The features of the words on one side of the idiom, given from the nearest outward."""
+    features = set()
+    for distance, word in enumerate(outward[:_WINDOW], 1):
+        ngram = " ".join(each.text for each in outward[:distance])
+        features.add(f"pos:{side}{distance}={word.pos}")
+        features.add(f"ngram:{side}={ngram}")
+    content = [word for word in outward if word.pos in _CONTENT]
+    if content:
+        features.update(f"{side}:{fact}" for fact in _facts(content[0]))
+    return features
+
+
+def _inflection(verb: list[_Word], endings: list[_Word]) -> set[str]:
+    """The verb's voice, negation and modality."""
+    features = set()
+    for word in verb[1:] + endings:
+        if word.lemma in _VOICES:
+            features.add(f"voice={_VOICES[word.lemma]}")
+        if word.lemma in _NEGATIONS:
+            features.add("negation")
+        if word.lemma in _MODAL_WORDS:
+            features.add(f"modality={_MODAL_WORDS[word.lemma]}")
+    for word in verb + endings:
+        if word.form in _MODAL_FORMS:
+            features.add(f"modality={_MODAL_FORMS[word.form]}")
+    return features
+
+
+def _facts(word: _Word) -> tuple[str, ...]:
+    return f"lemma={word.lemma}", *word.meanings
+
+
+def _is_ending(word: _Word) -> bool:
+    return word.pos in _ENDINGS or word.detail == "終助詞"
+
+
 def _modifies_noun(word: _Word) -> bool:
     if word.pos in ("動詞", "形容詞", *_ENDINGS):
         return word.form in ("基本形", "タ形") or "連体形" in word.form
-    return (
-        word.pos == "連体詞" or word.detail == "連体詞形態指示詞" or (word.pos, word.text) == ("助詞", "の")
-    )
+    is_genitive = word.pos == "助詞" and word.text == "の"
+    return is_genitive or word.pos == "連体詞" or word.detail == "連体詞形態指示詞"
 
 
 def _words(tagger: Any, sentence: str) -> list[_Word]:
@@ -143,5 +165,5 @@ def _words(tagger: Any, sentence: str) -> list[_Word]:
 
 
 LEXICAL_SVM = Probe(
-    "lexical-svm", each_fold(fit_svm), from_table=lexical_inputs, needs_targets=True, units=(Rows,)
+    "lexical-svm", lambda setup: Svm(), SVM_GRID, from_table=lexical_inputs, units=(Rows,)
 )

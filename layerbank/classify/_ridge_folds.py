@@ -1,0 +1,198 @@
+"""The linear probe's short cut: what `harness.fit_fold` gives, for all folds at once.
+
+A split's folds share their training rows but for the few that each drops. So one decomposition
+serves them all, with an exact correction for each.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from layerbank.classify import harness
+from layerbank.classify.harness import Choice, Fit, Trained
+from layerbank.classify.probes.probe import blocks
+from layerbank.classify.probes.ridge import LINEAR, Solver, gram_matrix, penalties
+from layerbank.classify.problem import Problem
+from layerbank.classify.splits import Fold, Split
+
+_SMALL_VALUES = 2**23
+_BLOCK_VALUES = 2**24  # float64 scores held at once
+_LABELLINGS = 2  # the true labels, and shuffled ones
+
+
+def fit_ridge_folds(inputs: np.ndarray, problem: Problem) -> list[Fit]:
+    """A Fit for each of `problem.folds`, with its `shuffled`. `inputs` is [row, input]."""
+    if problem.balance:  # the weights follow a fold's own labels, so the folds share nothing
+        return [_fit_alone(inputs, problem, *fold) for fold in problem.folds]
+    layer = _Layer(inputs, problem)
+    if len(inputs) * min(inputs.shape) > _SMALL_VALUES:
+        return [fit for split in problem.splits for fit in layer.fit(split)]
+    # BLAS's threads gain little on thousands of small calls, and lose tenfold on a busy machine.
+    # So the threads that it would have used take a seed each.
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = min((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        return [fit for fits in pool.map(layer.fit, problem.splits) for fit in fits]
+
+
+def _fit_alone(inputs: np.ndarray, problem: Problem, position: int, number: int) -> Fit:
+    split = problem.splits[position]
+    fold = split[number]
+    shuffled = replace(problem, labels=harness.shuffled_labels(problem, split.seed, fold, number))
+    return _with_shuffled(
+        harness.fit_fold(LINEAR, inputs, problem, fold, split.seed),
+        harness.fit_fold(LINEAR, inputs, shuffled, fold, split.seed),
+    )
+
+
+def _with_shuffled(fit: Fit, shuffled: Fit) -> Fit:
+    return replace(fit, shuffled=shuffled.outputs.astype(np.float32))
+
+
+class _Layer:
+    """One layer's inputs, and the decompositions that all splits share."""
+
+    def __init__(self, inputs: np.ndarray, problem: Problem) -> None:
+        self._inputs = inputs
+        self._problem = problem
+        self._gram = gram_matrix(inputs)
+        # A corpus's own training rows are the same for every seed, and so are those of a refit.
+        self._first = self._shared([split.train for split in problem.splits])
+        self._refit = None
+        if problem.refit:
+            self._refit = self._shared([problem.final_rows(each.whole) for each in problem.splits])
+
+    def fit(self, split: Split) -> list[Fit]:
+        problem, whole = self._problem, split.whole
+        first = final = self._first or self._solver(whole.train)
+        if problem.refit:
+            final = self._refit or self._solver(problem.final_rows(whole))
+        grid = np.array(harness.settings_to_try(problem, penalties(self._inputs, whole.train)))
+        fits = []
+        for block in blocks(len(split), self._folds_at_once(len(whole.dev), len(grid))):
+            batch = _Batch.of(problem, split, range(len(split))[block])
+            fits += batch.fit(first, final, grid)
+        return fits
+
+    def _solver(self, rows: np.ndarray) -> Solver:
+        return Solver(self._inputs, self._gram, rows, np.ones(len(rows)))
+
+    def _shared(self, rows_by_split: list[np.ndarray]) -> Solver | None:
+        first, *others = rows_by_split
+        if all(np.array_equal(first, other) for other in others):
+            return self._solver(first)
+        return None
+
+    def _folds_at_once(self, dev_rows: int, settings: int) -> int:
+        """Wide inputs are slow to read, so many folds share a pass over them.
+
+        With narrow ones the scores matter more, and few folds keep those in the cache.
+        """
+        width = self._inputs.shape[1]
+        values = max(dev_rows, width) * settings * _LABELLINGS * self._problem.answer.size
+        return int(np.clip(_BLOCK_VALUES // values, 1, max(width // 4, 16)))
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Folds that go through the large products together, since one alone would wait on memory."""
+
+    problem: Problem
+    folds: list[Fold]
+    labels: np.ndarray  # [fold, labelling, row]
+
+    @classmethod
+    def of(cls, problem: Problem, split: Split, numbers: Sequence[int]) -> _Batch:
+        folds = [split[number] for number in numbers]
+        labels = [
+            (problem.labels, harness.shuffled_labels(problem, split.seed, fold, number))
+            for fold, number in zip(folds, numbers, strict=True)
+        ]
+        return cls(problem, folds, np.array(labels))
+
+    def fit(self, first: Solver, final: Solver, grid: np.ndarray) -> list[Fit]:
+        train = [fold.train for fold in self.folds]
+        coefficients = self._solve(first, train, [grid] * len(train))
+        choices = self._choose(first, coefficients, grid)
+        tried = [grid] * len(train)
+        if self.problem.refit:
+            tried = [
+                np.unique([choice.settings["penalty"] for choice, _ in own]) for own in choices
+            ]
+            rows = [self.problem.final_rows(fold) for fold in self.folds]
+            coefficients = self._solve(final, rows, tried)
+        fits = []
+        for index, fold in enumerate(self.folds):
+            both = []
+            for labelling, (choice, dev_outputs) in enumerate(choices[index]):
+                position = tried[index].tolist().index(choice.settings["penalty"])
+                chosen = coefficients[index][labelling, position]
+                both.append(self._scored(final, chosen, fold, choice, dev_outputs))
+            fits.append(_with_shuffled(*both))
+        return fits
+
+    def _solve(
+        self, solver: Solver, rows: list[np.ndarray], grids: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """[fold][labelling, penalty, class, direction], from each fold's rows and penalties."""
+        answer, used = self.problem.answer, self._masks(rows)
+
+        def targets(block: np.ndarray) -> np.ndarray:
+            wanted = answer.targets(
+                self.labels.take(block, axis=2)
+            )  # [fold, labelling, class, row]
+            wanted = wanted * used.take(block, axis=1)[:, None, None]
+            return wanted.reshape(-1, len(block))
+
+        moments = np.split(solver.moments(targets), len(rows))
+        solutions = map(solver.solve, moments, used, grids)
+        return [
+            solution.reshape(len(solution), _LABELLINGS, answer.size, -1).swapaxes(0, 1)
+            for solution in solutions
+        ]
+
+    def _choose(
+        self, solver: Solver, coefficients: list[np.ndarray], grid: np.ndarray
+    ) -> list[list[tuple[Choice, np.ndarray]]]:
+        """[fold][labelling], as `harness.choose` gives it."""
+        is_dev = self._masks([fold.dev for fold in self.folds])
+        dev = np.flatnonzero(is_dev.any(axis=0))
+        scores = solver.scores(
+            np.stack(coefficients), dev
+        )  # [fold, labelling, penalty, class, row]
+        choices = []
+        for index, fold in enumerate(self.folds):
+            own = scores[index].compress(is_dev[index, dev], axis=-1).swapaxes(-1, -2)
+            both = []
+            for by_penalty, labels in zip(own, self.labels[index], strict=True):
+                trials = zip(grid.tolist(), by_penalty, strict=True)
+                both.append(harness.choose(self.problem, LINEAR.grid, trials, labels[fold.dev]))
+            choices.append(both)
+        return choices
+
+    def _scored(
+        self,
+        solver: Solver,
+        coefficients: np.ndarray,
+        fold: Fold,
+        choice: Choice,
+        dev_outputs: np.ndarray,
+    ) -> Fit:
+        calibrated = coefficients * choice.factor
+        outputs = self.problem.answer.outputs(solver.scores(calibrated, fold.test).T)
+        if not self.problem.keep_weights:
+            return Fit(outputs, choice)
+        trained = Trained({"output": solver.dense(calibrated)}, dev_outputs)
+        return Fit(outputs, choice, trained=trained)
+
+    def _masks(self, rows: list[np.ndarray]) -> np.ndarray:
+        """bool [fold, row]"""
+        masks = np.zeros((len(rows), self.labels.shape[2]), bool)
+        for mask, chosen in zip(masks, rows, strict=True):
+            mask[chosen] = True
+        return masks
