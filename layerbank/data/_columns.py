@@ -19,7 +19,7 @@ from layerbank.data.table import (
     whole_number,
 )
 from layerbank.errors import LayerbankError
-from layerbank.messages import listing
+from layerbank.messages import counted, listing
 
 # In a CSV file that layerbank wrote: the columns of this row whose text got an apostrophe in front, lest a
 # spreadsheet run it as a formula. Without this list, an apostrophe of the user's own could not be told apart.
@@ -97,14 +97,16 @@ def _outdate(raw: Raw, spans: str, replaced: str, *, located: bool) -> None:
     if located:
         set_aside(raw, spans, f"--column changes `{replaced}`")
     else:
-        raw.notes.append(
-            f"--column changes `{replaced}`, but the targets still come from the offsets in `{spans}`. "
-            f"If those no longer apply, give --column old_{spans}={spans}."
+        raise LayerbankError(
+            f"--column changes `{replaced}`, so the offsets in `{spans}` may no longer apply. If they "
+            f"do, give --column {spans}={spans}. If not, give --column old_{spans}={spans}."
         )
 
 
 def tidy_cells(raw: Raw) -> None:
     """Set aside the differences between cells that nobody meant."""
+    if raw.has_bare_na:
+        _empty_na(raw)
     table, texts = raw.table, {*raw.texts, raw.context}
     for name in list(table.columns):
         if name in texts:
@@ -123,16 +125,37 @@ def _one_spelling(raw: Raw, column: str, values: pd.Series) -> pd.Series:
         value: " ".join(unicodedata.normalize("NFC", value).split())
         for value in values.unique().tolist()
     }
-    first: dict[str, str] = {}
-    for value in spelt.values() if column in ("idiom", "label") else ():
-        other = first.setdefault(value.casefold(), value)
-        if other != value and value.casefold() not in USAGES:
-            raw.notes.append(
-                f"`{column}` has both {listing([other, value])}, which count as different values. "
-                "If they are the same, spell them alike."
-            )
-            break
+    if column in ("idiom", "label", "split"):
+        spelt = _one_case(raw, column, spelt)
     return values.map(spelt).astype(str)
+
+
+def _one_case(raw: Raw, column: str, spelt: dict[str, str]) -> dict[str, str]:
+    """Values that differ only in letter case get the first one's spelling."""
+    first: dict[str, str] = {}
+    merged = {}
+    for cell, value in spelt.items():
+        # A single letter's case may be its meaning, and a list holds a value for each word.
+        is_name = len(value) > 1 and not value.startswith("[")
+        merged[cell] = first.setdefault(value.casefold(), value) if is_name else value
+    for cell, value in spelt.items():
+        if merged[cell] != value and value.casefold() not in USAGES:
+            both = listing([merged[cell], value])
+            raw.notes.append(f"`{column}` has {both}, which are read as the same value.")
+            break
+    return merged
+
+
+def _empty_na(raw: Raw) -> None:
+    """R writes NA for a missing cell. It must not reach the model as a paraphrase or a context."""
+    table = raw.table
+    names = [*raw.texts, raw.context, *SPANS_COLUMNS.values(), "idiom", "lemmas", "split"]
+    for name in dict.fromkeys(names):
+        if name in table and name != "sentence" and (is_na := table[name] == "NA").any():
+            table[name] = table[name].mask(is_na, "")
+            raw.notes.append(
+                f"In `{name}`, NA is read as an empty cell ({counted(is_na.sum(), 'row')})."
+            )
 
 
 def _one_number(raw: Raw, column: str, values: pd.Series) -> pd.Series:
@@ -159,17 +182,6 @@ def require(raw: Raw, option: str, *columns: str) -> pd.DataFrame:
                 f"Name it with --column {column}=HEADER."
             )
     return raw.table
-
-
-def unclear_labels(table: pd.DataFrame) -> str | None:
-    """A warning for a table with literal controls, where a row's own sentence is taken to be idiomatic."""
-    labels = sorted(set(table.get("label", ())) - {""})
-    if not labels or set(labels) <= {"idiomatic"} or "literal" in labels:
-        return None
-    return (
-        f"The labels {listing(labels)} do not say which sentences are literal. If some are, give "
-        "--idiomatic VALUE, so that they are not compared with the literal controls as idiomatic uses."
-    )
 
 
 def spell_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data._columns import ESCAPED, unclear_labels
+from layerbank.data._columns import ESCAPED
 from layerbank.data._read import Data, read, read_with
 from layerbank.data.raw import RowError
 from layerbank.data.readers import HEADER_ADVICE
@@ -28,7 +28,7 @@ from layerbank.data.targets.locate import locate, occurrences
 from layerbank.data.targets.words import Text, fold, split_words
 from layerbank.errors import LayerbankError
 from layerbank.files import escape, replacing, unescape
-from layerbank.messages import counted
+from layerbank.messages import counted, listing
 from layerbank.options import Reading, declared, takes
 
 log = logging.getLogger(__name__)
@@ -72,8 +72,6 @@ def controls(
         source = _read_corpus(corpus, corpus_format, corpus_columns, corpus_encoding)
     for note in dataset.notes:
         log.info(note)
-    if (warning := unclear_labels(dataset.table)) and warning not in dataset.notes:
-        log.warning(warning)
     if source.bad_rows:
         log.info("Left out %s of the corpus.", counted(len(source.bad_rows), "bad row"))
     table = _fill(dataset.table, source, reading.seed)
@@ -87,6 +85,14 @@ def _check(dataset: Dataset) -> None:
         raise LayerbankError(
             f"{dataset.name} has no `target`, `spans` or `idiom`, so there is no word to find controls for. "
             "Name one with --column, or use --marks."
+        )
+    labels = sorted(set(cells(dataset.table, "label")) - {""})
+    is_clear = labels in ([], ["idiomatic"]) or "literal" in labels
+    if not (is_clear or "label" in dataset.schema.word_columns):
+        raise LayerbankError(
+            f"The labels {listing(labels)} do not say which sentences are literal, and controls are "
+            "compared with idiomatic uses. Give --idiomatic VALUE or, if the labels mean something "
+            "else, another name, as in --column topic=label."
         )
     if dataset.conversations:
         raise LayerbankError(

@@ -18,7 +18,6 @@ from layerbank.data._columns import (
     require,
     spell_labels,
     tidy_cells,
-    unclear_labels,
     unescape,
 )
 from layerbank.data._several import join_files
@@ -41,7 +40,13 @@ from layerbank.data.table import (
     messages_column,
     select,
 )
-from layerbank.data.targets import fill_lemmas, note_languages, place_targets
+from layerbank.data.targets import (
+    check_counting,
+    fill_lemmas,
+    guess_language,
+    note_languages,
+    place_targets,
+)
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
 from layerbank.options import Reading, Where, takes
@@ -111,7 +116,10 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
     tidy_cells(raw)
     _number(raw)
     _select(raw, reading.where or {}, reading.idiomatic)
+    if not (is_corpus or isinstance(data, Dataset)):
+        check_counting(raw)
     read_texts(raw, set(LATER_TEXTS) - {*named, raw.context}, reading.marks)
+    guess_language(raw)
     if is_corpus:  # what a corpus cannot use goes first, so that it has no part in counts and draws
         _check_rows(raw)
         _drop_faulty(raw)
@@ -123,8 +131,6 @@ def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:
         _check_rows(raw)
     note_languages(raw)
     fill_lemmas(raw)
-    if "literal_1" in raw.table and (note := unclear_labels(raw.table)):
-        raw.notes.append(note)
     return _finish(raw, raw.name if name is None else name)
 
 
@@ -168,7 +174,23 @@ def _shape(data: Data, reading: Reading) -> Raw:
         read_words(raw)
     if "sentence" not in raw.table:
         raise no_sentences(raw.source, "sentence", headers)
+    if not (isinstance(data, Dataset) or "sentence" in (reading.columns or {}) or raw.has_words):
+        _check_not_numbered(raw, headers)
     return raw
+
+
+def _check_not_numbered(raw: Raw, headers: Sequence[str]) -> None:
+    """Many tables give a sentence's number under that header, and its text or its words under another."""
+    first = raw.table.head(100)
+    if first["sentence"].str.fullmatch(r"\s*\d+([.,]0)?\s*").mean() <= 0.9:
+        return
+    others = (name for name in first.columns if not known_name(name))
+    if any(first[name].str.contains(r"[^-\d\s.,]").any() for name in others):
+        raise LayerbankError(
+            f"In {raw.source}, `sentence` holds numbers. Name the column of texts, even if it is this "
+            f"one, with --column sentence=HEADER: the columns are {listing(headers, 30)}. If each "
+            "row is a word, give --format words."
+        )
 
 
 def _load(data: Data, reading: Reading) -> Raw:
@@ -215,15 +237,16 @@ def _load(data: Data, reading: Reading) -> Raw:
             f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, or a list of strings or dicts."
         )
     records = [item if isinstance(item, Mapping) else {"sentence": item} for item in data]
-    raw = from_records("The list", records)
-    if records and all(
-        isinstance(item, str) and os.path.isfile(os.path.expanduser(item)) for item in data
-    ):
-        raw.notes.append(
-            "These strings were read as sentences. To read the files, give each as a Path."
+    if records and all(map(_names_a_file, data)):
+        raise LayerbankError(
+            "These strings are the names of files. To read the files, give each as a Path. To read "
+            'the names as sentences, give each as {"sentence": ...}.'
         )
-        log.warning(raw.notes[-1])
-    return raw
+    return from_records("The list", records)
+
+
+def _names_a_file(item: object) -> bool:
+    return isinstance(item, str) and os.path.isfile(os.path.expanduser(item)) and "." in item
 
 
 def _number(raw: Raw) -> None:

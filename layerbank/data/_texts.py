@@ -12,7 +12,6 @@ from layerbank.data.spacing import join_tokens
 from layerbank.data.table import CONTEXT, as_list
 from layerbank.data.targets import read_marks
 from layerbank.errors import LayerbankError
-from layerbank.messages import counted, quoted
 
 # As JSON, Python or NumPy prints a list or an object: ["a", "b"], ['a' 'b'], {"a": 1}.
 _PRINTED = r"""(?s)(\[[\[{\s]*["'].*["'\]}]\s*\]|\{\s*["'].*\})\s*"""
@@ -32,11 +31,6 @@ def read_texts(raw: Raw, optional: Collection[str], marks: str | None) -> None:
         raise LayerbankError(f"--marks is for plain texts, and {raw.source} holds conversations.")
     for name in () if raw.conversations else dict.fromkeys(filter(None, (*raw.texts, raw.context))):
         _check_text(raw, name, name in optional)
-    if raw.table["sentence"].head(100).str.fullmatch(r"[-\d\s.,]+").mean() > 0.9:
-        raw.notes.append(
-            "`sentence` holds numbers. Name the column of texts with --column sentence=HEADER or, if each "
-            "row is a word, give --format words."
-        )
     if marks is not None:
         read_marks(raw, marks)
     if raw.context not in ("", CONTEXT):
@@ -81,10 +75,5 @@ def _join_words(raw: Raw, name: str) -> dict[int, str]:
         raw.table[name] = pd.Series(joined, dtype=str).reindex(column.index).fillna(column)
         return dict.fromkeys(
             odd.index.difference(list(joined)), _NO_TEXT if typed else _PRINTED_LIST
-        )
-    if len(odd):
-        raw.notes.append(
-            f"`{name}` has {counted(len(odd), 'cell')} such as {quoted(odd.iloc[0])}. The model gets them "
-            "as text, brackets and all."
         )
     return {}

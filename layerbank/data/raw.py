@@ -60,6 +60,9 @@ class Raw:
     moved: dict[str, str] = field(
         default_factory=dict
     )  # the new name of each header that --column gave
+    has_bare_na: bool = (
+        False  # whether the file gives no way to tell the text NA from a missing cell
+    )
     selected: set[str] = field(default_factory=set)  # the names of --where that are applied already
     nested: set[str] = field(
         default_factory=set
@@ -196,6 +199,7 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
         raw.faults |= {places[row]: reason for row, reason in part.faults.items() if row in places}
         raw.notes += part.notes
         raw.nested |= part.nested
+        raw.has_bare_na |= part.has_bare_na
         raw.selected |= part.selected
         raw.moved |= part.moved
         start += len(part.table)

@@ -90,6 +90,8 @@ def test_a_printed_cell_is_never_run(tmp_path):
 
 def test_replies_to_different_prompts_are_no_pair():
     other = {"role": "user", "content": "Wind?"}
-    rows = [{"chosen": [ASKED, ANSWERED], "rejected": [prompt, ANSWERED]} for prompt in (ASKED, other)]
+    rows = [
+        {"chosen": [ASKED, ANSWERED], "rejected": [prompt, ANSWERED]} for prompt in (ASKED, other)
+    ]
     (bad,) = read(rows, columns={"sentence": "chosen", "foil": "rejected"}).bad_rows
     assert bad.row == 1 and "different earlier turns" in bad.reason

@@ -20,7 +20,14 @@ def test_a_comma_is_a_decimal_mark_only_where_the_column_shows_it(cells, expecte
 
 
 def test_the_usual_spellings_of_no_value_are_missing():
-    assert is_missing(pd.Series(["", " NA", "#N/A", "_", "0", "none of it"])).tolist() == [1, 1, 1, 1, 0, 0]
+    assert is_missing(pd.Series(["", " NA", "#N/A", "_", "0", "none of it"])).tolist() == [
+        1,
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 def test_a_full_stop_is_missing_among_numbers_and_a_tag_among_tags():

@@ -8,19 +8,33 @@ from layerbank.errors import LayerbankError
 ROWS = [
     {"Target": "A big fish.", "MWE": "big fish", "Language": "EN", "Label": "0", "Genre": "news"},
     {"Target": "Um pé frio.", "MWE": "pé frio", "Language": "PT", "Label": "0", "Genre": "blog"},
-    {"Target": "Big fish swim.", "MWE": "big fish", "Language": "EN", "Label": "1", "Genre": "blog"},
+    {
+        "Target": "Big fish swim.",
+        "MWE": "big fish",
+        "Language": "EN",
+        "Label": "1",
+        "Genre": "blog",
+    },
 ]
 TEXT = {"sentence": "Target"}
 
 
 def labelled(*labels, **options):
-    return read([{"sentence": "x", "label": label} for label in labels], **options).table["label"].tolist()
+    return (
+        read([{"sentence": "x", "label": label} for label in labels], **options)
+        .table["label"]
+        .tolist()
+    )
 
 
 def test_a_mapped_header_loses_its_own_meaning_and_may_serve_twice():
     assert "target" not in read(ROWS, columns=TEXT).table
     table = read(ROWS, columns={"Sentence": "target", "idiom": "MWE", "target": "MWE"}).table
-    assert table.loc[0, ["sentence", "idiom", "spans"]].tolist() == ["A big fish.", "big fish", "2:5 6:10"]
+    assert table.loc[0, ["sentence", "idiom", "spans"]].tolist() == [
+        "A big fish.",
+        "big fish",
+        "2:5 6:10",
+    ]
 
 
 def test_a_displaced_column_is_kept():
@@ -103,12 +117,15 @@ def test_select_prefers_the_exact_spelling():
     assert select(table, None).tolist() == [0, 1, 2]
 
 
-def test_repeated_ids_and_labels_that_differ_in_case_are_pointed_out():
+def test_repeated_ids_are_kept_and_labels_that_differ_in_case_are_one():
     dataset = read(
         [{"id": "a", "sentence": "x", "label": "Pos"}, {"id": "a", "sentence": "x", "label": "pos"}]
     )
-    assert len(dataset.table) == 2
-    assert ["'Pos', 'pos'" in dataset.notes[0], "share an id ('a')" in dataset.notes[1]] == [True, True]
+    assert dataset.table["label"].tolist() == ["Pos", "Pos"]
+    assert ["'Pos', 'pos'" in dataset.notes[0], "share an id ('a')" in dataset.notes[1]] == [
+        True,
+        True,
+    ]
 
 
 def counted_rows(**counts):
@@ -153,11 +170,17 @@ def test_a_datasets_targets_are_located_again_when_their_text_or_words_change(co
     assert read(dataset, columns=columns).table.loc[0, "spans"] == spans
 
 
-def test_a_files_own_spans_are_kept_with_a_note_that_says_how_to_drop_them():
+def test_a_files_own_spans_must_be_kept_or_dropped_when_their_text_changes():
     rows = [{"sentence": "Thin ice.", "clean": "Ice thins.", "target": "ice", "spans": "5:8"}]
-    dataset = read(rows, columns={"sentence": "clean"})
-    assert dataset.table.loc[0, "spans"] == "5:8" and "--column old_spans=spans" in dataset.notes[1]
-    assert read(rows, columns={"sentence": "clean", "old_spans": "spans"}).table.loc[0, "spans"] == "0:3"
+    with pytest.raises(LayerbankError, match=r"--column spans=spans.*--column old_spans=spans"):
+        read(rows, columns={"sentence": "clean"})
+    assert (
+        read(rows, columns={"sentence": "clean", "spans": "spans"}).table.loc[0, "spans"] == "5:8"
+    )
+    assert (
+        read(rows, columns={"sentence": "clean", "old_spans": "spans"}).table.loc[0, "spans"]
+        == "0:3"
+    )
 
 
 def test_a_dataset_passes_through_and_can_be_narrowed():

@@ -10,7 +10,13 @@ from layerbank.data.schema import Schema, TextColumn, word_columns
 
 ASKED = {"role": "user", "content": "Rain?"}
 CHAT = {"messages": [ASKED, {"role": "assistant", "content": "No."}], "tools": [{"name": "sky"}]}
-PAIR = {"sentence": "A bank.", "sentence_2": "The bank.", "foil": "A.", "target": "bank", "before": "Look."}
+PAIR = {
+    "sentence": "A bank.",
+    "sentence_2": "The bank.",
+    "foil": "A.",
+    "target": "bank",
+    "before": "Look.",
+}
 
 
 def test_each_text_has_its_spans_and_its_context():
@@ -28,13 +34,19 @@ def test_each_text_has_its_spans_and_its_context():
 def test_a_conversation_has_its_earlier_messages_as_context():
     dataset = read([CHAT, {"messages": [ASKED]}])
     schema = dataset.schema
-    assert (schema.text("sentence").context, schema.tools, schema.group) == ("sentence_messages", "tools", "")
+    assert (schema.text("sentence").context, schema.tools, schema.group) == (
+        "sentence_messages",
+        "tools",
+        "",
+    )
     assert schema.contexts(dataset.table) == [json.dumps([ASKED], sort_keys=True), ""]
 
 
 def test_word_columns_are_those_with_a_string_for_each_word():
     cells = {"plain": ["a", "b"], "quotes": ['", ', '"'], "one": ['a", "b'], "numbers": [1, 2]}
-    table = pd.DataFrame([{"word_spans": "0:1 2:3"} | {name: json.dumps(cells[name]) for name in cells}])
+    table = pd.DataFrame(
+        [{"word_spans": "0:1 2:3"} | {name: json.dumps(cells[name]) for name in cells}]
+    )
     assert word_columns(table) == ["plain", "quotes"]
     schema = read([{"tokens": ["Dogs", "bark"], "pos": ["N", "V"]}]).schema
     assert (schema.text("sentence").words, schema.word_columns) == ("word_spans", ("pos",))
@@ -46,18 +58,28 @@ def test_a_schema_survives_json(row):
     assert Schema.from_json(json.loads(json.dumps(schema.to_json()))) == schema
 
 
-@pytest.mark.parametrize("change", [{"texts": []}, {"texts": [3]}, {"group": 3}, {"word_columns": None}])
+@pytest.mark.parametrize(
+    "change", [{"texts": []}, {"texts": [3]}, {"group": 3}, {"word_columns": None}]
+)
 def test_a_malformed_schema_is_refused(change):
     with pytest.raises(ValueError, match="the schema"):
         Schema.from_json(read([PAIR]).schema.to_json() | change)
 
 
 def test_an_old_record_gives_only_the_meanings_that_its_values_were_computed_with():
-    cells = {"sentence": "A", "paraphrase": "B", "foil": "tin", "word_spans": "0:1", "tools": '["x"]'}
+    cells = {
+        "sentence": "A",
+        "paraphrase": "B",
+        "foil": "tin",
+        "word_spans": "0:1",
+        "tools": '["x"]',
+    }
     table = pd.DataFrame([cells])
     first = Schema.of_old_record({}, table.columns, lambda: table)
     assert (first.text_names, first.has_words) == (("sentence", "paraphrase"), False)
-    later = Schema.of_old_record({"texts": ["foil"], "has_words": True}, table.columns, lambda: table)
+    later = Schema.of_old_record(
+        {"texts": ["foil"], "has_words": True}, table.columns, lambda: table
+    )
     assert (later.text_names[2:], later.word_columns) == (("foil",), ("tools",))
     assert first.joined(later) == later
     assert Schema.of_old_record({"conversations": True}, table.columns, lambda: table).tools == ""

@@ -32,11 +32,15 @@ def test_files_are_joined_in_order_with_file_and_split(tmp_path):
         "split": ["train", "train", "dev", "own", ""],
         "file": ["uk-train.csv", *files],
     }
-    assert "There is no column 'split' in 'uk-latest.txt', so those cells are empty." in dataset.notes
+    assert (
+        "There is no column 'split' in 'uk-latest.txt', so those cells are empty." in dataset.notes
+    )
 
 
 def test_a_files_own_file_column_overwrites_no_other(tmp_path):
-    paths = saved(tmp_path, {"a.csv": "sentence,file,file_original\nA.,x,y\n", "b.csv": "sentence\nB.\n"})
+    paths = saved(
+        tmp_path, {"a.csv": "sentence,file,file_original\nA.,x,y\n", "b.csv": "sentence\nB.\n"}
+    )
     row = read(paths).table.iloc[0]
     assert row[["file", "file_original", "file_original_original"]].tolist() == ["a.csv", "y", "x"]
 
@@ -55,11 +59,10 @@ def test_check_takes_several_files_and_names_the_file_of_a_bad_row(tmp_path):
     assert "id 2: line 2 has 3 cells" in result.stdout and "(test.csv)" in result.stdout
 
 
-def test_strings_stay_sentences_and_mistakes_are_named(tmp_path, monkeypatch, caplog):
+def test_mistakes_in_a_list_of_files_are_named(tmp_path, monkeypatch):
     a, b, empty = saved(tmp_path, {"a.txt": "A.\nB.", "b.txt": "C.", "c.txt": ""})
-    dataset = read([str(a), str(b)])
-    assert dataset.table["sentence"].tolist() == [str(a), str(b)] and "as a Path" in dataset.notes[0]
-    assert [record.levelname for record in caplog.records if "as a Path" in record.message] == ["WARNING"]
+    with pytest.raises(LayerbankError, match="give each as a Path"):
+        read([str(a), str(b)])
     assert "file" not in read([a]).table
     for paths, message in (
         ([a, a], "given twice"),

@@ -15,7 +15,9 @@ AWKWARD = Path(__file__).parents[1] / "fixtures/awkward"
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.xlsx", "a.jsonl"])
 def test_sentence1_and_sentence2_are_a_pair_with_targets_in_both(tmp_path, name):
-    frame = pd.DataFrame({"Sentence1": ["A big act."], "sentence 2": ["He acts."], "string": ["act"]})
+    frame = pd.DataFrame(
+        {"Sentence1": ["A big act."], "sentence 2": ["He acts."], "string": ["act"]}
+    )
     frame.to_csv(tmp_path / "a.csv", index=False)
     frame.to_csv(tmp_path / "a.txt", index=False, sep="\t")
     frame.to_excel(tmp_path / "a.xlsx", index=False)
@@ -38,7 +40,13 @@ def test_a_header_can_name_a_pair(tmp_path):
 
 
 def test_a_table_that_release_1_read_keeps_its_names():
-    row = {"sentence": "A.", "sentence1": "B.", "sentence2": "C.", "Foil": "D.", "Word spans": "0:1"}
+    row = {
+        "sentence": "A.",
+        "sentence1": "B.",
+        "sentence2": "C.",
+        "Foil": "D.",
+        "Word spans": "0:1",
+    }
     dataset = read([row])
     assert dataset.table.to_dict("records") == [{"id": "1", **row}]
     assert dataset.texts == ("sentence",) and not dataset.has_words
@@ -46,7 +54,12 @@ def test_a_table_that_release_1_read_keeps_its_names():
 
 
 def test_a_table_that_release_1_extracted_gets_no_bad_row():
-    row = {"sentence": "The [ice].", "sentence_2": "See [3", "foil": "x" * 1_000_001, "target": "ice"}
+    row = {
+        "sentence": "The [ice].",
+        "sentence_2": "See [3",
+        "foil": "x" * 1_000_001,
+        "target": "ice",
+    }
     dataset = read([row], marks="[]")
     assert not dataset.bad_rows and dataset.texts == ("sentence", "sentence_2")
     assert dataset.table.loc[0, ["spans", "sentence_2_spans"]].tolist() == ["4:7", ""]
@@ -72,7 +85,9 @@ def test_a_stored_table_of_release_1_gains_no_texts_or_words():
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_cells_with_line_breaks_survive_in_a_long_file(tmp_path, ending):
-    frame = pd.DataFrame({"sentence": [f"One {'x' * (n % 90)},\ntwo\n{n}." for n in range(4000)], "n": "a"})
+    frame = pd.DataFrame(
+        {"sentence": [f"One {'x' * (n % 90)},\ntwo\n{n}." for n in range(4000)], "n": "a"}
+    )
     frame.to_csv(tmp_path / "a.csv", index=False, lineterminator=ending)
     assert read(tmp_path / "a.csv").table["sentence"].tolist() == frame["sentence"].tolist()
 
@@ -99,23 +114,30 @@ def test_a_list_of_words_is_joined_in_every_text_column():
 def test_another_list_or_an_object_is_no_text(cell):
     for name in ("sentence", "paraphrase", "foil"):
         dataset = read([{"sentence": "A.", name: "B."}, {"sentence": "C.", name: cell}], texts=name)
-        assert [(bad.row, "list or an object" in bad.reason) for bad in dataset.bad_rows] == [(1, True)]
+        assert [(bad.row, "list or an object" in bad.reason) for bad in dataset.bad_rows] == [
+            (1, True)
+        ]
     dataset = read([{"sentence": "A.", "foil": cell}])
     assert dataset.texts == ("sentence",) and "`foil` is not extracted" in dataset.notes[0]
 
 
-def test_text_that_only_looks_like_a_list_or_numbers_is_pointed_out():
+def test_printed_lists_and_numbered_sentences_are_refused_but_brackets_are_text():
     dataset = read(AWKWARD / "lists.csv", columns={"sentence": "tokens"})
     assert ["printed list" in bad.reason for bad in dataset.bad_rows] == [True, True]
     texts = ["[1]", "[sic] and [so on]", '{"a": 1}']
     dataset = read(texts)
     assert dataset.table["sentence"].tolist() == texts and not dataset.bad_rows
-    assert "1 cell such as '{\"a\": 1}'" in dataset.notes[0]
-    assert "holds numbers" in read([{"sentence": 1, "word": "The"}]).notes[0]
+    numbered = [{"sentence": 1, "word": "The"}]
+    with pytest.raises(LayerbankError, match="holds numbers"):
+        read(numbered)
+    assert read(numbered, columns={"sentence": "sentence"}).table["sentence"][0] == "1"
 
 
 def test_a_context_must_be_asked_for_and_outlasts_a_second_reading():
-    rows = [{"sentence": "B.", "Context": "A. ", "n": "1"}, {"sentence": "C.", "Context": " ", "n": "2"}]
+    rows = [
+        {"sentence": "B.", "Context": "A. ", "n": "1"},
+        {"sentence": "C.", "Context": " ", "n": "2"},
+    ]
     assert read(rows).context == "" and "text_context" not in read(rows).table
     dataset = read(rows, context="context")
     assert (dataset.context, dataset.texts) == ("Context", ("sentence",))
@@ -129,7 +151,9 @@ def test_a_context_must_be_asked_for_and_outlasts_a_second_reading():
 
 
 def chat(*contents):
-    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)]
+    return [
+        {"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(contents)
+    ]
 
 
 @pytest.mark.parametrize("kind", ["jsonl", "parquet", "csv", "frame"])
@@ -139,7 +163,9 @@ def test_the_last_message_is_the_sentence(tmp_path, kind):
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     frame.to_parquet(tmp_path / "a.parquet")
     frame.assign(messages=list(map(json.dumps, chats))).to_csv(tmp_path / "a.csv", index=False)
-    dataset = read(pd.read_parquet(tmp_path / "a.parquet") if kind == "frame" else tmp_path / f"a.{kind}")
+    dataset = read(
+        pd.read_parquet(tmp_path / "a.parquet") if kind == "frame" else tmp_path / f"a.{kind}"
+    )
     assert dataset.conversations and not dataset.bad_rows
     assert dataset.table[["sentence", "spans"]].to_numpy().tolist() == [
         ["It rained.", "3:9"],
@@ -159,7 +185,9 @@ def test_chosen_and_rejected_keep_their_own_messages():
     dataset = read(rows, columns=columns)
     assert dataset.table.loc[0, ["sentence", "foil"]].tolist() == ["Yes.", "No."]
     swapped = read(dataset, columns={"sentence": "foil", "foil": "sentence"})
-    assert swapped.conversations and json.loads(swapped.table["sentence_messages"][0]) == chat("A?", "No.")
+    assert swapped.conversations and json.loads(swapped.table["sentence_messages"][0]) == chat(
+        "A?", "No."
+    )
     with pytest.raises(LayerbankError, match="`prompt` does not"):
         read(rows, columns=columns, texts="prompt")
     assert "their own prompt" in read(rows, columns=columns, context="prompt").bad_rows[0].reason

@@ -31,7 +31,9 @@ def test_tokens_become_a_sentence_and_lists_of_their_length_word_columns(tmp_pat
     frame = pd.DataFrame(ROWS)
     frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
     frame.to_parquet(tmp_path / "a.parquet")
-    dataset = read(pd.read_parquet(tmp_path / "a.parquet") if kind == "frame" else tmp_path / f"a.{kind}")
+    dataset = read(
+        pd.read_parquet(tmp_path / "a.parquet") if kind == "frame" else tmp_path / f"a.{kind}"
+    )
     table = dataset.table
     assert dataset.has_words and not dataset.bad_rows
     assert table["sentence"].tolist() == ['New York = "', "é '"]
@@ -57,7 +59,9 @@ def test_parquet_tags_get_the_names_of_their_class_label(tmp_path, feature):
 
 def test_parquet_with_too_many_tags_is_refused_before_they_are_unpacked(tmp_path, monkeypatch):
     monkeypatch.setattr("layerbank.data.readers._typed.MAX_CELLS", 1000)
-    pq.write_table(pa.table({"tokens": [["a"]], "tags": [np.zeros(1000, int)]}), tmp_path / "a.parquet")
+    pq.write_table(
+        pa.table({"tokens": [["a"]], "tags": [np.zeros(1000, int)]}), tmp_path / "a.parquet"
+    )
     with pytest.raises(LayerbankError, match="1,001 words, tags"):
         read(tmp_path / "a.parquet")
 
@@ -84,14 +88,21 @@ def test_tags_that_never_fit_are_bad_rows_too():
 
 
 def test_lists_under_our_names_are_not_misread():
-    row = {"forms": ["Dogs", "ran"], "tokens": [1], "lemmas": ["dog", "run"], "spans": ["PER: Dogs"]}
+    row = {
+        "forms": ["Dogs", "ran"],
+        "tokens": [1],
+        "lemmas": ["dog", "run"],
+        "spans": ["PER: Dogs"],
+    }
     dataset = read([row], columns={"sentence": "forms"})
     assert dataset.table["sentence"][0] == "Dogs ran" and not dataset.bad_rows
     assert word_columns(dataset.table) == ["lemma"] and "lemmas" not in dataset.table
 
 
 def test_tokens_beside_a_sentence_are_found_in_it():
-    dataset = read([{"sentence": "It's  so.", "tokens": ["It", "'s", "so", "."], "pos": [1, 2, 3, 4]}])
+    dataset = read(
+        [{"sentence": "It's  so.", "tokens": ["It", "'s", "so", "."], "pos": [1, 2, 3, 4]}]
+    )
     assert dataset.table["word_spans"][0] == "0:2 2:4 6:8 8:9"
     assert word_columns(dataset.table) == ["tokens", "pos"]
 
@@ -117,7 +128,9 @@ def test_word_columns_survive_selection_and_writing(tmp_path, suffix):
     controls(dataset, ["York."], out=tmp_path / f"a{suffix}")
     again = read(tmp_path / f"a{suffix}")
     pd.testing.assert_frame_equal(again.table, dataset.table)
-    assert dataset.has_words and again.has_words and word_columns(again.table) == ["label", "ner_tags"]
+    assert (
+        dataset.has_words and again.has_words and word_columns(again.table) == ["label", "ner_tags"]
+    )
 
 
 def test_words_are_given_up_with_their_sentence_and_take_no_marks():

@@ -47,7 +47,10 @@ def test_each_text_becomes_a_row_with_its_words_in_the_order_of_their_numbers(tm
     table = dataset.table
     assert dataset.has_words and not dataset.bad_rows and word_columns(table) == ["zone", "RT"]
     assert table["sentence"].tolist() == [" ".join(WORDS), "Go."]
-    assert table[["id", "item", "split"]].to_numpy().tolist() == [["9", "9", "train"], ["10", "10", "test"]]
+    assert table[["id", "item", "split"]].to_numpy().tolist() == [
+        ["9", "9", "train"],
+        ["10", "10", "test"],
+    ]
     assert table["word_spans"][0].split()[7] == "22:30"
     assert as_list(table["zone"][0]) == [str(n) for n in range(1, 12)]
     assert table["RT"].map(as_list).tolist() == [["300.5"] * 11, [""]]
@@ -75,7 +78,10 @@ def rows(texts, positions, **columns):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (rows("xxx", [1, 2, 2]), "several rows for one position, such as `position` 2 of `text` 'x'"),
+        (
+            rows("xxx", [1, 2, 2]),
+            "several rows for one position, such as `position` 2 of `text` 'x'",
+        ),
         (rows("xx", [1, "2b"]), "whole number, not '2b'"),
         (rows("x ", [1, 2]), "no `text` for 'a'"),
         (rows("xyx", 0).drop(columns="position"), "--column position=HEADER"),
@@ -89,20 +95,33 @@ def test_rows_that_make_no_text_are_refused(table, message):
 
 @pytest.mark.parametrize(
     ("positions", "missing"),
-    [([1, 2, 1, 3], 2), ([1, 2, 2, 3], 1), ([0, 1, 1, 2], 0), ([1, 2, 4, 5], 3), ([1, 2, 3, 4], None)],
+    [
+        ([1, 2, 1, 3], 2),
+        ([1, 2, 2, 3], 1),
+        ([0, 1, 1, 2], 0),
+        ([1, 2, 4, 5], 3),
+        ([1, 2, 3, 4], None),
+    ],
 )
 def test_a_text_that_lacks_a_word_is_a_bad_row(positions, missing):
     bad_rows = read(rows("xxyy", positions), format="words").bad_rows
-    assert [(bad.id, f"gap at `position` {missing}," in bad.reason) for bad in bad_rows] == [("y", True)] * (
-        missing is not None
-    )
+    assert [(bad.id, f"gap at `position` {missing}," in bad.reason) for bad in bad_rows] == [
+        ("y", True)
+    ] * (missing is not None)
 
 
 def test_columns_under_our_names_stay_word_columns_and_a_text_may_have_a_context():
-    table = pd.DataFrame({"word": ["a", "b"], "sentence": 7, "id": [1, 2], "target": [0, 1], "title": "T"})
+    table = pd.DataFrame(
+        {"word": ["a", "b"], "sentence": 7, "id": [1, 2], "target": [0, 1], "title": "T"}
+    )
     dataset = read(table, format="words", columns={"text": "sentence"}, context="title")
     row = dataset.table.iloc[0]
-    assert row[["id", "sentence", "sentence_original", "text_context"]].tolist() == ["7", "a b", "7", "T"]
+    assert row[["id", "sentence", "sentence_original", "text_context"]].tolist() == [
+        "7",
+        "a b",
+        "7",
+        "T",
+    ]
     assert word_columns(dataset.table) == ["id_original", "target_original"]
 
 
@@ -161,7 +180,9 @@ def test_positions_may_start_again_in_each_sentence():
         read(STORY, format="words", columns={"position": "n"})
     assert "participant" not in str(refusal.value)
     dataset = read(STORY[::-1], format="words", columns={"position": "sent,n"})
-    assert dataset.table["sentence"].tolist() == ["We ran home. It was late."] and not dataset.bad_rows
+    assert (
+        dataset.table["sentence"].tolist() == ["We ran home. It was late."] and not dataset.bad_rows
+    )
     (bad,) = read(STORY.drop(5), format="words", columns={"position": "sent,n"}).bad_rows
     assert "gap at `n` 2" in bad.reason
     assert not read(STORY.drop(columns="n"), format="words").bad_rows
@@ -185,7 +206,9 @@ WHOLE = "The the cat saw the dog, and left."
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("text", ["text", "Sentence"])
 def test_words_are_located_in_the_whole_text_and_keep_their_neighbours(first, text):
-    table = pd.DataFrame({"word": ["the", "CAT", "the", "dog"], "RT": [1, 2, 4, 5], "Sentence": WHOLE})
+    table = pd.DataFrame(
+        {"word": ["the", "CAT", "the", "dog"], "RT": [1, 2, 4, 5], "Sentence": WHOLE}
+    )
     table = table.assign(text=7, position=table["RT"] + first)
     dataset = read(table, format="words", columns={"text": text})
     row = dataset.table.iloc[0]
@@ -204,7 +227,9 @@ def test_words_are_located_in_the_whole_text_and_keep_their_neighbours(first, te
     ],
 )
 def test_words_without_numbers_must_fit_the_whole_text_in_one_way(words, reason):
-    dataset = read(pd.DataFrame({"word": words.split(), "text": 1, "sentence": WHOLE}), format="words")
+    dataset = read(
+        pd.DataFrame({"word": words.split(), "text": 1, "sentence": WHOLE}), format="words"
+    )
     if reason:
         assert reason in dataset.bad_rows[0].reason
     else:
@@ -217,7 +242,12 @@ def test_a_story_is_made_of_the_sentences_that_its_words_give():
 
 
 def test_a_workbook_gives_its_words_as_it_shows_them(tmp_path):
-    cells = [(0.5, "0%"), (1000, '"$"#,##0_);[Red]("$"#,##0)'), (2.5, "0.00\\ [$€-407]"), (7, "000")]
+    cells = [
+        (0.5, "0%"),
+        (1000, '"$"#,##0_);[Red]("$"#,##0)'),
+        (2.5, "0.00\\ [$€-407]"),
+        (7, "000"),
+    ]
     cells += [(1999, "General"), (datetime.date(2020, 3, 4), "d-mmm"), (True, "General")]
     book = openpyxl.Workbook()
     book.active.append(["text", "word", "share"])
@@ -229,4 +259,7 @@ def test_a_workbook_gives_its_words_as_it_shows_them(tmp_path):
     dataset = read(tmp_path / "a.xlsx", format="words")
     assert words_of(dataset.table.iloc[0]) == ["50%", "$1,000", "2.50 €", "007", "1999"]
     assert as_list(dataset.table["share"][0]) == ["0.25"] * 5
-    assert [bad.id for bad in dataset.bad_rows if "format the cell as text" in bad.reason] == ["7", "8"]
+    assert [bad.id for bad in dataset.bad_rows if "format the cell as text" in bad.reason] == [
+        "7",
+        "8",
+    ]

@@ -78,8 +78,9 @@ def read_conll(path: Path, reading: Reading) -> Raw:
             f"Read the first and the last of {width} columns. Name them with --header to read all."
         )
     if len(sentences) > 1 and all(len(sentence) == 1 for sentence in sentences):
-        raw.notes.append(
-            "Every sentence has one word. A blank line belongs only after a sentence's last word."
+        raise LayerbankError(
+            f"Every sentence of {source} has one word. A blank line belongs only after a sentence's "
+            "last word. Give a list of single words as a table."
         )
     return raw
 

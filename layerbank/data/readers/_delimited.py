@@ -24,7 +24,6 @@ from layerbank.data.readers._grid import (
 from layerbank.data.readers._text import read_text, split_lines
 from layerbank.data.table import LATER_SPANS
 from layerbank.errors import LayerbankError
-from layerbank.messages import counted
 from layerbank.options import Reading
 
 _SEPARATORS = ",\t;|"
@@ -82,13 +81,15 @@ def read_txt(path: Path, reading: Reading) -> Raw:
             f"{path} seems to have a word and its tags on each line. Give --format conll, conllu or words; "
             "or --format txt, if the lines are sentences."
         )
-    if mostly(r"\s(O|[BI](-\S{1,50})?)$"):
-        raw.notes.append(
-            "Most lines end in a tag. If each is a word with its tags, give --format conll."
+    if reading.format is None and mostly(r"\s(O|[BI](-\S{1,50})?)$"):
+        raise LayerbankError(
+            f"Most lines of {path} end in a tag. If each is a word with its tags, give --format conll; "
+            "or --format txt, if the lines are sentences."
         )
-    elif mostly("\t"):
-        raw.notes.append(
-            "Most lines have a tab. If these are columns, name them with --header A,B,C."
+    if reading.format is None and mostly("\t"):
+        raise LayerbankError(
+            f"Most lines of {path} have a tab. If these are columns, name them with --header A,B,C; "
+            "or give --format txt, if the lines are sentences."
         )
     return raw
 
@@ -131,10 +132,7 @@ def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
         rows = _name_row_names(rows, quoted=bool(quoted) and not trailing)
     raw = from_grid(source, rows, "line")
     raw.notes += notes
-    if not quoted and (count := sum(row.count("NA") for _, row in rows[1:])):
-        raw.notes.append(
-            f"Kept NA as text in {counted(count, 'cell')}. If it means missing, empty the cell."
-        )
+    raw.has_bare_na = not quoted
     return raw
 
 

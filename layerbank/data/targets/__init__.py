@@ -20,6 +20,12 @@ from layerbank.messages import counted, listing, quoted
 # A spreadsheet takes 30:35 for a time, and saves it as 30:35:00.
 _SPAN = re.compile(r"(\d{1,9})[-–:](\d{1,9})(?::00)?")
 _PAIR = re.compile(r"\[(\d+), ?(\d+)\]")  # from a list of pairs in a typed file
+# Other ways to count: what to add to a span's start and end, and how a message names the way.
+_COUNTINGS = {
+    (0, 1): "end at the target's last character",
+    (-1, 0): "count from 1, and end at the target's last character",
+    (-1, -1): "count from 1",
+}
 _SETTLED = {
     "inflected": "In {rows}, a target was found in another form of the word ({ids}).",
     "inside": "{rows} had a span that begins or ends inside a word ({ids}). Offsets count characters "
@@ -196,28 +202,66 @@ def fill_lemmas(raw: Raw) -> None:
     table["lemmas"] = pd.Series(filled, table.index, dtype=str)
 
 
-def note_languages(raw: Raw) -> None:
-    """Say where words are located and lemmatized without knowledge of their language."""
+def guess_language(raw: Raw) -> None:
+    """Give rows without a `language` the one that their sentences show, if it is not English."""
     table = raw.table
     if not any(column in table for column in ("target", "idiom", "spans")):
         return
     languages = cells(table, "language")
-    unnamed = [
-        text for text, code in zip(cells(table, "sentence"), languages, strict=True) if not code
-    ]
-    if code := other_than_english(unnamed[:: len(unnamed) // 200 + 1]):
+    sentences = zip(cells(table, "sentence"), languages, strict=True)
+    unnamed = [sentence for sentence, language in sentences if not language]
+    code = other_than_english(unnamed[:: len(unnamed) // 200 + 1])
+    if code:
+        table["language"] = pd.Series([each or code for each in languages], table.index, dtype=str)
         raw.notes.append(
-            f"The sentences look like {code!r}, but rows without a `language` are read as English. "
-            "Give that column, so that targets and lemmas follow the right grammar."
+            f"The sentences look like {code!r}, so rows without a `language` got that."
         )
-    derived = {
-        code for code, given in zip(languages, cells(table, "lemmas"), strict=True) if not given
-    }
-    unknown = sorted(
-        {c for c in map(language_code, derived) if c != "ja" and not function_words(c)}
-    )
+
+
+def note_languages(raw: Raw) -> None:
+    """Say where lemmas are found without knowledge of their language."""
+    table = raw.table
+    if not any(column in table for column in ("target", "idiom", "spans")):
+        return
+    rows = zip(cells(table, "language"), cells(table, "lemmas"), strict=True)
+    codes = {language_code(language) for language, given in rows if not given}
+    unknown = sorted(code for code in codes if code != "ja" and not function_words(code))
     if unknown:
         raw.notes.append(
-            f"layerbank knows no function words for the language {listing(unknown)}, so `lemmas` may hold "
-            "some. Before zero-shot classification, give `lemmas`, or only content words as `target`."
+            f"layerbank knows no function words for the language {listing(unknown)}, so `lemmas` may "
+            "hold some. Before zero-shot classification, give `lemmas`, or only content words as "
+            "`target`."
         )
+
+
+def check_counting(raw: Raw) -> None:
+    """Refuse offsets that mostly cut words, if counting in another way makes them all whole words."""
+    table = raw.table.head(200)
+    given = []
+    for text, cell, target in zip(
+        *(cells(table, n) for n in ("sentence", "spans", "target")), strict=True
+    ):
+        for start, end in re.findall(r"(\d{1,9})[-–:](\d{1,9})", cell):
+            if text[int(start) : int(end)] not in target.split():  # else part of a word is meant
+                given.append((text, int(start), int(end)))
+
+    def whole_words(from_start: int, from_end: int) -> int:
+        return sum(
+            _is_whole(text, start + from_start, end + from_end) for text, start, end in given
+        )
+
+    if len(given) < 3 or 2 * whole_words(0, 0) >= len(given):
+        return
+    for shifts, cause in _COUNTINGS.items():
+        if whole_words(*shifts) == len(given):
+            raise LayerbankError(
+                f"In {raw.source}, the offsets in `spans` seem to {cause}. They must count from 0, and "
+                "end after the target. If parts of words are meant, spell them in `target` too."
+            )
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    word = text[start:end]
+    if not word or end > len(text) or word != word.strip():
+        return False
+    return not (splits_word(text, start) or splits_word(text, end))

@@ -33,7 +33,10 @@ def found(table):
     ids=["idiom", "passive", "part", "twice", "name", "other idiom", "its rewording", "near copy"],
 )
 def test_a_sentence_of_just_the_right_length_is_passed_over_if_unfit(unfit):
-    longer = ["We put some ice in all of our drinks.", "There was black ice on every single road today."]
+    longer = [
+        "We put some ice in all of our drinks.",
+        "There was black ice on every single road today.",
+    ]
     assert found(controls([ROW], [unfit, *({"sentence": text} for text in longer)])) == set(longer)
 
 
@@ -48,7 +51,11 @@ def test_the_nearest_lengths_win_and_the_target_is_located_in_all_three():
 
 
 def test_the_two_controls_are_not_rewordings_of_each_other():
-    corpus = [PLAIN[0], "We put some ice in our glasses.", "There was black ice on every single road today."]
+    corpus = [
+        PLAIN[0],
+        "We put some ice in our glasses.",
+        "There was black ice on every single road today.",
+    ]
     assert corpus[2] in found(controls([ROW], corpus))
 
 
@@ -67,7 +74,10 @@ def test_given_targets_and_controls_are_kept_and_rows_without_any_stay():
     ]
     table = controls(rows, PLAIN)
     assert table["target"].tolist() == ["ice", "joke", "ice"]
-    assert table.loc[0, "literal_1"] == "Thick ice covered the lake." and table.loc[0, "literal_2"] in PLAIN
+    assert (
+        table.loc[0, "literal_1"] == "Thick ice covered the lake."
+        and table.loc[0, "literal_2"] in PLAIN
+    )
     assert table.loc[1, ["spans", "literal_1", "literal_2"]].tolist() == ["2:6", "", ""]
 
 
@@ -92,10 +102,18 @@ def test_the_seed_chooses_among_equals():
 def test_the_written_table_runs_no_formula_and_reads_back_the_same(tmp_path, suffix):
     rows = [
         ROW | {"id": "-a1", "sentence": "=1+1 broke the ice at once.", "a|b": "@x", "note": "\t=2"},
-        ROW | {"id": "007", "sentence": "'=1+1' broke\rthe\r\nice at once.", "a|b": "'@x", "note": "NA"},
+        ROW
+        | {
+            "id": "007",
+            "sentence": "'=1+1' broke\rthe\r\nice at once.",
+            "a|b": "'@x",
+            "note": "NA",
+        },
     ]
     out = tmp_path / "new" / f"table{suffix}"
-    table = controls(rows, ["- We put ice in our drinks.", ' +44 "trucks" carry ice; daily'], out=out)
+    table = controls(
+        rows, ["- We put ice in our drinks.", ' +44 "trucks" carry ice; daily'], out=out
+    )
     assert table["sentence"].tolist() == [row["sentence"] for row in rows]
     again = read(out)
     pd.testing.assert_frame_equal(again.table, table)
@@ -104,7 +122,9 @@ def test_the_written_table_runs_no_formula_and_reads_back_the_same(tmp_path, suf
     if suffix in (".csv", ".tsv"):
         with out.open(newline="", encoding="utf-8") as file:
             cells = [
-                cell for row in csv.reader(file, delimiter="," if suffix == ".csv" else "\t") for cell in row
+                cell
+                for row in csv.reader(file, delimiter="," if suffix == ".csv" else "\t")
+                for cell in row
             ]
         assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
 

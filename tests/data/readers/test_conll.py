@@ -27,7 +27,10 @@ def test_conllu_gives_the_text_its_words_and_their_columns():
     dataset = read(FIXTURES / "words.conllu")
     table = dataset.table
     assert dataset.has_words and not dataset.bad_rows and not dataset.notes
-    assert table["sentence"].tolist() == ["She didn't spill the beans.", "Sie geht zum Markt, er nicht."]
+    assert table["sentence"].tolist() == [
+        "She didn't spill the beans.",
+        "Sie geht zum Markt, er nicht.",
+    ]
     assert words(table) == [
         ["She", "did", "n't", "spill", "the", "beans", "."],
         ["Sie", "geht", "zum", "zum", "Markt", ",", "er", "nicht", "."],
@@ -84,7 +87,10 @@ def test_broken_conllu_is_refused_by_its_line(tmp_path, content, message):
 )
 def test_conll_gives_the_last_column_as_tag(tmp_path, content):
     dataset = saved(tmp_path, "a.conll", content)
-    assert words(dataset.table) == [["She", "hit", "the", "roof", "."], ["#", "1", "said", '"', "no", "dice"]]
+    assert words(dataset.table) == [
+        ["She", "hit", "the", "roof", "."],
+        ["#", "1", "said", '"', "no", "dice"],
+    ]
     assert as_list(dataset.table["tag"][1]) == ["O", "O", "O", "O", "B-IDIOM", "I-IDIOM"]
     assert dataset.has_words and not dataset.bad_rows
 
@@ -98,7 +104,10 @@ def test_header_names_the_columns_of_conll(tmp_path):
         saved(tmp_path, "a.conll", numbered)
     table = saved(tmp_path, "a.conll", numbered, header="_,word,tag").table
     assert words(table) == [["New York", "10\u00a0000"]]
-    for header, message in (("word,tag", "names 2 columns"), ("word,pos,target", "cannot be named 'target'")):
+    for header, message in (
+        ("word,tag", "names 2 columns"),
+        ("word,pos,target", "cannot be named 'target'"),
+    ):
         with pytest.raises(LayerbankError, match=message):
             read(FIXTURES / "words.conll", header=header)
 
@@ -109,7 +118,8 @@ def test_a_line_without_its_tag_is_a_bad_row(tmp_path):
 
 
 def test_tagged_words_in_a_txt_file_get_a_hint(tmp_path):
-    assert "--format conll" in saved(tmp_path, "a.txt", CONLL).notes[0]
+    with pytest.raises(LayerbankError, match="--format conll; or --format txt"):
+        saved(tmp_path, "a.txt", CONLL)
     assert len(read(tmp_path / "a.txt", format="conll").table) == 2
     for content in (CONLL.replace(" ", "\t"), CONLLU):
         with pytest.raises(LayerbankError, match="--format conll, conllu"):
@@ -135,7 +145,8 @@ def test_comments_and_tags_are_not_taken_for_words(name, options, sentences):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("tag-first.bio", "--header tag,word"), ("pipes.iob", "tags joined to the words")]
+    ("name", "message"),
+    [("tag-first.bio", "--header tag,word"), ("pipes.iob", "tags joined to the words")],
 )
 def test_another_layout_is_refused_by_name(name, message):
     with pytest.raises(LayerbankError, match=message):
@@ -147,7 +158,9 @@ def test_conllu_plus_has_the_columns_that_it_names(tmp_path):
     assert table["sentence"].tolist() == ["Tiró la toalla al final"]
     assert as_list(table["form"][0]) == ["Tiró", "la", "toalla", "a", "el", "final"]
     assert as_list(table["parseme:mwe"][0]) == ["1:VID", "1", "1", "*", "*", "*"]
-    table = saved(tmp_path, "a.conllup", "# global.columns = ID UPOS FORM\r1\tX\tHi\r2\tY\tyou\r").table
+    table = saved(
+        tmp_path, "a.conllup", "# global.columns = ID UPOS FORM\r1\tX\tHi\r2\tY\tyou\r"
+    ).table
     assert words(table) == [["Hi", "you"]] and word_columns(table) == ["upos"]
 
 
@@ -175,3 +188,8 @@ def test_only_space_after_itself_joins_two_words(tmp_path):
 def test_input_past_a_limit_is_refused(tmp_path, name, content, message):
     with pytest.raises(LayerbankError, match=message):
         saved(tmp_path, name, content)
+
+
+def test_a_blank_line_after_every_word_is_refused(tmp_path):
+    with pytest.raises(LayerbankError, match="has one word"):
+        saved(tmp_path, "a.conll", "Dogs O\n\nbark O\n")

@@ -19,7 +19,9 @@ def write(folder, files, encoding="utf-8"):
 
 def targets(dataset):
     rows = dataset.table.itertuples()
-    return [" ".join(row.sentence[start:end] for start, end in parse_spans(row.spans)) for row in rows]
+    return [
+        " ".join(row.sentence[start:end] for start, end in parse_spans(row.spans)) for row in rows
+    ]
 
 
 def set_aside(dataset):
@@ -34,8 +36,12 @@ def test_vnc_reads_one_copy_and_keeps_the_split_of_idioms(tmp_path):
 
     files = {
         "DEV-Train.csv": copies(("I found it hard until I had found my feet", "find_foot,I")),
-        "DEV-Test.csv": copies(("The plug was pulled out", "pull_plug,L"), ("No such words", "pull_plug,L")),
-        "TEST-Train.csv": copies(("She blew the whistle", "blow_whistle,I"), ("Blow it", "blow_whistle,Q")),
+        "DEV-Test.csv": copies(
+            ("The plug was pulled out", "pull_plug,L"), ("No such words", "pull_plug,L")
+        ),
+        "TEST-Train.csv": copies(
+            ("She blew the whistle", "blow_whistle,I"), ("Blow it", "blow_whistle,Q")
+        ),
         "TEST-Test.csv": copies(("We 've a word for it", "have_word,L")),
     }
     dataset = read(write(tmp_path / "vnc", files), format="vnc")
@@ -54,7 +60,10 @@ def test_vnc_reads_one_copy_and_keeps_the_split_of_idioms(tmp_path):
 def test_pie_drops_identical_pairs_and_also_reads_by_column(tmp_path):
     lines = [
         "Idiom,Sense,Idiomatic_Sent,Literal_Sent,Idiomatic_Label,Literal_Label",
-        *['get cold feet,fear,"Oh , I got cold feet .","Oh , I got scared .",O O O B I I O,O O O B I O'] * 2,
+        *[
+            'get cold feet,fear,"Oh , I got cold feet .","Oh , I got scared .",O O O B I I O,O O O B I O'
+        ]
+        * 2,
         "hit the roof,rage,He hit the roof .,He hit the roof .,O B I I O,O O O O O",
     ]
     path = write(tmp_path, {"data_cleaned.csv": lines}) / "data_cleaned.csv"
@@ -63,7 +72,10 @@ def test_pie_drops_identical_pairs_and_also_reads_by_column(tmp_path):
     assert dataset.table.loc[0, "lemmas"] == "get cold foot"
     assert "spans" not in dataset.table
     assert "1 of 3" in set_aside(dataset)
-    assert len(read(path, columns={"sentence": "Idiomatic_Sent", "paraphrase": "Literal_Sent"}).table) == 3
+    assert (
+        len(read(path, columns={"sentence": "Idiomatic_Sent", "paraphrase": "Literal_Sent"}).table)
+        == 3
+    )
 
 
 def test_semeval_takes_0_for_idiomatic_and_joins_gold_labels_by_id(tmp_path):
@@ -92,7 +104,9 @@ def test_semeval_takes_0_for_idiomatic_and_joins_gold_labels_by_id(tmp_path):
     assert "1 of 5" in set_aside(dataset)
     contexts = read(tmp_path, format="semeval", context="previous").table["text_context"]
     assert contexts.tolist() == ["a", "a", "Before.", "Antes."]
-    plain = read(tmp_path / "train_zero_shot.csv", columns={"sentence": "Target"}, where={"Language": "EN"})
+    plain = read(
+        tmp_path / "train_zero_shot.csv", columns={"sentence": "Target"}, where={"Language": "EN"}
+    )
     assert plain.table["sentence"].tolist() == ["A big day for a Big Fish.", "Nothing of the kind."]
     (tmp_path / "dev_gold.csv").unlink()
     unlabelled = read(tmp_path / "dev.csv", format="semeval")
@@ -102,13 +116,21 @@ def test_semeval_takes_0_for_idiomatic_and_joins_gold_labels_by_id(tmp_path):
 def test_epie_aligns_its_files_and_keeps_the_idiom_words_of_the_tagged_stretch(tmp_path):
     formal, static = "Formal_Idioms_Corpus/", "Static_Idioms_Corpus/Static_Idioms_"
     files = {
-        formal + "Formal_Idioms_Words.txt": ["She kept a close eye on it .", "Behind his back .", "Too few"],
+        formal + "Formal_Idioms_Words.txt": [
+            "She kept a close eye on it .",
+            "Behind his back .",
+            "Too few",
+        ],
         formal + "Formal_Idioms_Tags.txt": [
             "O B-IDIOM" + " I-IDIOM" * 4 + " O O",
             "B-IDIOM I-IDIOM I-IDIOM O",
             "O",
         ],
-        formal + "Formal_Idioms_Candidates.txt": ["keep [pron] eye on", "behind [pron] back", "few"],
+        formal + "Formal_Idioms_Candidates.txt": [
+            "keep [pron] eye on",
+            "behind [pron] back",
+            "few",
+        ],
         formal + "Formal_Idioms_Labels.txt": ["1", "0", "1", ""],
         formal + "translated_sentences.txt": ["She watched it .", "BEHIND HIS BACK .", "x"],
         static + "Words.txt": ["Take it just in case ."],
@@ -138,7 +160,10 @@ def test_magpie_tsv_has_no_quoting_and_puts_the_verb_first(tmp_path):
     }
     dataset = read(write(tmp_path, files), format="magpie")
     assert targets(dataset) == ["hit roof", "made Moves"]
-    assert dataset.table[["id", "label"]].values.tolist() == [["2-1", "literal"], ["10-1", "idiomatic"]]
+    assert dataset.table[["id", "label"]].values.tolist() == [
+        ["2-1", "literal"],
+        ["10-1", "idiomatic"],
+    ]
     assert dataset.table.loc[0, "sentence"].startswith('" Hail')
     assert "1 of 3" in set_aside(dataset)
 
@@ -156,7 +181,9 @@ def test_magpie_json_takes_the_middle_sentence(tmp_path):
         item | {"id": 6, "label": "?", "split": "test"},
         item | {"id": 7, "label": "i", "split": "test", "offsets": [[90, 95]]},
     ]
-    dataset = read(write(tmp_path, {"m.jsonl": map(json.dumps, items)}) / "m.jsonl", format="magpie")
+    dataset = read(
+        write(tmp_path, {"m.jsonl": map(json.dumps, items)}) / "m.jsonl", format="magpie"
+    )
     assert targets(dataset) == ["bore fruit"] * 2
     assert dataset.table[["id", "label", "split", "confidence"]].values.tolist() == [
         ["4", "idiomatic", "train", "0.75"],

@@ -72,14 +72,18 @@ FORMS = {
     "unicode text from excel.txt": delimited(delimiter="\t").encode("utf-16"),
     "crlf.csv": delimited().replace("\n", "\r\n"),
     "no last newline.csv": delimited().rstrip(),
-    "headers.csv": delimited([[" ID", "Idiom ", "TARGET", "Sentence", "Literal 1", "Label"], *ROWS]),
+    "headers.csv": delimited(
+        [[" ID", "Idiom ", "TARGET", "Sentence", "Literal 1", "Label"], *ROWS]
+    ),
     "title.csv": '"Pilot, round 2\n\nSentence\n,,,,,\n' + delimited(),
     "fenced.csv": f"```csv\n{delimited()}```\n",
     "legend.csv": "Columns: id, sentence, label\n" + delimited(),
     "empty rows.csv": delimited([HEADER, [], ROWS[0], [""] * 6, ROWS[1], [" "], ROWS[2], []]),
     "empty columns.csv": delimited([["", *row, "", ""] for row in (HEADER, *ROWS)]),
     "joined.csv": delimited([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
-    "padded cells.csv": delimited([HEADER, *([f" {r[0]}", r[1].replace(" ", "\xa0"), *r[2:]] for r in ROWS)]),
+    "padded cells.csv": delimited(
+        [HEADER, *([f" {r[0]}", r[1].replace(" ", "\xa0"), *r[2:]] for r in ROWS)]
+    ),
     "packed.csv.gz": gzip.compress(delimited().encode()),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, RECORDS)),
     "packed.jsonl.gz": gzip.compress("\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig")),
@@ -113,7 +117,8 @@ def test_python_objects_are_the_same_dataset(make):
 
 def test_typed_cells_become_text_and_the_frame_is_untouched():
     frame = pd.DataFrame(
-        {"sentence": ["a", "b"], "label": [1, None], "score": [0.25, pd.NA], 7: [["x"], None]}, index=[4, 4]
+        {"sentence": ["a", "b"], "label": [1, None], "score": [0.25, pd.NA], 7: [["x"], None]},
+        index=[4, 4],
     )
     before = frame.copy()
     assert read(frame).table.to_dict("list") == {
@@ -149,7 +154,9 @@ def test_commas_are_text_in_a_table_of_one_column(saved):
 
 @pytest.mark.parametrize("lines", [['"Go," he said.', "Fine."], ['"It began here.', 'It ended."']])
 def test_quote_marks_in_an_unquoted_tsv_are_text(saved, lines):
-    table = read(saved("a.tsv", "sentence\tlabel\n" + "".join(f"{line}\tI\n" for line in lines))).table
+    table = read(
+        saved("a.tsv", "sentence\tlabel\n" + "".join(f"{line}\tI\n" for line in lines))
+    ).table
     assert table["sentence"].tolist() == lines
 
 
@@ -164,10 +171,16 @@ def test_offsets_counted_with_crlf_in_a_cell_stay_right(saved):
 
 
 def test_ragged_rows_lose_no_text(saved):
-    dataset = read(saved("a.csv", 'sentence,label\n"Two\nlines.",I\nWell, yes.,L\nShort.\nFine.,L,,\n'))
+    dataset = read(
+        saved("a.csv", 'sentence,label\n"Two\nlines.",I\nWell, yes.,L\nShort.\nFine.,L,,\n')
+    )
     (bad,) = dataset.bad_rows
     assert bad.row == 1 and "line 4 has 3 cells" in bad.reason
-    assert dataset.table.loc[1, ["sentence", "label", "extra_cells"]].tolist() == ["Well", "yes.", "L"]
+    assert dataset.table.loc[1, ["sentence", "label", "extra_cells"]].tolist() == [
+        "Well",
+        "yes.",
+        "L",
+    ]
     assert any("fewer cells" in note and "line 5" in note for note in dataset.notes)
 
 
@@ -189,7 +202,9 @@ def test_further_sheets_are_mentioned(saved):
 
 
 def test_half_a_character_is_a_bad_row_that_can_still_be_stored(saved):
-    dataset = read(saved("a.jsonl", '{"sentence": "Fine \\ud83c\\udf89"}\n{"sentence": "Cut \\ud83c"}\n'))
+    dataset = read(
+        saved("a.jsonl", '{"sentence": "Fine \\ud83c\\udf89"}\n{"sentence": "Cut \\ud83c"}\n')
+    )
     assert dataset.table["sentence"].tolist() == ["Fine 🎉", "Cut \ufffd"]
     assert [(bad.row, "U+D83C" in bad.reason) for bad in dataset.bad_rows] == [(1, True)]
 
@@ -201,7 +216,11 @@ def test_half_a_character_is_a_bad_row_that_can_still_be_stored(saved):
         ("a.csv", "sentence,label\n", "no rows"),
         ("a.txt", "\n\n", "no rows"),
         ("a.csv", "text;label\nHi.;I\n", "'text', 'label'.*--column sentence=HEADER"),
-        ("a.csv", "text,level\nHi,word\nHi there.,sentence\nBye,word\n", "--column sentence=HEADER"),
+        (
+            "a.csv",
+            "text,level\nHi,word\nHi there.,sentence\nBye,word\n",
+            "--column sentence=HEADER",
+        ),
         ("a.jsonl", '{"text": "Hi."}', "'text'.*--column sentence=HEADER"),
         ("a.csv", "sentence,sentence\na,b\n", "two columns named 'sentence'"),
         ("a.csv", "sentence,Sentence\na,b\n", "both 'sentence' and 'Sentence'"),
@@ -287,7 +306,21 @@ def test_a_bare_na_is_missing_only_where_all_text_is_quoted(saved):
     for header in ("sentence,label", '"sentence","label"'):
         dataset = read(saved("a.csv", f"{header}\nNA,I\nHi.,NA\n"))
         assert dataset.table["sentence"].tolist() == ["NA", "Hi."]
-        assert "NA as text in 2 cells" in dataset.notes[0]
+        assert dataset.table["label"][1] == "NA"
+
+
+def test_a_bare_na_is_no_paraphrase_context_or_idiom(saved):
+    table = read(
+        saved("a.csv", "sentence,paraphrase,idiom,before\nHi.,NA,NA,NA\n"), context="before"
+    ).table
+    assert table.loc[0, ["paraphrase", "idiom", "text_context"]].tolist() == ["", "", ""]
+
+
+def test_columns_in_a_txt_file_are_not_taken_for_sentences(saved):
+    path = saved("a.txt", "It rained.\tvery wet\nIt shone.\tdry\n")
+    with pytest.raises(LayerbankError, match="--header A,B,C"):
+        read(path)
+    assert read(path, format="txt").table["sentence"][1] == "It shone.\tdry"
 
 
 def test_one_number_in_two_spellings_is_one_class_but_ids_stay_apart():

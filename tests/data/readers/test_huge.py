@@ -89,7 +89,9 @@ def test_a_huge_input_is_read_or_refused_within_4_gb(tmp_path):
     for name, (make, _, _) in HUGE.items():
         make(tmp_path / name)
     run = subprocess.run(
-        [sys.executable, "-c", CHECK, *(tmp_path / name for name in HUGE)], capture_output=True, text=True
+        [sys.executable, "-c", CHECK, *(tmp_path / name for name in HUGE)],
+        capture_output=True,
+        text=True,
     )
     assert run.returncode == 0, run.stderr
     for (_, status, message), line in zip(HUGE.values(), run.stdout.splitlines(), strict=True):
@@ -107,9 +109,13 @@ def test_a_repeated_string_within_the_limit_is_read(tmp_path):
 def test_a_stray_cell_is_named(tmp_path):
     path = tmp_path / "a.xlsx"
     stray_cell(path, "Z5000")
-    assert read(path).table.to_dict("list") == {"id": ["1"], "label": ["0"], "sentence": ["Hi there."]}
+    assert read(path).table.to_dict("list") == {
+        "id": ["1"],
+        "label": ["0"],
+        "sentence": ["Hi there."],
+    }
     stray_cell(path, "A5000")
-    assert "Row 5000 lies far below" in read(path).notes[0]
+    assert "row 5000 lies far below" in read(path).bad_rows[0].reason
     stray_cell(path, "CQ1048576")
     with pytest.raises(LayerbankError, match="column CQ and row 1048576"):
         read(path)

@@ -12,7 +12,9 @@ from layerbank.data import read
 from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError
 
-CASES = [json.loads(line) for line in Path(__file__).with_name("rows.jsonl").read_text().splitlines()]
+CASES = [
+    json.loads(line) for line in Path(__file__).with_name("rows.jsonl").read_text().splitlines()
+]
 BY_KIND = {case["kind"]: case for case in CASES}
 
 
@@ -24,12 +26,16 @@ def shown(dataset, column="sentence", spans="spans"):
     """The text with each target in brackets, numbered in the order of the targets."""
     row = dataset.table.iloc[0]
     text = row[column]
-    for number, (start, end) in sorted(enumerate(parse_spans(row[spans]), 1), key=lambda x: -x[1][0]):
+    for number, (start, end) in sorted(
+        enumerate(parse_spans(row[spans]), 1), key=lambda x: -x[1][0]
+    ):
         text = f"{text[:start]}[{number} {text[start:end]}]{text[end:]}"
     return text
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if "expect_spans" in c], ids=lambda case: case["kind"])
+@pytest.mark.parametrize(
+    "case", [c for c in CASES if "expect_spans" in c], ids=lambda case: case["kind"]
+)
 def test_awkward_rows_get_the_expected_spans(case):
     dataset = read([case])
     assert not dataset.bad_rows
@@ -77,7 +83,12 @@ def test_faults_that_depend_on_the_model_are_left_to_it(kind, spans):
             {"idiom": "blow the whistle"},
             "A blow to all of those who so bravely [1 blew] the [2 whistle].",
         ),
-        ("My heart knew it by heart.", "heart", {"idiom": "by heart"}, "My heart knew it by [1 heart]."),
+        (
+            "My heart knew it by heart.",
+            "heart",
+            {"idiom": "by heart"},
+            "My heart knew it by [1 heart].",
+        ),
         (
             "Ice cubes broke no ice.",
             "ice",
@@ -87,7 +98,12 @@ def test_faults_that_depend_on_the_model_are_left_to_it(kind, spans):
         ("İyi, die STRASSE da.", "straße", {}, "İyi, die [1 STRASSE] da."),
         ("A ﬁne oﬃce here.", "office", {}, "A ﬁne [1 oﬃce] here."),
         ("Under the wea\u00adther.", "weather", {}, "Under the [1 wea\u00adther]."),
-        ("Eles bateram as botas.", "bater bota", {"language": "pt-BR"}, "Eles [1 bateram] as [2 botas]."),
+        (
+            "Eles bateram as botas.",
+            "bater bota",
+            {"language": "pt-BR"},
+            "Eles [1 bateram] as [2 botas].",
+        ),
         ("二人は腹を割って話した。", "割る 腹", {}, "二人は[2 腹]を[1 割っ]て話した。"),
         ("手紙を書いて手を切った。", "手", {"idiom": "手を切る"}, "手紙を書いて[1 手]を切った。"),
         ("手紙 と 手 が ある", "手", {}, "手紙 と [1 手] が ある"),
@@ -101,7 +117,12 @@ def test_targets_are_located(sentence, target, cells, expected):
 
 @pytest.mark.parametrize(
     ("sentence", "target"),
-    [("A new category.", "cat"), ("The cafe\u0301 shut.", "caf"), ("One eye.", "eye eye"), ("Hi.", "\u00ad")],
+    [
+        ("A new category.", "cat"),
+        ("The cafe\u0301 shut.", "caf"),
+        ("One eye.", "eye eye"),
+        ("Hi.", "\u00ad"),
+    ],
 )
 def test_part_of_a_word_or_too_few_words_is_no_match(sentence, target):
     dataset = one(sentence, target)
@@ -117,11 +138,16 @@ def test_rows_settled_by_taking_the_first_match_are_counted():
 
 
 def test_spans_win_over_target_and_keep_their_order():
-    assert shown(one("Ice on ice, so to say.", "ice", spans="7:10 0:3")) == "[2 Ice] on [1 ice], so to say."
+    assert (
+        shown(one("Ice on ice, so to say.", "ice", spans="7:10 0:3"))
+        == "[2 Ice] on [1 ice], so to say."
+    )
 
 
 def test_literal_sentences_are_searched_for_the_words_under_the_spans():
-    dataset = one("He got cold feet.", spans="12:16", literal_1="A sore foot.", literal_2="No such word.")
+    dataset = one(
+        "He got cold feet.", spans="12:16", literal_1="A sore foot.", literal_2="No such word."
+    )
     assert shown(dataset, "literal_1", "literal_1_spans") == "A sore [1 foot]."
     assert dataset.table.loc[0, ["spans", "literal_2_spans"]].tolist() == ["12:16", ""]
     assert "literal_2" in dataset.bad_rows[0].reason
@@ -152,7 +178,9 @@ def test_an_inclusive_end_is_pointed_out():
     ],
 )
 def test_marks_become_spans(marks, text):
-    dataset = read([{"sentence": text, "paraphrase": text, "literal_1": "Bush fires beat us."}], marks=marks)
+    dataset = read(
+        [{"sentence": text, "paraphrase": text, "literal_1": "Bush fires beat us."}], marks=marks
+    )
     assert shown(dataset) == "They [1 beat] around the [2 bush]."
     assert shown(dataset, "literal_1", "literal_1_spans") == "[2 Bush] fires [1 beat] us."
     assert dataset.table.loc[0, "paraphrase"] == "They beat around the bush."
@@ -171,7 +199,10 @@ def test_broken_marks_are_bad_rows_and_absent_marks_an_error():
     ("cells", "lemmas"),
     [
         ({"sentence": "She blew whistles.", "target": "blew whistles"}, "blow whistle"),
-        ({"sentence": "I found my feet.", "target": "found feet", "idiom": "find foot"}, "find foot"),
+        (
+            {"sentence": "I found my feet.", "target": "found feet", "idiom": "find foot"},
+            "find foot",
+        ),
         ({"sentence": "I found my feet.", "target": "found feet"}, "find found foot"),
         ({"sentence": "We broke ground.", "target": "ground", "idiom": "break ground"}, "ground"),
         ({"sentence": "x", "idiom": "bring (somebody) to one's knees"}, "bring knee"),
@@ -203,7 +234,8 @@ def test_limits_make_bad_rows():
     reasons = [bad.reason for bad in read(rows).bad_rows]
     assert len(reasons) == 4
     assert all(
-        limit in reason for limit, reason in zip(["1,000,000", "64", "64", "200"], reasons, strict=True)
+        limit in reason
+        for limit, reason in zip(["1,000,000", "64", "64", "200"], reasons, strict=True)
     )
 
 
@@ -228,7 +260,9 @@ def test_a_planted_word_is_found_exactly_among_arbitrary_unicode():
     rows, expected = [], []
     for _ in range(1500):
         word = "".join(rng.choice("bqxzéñüßжλ") for _ in range(rng.randint(6, 9)))
-        written = unicodedata.normalize(rng.choice(["NFC", "NFD"]), rng.choice([word, word.upper()]))
+        written = unicodedata.normalize(
+            rng.choice(["NFC", "NFD"]), rng.choice([word, word.upper()])
+        )
         before = random_text(rng, rng.randint(0, 25)) + rng.choice([". ", " (", " “"])
         rows.append({"sentence": f"{before}{written} {random_text(rng, 20)}", "target": word})
         expected.append(f"{len(before)}:{len(before) + len(written)}")
@@ -287,7 +321,8 @@ def test_forms_are_found_in_other_languages_and_beside_symbols(language, target,
 
 
 @pytest.mark.parametrize(
-    ("sentence", "target"), [("Er hielt sich an die Regel.", "anhalten"), ("Wir legen es hin.", "liegen")]
+    ("sentence", "target"),
+    [("Er hielt sich an die Regel.", "anhalten"), ("Wir legen es hin.", "liegen")],
 )
 def test_another_german_verb_is_no_match(sentence, target):
     assert one(sentence, target, language="de").bad_rows
@@ -310,8 +345,21 @@ def test_function_words_are_those_of_the_language(language, idiom, lemmas):
     assert found == lemmas
 
 
-def test_a_missing_or_unknown_language_is_pointed_out():
-    rows = [{"sentence": "Er steht mit ihr auf dem Schlauch.", "idiom": "auf dem Schlauch stehen"}] * 3
-    assert "look like 'de'" in read(rows).notes[0]
+def test_a_missing_language_is_guessed_and_an_unknown_one_pointed_out():
+    rows = [
+        {"sentence": "Er steht mit ihr auf dem Schlauch.", "idiom": "auf dem Schlauch stehen"}
+    ] * 3
+    guessed = read(rows)
+    assert "look like 'de'" in guessed.notes[0] and guessed.table["lemmas"][0] == "schlauch stehen"
     assert not read([row | {"language": "de"} for row in rows]).notes
     assert "no function words" in read([row | {"language": "xx"} for row in rows]).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("spans", "cause"), [("4-7", "last character"), ("5:8", "from 1, and"), ("5:9", "from 1")]
+)
+def test_offsets_that_are_all_off_by_one_are_refused(spans, cause):
+    with pytest.raises(LayerbankError, match=cause):
+        read([{"sentence": "The dogs ran.", "spans": spans}] * 3)
+    stems = read([{"sentence": "The dogs ran.", "spans": "4-7", "target": "dog"}] * 3)
+    assert stems.table["spans"][0] == "4:7"
