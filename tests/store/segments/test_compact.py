@@ -13,12 +13,11 @@ from numcodecs.fletcher32 import Fletcher32
 
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import copy, export, info, verify
+from layerbank.store import _copy, copy, export, info, verify
 from layerbank.store.format import Manifest, text_keys
 from layerbank.store.places import Folder, Location, Marker, write_marker
 from layerbank.store.segments import Piece, _zarr, open_array, verify_segment, write_segment
 from layerbank.store.segments._narrow import compacted, fits_float16
-from layerbank.store.tools import _copy
 from layerbank.store.writing import Catalog
 from tests import stores
 

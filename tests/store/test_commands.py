@@ -15,11 +15,10 @@ import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
 from layerbank.files import replacing
-from layerbank.store import copy, export, info, remove, verify
+from layerbank.store import _copy, copy, export, info, remove, verify
 from layerbank.store._catalog import Catalog
 from layerbank.store.places import Folder
 from layerbank.store.segments import write_segment
-from layerbank.store.tools import _copy
 from tests import stores, tiny
 
 

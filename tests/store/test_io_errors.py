@@ -22,9 +22,8 @@ import s3fs
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import copy, export, remove, verify
+from layerbank.store import _remove, copy, export, remove, verify
 from layerbank.store.places import Location, _files, _remote, update_index
-from layerbank.store.tools import _remove
 from tests import stores
 
 COMMANDS = {
@@ -223,7 +222,7 @@ def test_an_error_never_lets_an_export_replace_a_store(seeds, tmp_path):
         faults = Faults()
         faults.failing = failing
         with on_disk(faults, tmp_path), suppress(OSError):
-            assert layerbank.store.tools._export._is_store(tmp_path / "store.h5")
+            assert layerbank.store._export._is_store(tmp_path / "store.h5")
     with pytest.raises(LayerbankError, match="is a store"):
         export(seeds["hdf5"], tmp_path / "store.h5", dataset="kept")
 

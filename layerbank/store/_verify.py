@@ -15,10 +15,10 @@ from layerbank.messages import progress, spell_bytes
 from layerbank.store import format as stored
 from layerbank.store import places
 from layerbank.store._catalog import Catalog
+from layerbank.store._info import coverage_of
 from layerbank.store.format import INDEX, MARKER, Manifest, ModelInfo, damaged, model_path, vocabulary_path
 from layerbank.store.places import Folder, LinkError, Location
 from layerbank.store.segments import open_array, verify_segment
-from layerbank.store.tools._info import coverage_of
 from layerbank.store.writing import writing
 
 log = logging.getLogger(__name__)

@@ -1,1 +1,0 @@
-"""The `layerbank store` commands."""
