@@ -113,21 +113,29 @@ def verify(store: str, repair: bool) -> None:
     elif repair:
         click.echo("What is left is sound. Run `layerbank extract` again to compute what is missing.")
     else:
-        raise click.ClickException("The store is incomplete. Run the extract or copy command again.")
+        raise click.ClickException("The store is incomplete. Run the interrupted command again.")
 
 
 @command.command()
-@click.argument("source")
+@click.argument("store", metavar="SOURCE")
 @click.argument("destination")
 @_options.of(Selection, "models")
 @_datasets("A dataset to copy; repeatable. Default: all.")
 @_options.of(Features, "layers")
 @_options.of(Features, "attention", "tokens")
 @click.option(
+    "--drop-column",
+    "drop_columns",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column to leave out of the copy, with its features; repeatable.",
+)
+@click.option(
     "--dtype",
     type=click.Choice(["compact", "float16", "float32"]),
-    help="Convert more precise values to this type. compact rounds token states and attention by up to "
-    "2%, and takes about half the space of float16. Default: keep each type.",
+    help="Convert more precise values to this type. compact takes about half the space of "
+    "float16, and moves each vector of token states or attention by up to 2% of its length. "
+    "Default: keep each type.",
 )
 @_options.of(Extracting, "backend")
 @click.option("--replace", is_flag=True, help="Replace a different dataset of the same name in DESTINATION.")
@@ -166,11 +174,11 @@ def export(**options: Any) -> None:
 @click.option(
     "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model to delete; repeatable."
 )
-@_datasets("A dataset to delete; repeatable.")
+@_datasets("A dataset to delete, with every trace of its texts; repeatable.")
 @click.option(
     "--abandoned",
     is_flag=True,
-    help="Delete what interrupted runs left behind, and old versions of tables, if over an hour old.",
+    help="Erase what is left of edited rows, and the files of runs killed over an hour ago.",
 )
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""

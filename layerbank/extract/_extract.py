@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -22,11 +23,13 @@ from layerbank.extract.check import loading_for
 from layerbank.extract.models.source import resolve
 from layerbank.messages import counted, spell_bytes
 from layerbank.options import Extracting, Features, Loading, Placing, Reading, Workers, takes
-from layerbank.store.format import LENS, Column, DatasetInfo, Pin, contains, distinct_cells, text_columns
-from layerbank.store.writing import Catalog, Destination, Location, writing
+from layerbank.store import StoreLike, path_of
+from layerbank.store.format import LENS, Column, DatasetInfo, Pin, text_columns
+from layerbank.store.writing import Catalog, Destination, Location, same_texts, writing
 from layerbank.urls import has_unescaped_password
 
 _BAD_ROWS_SHOWN = 50
+_MOST_ROWS_LOST = 0.1  # the share of a stored dataset that a new version may drop unasked
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ log = logging.getLogger(__name__)
 @takes(Features, Loading, Placing, Extracting, Workers, Reading)
 def extract(
     data: Data,
-    store: str | os.PathLike[str],
+    store: StoreLike,
     models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
     *,
     for_: str | os.PathLike[str] | None = None,
@@ -57,7 +60,7 @@ def extract(
     spread = _workers(placing, Workers.among(given))
     classifier = None if for_ is None else Recipe(for_)
 
-    with writing(store, running.backend) as destination:
+    with writing(path_of(store), running.backend) as destination:
         stored = _stored(data)
         if classifier and not stored:
             reading = classifier.reading(reading)
@@ -96,6 +99,7 @@ def extract(
             for source in sources:
                 if not source.local and source.spelt not in catalog.pins:
                     destination.put(Pin(source.spelt, source.revision))
+            destination.claim(catalog, info, cells.values())
             _run_all(jobs, destination, catalog, dataset, placing, spread)
             destination.finish()
     return pd.DataFrame([job.summary for job in jobs])
@@ -140,18 +144,30 @@ def _check_name(
     if not dataset.name.strip():
         raise LayerbankError("The dataset's name is empty. Give one with --name.")
     old = catalog.datasets.get(dataset.name)
-    if old is None or old.table == dataset.table:
+    if old is None or same_texts(old, dataset):
         return
-    keys = distinct_cells(texts, "text", np.ones(dataset.rows, bool)).keys
-    # A table that came from a store may have no file to be restored from.
-    if not replace and (from_store or not contains(catalog.keys([old])["text"], keys).any()):
-        relation = "differs from" if from_store else "shares no text with"
-        raise LayerbankError(
-            f"The store has a dataset {dataset.name!r} that {relation} this one. "
-            "Give this one another name with --name, or replace the stored one with --replace."
-        )
+    if not replace:
+        lost = _rows_lost(catalog.stored_table(old).columns["sentence"], texts["sentence"])
+        # A table that came from a store may have no file to be restored from.
+        if from_store or lost > _MOST_ROWS_LOST * old.rows:
+            problem = "that differs from this one"
+            if lost:
+                problem = f"and this one lacks {lost:,} of its {counted(old.rows, 'row')}"
+            raise LayerbankError(
+                f"The store has a dataset {dataset.name!r} {problem}. Give this one another name "
+                "with --name, or replace the stored one with --replace."
+            )
     rows = f"{counted(dataset.rows, 'row')}, and the stored one has {old.rows:,}"
     log.info("This is a new version of dataset %r. It has %s.", old.name, rows)
+
+
+def _rows_lost(old: Column, new: Column) -> int:
+    """How many old rows have no new row with the same text, in the same context."""
+
+    def counts(column: Column) -> Counter[bytes]:
+        return Counter(column.keys("text", np.arange(len(column.texts))).tolist())
+
+    return (counts(old) - counts(new)).total()
 
 
 def _check_rows(dataset: Dataset, jobs: Sequence[ModelJob], on_bad_row: str) -> None:

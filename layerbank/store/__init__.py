@@ -8,6 +8,7 @@ from layerbank.store._opening import as_store as as_store
 from layerbank.store._opening import open
 from layerbank.store._opening import open_view as open_view
 from layerbank.store._opening import open_views as open_views
+from layerbank.store._opening import path_of as path_of
 from layerbank.store._remove import remove
 from layerbank.store._verify import verify
 from layerbank.store._view import Store, View

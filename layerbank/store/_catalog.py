@@ -74,6 +74,13 @@ class Catalog:
             for info in sorted(models, key=lambda info: info.label)
         }
 
+    def read_datasets(self) -> dict[str, DatasetInfo]:
+        """The datasets as they are now, and not as they were at the opening."""
+        datasets = self._records(self.files, "datasets", DatasetInfo.parse)
+        if self.unreadable:
+            raise next(iter(self.unreadable.values()))
+        return {dataset.name: dataset for dataset in datasets}
+
     def _records(self, source: Files | Index, folder: str, parse: Callable[[Any], T]) -> list[T]:
         # A compaction can replace manifests between the listing and the reading.
         for _ in range(3):
@@ -171,7 +178,7 @@ class Catalog:
         paths += [
             path
             for path in sorted(self.files.list())
-            if path.partition("/")[0] not in (*stored.FOLDERS, stored.MARKER, stored.INDEX)
+            if path.partition("/")[0] not in (*stored.FOLDERS, "pending", stored.MARKER, stored.INDEX)
             and path.endswith(".json")
             and not path.startswith(".")
         ]

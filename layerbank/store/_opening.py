@@ -29,6 +29,15 @@ def path_of(store: StoreLike) -> str | os.PathLike[str]:
     return store.store if isinstance(store, View) else store
 
 
+def as_names(names: Sequence[str] | None) -> tuple[str, ...]:
+    """An argument that takes several names also takes one by itself."""
+    several = [names] if isinstance(names, str | os.PathLike) else names
+    try:
+        return tuple(dict.fromkeys(map(os.fspath, several or ())))
+    except TypeError:
+        raise LayerbankError(f"Give a name or a list of names, not {names!r}.") from None
+
+
 def open_views(
     store: StoreLike,
     models: Sequence[str] | None = None,

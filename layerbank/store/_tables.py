@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import pandas as pd
 
-from layerbank.data.table import TEXT_COLUMNS
+from layerbank.data.schema import TEXT_COLUMNS, Schema
 from layerbank.errors import LayerbankError
 from layerbank.store.format import (
     Column,
@@ -30,6 +30,13 @@ from layerbank.store.places import Blob, Files, Seekable, raise_marker
 JSON_ROWS = 20_000  # at most
 GROUP_ROWS = 8192
 _TAIL = 256 * 2**10  # read at once, since the checksums and the footer nearly always fit in it
+
+
+def same_texts(one: DatasetInfo, other: DatasetInfo) -> bool:
+    """Whether two versions of a dataset have the same table, and the model reads it alike."""
+    return (
+        one.table == other.table and one.context == other.context and one.conversations == other.conversations
+    )
 
 
 def write_table(files: Files, name: str, table: pd.DataFrame) -> None:
@@ -209,6 +216,10 @@ class StoredTable:
     @cached_property
     def columns(self) -> dict[str, Column]:
         return text_columns(self.frame, self._dataset)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.of_old_record(vars(self._dataset), self.names, lambda: self.frame)
 
     @property
     def in_memory(self) -> bool:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from layerbank.errors import DamagedStoreError
-from layerbank.messages import progress, spell_bytes
+from layerbank.messages import listing, progress, spell_bytes
+from layerbank.store import _pending, places
 from layerbank.store import format as stored
-from layerbank.store import places
 from layerbank.store._catalog import Catalog
 from layerbank.store._info import coverage_of
 from layerbank.store.format import INDEX, MARKER, Manifest, ModelInfo, damaged, model_path, vocabulary_path
@@ -130,6 +130,8 @@ def _damage(catalog: Catalog, manifests: Sequence[Manifest]) -> Iterator[_Proble
         asked = [done.path for done in catalog.extractions if done.dataset == dataset.name]
         paths = sorted(stored.table_paths(dataset.table), key=lambda path: path not in tables)
         yield from _attempt(partial(_check_table, catalog, dataset, paths[0]), *paths, *asked, dataset.path)
+    for path in _pending.record_paths(catalog.files):
+        yield from _attempt(partial(_pending.read_pending, catalog.files, [path]), path)
     sound = []
     with progress("Checking", sum(manifest.size for manifest in manifests) / 1e6, "MB") as advance:
         for manifest in manifests:
@@ -198,7 +200,7 @@ def _warn_of_unused(catalog: Catalog) -> None:
         if size := sum(m.size for m in manifests if not stored.contains(keys[m.kind], m.keys).any()):
             log.warning(
                 "%s of features of %s belong to no dataset. If an extract or a copy was stopped, run it "
-                "again. Otherwise they are of texts that were edited or removed.",
+                "again. Otherwise they are of edited rows, and `store remove --abandoned` erases them.",
                 spell_bytes(size),
                 info.label,
             )
@@ -210,6 +212,9 @@ def _gaps(location: Location, catalog: Catalog) -> Iterator[tuple[str, str]]:
         yield "datasets", "The store has no dataset: a run did not finish, or all were removed."
     elif location.packed_backend and Folder(location.staging).list("manifests"):
         yield str(location.staging), f"An unfinished run has work in {location.staging}."
+    for removal in _pending.read_removals(catalog.files):
+        names = listing([*removal.datasets, *removal.models]) or "abandoned files"
+        yield removal.path, f"The removal of {names} did not finish. Run it again."
     vocabularies = catalog.files.list("vocabularies")
     for info in catalog.models.values():
         if vocabulary_path(info.id) not in vocabularies:

@@ -23,11 +23,11 @@ import pandas as pd
 from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY
 from layerbank.messages import spell_bytes
+from layerbank.store import _pending, places
 from layerbank.store import format as stored
-from layerbank.store import places
 from layerbank.store._catalog import Catalog
-from layerbank.store._tables import write_table
-from layerbank.store.format import MARKER, DatasetInfo, Extraction, ModelInfo
+from layerbank.store._tables import same_texts, write_table
+from layerbank.store.format import MARKER, Column, DatasetInfo, Extraction, ModelInfo
 from layerbank.store.places import Files, Folder, Location, Staged, read_backend, read_marker, update_index
 from layerbank.store.segments import SMALLEST_PEAK, Piece, SegmentWriter, pack
 
@@ -51,6 +51,7 @@ class Destination:
         if backend is not None and backend not in stored.BACKENDS:
             raise LayerbankError(f"There is no back end {backend!r}. Choose zarr or hdf5.")
         self.location, self._stack, self._begun = location, stack, False
+        self._claims: dict[str, str] = {}  # the path of each, by its dataset
         self._folder = Location(str(location.staging)) if location.packed_backend else location
         self.files = self._open()
         found = read_backend(self.files)
@@ -139,11 +140,28 @@ class Destination:
 
     def delete(self, *paths: str) -> None:
         self.begin()
-        if isinstance(self.files, Folder):
-            for path in paths:  # a link refuses all of them, not just those that come after it
-                self.files.resolve(path)
+        self.refuse_links(paths)
         for path in paths:
             self.files.delete(path)
+
+    def refuse_links(self, paths: Iterable[str]) -> None:
+        """So that a link stops a change before it has begun, and not half way."""
+        if isinstance(self.files, Folder):
+            for path in paths:
+                self.files.resolve(path)
+
+    def delete_pending(self, *paths: str) -> None:
+        """Those that exist, so that a single file is not packed again for nothing."""
+        self.delete(*self.files.list(_pending.FOLDER).keys() & set(paths))
+
+    def claim(self, catalog: Catalog, dataset: DatasetInfo, columns: Iterable[Column]) -> None:
+        """Call before writing a dataset's features, so that no removal takes them for unused."""
+        old = catalog.datasets.get(dataset.name)
+        if old is None or dataset.joined(old) != old:
+            self.begin()
+            claim = _pending.Claim(dataset.name, dataset.table, _pending.keys_of(columns))
+            claim.write(self.files)
+            self._claims[dataset.name] = claim.path
 
     def add_dataset(
         self, catalog: Catalog, dataset: DatasetInfo, table: pd.DataFrame, extractions: Iterable[Extraction]
@@ -162,6 +180,8 @@ class Destination:
             old_versions = self.catalog().superseded(dataset) if dataset.name in catalog.datasets else []
             self.put(dataset)
             self.delete(*old_versions)
+        if dataset.name in self._claims:
+            self.delete(self._claims.pop(dataset.name))
 
     def add_model(self, catalog: Catalog, info: ModelInfo, vocabulary: list[str]) -> ModelInfo:
         """Returns the model under the label that it has in this store."""
@@ -234,7 +254,8 @@ class _SingleFile(Destination):
             shutil.rmtree(self.location.staging)
 
     def _staged_nothing(self) -> bool:
-        return list(self.files.new.list()) == [MARKER]
+        staged = self.files.new.list().keys() - self._claims.values()
+        return staged == {MARKER}
 
     def finish(self) -> None:
         """Pack the file, if this run or an interrupted one staged anything."""

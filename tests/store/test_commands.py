@@ -15,7 +15,7 @@ import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
 from layerbank.files import replacing
-from layerbank.store import _copy, copy, export, info, remove, verify
+from layerbank.store import _merge, _rewrite, copy, export, info, remove, verify
 from layerbank.store._catalog import Catalog
 from layerbank.store.places import Folder
 from layerbank.store.segments import write_segment
@@ -40,7 +40,7 @@ def test_a_copy_keeps_only_what_is_chosen(study, tmp_path):
     result = stores.cli(
         "store", "copy", study, tmp_path / "a.zip", "--dataset", "second", "--layers", "0,2", "--no-attention"
     )
-    assert "text of: second" in result.stderr
+    assert "dataset 'second', with the columns 'id', 'sentence'" in result.stderr
     bank, source = layerbank.open(tmp_path / "a.zip"), layerbank.open(study).view("tiny-bert", "second")
     assert (bank.models, bank.datasets, bank.view().layers) == (["tiny-bert"], ["second"], (0, 2))
     np.testing.assert_array_equal(bank.view().hidden(5, [0, 2]), source.hidden(5, [0, 2]))
@@ -61,9 +61,9 @@ def test_a_light_copy_has_no_token_states_until_a_fuller_one_is_merged_in(study,
 
 
 def test_an_interrupted_copy_resumes(study, tmp_path, monkeypatch):
-    read, calls = _copy._read, iter(range(2))
+    read, calls = _rewrite.read_part, iter(range(2))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(_copy, "_read", lambda *arguments: (next(calls), read(*arguments))[1])
+        patch.setattr(_rewrite, "read_part", lambda *arguments: (next(calls), read(*arguments))[1])
         copy(study, tmp_path / "a.h5", models=["tiny-bert"])
     kept = info(tmp_path / "a.h5")["bytes"]
     written = copy(study, tmp_path / "a.h5", models=["tiny-bert"])["bytes"].item()
@@ -106,7 +106,9 @@ def test_compaction_and_copy_drop_repeats(study, tmp_path, monkeypatch, accident
         catalog = Catalog(Folder(store))
         old = catalog.manifests[0]
         need = {feature: array.layers for feature, array in old.arrays.items()}
-        piece = _copy._read(catalog, _copy._Part(old, np.arange(len(old.keys)), need), _copy._Wanted())
+        piece = _rewrite.read_part(
+            catalog, _rewrite.Part(old, np.arange(len(old.keys)), need), _rewrite.Wanted()
+        )
         write_segment(catalog.files, "zarr", old.model, [piece, piece])
         catalog.files.delete(old.path)
     else:
@@ -116,7 +118,7 @@ def test_compaction_and_copy_drop_repeats(study, tmp_path, monkeypatch, accident
     assert accident == "two at once" or stored_keys(store) > 32
     copy(store, tmp_path / "other")
     with monkeypatch.context() as patch:
-        patch.setattr(_copy, "SEGMENT_BYTES", 0)  # so that no segment is merged for being small
+        patch.setattr(_merge, "SEGMENT_BYTES", 0)  # so that no segment is merged for being small
         copy(store, store)
     for place in (store, tmp_path / "other"):
         assert stored_keys(place) == 20 + 12
@@ -269,24 +271,70 @@ def test_a_growing_dataset_keeps_its_last_two_tables(tmp_path):
     assert verify(tmp_path).empty
 
 
-def test_a_removal_that_was_stopped_anywhere_can_be_run_again(tmp_path, monkeypatch):
-    stores.handmade(tmp_path / "whole", rows(2), name="public")
-    stores.handmade(tmp_path / "whole", rows(3, seed=1), name="secret")
-    delete = Folder.delete
-    for stop in range(4):  # its manifest, segment, extraction and record
-        store, turns = shutil.copytree(tmp_path / "whole", tmp_path / str(stop)), iter(range(stop))
-        with monkeypatch.context() as patch, pytest.raises(StopIteration):
-            patch.setattr(Folder, "delete", lambda *given, turns=turns: (next(turns), delete(*given)))
-            remove(store, datasets=["secret"])
-        remove(store, datasets=["secret"])
-        assert (
-            layerbank.open(store).datasets == ["public"] and stored_keys(store) == 2 and verify(store).empty
-        )
-
-
-def test_a_copy_leaves_out_removed_rows_that_shared_a_segment(tmp_path):
-    stores.handmade(tmp_path / "a", rows(5), name="secret")
-    stores.handmade(tmp_path / "a", rows(2), name="public")
-    remove(tmp_path / "a", datasets=["secret"])
+def test_a_copy_leaves_out_edited_rows_that_share_a_segment(tmp_path):
+    stores.handmade(tmp_path / "a", rows(5))
+    stores.handmade(tmp_path / "a", rows(2))
     copy(tmp_path / "a", tmp_path / "b")
     assert (stored_keys(tmp_path / "a"), stored_keys(tmp_path / "b")) == (7, 2)
+
+
+def test_a_dataset_that_differs_only_in_its_context_is_not_swapped_unasked(tmp_path, tiny_gpt2):
+    table = [{"sentence": "the cat sat", "text_context": "so"}]
+    extract(table, tmp_path / "plain", tiny_gpt2, name="d")
+    extract(table, tmp_path / "after", tiny_gpt2, name="d", context="text_context")
+    plain, after = (layerbank.open(tmp_path / name).view().hidden(0) for name in ("plain", "after"))
+    with pytest.raises(LayerbankError, match="--replace"):
+        copy(tmp_path / "after", tmp_path / "plain")
+    with pytest.raises(LayerbankError, match="--replace"):
+        extract(table, tmp_path / "plain", tiny_gpt2, name="d", context="text_context")
+    np.testing.assert_array_equal(layerbank.open(tmp_path / "plain").view().hidden(0), plain)
+    copy(tmp_path / "after", tmp_path / "plain", replace=True)
+    np.testing.assert_array_equal(layerbank.open(tmp_path / "plain").view().hidden(0), after)
+
+
+def test_a_new_version_that_drops_over_a_tenth_of_the_rows_needs_replace(tmp_path, tiny_bert):
+    texts = stores.sentences(10)
+    table = [{"sentence": text, "reader": reader} for text in texts for reader in "ab"]
+    options = {"name": "d", "attention": False, "tokens": False}
+    extract(table, tmp_path, tiny_bert, **options)
+    for smaller, where in [(table, {"reader": "a"}), (table[3:], None)]:
+        with pytest.raises(LayerbankError, match=r"lacks (10|3) of its 20 rows.*--replace"):
+            extract(smaller, tmp_path, tiny_bert, where=where, **options)
+    assert len(layerbank.open(tmp_path).view()) == 20
+    extract(table[2:], tmp_path, tiny_bert, **options)
+    assert len(layerbank.open(tmp_path).view()) == 18
+    extract(table[:1], tmp_path, tiny_bert, replace=True, **options)
+    assert len(layerbank.open(tmp_path).view()) == 1
+
+
+def test_a_dropped_column_leaves_no_cell_feature_or_message_in_the_copy(tmp_path, tiny_bert):
+    table = [
+        {"sentence": "a roof", "paraphrase": "hush top", "target": "roof", "Annotator": "hush Ann"},
+        {"sentence": "a cat", "paraphrase": "hush pet", "target": "hush", "Annotator": "hush Bo"},
+    ]
+    source, out = tmp_path / "a", tmp_path / "b.zip"
+    extract(table, source, tiny_bert, on_bad_row="skip")
+    for column, message in [("anotator", "no column 'anotator'"), ("sentence", "cannot do without")]:
+        with pytest.raises(LayerbankError, match=message):
+            copy(source, out, drop_columns=[column])
+    flags = [f"--drop-column={name}" for name in ("annotator", "paraphrase", "target")]
+    assert (
+        "columns 'id', 'lemmas', 'sentence', 'spans'."
+        in stores.cli("store", "copy", source, out, *flags).stderr
+    )
+    view = layerbank.open(out).view()
+    assert b"hush" not in out.read_bytes() and verify(out).empty
+    assert list(view.skipped) == [1] and stored_keys(out) == 2  # one text, and its target
+    np.testing.assert_array_equal(view.targets(1), layerbank.open(source).view().targets(1))
+
+
+def test_a_copy_of_a_view_has_its_model_site_and_rows(tmp_path):
+    features = ("hidden", "neurons", "neurons_pooled")
+    stores.handmade(tmp_path / "a", rows(5), features, chat=True)
+    stores.handmade(tmp_path / "a", rows(5), features)
+    part = layerbank.open(tmp_path / "a").view("org/toy", site="neurons").take([3, 1])
+    copy(part, tmp_path / "b")
+    view = layerbank.open(tmp_path / "b").view(site="neurons")
+    np.testing.assert_array_equal(view.pooled(1), part.pooled(1))
+    assert not view.store.view().has("hidden") and verify(tmp_path / "b").empty
+    assert stored_keys(tmp_path / "b") == 2

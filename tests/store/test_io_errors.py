@@ -22,7 +22,7 @@ import s3fs
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import _remove, copy, export, remove, verify
+from layerbank.store import _erase, copy, export, remove, verify
 from layerbank.store.places import Location, _files, _remote, update_index
 from tests import stores
 
@@ -169,7 +169,7 @@ def contents(store):
 
 @pytest.mark.parametrize(("place", "command"), CASES)
 def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path, monkeypatch, place, command):
-    monkeypatch.setattr(_remove, "ABANDONED_SECONDS", -60)
+    monkeypatch.setattr(_erase, "ABANDONED_SECONDS", -60)
     monkeypatch.setattr(os, "fsync", lambda handle: None)  # only for speed
     seed = seeds["zarr" if place in ("zarr", "store.zip") else "hdf5"]
     right, start = layerbank.open(seed).view(None, "kept").pooled(1), contents(seed)

@@ -2,6 +2,7 @@
 
 from layerbank.store.places._files import (
     Blob,
+    Entry,
     Files,
     Folder,
     LinkError,

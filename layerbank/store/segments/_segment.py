@@ -77,14 +77,18 @@ def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np
     return ArrayInfo(pieces[0].layers[feature], pieces[0].dtype(feature), shape, -(-rows // chunks)), blocks
 
 
-def write_segment(files: Files, backend: str, model: str, pieces: Sequence[Piece]) -> Manifest:
+def write_segment(
+    files: Files, backend: str, model: str, pieces: Sequence[Piece], replaces: Manifest | None = None
+) -> Manifest:
     for piece in pieces:
         if piece.wait:
             piece.wait()
     arrays = {feature: _describe(feature, pieces) for feature in pieces[0].arrays}
+    # Readers prefer the lowest id. With the time first, a later duplicate changes no value, and
+    # nor does a segment that takes another's place and time.
+    moment = replaces.id[:16] if replaces else f"{time.time_ns():016x}"
     manifest = Manifest(
-        # Readers prefer the lowest id. With the time first, a later duplicate changes no value.
-        id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
+        id=moment + secrets.token_hex(8),
         model=model,
         kind=FEATURES[next(iter(arrays))].kind,
         backend=backend,

@@ -101,7 +101,7 @@ def test_a_compressed_table_or_another_one_is_refused(large, tmp_path, monkeypat
 
 
 def test_a_table_goes_only_with_its_dataset(large, monkeypatch):
-    monkeypatch.setattr("layerbank.store._remove.ABANDONED_SECONDS", -60)
+    monkeypatch.setattr("layerbank.store._erase.ABANDONED_SECONDS", -60)
     assert remove(large, abandoned=True) == 0
     remove(large, datasets=["made"])
     assert not list(large.glob("tables/*"))

@@ -13,7 +13,7 @@ from numcodecs.fletcher32 import Fletcher32
 
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import _copy, copy, export, info, verify
+from layerbank.store import _rewrite, copy, export, info, verify
 from layerbank.store.format import Manifest, text_keys
 from layerbank.store.places import Folder, Location, Marker, write_marker
 from layerbank.store.segments import Piece, _zarr, open_array, verify_segment, write_segment
@@ -151,7 +151,7 @@ def test_float32_is_narrowed_only_where_float16_holds_it(tmp_path, tiny_bert, pa
     np.testing.assert_array_equal(hidden[1], hidden[0].astype(np.float16))
     for scale, fits in ((1, True), (1e5, False), (1e-5, False)):
         assert fits_float16(hidden[0] * np.r_[scale, [1] * (len(hidden[0]) - 1)][:, None, None]) == fits
-    monkeypatch.setattr(_copy, "fits_float16", lambda values: False)
+    monkeypatch.setattr(_rewrite, "fits_float16", lambda values: False)
     copy(wide, tmp_path / "kept", dtype="compact")
     assert types(tmp_path / "kept") == types(wide)
     assert "stay float32" in caplog.text
