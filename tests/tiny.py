@@ -11,6 +11,7 @@ import transformers as tf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import layerbank
+from layerbank.store import bulk
 from tests import stores
 
 WORDS = (
@@ -22,7 +23,12 @@ JAPANESE = (
     + "、。二人腹割話手足頭顔目口水火花油骨"
 )
 CHARACTERS = string.ascii_lowercase + string.digits + string.punctuation + JAPANESE
-SIZE = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 64, "initializer_range": 0.2}
+SIZE = {
+    "hidden_size": 32,
+    "num_attention_heads": 4,
+    "intermediate_size": 64,
+    "initializer_range": 0.2,
+}
 RARER_POSITIONS = 256
 
 
@@ -45,7 +51,9 @@ def byte_level(kind, special):
     )
     tokenizer.train_from_iterator([" ".join(WORDS)] * 3, trainer)
     model = json.loads(tokenizer.to_str())["model"]
-    return kind(vocab=model["vocab"], merges=[tuple(pair) for pair in model["merges"]], model_max_length=512)
+    return kind(
+        vocab=model["vocab"], merges=[tuple(pair) for pair in model["merges"]], model_max_length=512
+    )
 
 
 def unigram(first, last=()):
@@ -57,7 +65,11 @@ def unigram(first, last=()):
 def word_final_bpe():
     """Single characters, with the mark that GPT-1, XLM and FlauBERT put on a word's last piece."""
     special = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
-    pieces = [*special, *(c + end for c in CHARACTERS + string.ascii_uppercase for end in ("", "</w>")), "th"]
+    pieces = [
+        *special,
+        *(c + end for c in CHARACTERS + string.ascii_uppercase for end in ("", "</w>")),
+        "th",
+    ]
     return {piece: number for number, piece in enumerate(pieces)}
 
 
@@ -73,14 +85,20 @@ def _rarer_family(family, size, folder):
     depth, limit = size["num_hidden_layers"], {"max_position_embeddings": RARER_POSITIONS}
     if family == "xlnet":
         special = ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>", "<eod>", "<eop>"]
-        config = tf.XLNetConfig(d_model=32, n_head=4, d_inner=64, n_layer=depth, initializer_range=0.2)
+        config = tf.XLNetConfig(
+            d_model=32, n_head=4, d_inner=64, n_layer=depth, initializer_range=0.2
+        )
         return tf.XLNetTokenizer(vocab=unigram(special)), config
     if family in ("xlm", "flaubert"):
         kind = tf.XLMTokenizer if family == "xlm" else tf.FlaubertTokenizer
-        config = tf.AutoConfig.for_model(family, emb_dim=32, n_heads=4, n_layers=depth, init_std=0.2, **limit)
+        config = tf.AutoConfig.for_model(
+            family, emb_dim=32, n_heads=4, n_layers=depth, init_std=0.2, **limit
+        )
         return moses(kind, folder), config
     if family == "gpt1":
-        config = tf.OpenAIGPTConfig(n_embd=32, n_head=4, n_layer=depth, initializer_range=0.2, **limit)
+        config = tf.OpenAIGPTConfig(
+            n_embd=32, n_head=4, n_layer=depth, initializer_range=0.2, **limit
+        )
         return tf.OpenAIGPTTokenizer(vocab=word_final_bpe(), merges=[("t", "h")]), config
     tokenizer = wordpiece()
     if family.startswith("gemma"):
@@ -93,7 +111,10 @@ def _rarer_family(family, size, folder):
             *"▁" + CHARACTERS + string.ascii_uppercase,
             "th",
         ]
-        tokenizer = tf.GemmaTokenizer(vocab={piece: n for n, piece in enumerate(pieces)}, merges=[("t", "h")])
+        tokenizer = tf.GemmaTokenizer(
+            vocab={piece: n for n, piece in enumerate(pieces)}, merges=[("t", "h")]
+        )
+        tokenizer.add_bos_token = True
     tokenizer.model_max_length = int(1e30)
     tokenizer.model_input_names = ["input_ids", "attention_mask"]
     ids = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
@@ -108,7 +129,10 @@ def _rarer_family(family, size, folder):
         "llama4_text": decoder
         | {"attention_chunk_size": 200, "num_local_experts": 2, "intermediate_size_mlp": 64},
         "phi3": decoder
-        | {"original_max_position_embeddings": 40, "rope_parameters": {"rope_type": "longrope", **factors}},
+        | {
+            "original_max_position_embeddings": 40,
+            "rope_parameters": {"rope_type": "longrope", **factors},
+        },
         "squeezebert": size | limit | {"embedding_size": 32},
         "luke": size | limit | ids | {"entity_vocab_size": 4, "entity_emb_size": 8},
         "ibert": size | limit | ids,
@@ -124,8 +148,15 @@ def _rarer_family(family, size, folder):
         "jamba": decoder | {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
         "mamba": ids | {"hidden_size": 32, "num_hidden_layers": depth, "state_size": 4},
         "qwen3_next": decoder
-        | {"layer_types": ["linear_attention", "full_attention", "linear_attention"], "num_experts": 2}
-        | {"num_experts_per_tok": 1, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16}
+        | {
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            "num_experts": 2,
+        }
+        | {
+            "num_experts_per_tok": 1,
+            "moe_intermediate_size": 16,
+            "shared_expert_intermediate_size": 16,
+        }
         | {"linear_key_head_dim": 8, "linear_value_head_dim": 8},
         "mpt": {"d_model": 32, "n_heads": 4, "n_layers": depth, "max_seq_len": RARER_POSITIONS},
     }
@@ -141,7 +172,13 @@ def _family(family, depth, folder):
             dim=32, n_heads=4, hidden_dim=64, n_layers=depth, initializer_range=0.2
         )
     if family == "modernbert":
-        ids = {"pad_token_id": 0, "cls_token_id": 2, "bos_token_id": 2, "sep_token_id": 3, "eos_token_id": 3}
+        ids = {
+            "pad_token_id": 0,
+            "cls_token_id": 2,
+            "bos_token_id": 2,
+            "sep_token_id": 3,
+            "eos_token_id": 3,
+        }
         return wordpiece(), tf.ModernBertConfig(
             **size, **ids, local_attention=16, max_position_embeddings=512
         )
@@ -157,7 +194,10 @@ def _family(family, depth, folder):
             vocab=unigram(["<pad>", "</s>", "<unk>"]), extra_ids=0, model_max_length=512
         )
         return tokenizer, tf.T5Config(d_model=32, d_kv=8, d_ff=64, num_layers=depth, num_heads=4)
-    tokenizer, ids = byte_level(tf.GPT2Tokenizer, ["<|endoftext|>"]), {"bos_token_id": 0, "eos_token_id": 0}
+    tokenizer, ids = (
+        byte_level(tf.GPT2Tokenizer, ["<|endoftext|>"]),
+        {"bos_token_id": 0, "eos_token_id": 0},
+    )
     if family == "gpt2":
         return tokenizer, tf.GPT2Config(
             n_embd=32, n_head=4, n_layer=depth, n_positions=512, initializer_range=0.2, **ids
@@ -165,13 +205,17 @@ def _family(family, depth, folder):
     if family == "mistral":
         return tokenizer, tf.MistralConfig(**size, **ids, num_key_value_heads=2, sliding_window=8)
     if family == "llama":
-        return tokenizer, tf.LlamaConfig(**size, **ids, num_key_value_heads=2, max_position_embeddings=512)
+        return tokenizer, tf.LlamaConfig(
+            **size, **ids, num_key_value_heads=2, max_position_embeddings=512
+        )
     return _rarer_family(family, size, folder)
 
 
 def _with_head(config):
     return (
-        tf.AutoModelForMaskedLM if type(config) in tf.MODEL_FOR_MASKED_LM_MAPPING else tf.AutoModelForCausalLM
+        tf.AutoModelForMaskedLM
+        if type(config) in tf.MODEL_FOR_MASKED_LM_MAPPING
+        else tf.AutoModelForCausalLM
     )
 
 
@@ -200,16 +244,40 @@ def build(family, folder, *, depth=3, seed=0, edit=None, head=False):
     return str(folder)
 
 
+def gpt2_with_wordpiece(folder):
+    """As Chinese GPT-2s are: its tokenizer is BERT's, which gives token types."""
+    build("gpt2", folder, head=True)
+    wordpiece().save_pretrained(folder)
+    return str(folder)
+
+
+def encoded(tokenizer, model, text):
+    """The tokenizer's output, with a causal model's start token in front if it has one."""
+    inputs = tokenizer(text)
+    start = tokenizer.bos_token_id
+    is_causal = (
+        _with_head(model.config) is tf.AutoModelForCausalLM and model.config.model_type != "xlnet"
+    )
+    if not is_causal:
+        return inputs
+    ids = inputs["input_ids"]
+    return {"input_ids": ids if start in (None, ids[0]) else [start, *ids]}
+
+
 def plain(name):
     """The tokenizer and the model as a user of transformers would load them: the independent answer."""
-    kind = tf.T5EncoderModel if tf.AutoConfig.from_pretrained(name).model_type == "t5" else tf.AutoModel
+    kind = (
+        tf.T5EncoderModel
+        if tf.AutoConfig.from_pretrained(name).model_type == "t5"
+        else tf.AutoModel
+    )
     model = kind.from_pretrained(name, attn_implementation="eager", dtype=torch.float32)
     return tf.AutoTokenizer.from_pretrained(name), model.eval()
 
 
 def plain_call(tokenizer, model, sentence=None, *, ids=None, mask=None):
     """Hidden states [layer, token, width] and attention [layer, head, query, key] of one sentence."""
-    inputs = tokenizer(sentence) if ids is None else {"input_ids": ids}
+    inputs = encoded(tokenizer, model, sentence) if ids is None else {"input_ids": ids}
     inputs = {**inputs, "attention_mask": mask or [1] * len(inputs["input_ids"])}
     with torch.no_grad():
         out = model(
@@ -229,7 +297,9 @@ def plain_head(name):
 def plain_bits(model, ids):
     """[position, token]: the surprisal of each token of the vocabulary, by the logits at each position."""
     with torch.no_grad():
-        return -model(input_ids=torch.tensor([ids])).logits[0].double().log_softmax(1).numpy() / np.log(2)
+        return -model(input_ids=torch.tensor([ids])).logits[0].double().log_softmax(
+            1
+        ).numpy() / np.log(2)
 
 
 def with_template(model, folder, template):
@@ -243,26 +313,23 @@ def with_template(model, folder, template):
 def plain_surprisal(name, texts):
     """For each text, [token] in bits, as the definition reads: one plain call for each token."""
     tokenizer, model = tf.AutoTokenizer.from_pretrained(name), plain_head(name)
-    kind = _with_head(model.config)
 
-    def bits(ids, position, wanted):
-        return plain_bits(model, ids)[position, wanted]
+    def causal(text):
+        ids = encoded(tokenizer, model, text)["input_ids"]
+        bits = [np.nan, *(plain_bits(model, ids[:n])[-1, ids[n]] for n in range(1, len(ids)))]
+        return np.where(np.isin(ids, tokenizer.all_special_ids), np.nan, bits)
 
-    def token(encoded, n):
-        ids, added = encoded["input_ids"], encoded["special_tokens_mask"]
-        if added[n]:
-            return np.nan
-        if kind is tf.AutoModelForMaskedLM:
-            words = encoded.word_ids()
-            masked = [
-                tokenizer.mask_token_id if m >= n and words[m] == words[n] else x for m, x in enumerate(ids)
-            ]
-            return bits(masked, n, ids[n])
-        before = [tokenizer.bos_token_id] * (tokenizer.bos_token_id is not None and not added[0]) + ids[:n]
-        return bits(before, -1, ids[n]) if before else np.nan
+    def masked(text):
+        given = tokenizer(text)
+        ids, words, bits = np.array(given["input_ids"]), given.word_ids(), []
+        for n, word in enumerate(words):
+            rest_of_word = [m >= n and other == word for m, other in enumerate(words)]
+            shown = np.where(rest_of_word, tokenizer.mask_token_id, ids).tolist()
+            bits.append(np.nan if word is None else plain_bits(model, shown)[n, ids[n]])
+        return bits
 
-    every = (tokenizer(text, return_special_tokens_mask=True) for text in texts)
-    return [np.array([token(own, n) for n in range(len(own["input_ids"]))]) for own in every]
+    score = masked if _with_head(model.config) is tf.AutoModelForMaskedLM else causal
+    return [np.array(score(text)) for text in texts]
 
 
 def assert_surprisal(store, name, texts, tolerance=1e-4):
@@ -276,7 +343,12 @@ def worst_error(store, plain, texts):
     view, worst = layerbank.open(store).view(), 0.0
     for row, text in enumerate(texts):
         hidden, attention = plain_call(*plain, text)
-        pooled = np.stack([[view.pooled(n, p)[row] for p in ("mean", "first", "last")] for n in view.layers])
+        pooled = np.stack(
+            [
+                [bulk.vectors(view, n, p)[row] for p in ("mean", "first", "last")]
+                for n in view.layers
+            ]
+        )
         expected = np.stack([hidden.mean(1), hidden[:, 0], hidden[:, -1]], axis=1)
         pairs = [(view.hidden(row), hidden), (view.attention(row), attention), (pooled, expected)]
         worst = max(worst, *(stores.error(*pair) for pair in pairs))

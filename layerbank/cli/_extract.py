@@ -43,11 +43,15 @@ def command(data: tuple[str, ...], **options: Any) -> None:
     is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
     """
     if not options["models"] and options["for_"] is None:
-        raise click.UsageError("Missing option '-m' / '--model'. Name a model, or a classifier with --for.")
+        raise click.UsageError(
+            "Missing option '-m' / '--model'. Name a model, or a classifier with --for."
+        )
 
     from layerbank.extract import extract
 
-    results = extract(data[0] if len(data) == 1 else list(map(Path, data)), **_options.typed(options))
+    results = extract(
+        data[0] if len(data) == 1 else list(map(Path, data)), **_options.typed(options)
+    )
     click.echo("\n".join(describe(results, dry_run=options["dry_run"])))
 
 

@@ -46,7 +46,7 @@ class Budget:
 class Feed(NamedTuple):
     inputs: dict[str, np.ndarray]  # each [row, token]
     slots: np.ndarray  # those that it fills, in order; without gaps, unless it holds masked copies
-    places: np.ndarray  # [slot]: where its token is, or -1 if that is only predicted
+    places: np.ndarray  # [slot]: where its token is
     predictors: np.ndarray  # [slot]: the place whose last state predicts its token, or -1
     pads: np.ndarray  # the places of the pad states that are stored
 
@@ -91,7 +91,10 @@ def batches(
     for part in cut(lengths[plain], budget, tokenizer.rope_switch):
         yield batch(plain[part].tolist())
     if len(packed):
-        ids, stored = [sequences[n][:, _ID] for n in packed], [tables[n][:, STORED].sum() for n in packed]
+        ids, stored = (
+            [sequences[n][:, _ID] for n in packed],
+            [tables[n][:, STORED].sum() for n in packed],
+        )
         most = min(tree_limit, max(int(budget.cells**0.5), lengths[packed[0]] + _LEAST_BRANCHES))
         rows, width = _trees.pack(ids, stored, tokenizer.config.hidden_size, most)
         for start in range(0, len(rows), count := budget.rows(width)):
@@ -123,10 +126,10 @@ def _sequence(tokenizer: Tokenizer, step: Pass, item: Item, table: np.ndarray) -
     sequence[:, _SLOT] = np.cumsum(table[:, STORED]) * table[:, STORED] - 1
     if step.masks_targets:
         sequence[np.concatenate(_targets(item, table)), _ID] = tokenizer.mask_id
-    if step.adds_start and tokenizer.lacks_start(table):
-        sequence = np.concatenate([np.array([(tokenizer.start_id, 0, _UNSTORED)], np.int32), sequence])
     if step.length:
-        pads = np.tile([tokenizer.pad_id, 0, _PAD], (max(step.length - table[:, STORED].sum(), 0), 1))
+        pads = np.tile(
+            [tokenizer.pad_id, 0, _PAD], (max(step.length - table[:, STORED].sum(), 0), 1)
+        )
         sequence = np.concatenate([sequence, pads])
     return sequence
 
@@ -134,8 +137,8 @@ def _sequence(tokenizer: Tokenizer, step: Pass, item: Item, table: np.ndarray) -
 def _windows(tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray) -> Iterator[np.ndarray]:
     """Each window that gives some token its values, between the special tokens around the whole."""
     window, plain = tokenizer.source.options.window, np.flatnonzero(table[:, SPECIAL] == 0)
-    first, size = plain[0] + len(sequence) - len(table), plain[-1] + 1 - plain[0]
-    # The start token counts also in a pass that does without it, so that all features have the same windows.
+    first, size = plain[0], plain[-1] + 1 - plain[0]
+    # The start token counts even if it is left out, so that the windows are the same either way.
     room = (window or 0) - (len(table) - size) - (tokenizer.causal and tokenizer.lacks_start(table))
     if size <= room:
         yield sequence
@@ -148,16 +151,22 @@ def _windows(tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray) -> I
         margin = 0 * offsets if tokenizer.causal else np.minimum(offsets, offsets[::-1])
         owners[held][margin > margins[held]] = number
         margins[held] = np.maximum(margin, margins[held])
-    owners = np.pad(owners, (first, len(sequence) - first - size), constant_values=(0, len(starts) - 1))
+    owners = np.pad(
+        owners, (first, len(sequence) - first - size), constant_values=(0, len(starts) - 1)
+    )
     for number, start in enumerate(starts):
-        shown = np.r_[:first, first + start : first + min(start + room, size), first + size : len(sequence)]
+        shown = np.r_[
+            :first, first + start : first + min(start + room, size), first + size : len(sequence)
+        ]
         part = sequence[shown]
         part[owners[shown] != number, _SLOT] = _UNSTORED
         if part[:, _SLOT].max() >= 0:
             yield part
 
 
-def _masked_copies(tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray) -> Iterator[np.ndarray]:
+def _masked_copies(
+    tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray
+) -> Iterator[np.ndarray]:
     """A copy for each token, in which it and the rest of its word are masked (Kauf and Ivanova 2023)."""
     stored = table[table[:, STORED] > 0]
     for position in np.flatnonzero(sequence[:, _SLOT] >= 0):
@@ -195,25 +204,31 @@ def _batch(
     rows = budget.rows(width) if (window and not forest) or step.masks_each else len(items)
     every = parts()
     feeds = (_feed(tokenizer, some, forest) for some in iter(lambda: list(islice(every, rows)), []))
-    means = {unit: _MEANS[unit](items, stored, firsts, tokens) for unit in step.units & _MEANS.keys()}
+    means = {
+        unit: _MEANS[unit](items, stored, firsts, tokens) for unit in step.units & _MEANS.keys()
+    }
     shape = forest.ends.shape if forest else (rows, width)
     # Masked copies are many, so each feed of them is made only when its turn comes.
-    return Batch(items, tables, tokens, counts, means, feeds if step.masks_each else list(feeds), shape)
+    return Batch(
+        items, tables, tokens, counts, means, feeds if step.masks_each else list(feeds), shape
+    )
 
 
-def _feed(tokenizer: Tokenizer, parts: list[tuple[int, np.ndarray]], forest: _trees.Forest | None) -> Feed:
+def _feed(
+    tokenizer: Tokenizer, parts: list[tuple[int, np.ndarray]], forest: _trees.Forest | None
+) -> Feed:
     """`parts` are sequences, each with the first slot of its text."""
     firsts, sequences = zip(*parts, strict=True)
     sizes, tokens = np.array(list(map(len, sequences))), np.concatenate(sequences)
     positions = np.arange(len(tokens)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    # A text of the model's full length can be scored after a start token, as its last need not be fed.
-    fed = positions < tokenizer.positions
-    shape = forest.ends.shape if forest else (len(sizes), min(sizes.max(), tokenizer.positions))
-    places = forest.places if forest else np.repeat(np.arange(len(sizes)) * shape[1], sizes) + positions
+    shape = forest.ends.shape if forest else (len(sizes), sizes.max())
+    places = (
+        forest.places if forest else np.repeat(np.arange(len(sizes)) * shape[1], sizes) + positions
+    )
 
     def spread(values: np.ndarray, filler: int = 0) -> np.ndarray:
         array = np.full(shape, filler, np.int64)
-        array.reshape(-1)[places[fed]] = values[fed]
+        array.reshape(-1)[places] = values
         return array
 
     inputs, slots = {"input_ids": spread(tokens[:, _ID], tokenizer.pad_id or 0)}, tokens[:, _SLOT]
@@ -224,18 +239,24 @@ def _feed(tokenizer: Tokenizer, parts: list[tuple[int, np.ndarray]], forest: _tr
     if tokenizer.has_types:
         inputs["token_type_ids"] = spread(tokens[:, _TYPE])
     predictors = np.where(positions > 0, np.roll(places, 1), -1) if tokenizer.causal else places
-    stored, pads, places = slots >= 0, places[slots == _PAD], np.where(fed, places, -1)
-    return Feed(inputs, (slots + np.repeat(firsts, sizes))[stored], places[stored], predictors[stored], pads)
+    stored, pads = slots >= 0, places[slots == _PAD]
+    return Feed(
+        inputs, (slots + np.repeat(firsts, sizes))[stored], places[stored], predictors[stored], pads
+    )
 
 
-def _pooled(items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray) -> Means:
+def _pooled(
+    items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray
+) -> Means:
     """Each text's mean, then each one's first token, then each one's last."""
     count, stops = len(items), np.r_[firsts[1:], len(tokens)]
     owners = np.r_[np.repeat(np.arange(count), stops - firsts), count : 3 * count]
     return Means(3 * count, owners, np.r_[: len(tokens), firsts, stops - 1])
 
 
-def _content(items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray) -> Means:
+def _content(
+    items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray
+) -> Means:
     """Of a causal model, so an input's first token counts only where it stands alone."""
     chosen = tokens[:, SPECIAL] == 0
     has_others = np.add.reduceat(chosen, firsts, dtype=np.int64) > 1
@@ -244,7 +265,9 @@ def _content(items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, to
     return Means(len(items), np.searchsorted(firsts, members, "right") - 1, members)
 
 
-def _target(items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray) -> Means:
+def _target(
+    items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray
+) -> Means:
     targets = [
         first + found
         for item, table, first in zip(items, stored, firsts, strict=True)

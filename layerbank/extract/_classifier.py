@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
+from layerbank.extract.models.identity import as_saved, saved_options
 from layerbank.extract.models.source import Source, resolve
 from layerbank.options import Features, Loading, Reading, declared
 from layerbank.results import saved
@@ -55,7 +56,7 @@ class Recipe:
     ) -> Source:
         """The classifier's own model. `models` may say where it is, which a folder needs."""
         model = self.record.model
-        options = self._settled(given, _settings_of(model))
+        options = self._settled(given, saved_options(model))
         if len(models) > 1:
             raise LayerbankError(
                 f"{self.path} has one model, {model['label']}. Give -m at most once."
@@ -73,8 +74,8 @@ class Recipe:
                 f"{self.path} was trained with a model in a local folder, {model['name']}. "
                 "Give its path with -m."
             )
-        if source.id != model["id"]:
-            if "+remote-code" in model["label"] and not options.trust_remote_code:
+        if (original := as_saved(source, model)) is None:
+            if model["remote_code"] and not options.trust_remote_code:
                 raise LayerbankError(
                     f"{self.path} needs its model's own code. Read it, then pass --trust-remote-code."
                 )
@@ -82,7 +83,7 @@ class Recipe:
                 f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, and "
                 f"{source.spelt} is a different model. Use the original, or train the classifier again."
             )
-        return source
+        return original
 
     def check(self, dataset: Dataset, columns: Mapping[str, Column]) -> None:
         trained, given = (
@@ -112,9 +113,3 @@ class Recipe:
                     f"With --for, the classifier decides {option.flags_for(name)[0]}. Leave that option out."
                 )
         return replace(given, **chosen)
-
-
-def _settings_of(model: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of `extract` that give the model of this record."""
-    names = ("precision", "random_weights", "bos", "chat", "special_tokens", "pair")
-    return {name: model[name] for name in names} | {"window": model["window"] or None}

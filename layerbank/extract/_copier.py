@@ -24,11 +24,15 @@ class Copier:
         self._last: Future[None] | None = None
         if device.type == "cuda":
             self._stream = torch.cuda.Stream(device)
-            self._buffer = torch.empty(_BUFFER_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
+            self._buffer = torch.empty(
+                _BUFFER_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
+            )
             # A new thread starts on GPU 0, and would open a context there each time it leaves its stream.
             self._pool = ThreadPoolExecutor(1, "layerbank-copier", torch.cuda.set_device, (device,))
 
-    def start(self, features: dict[str, Any]) -> tuple[dict[str, np.ndarray], Callable[[], object] | None]:
+    def start(
+        self, features: dict[str, Any]
+    ) -> tuple[dict[str, np.ndarray], Callable[[], object] | None]:
         """The arrays, and a function that waits until they are filled. The device must be done computing."""
         if self._pool is None:
             return {feature: values.cpu().numpy() for feature, values in features.items()}, None
@@ -44,7 +48,10 @@ class Copier:
         # Each copy blocks this thread, so the device's memory is not freed while a copy reads it.
         with torch.inference_mode(), torch.cuda.stream(self._stream):
             for feature, values in features.items():
-                buffer, target = self._buffer.view(values.dtype), torch.from_numpy(arrays[feature]).view(-1)
+                buffer, target = (
+                    self._buffer.view(values.dtype),
+                    torch.from_numpy(arrays[feature]).view(-1),
+                )
                 for part, place in zip(
                     values.flatten().split(len(buffer)), target.split(len(buffer)), strict=True
                 ):

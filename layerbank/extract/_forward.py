@@ -61,7 +61,9 @@ class Forward:
     @contextmanager
     def running(self) -> Iterator[None]:
         self._run: Run
-        with self.model.running(self._depth, attention=self.step.reads("maps"), taps=self._taps) as self._run:
+        with self.model.running(
+            self._depth, attention=self.step.reads("maps"), taps=self._taps
+        ) as self._run:
             yield
 
     def pieces(self, batch: Batch, copier: Copier) -> list[Piece]:
@@ -69,7 +71,10 @@ class Forward:
         with torch.inference_mode():
             arrays, wait = copier.start(self._narrowed(batch))
         step, keys = self.step, np.array([item.key for item in batch.items], KEY)
-        targets, pads = [pair for item in batch.items for pair in item.targets], step.length - batch.counts
+        targets, pads = (
+            [pair for item in batch.items for pair in item.targets],
+            step.length - batch.counts,
+        )
         target_counts = np.array([len(parse_spans(spans)) for _, spans in targets], np.int64)
         by_kind = {
             "text": (keys, batch.counts),
@@ -82,14 +87,18 @@ class Forward:
             if kind == TOKENS.kind:
                 held[TOKENS.name] = np.ascontiguousarray(batch.tokens[:, : SPECIAL + 1])
             layers = {**step.need, **implicit(kind)}
-            pieces.append(Piece(*by_kind[kind], held, layers, step.length if kind == "pad" else 0, wait))
+            pieces.append(
+                Piece(*by_kind[kind], held, layers, step.length if kind == "pad" else 0, wait)
+            )
         return [piece.asking(step.dtype) for piece in pieces]
 
     def _narrowed(self, batch: Batch) -> dict[str, Any]:
         """Each feature in the type that was asked for, or as float32 where float16 cannot hold it."""
         features = self._compute(batch)
         free = [name for name in features if not FEATURES[name].dtype]
-        for name, (largest, smallest) in zip(free, _peaks([features[name] for name in free]), strict=True):
+        for name, (largest, smallest) in zip(
+            free, _peaks([features[name] for name in free]), strict=True
+        ):
             fits = largest <= _LARGEST_FLOAT16 and smallest >= SMALLEST_PEAK
             if features[name].dtype == torch.float32:
                 self.model.check_finite(torch.tensor(largest))
@@ -107,7 +116,9 @@ class Forward:
         """Each feature that has a row in this batch, as [*planes, row, width]."""
         model, step = self.model, self.step
         values = {name: array for name in step.need if (array := self._blank(name, batch)).numel()}
-        scores = Scores(model, self._attribution, step, batch, values) if step.reads("head") else None
+        scores = (
+            Scores(model, self._attribution, step, batch, values) if step.reads("head") else None
+        )
         for feed in batch.feeds:
             call = self._run(feed.inputs)
             if scores:
@@ -128,11 +139,17 @@ class Forward:
         feature, unit, device = FEATURES[name], METHODS[name].unit, self.model.device
         counts = np.maximum(self.step.length - batch.counts, 0) if unit == "pad" else batch.counts
         rows = batch.means[unit].size if unit in batch.means else int(feature.rows(counts).sum())
-        shape = (len(self.step.need[name]), rows, feature.width(self.step.at_site(self.model.info, name)))
+        shape = (
+            len(self.step.need[name]),
+            rows,
+            feature.width(self.step.at_site(self.model.info, name)),
+        )
         if feature.dtype:
             nothing = -1 if feature.dtype == "int32" else torch.nan
             return torch.full(shape, nothing, dtype=getattr(torch, feature.dtype), device=device)
-        dtype = "float32" if unit in batch.means or name in self._wide else in_memory(self.step.dtype)
+        dtype = (
+            "float32" if unit in batch.means or name in self._wide else in_memory(self.step.dtype)
+        )
         if device.type == "cpu":  # NumPy asks for huge pages, which saves most of the page faults
             array = torch.from_numpy(np.empty(shape, dtype))
         else:
@@ -149,19 +166,28 @@ class Forward:
             return
         if method.reads == "embeddings":
             table = weight_of(self.model.inner.get_input_embeddings())
-            vectors = [table[send(feed.inputs["input_ids"].ravel()).to(table.device)].to(array.device)]
+            vectors = [
+                table[send(feed.inputs["input_ids"].ravel()).to(table.device)].to(array.device)
+            ]
         else:
-            vectors = [call.vectors[FEATURES[name].site, layer] for layer in layers]  # each [place, width]
+            vectors = [
+                call.vectors[FEATURES[name].site, layer] for layer in layers
+            ]  # each [place, width]
         first, stop = feed.slots[0], feed.slots[-1] + 1
         if method.unit not in batch.means:
             is_pad = method.unit == "pad"
             places = send(feed.pads if is_pad else feed.places)
-            for plane, states in zip(array if is_pad else array[:, first:stop], vectors, strict=True):
+            for plane, states in zip(
+                array if is_pad else array[:, first:stop], vectors, strict=True
+            ):
                 plane.copy_(states.index_select(0, places))
             return
         count, owners, members = batch.means[method.unit]
         here = (members >= first) & (members < stop)
-        places, starts = feed.places[members[here] - first], np.searchsorted(owners[here], np.arange(count))
+        places, starts = (
+            feed.places[members[here] - first],
+            np.searchsorted(owners[here], np.arange(count)),
+        )
         places, starts = send(places), send(starts)
         weights = send((1 / np.bincount(owners))[owners[here]].astype("f4"))
         for plane, states in zip(array, vectors, strict=True):

@@ -32,7 +32,11 @@ class Item(NamedTuple):
 def token_counts(table: np.ndarray) -> tuple[int, int, int]:
     """Of an input: all its tokens, those that are stored, and those of its text."""
     stored = table[:, STORED] > 0
-    return len(table), int(np.count_nonzero(stored)), int(np.count_nonzero(stored > table[:, SPECIAL]))
+    return (
+        len(table),
+        int(np.count_nonzero(stored)),
+        int(np.count_nonzero(stored > table[:, SPECIAL])),
+    )
 
 
 def portions(items: Sequence[Item], most: int) -> Iterator[list[Item]]:
@@ -75,7 +79,9 @@ class Items(Sequence[Item]):
             return np.concatenate(list(map(attrgetter(name), parts)))[order]
 
         cells = Cells(field("cells.keys"), field("cells.columns"), field("cells.rows"))
-        return cls(parts[0].columns, cells, field("target_keys"), field("targets"), edges[:-1], edges[1:])
+        return cls(
+            parts[0].columns, cells, field("target_keys"), field("targets"), edges[:-1], edges[1:]
+        )
 
     def take(self, chosen: np.ndarray) -> Items:
         return replace(self, starts=self.starts[chosen], stops=self.stops[chosen])
@@ -111,7 +117,9 @@ class Items(Sequence[Item]):
             targets[owner] += ((bytes(key), spans),)
         texts, contexts = self._read("texts", starts), self._read("contexts", starts)
         keys = self.cells.keys[starts].tolist()
-        return list(map(Item, texts, contexts, repeat(self.columns[0].conversations), keys, targets))
+        return list(
+            map(Item, texts, contexts, repeat(self.columns[0].conversations), keys, targets)
+        )
 
     def _read(self, series: str, chosen: np.ndarray) -> list[str]:
         cells, values = self.cells[chosen], np.empty(len(chosen), object)

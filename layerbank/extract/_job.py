@@ -17,10 +17,19 @@ from layerbank.cluster import Cluster
 from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
 from layerbank.extract._items import Items
-from layerbank.extract._plan import Pass, Plan, Stretch, chosen_features, chosen_layers, has_padding, plan
-from layerbank.extract.check import Survey, load_tokenizer, without_prompt
+from layerbank.extract._plan import (
+    Pass,
+    Plan,
+    Stretch,
+    chosen_features,
+    chosen_layers,
+    has_padding,
+    plan,
+)
+from layerbank.extract.check import Survey, without_prompt
+from layerbank.extract.models.identity import check_reproducible, identify, load_tokenizer, outline
 from layerbank.extract.models.source import Source
-from layerbank.messages import counted, progress, spell_bytes
+from layerbank.messages import progress, spell_bytes
 from layerbank.options import Features, Placing
 from layerbank.store.format import (
     ATTRIBUTION,
@@ -31,6 +40,8 @@ from layerbank.store.format import (
     ModelInfo,
     Need,
     distinct_cells,
+    labelled,
+    plain_label,
     vocabulary_path,
 )
 from layerbank.store.writing import Catalog, Destination
@@ -41,7 +52,9 @@ if TYPE_CHECKING:
 # Texts are sorted within stretches of the table. That wastes next to no padding, and keeps neighbouring rows
 # in few segments, so an analysis that reads blocks of rows does not read the whole store for each.
 _STRETCH = 8192
-_LEAST_SHARED = 0.15  # of the characters. With less in shared prefixes, wider rows would cost the gain.
+_LEAST_SHARED = (
+    0.15  # of the characters. With less in shared prefixes, wider rows would cost the gain.
+)
 # The task of a worker that dies is run again from its start, so this is the most that its death wastes.
 _TASK_SECONDS = 45
 _FIRST_TASK_TOKENS = 4096
@@ -90,14 +103,25 @@ class ModelJob:
         def is_stored(name: str) -> bool:
             keys = distinct_cells(self.columns, FEATURES[name].kind, self.kept).keys
             need = {name: self.wanted[name]}
-            return not catalog.coverage(self.info.id).missing(keys, need, self.options.dtype)[1].any()
+            return (
+                not catalog.coverage(self.info.id).missing(keys, need, self.options.dtype)[1].any()
+            )
 
-        features = tuple(name for name in self.wanted if not FEATURES[name].source or is_stored(name))
+        features = tuple(
+            name for name in self.wanted if not FEATURES[name].source or is_stored(name)
+        )
         dataset, layers = self.dataset, chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
         texts = tuple(name for name in dataset.texts if name in self.columns)
         return Extraction(
-            self.info.id, dataset.name, dataset.table, features, layers, self.options.dtype, skipped, texts
+            self.info.id,
+            dataset.name,
+            dataset.table,
+            features,
+            layers,
+            self.options.dtype,
+            skipped,
+            texts,
         )
 
     @property
@@ -115,7 +139,9 @@ class ModelJob:
 
     def lacking(self, catalog: Catalog) -> Plan:
         coverage = catalog.coverage(self.info.id)
-        return plan(coverage, self.columns, self.kept, self.wanted, self.options.dtype, self.pad_length)
+        return plan(
+            coverage, self.columns, self.kept, self.wanted, self.options.dtype, self.pad_length
+        )
 
     def measure_padding(self, catalog: Catalog, survey: Survey | None = None) -> None:
         if has_padding(self.wanted):
@@ -131,19 +157,23 @@ def prepare(
     options: Features,
     dataset: DatasetInfo,
     columns: dict[str, Column],
-    optional: Collection[str],
+    optional: Collection[str] = (),
     *,
     dry_run: bool,
 ) -> ModelJob:
-    """Loads the tokenizer only if something is missing, and never the weights.
+    """Loads no weights, and no tokenizer if the store says that nothing is missing."""
+    source, tokenizer = identify(source, catalog.models, scores=options.surprisal)
 
-    An `optional` column that the model cannot take is left out, and makes no row bad.
-    """
-
-    def start(info: ModelInfo, columns: dict[str, Column]) -> tuple[ModelJob, Plan]:
+    def start(info: ModelInfo) -> tuple[ModelJob, Plan]:
         skipped = without_prompt(columns, source.options) | catalog.skipped(info.id, dataset)
         job = ModelJob(
-            source, info, options, dataset, columns, chosen_features(options, info, columns), skipped
+            source,
+            info,
+            options,
+            dataset,
+            columns,
+            chosen_features(options, info, columns),
+            skipped,
         )
         job.measure_padding(catalog)
         return job, job.lacking(catalog)
@@ -151,17 +181,17 @@ def prepare(
     known = catalog.models.get(source.id)
     is_new = known is None or vocabulary_path(known.id) not in catalog.files.list("vocabularies")
     if known:
-        job, lacking = start(known, columns)
+        job, lacking = start(known)
         if not lacking and not is_new:
             return job
 
-    survey = Survey(load_tokenizer(source))
+    tokenizer = tokenizer or load_tokenizer(source)
+    check_reproducible(tokenizer)
     if not known:
-        job, lacking = start(survey.tokenizer.outline(), columns)
+        job, lacking = start(_newcomer(tokenizer, catalog))
+    survey = Survey(tokenizer, job.info.label)
     for items in lacking.values():
         survey.add(items)
-    if unfit := _unfit(job, survey, optional):
-        job, lacking = start(job.info, {name: columns[name] for name in columns if name not in unfit})
     job.is_new = is_new
     skipped = survey.skipped(job.columns)
     if skipped or has_padding(job.wanted):
@@ -175,22 +205,43 @@ def prepare(
         keys = np.sort(np.concatenate([items.keys for items in lacking.values()]))
         job.texts = 1 + int(np.count_nonzero(keys[1:] != keys[:-1]))
     if any(step.reads("head") for step in lacking):
-        survey.tokenizer.check_scoring()
+        tokenizer.check_scoring()
         job.source = replace(source, with_head=True)
         # A real run finds out by loading the weights.
-        if dry_run and (source.local or not survey.tokenizer.saved_with_head):
+        if dry_run and (source.local or not tokenizer.saved_with_head):
             from layerbank.extract.models.weights import check_checkpoint
 
-            check_checkpoint(job.source, survey.tokenizer.checkpoint)
-    site_widths = _site_widths(source, survey.tokenizer, lacking)
+            check_checkpoint(job.source, tokenizer.checkpoint)
+    site_widths = _site_widths(source, tokenizer, lacking)
     for step, items in lacking.items():
-        apart = step.reads("head") and not survey.tokenizer.scores_in_place
-        for part in step.split(causal=job.info.causal) if apart else [step]:
+        for part in [step] if tokenizer.causal else step.split():
             _schedule(job, survey, replace(part, site_widths=site_widths), items)
     return job
 
 
-def _site_widths(source: Source, tokenizer: Tokenizer, lacking: Plan) -> tuple[tuple[str, int], ...]:
+def _newcomer(tokenizer: Tokenizer, catalog: Catalog) -> ModelInfo:
+    """The record of a model that the store lacks, under the label that it will have there."""
+    info = labelled(outline(tokenizer), catalog.models.values())
+    usual = plain_label(info)
+    holder = next((other for other in catalog.models.values() if other.label == usual), None)
+    if holder and holder.legacy and holder.revision == info.revision:
+        can_extend = info.bos and not tokenizer.was_run_wrongly
+        log.warning(
+            "The store's %s is from before 2.0, which ran it in another way, and stays as it is. "
+            "This run adds the model anew (%s), as %s.%s",
+            holder.label,
+            info.convention,
+            info.label,
+            " To add vectors to the old one instead, pass --no-bos." if can_extend else "",
+        )
+    elif info.label != usual:
+        log.info("In this store, -m %s is called %s.", tokenizer.source.spelt, info.label)
+    return info
+
+
+def _site_widths(
+    source: Source, tokenizer: Tokenizer, lacking: Plan
+) -> tuple[tuple[str, int], ...]:
     names = {name for step in lacking for name in step.need}
     wanted = sorted({FEATURES[name].site for name in names} - {"hidden"})
     if not wanted and ATTRIBUTION.name not in names:
@@ -199,26 +250,6 @@ def _site_widths(source: Source, tokenizer: Tokenizer, lacking: Plan) -> tuple[t
 
     flag = "--site" if wanted else "--attribution"
     return tuple(widths(source, tokenizer.checkpoint, wanted or ["heads", "mlp_out"], flag).items())
-
-
-def _unfit(job: ModelJob, survey: Survey, optional: Collection[str]) -> list[str]:
-    """The optional columns that would cost a row which is otherwise sound."""
-    needed = {name: column for name, column in job.columns.items() if name not in optional}
-    lost, unfit = {*job.skipped, *survey.skipped(needed)}, []
-    for name in (name for name in job.columns if name in optional):
-        column = job.columns[name]
-        if faults := [fault for fault in survey.skipped({name: column}).items() if fault[0] not in lost]:
-            unfit.append(name)
-            log.warning(
-                "`%s` is not extracted, because the model cannot take it in %s, such as id %s: %s. "
-                "To extract it and skip such rows, pass --text %s --on-bad-row skip.",
-                name,
-                counted(len(faults), "row"),
-                column.table["id"].iat[faults[0][0]],
-                faults[0][1],
-                name,
-            )
-    return unfit
 
 
 def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
@@ -230,7 +261,9 @@ def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
     job.scored += int(lengths.sum()) * step.masks_each
     for chosen in np.array_split(np.arange(len(items)), -(-len(items) // _STRETCH)):
         by_start = (
-            _sharing_order(job.info, items.take(chosen)) if job.info.causal and not step.length else None
+            _sharing_order(job.info, items.take(chosen))
+            if job.info.causal and not step.length
+            else None
         )
         order = chosen[by_start or np.argsort(-lengths[chosen], kind="stable")]
         sharing = replace(step, shares=bool(by_start))
@@ -245,14 +278,19 @@ def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
     neighbours = pairwise(inputs[number] for number in order)
     shared = sum(len(os.path.commonprefix(pair)) for pair in neighbours)  # noqa: RUF071  (no paths)
     return (
-        order if len(order) > 1 and (info.chat or shared >= _LEAST_SHARED * sum(map(len, inputs))) else None
+        order
+        if len(order) > 1 and (info.chat or shared >= _LEAST_SHARED * sum(map(len, inputs)))
+        else None
     )
 
 
 def _check_limits(
     info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray, pads: np.ndarray
 ) -> None:
-    longest, layers = int((lengths + pads).max()), info.depth if step.reads("head") else step.last_layer
+    longest, layers = (
+        int((lengths + pads).max()),
+        info.depth if step.reads("head") else step.last_layer,
+    )
     attention = 4 * max(layers, _LEAST_MAPS) * info.heads * longest**2 * step.reads("maps")
     if attention > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
@@ -262,11 +300,15 @@ def _check_limits(
         )
     if step.length and (info.window or longest > tokenizer.limit):
         reason = (
-            "in windows" if info.window else f"where a context and the pads exceed {tokenizer.limit:,} tokens"
+            "in windows"
+            if info.window
+            else f"where a context and the pads exceed {tokenizer.limit:,} tokens"
         )
         raise LayerbankError(f"Pad states are not defined {reason}. Leave out --pad-states.")
     # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
-    if pads.max() > (window := min((size for size in info.reach if size is not None), default=longest)):
+    if pads.max() > (
+        window := min((size for size in info.reach if size is not None), default=longest)
+    ):
         raise LayerbankError(
             f"{info.label} has an attention window of {window} tokens, and the texts differ in length by "
             "more than that, so its pad states are not defined. Leave out --pad-states."
@@ -302,7 +344,11 @@ class _Tasks:
         for stretch in self._stretches:
             start = 0
             while start < len(stretch.items):
-                stop = start + int(np.searchsorted(np.cumsum(stretch.costs[start:]), self._tokens - held)) + 1
+                stop = (
+                    start
+                    + int(np.searchsorted(np.cumsum(stretch.costs[start:]), self._tokens - held))
+                    + 1
+                )
                 work.append(stretch.part(slice(start, stop)))
                 start, held = stop, held + int(work[-1].costs.sum())
                 if held >= self._tokens:
@@ -319,9 +365,8 @@ def run(job: ModelJob, destination: Destination, cluster: Cluster, placing: Plac
     try:
         ((info, vocabulary, device),) = cluster.map(_worker.describe, [(source, placing, steps)])
         if job.is_new:
+            info = replace(info, label=job.info.label)
             job.info = destination.add_model(destination.catalog(), info, vocabulary)
-        if job.info.label != source.label:
-            log.info("In this store, -m %s is called %s.", source.spelt, job.info.label)
         start, job.size = time.perf_counter(), 0
         with progress(f"{job.info.label} on {device}", job.tokens, "tokens") as advance:
             if cluster.client is None:
@@ -342,5 +387,7 @@ def run(job: ModelJob, destination: Destination, cluster: Cluster, placing: Plac
     finally:
         _worker.release()
         if cluster.client is not None and cluster.client.status == "running":
-            with suppress(OSError):  # of a scheduler that has gone, which must not hide the first error
+            with suppress(
+                OSError
+            ):  # of a scheduler that has gone, which must not hide the first error
                 cluster.client.run(_worker.release, on_error="ignore")

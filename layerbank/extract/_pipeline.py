@@ -54,7 +54,9 @@ def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) 
         yield from map(function, values)
         return
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(streams, "layerbank-stream", torch.set_num_threads, (threads // streams,))
+    pool = ThreadPoolExecutor(
+        streams, "layerbank-stream", torch.set_num_threads, (threads // streams,)
+    )
     started: deque[Future[R]] = deque()
     try:
         for value in values:
@@ -81,13 +83,20 @@ def _budget(model: Model, step: Pass) -> Budget:
 
 def _streams(model: Model, stretches: Sequence[Stretch], budget: Budget) -> int:
     """How many batches to run at once."""
-    options, lengths = model.source.options, np.concatenate([stretch.lengths for stretch in stretches])
+    options, lengths = (
+        model.source.options,
+        np.concatenate([stretch.lengths for stretch in stretches]),
+    )
     longest = min(
-        max(stretches[0].step.length, lengths.max() + 1), options.window or model.tokenizer.positions
+        max(stretches[0].step.length, lengths.max()), options.window or model.tokenizer.positions
     )
     # A model's own code, recurrent layers, fetched weights and LongRoPE may keep state between calls.
     has_state = options.trust_remote_code or model.info.without_attention or model.is_spread
-    if model.device.type != "cpu" or has_state or longest > (model.tokenizer.rope_switch or longest):
+    if (
+        model.device.type != "cpu"
+        or has_state
+        or longest > (model.tokenizer.rope_switch or longest)
+    ):
         return 1
     count = min(sum(stretch.costs.sum() for stretch in stretches) // budget.tokens, len(lengths))
     most = max(min(_MOST_STREAMS, count // 2, budget.cells // longest**2), 1)
@@ -99,7 +108,12 @@ def _tree_limit(model: Model, step: Pass) -> int:
     if not step.shares or not model.can_share(attention=step.reads("maps")):
         return 0
     tokenizer, window = model.tokenizer, model.source.options.window
-    limits = (tokenizer.positions, tokenizer.attention_chunk, tokenizer.rope_switch, window and window - 1)
+    limits = (
+        tokenizer.positions,
+        tokenizer.attention_chunk,
+        tokenizer.rope_switch,
+        window and window - 1,
+    )
     return min(limit for limit in (_TREE_TOKENS, *limits, *model.info.reach) if limit is not None)
 
 
@@ -107,13 +121,25 @@ class _Batcher:
     """Cuts and computes the batches of one pass. Its budget halves for good whenever memory runs out."""
 
     def __init__(self, model: Model, stretches: Sequence[Stretch], copier: Copier) -> None:
-        self._model, self._stretches, self._copier, self._step = model, stretches, copier, stretches[0].step
+        self._model, self._stretches, self._copier, self._step = (
+            model,
+            stretches,
+            copier,
+            stretches[0].step,
+        )
         self.forward, budget = Forward(model, self._step), _budget(model, self._step)
-        self.streams, self._tree_limit = _streams(model, stretches, budget), _tree_limit(model, self._step)
+        self.streams, self._tree_limit = (
+            _streams(model, stretches, budget),
+            _tree_limit(model, self._step),
+        )
         self._budget = Budget(budget.tokens, budget.cells // self.streams)
 
     def _cut(self, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:
-        return list(batches(self._model.tokenizer, self._step, items, tables, self._budget, self._tree_limit))
+        return list(
+            batches(
+                self._model.tokenizer, self._step, items, tables, self._budget, self._tree_limit
+            )
+        )
 
     def batches(self) -> Iterator[list[Batch]]:
         for stretch in self._stretches:
@@ -134,8 +160,13 @@ class _Batcher:
         if is_least or rows * width <= max(self._budget.tokens, self._tree_limit):
             try:
                 return batch, self.forward.pieces(batch, self._copier)
-            except (RuntimeError, MemoryError) as error:  # CUDA has a class for it, the others only words
-                said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+            except (
+                RuntimeError,
+                MemoryError,
+            ) as error:  # CUDA has a class for it, the others only words
+                said = any(
+                    words in str(error) for words in ("out of memory", "can't allocate memory")
+                )
                 if not (said or isinstance(error, MemoryError)):
                     raise
             if not self._copier.wait():  # else the batch before this one may have held the memory
@@ -148,7 +179,9 @@ class _Batcher:
                 self._budget = Budget(rows * width // 2, self._budget.cells // 2)
                 self._tree_limit = min(self._tree_limit, self._budget.tokens)
         return batch, [
-            piece for part in self._cut(batch.items, batch.tables) for piece in self.compute(part)[1]
+            piece
+            for part in self._cut(batch.items, batch.tables)
+            for piece in self.compute(part)[1]
         ]
 
 

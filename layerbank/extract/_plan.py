@@ -14,7 +14,15 @@ from layerbank.errors import LayerbankError
 from layerbank.extract._items import Item, Items
 from layerbank.messages import spell_layers
 from layerbank.options import SITES, Features, declared
-from layerbank.store.format import FEATURES, Column, Coverage, ModelInfo, Need, distinct_cells, implicit
+from layerbank.store.format import (
+    FEATURES,
+    Column,
+    Coverage,
+    ModelInfo,
+    Need,
+    distinct_cells,
+    implicit,
+)
 
 
 class Method(NamedTuple):
@@ -22,7 +30,9 @@ class Method(NamedTuple):
 
     reads: str  # vectors (of its site), embeddings, maps or head
     unit: str = "token"  # or pad, or the mean of some tokens: pooled, content or target
-    masks_targets: bool = False  # so it comes from a pass of its own, by default only for labelled rows
+    masks_targets: bool = (
+        False  # so it comes from a pass of its own, by default only for labelled rows
+    )
     is_extra: bool = False  # so its option serves also for a model that cannot give it
 
 
@@ -35,10 +45,14 @@ _METHODS = {
     "masked": Method("vectors", "target", masks_targets=True),
     "pad_states": Method("vectors", "pad"),
     "content": Method("vectors", "content"),
-    **dict.fromkeys(("lens", "guesses", "guess_probabilities", "attribution", "surprisal"), Method("head")),
+    **dict.fromkeys(
+        ("lens", "guesses", "guess_probabilities", "attribution", "surprisal"), Method("head")
+    ),
     "corrected": Method("head", is_extra=True),
 }
-METHODS = {FEATURES[name].at(site).name: method for site in SITES for name, method in _METHODS.items()}
+METHODS = {
+    FEATURES[name].at(site).name: method for site in SITES for name, method in _METHODS.items()
+}
 
 
 def chosen_layers(options: Features, model: ModelInfo) -> tuple[int, ...]:
@@ -60,14 +74,21 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
         switches = [getattr(options, option) for option in feature.options]
         if False in switches or feature.site not in ("hidden", *(options.sites or ())):
             continue
-        obstacle, lacks_targets = feature.obstacle(model), feature.kind == "target" and not has_targets
+        obstacle, lacks_targets = (
+            feature.obstacle(model),
+            feature.kind == "target" and not has_targets,
+        )
         found = feature.layers_among(layers, model)
         if asked := [
-            option for option in feature.options[:1] if _asks(options, option) and not method.is_extra
+            option
+            for option in feature.options[:1]
+            if _asks(options, option) and not method.is_extra
         ]:
             flag = "--" + asked[0].replace("_", "-")
             if lacks_targets:
-                raise LayerbankError(f"{flag} needs targets. Give the dataset a `target` or `spans` column.")
+                raise LayerbankError(
+                    f"{flag} needs targets. Give the dataset a `target` or `spans` column."
+                )
             if obstacle:
                 raise LayerbankError(f"{model.label} {obstacle}. Leave out {flag}.")
         elif obstacle or lacks_targets or (method.masks_targets and not has_labels):
@@ -83,7 +104,9 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
 
 def _asks(options: Features, name: str) -> bool:
     """Whether an option is on, and not just by default."""
-    return bool(getattr(options, name)) and (name in options.given or not declared(Features)[name].default)
+    return bool(getattr(options, name)) and (
+        name in options.given or not declared(Features)[name].default
+    )
 
 
 def has_padding(need: Need) -> bool:
@@ -97,10 +120,10 @@ class Pass:
     features: tuple[tuple[str, tuple[int, ...]], ...]
     dtype: str
     length: int  # what each text is padded to, for pad states
-    # Scoring in a pass of its own: after a start token, or with each token masked in a copy of its own.
-    adds_start: bool = False
-    masks_each: bool = False
-    shares: bool = False  # whether its inputs start alike, so that shared prefixes are worth running once
+    masks_each: bool = False  # for a masked model's surprisal: a copy of the text for each token
+    shares: bool = (
+        False  # whether its inputs start alike, so that shared prefixes are worth running once
+    )
     site_widths: tuple[tuple[str, int], ...] = ()
 
     @cached_property
@@ -126,11 +149,11 @@ class Pass:
         """The model with the width of a feature's site."""
         return replace(model, width=dict(self.site_widths).get(FEATURES[name].site, model.width))
 
-    def split(self, *, causal: bool) -> list[Pass]:
-        """A pass of its own for a head that must see other tokens than the text's, after the rest."""
+    def split(self) -> list[Pass]:
+        """For a masked model: the features of the text as it is, and then those of the head."""
         scored = tuple(pair for pair in self.features if METHODS[pair[0]].reads == "head")
         rest = replace(self, features=tuple(pair for pair in self.features if pair not in scored))
-        scoring = replace(self, features=scored, length=0, adds_start=causal, masks_each=not causal)
+        scoring = replace(self, features=scored, length=0, masks_each=True)
         return [part for part in (rest, scoring) if part.features]
 
     def costs(self, model: ModelInfo, counts: np.ndarray) -> np.ndarray:
@@ -149,7 +172,9 @@ class Pass:
         for name, layers in stored.items():
             feature = FEATURES[name]
             size += int(
-                feature.size(self.at_site(model, name), layers, self.dtype, counts[feature.kind]).sum()
+                feature.size(
+                    self.at_site(model, name), layers, self.dtype, counts[feature.kind]
+                ).sum()
             )
         return size
 
@@ -187,7 +212,12 @@ def _missing(
 
 
 def plan(
-    coverage: Coverage, columns: dict[str, Column], kept: np.ndarray, wanted: Need, dtype: str, length: int
+    coverage: Coverage,
+    columns: dict[str, Column],
+    kept: np.ndarray,
+    wanted: Need,
+    dtype: str,
+    length: int,
 ) -> Plan:
     """Each text runs once for all that it lacks, and once more for each masked copy. Table order is kept."""
     result: Plan = {}
@@ -209,7 +239,9 @@ def plan(
             if codes.any():
                 cells = cells[codes > 0]
                 items = Items.each(list(columns.values()), cells, with_targets=kind == "target")
-                parts.append((items, (cells if masked else items.cells).keys, len(needs) + codes[codes > 0]))
+                parts.append(
+                    (items, (cells if masked else items.cells).keys, len(needs) + codes[codes > 0])
+                )
                 needs += found
         for items, numbers in _sequences(parts) if parts else ():
             layers = {name: {x for n in numbers for x in needs[n].get(name, ())} for name in wanted}
@@ -225,7 +257,9 @@ def plan(
     return result
 
 
-def _sequences(parts: Sequence[tuple[Items, np.ndarray, np.ndarray]]) -> Iterator[tuple[Items, np.ndarray]]:
+def _sequences(
+    parts: Sequence[tuple[Items, np.ndarray, np.ndarray]],
+) -> Iterator[tuple[Items, np.ndarray]]:
     """Join the cells that share a sequence, and yield the items that have the same needs, with their numbers.
 
     A part has cells as items, and for each the key of its sequence and the number of its need.
@@ -238,7 +272,9 @@ def _sequences(parts: Sequence[tuple[Items, np.ndarray, np.ndarray]]) -> Iterato
     items, numbers = Items.joined(each, order, edges), np.concatenate(needs)[order]
     groups = np.zeros(len(items), np.int64)
     for number in np.unique(numbers):
-        groups = pd.factorize(2 * groups + np.logical_or.reduceat(numbers == number, items.starts))[0]
+        groups = pd.factorize(2 * groups + np.logical_or.reduceat(numbers == number, items.starts))[
+            0
+        ]
     for group in range(groups.max() + 1):
         alike = items.take(groups == group)
         yield alike, numbers[alike.starts[0] : alike.stops[0]]

@@ -30,31 +30,49 @@ class Scores:
     """Fills each feature's array [layer, slot, width] in `values`, which start out as NaN, feed by feed."""
 
     def __init__(
-        self, model: Model, attribution: Attribution | None, step: Pass, batch: Batch, values: dict[str, Any]
+        self,
+        model: Model,
+        attribution: Attribution | None,
+        step: Pass,
+        batch: Batch,
+        values: dict[str, Any],
     ) -> None:
         self._model, self._attribution, self._batch = model, attribution, batch
         self._need, self._values = step.need, values
         self._corrects = CORRECTED.name in values and bool(model.tokenizer.space_mark)
         self._word_ends = _word_ends(batch) if self._corrects else np.zeros(len(batch.tokens), bool)
         # For each slot, in bits: its token; that its token ends a word; that its token begins as it does.
-        self._bits = torch.full((3, len(batch.tokens)), torch.nan, dtype=torch.float32, device=model.device)
+        self._bits = torch.full(
+            (3, len(batch.tokens)), torch.nan, dtype=torch.float32, device=model.device
+        )
 
     def add(self, feed: Feed, call: Call) -> None:
         model, send, tokens = self._model, self._model.send, self._batch.tokens[feed.slots]
         scored = (tokens[:, SPECIAL] == 0) & (feed.predictors >= 0)
-        ends = self._word_ends[feed.slots] & (feed.places >= 0)
-        places, rows = np.unique(np.r_[feed.predictors[scored], feed.places[ends]], return_inverse=True)
+        ends = self._word_ends[feed.slots]
+        places, rows = np.unique(
+            np.r_[feed.predictors[scored], feed.places[ends]], return_inverse=True
+        )
         if not len(places):
             return
-        ids, (rows, end_rows) = tokens[scored, TOKEN_ID].astype(np.int64), np.split(rows, [scored.sum()])
+        ids, (rows, end_rows) = (
+            tokens[scored, TOKEN_ID].astype(np.int64),
+            np.split(rows, [scored.sum()]),
+        )
         slots, states, predictors = send(feed.slots[scored]), send(places), send(rows)
-        lensed = {layer for feature in (LENS, GUESSES, CHANCES) for layer in self._need.get(feature.name, ())}
+        lensed = {
+            layer
+            for feature in (LENS, GUESSES, CHANCES)
+            for layer in self._need.get(feature.name, ())
+        }
         for layer in sorted({*lensed, model.info.depth}):
             if layer == model.info.depth:
                 last = call.last[states]
             else:
                 last = model.final_norm(call.vectors["hidden", layer][states])
-            found = model.head.predict(last, rows, ids, GUESSES.width(model.info) * (layer in lensed))
+            found = model.head.predict(
+                last, rows, ids, GUESSES.width(model.info) * (layer in lensed)
+            )
             model.check_finite(found.bits)
             self._put(LENS.name, layer, slots, found.bits[:, None])
             self._put(GUESSES.name, layer, slots, found.guesses[predictors].int())

@@ -39,7 +39,10 @@ def pack(
     rows: list[Row] = []
     nodes = tokens = width * _MOST_STORED
     for number, common in zip(order, shared, strict=True):
-        if nodes + len(inputs[number]) - common > width or tokens + stored[number] > width * _MOST_STORED:
+        if (
+            nodes + len(inputs[number]) - common > width
+            or tokens + stored[number] > width * _MOST_STORED
+        ):
             rows.append(Row([], []))
             nodes = tokens = common = 0
         rows[-1].inputs.append(number)
@@ -61,7 +64,10 @@ def lay_out(rows: Sequence[Row], lengths: Sequence[int] | np.ndarray) -> Forest:
         path, nodes = np.empty(0, np.int64), 0
         for number, common in zip(row.inputs, row.shared, strict=True):
             added = lengths[number] - common
-            path, nodes = np.concatenate([path[:common], np.arange(nodes, nodes + added)]), nodes + added
+            path, nodes = (
+                np.concatenate([path[:common], np.arange(nodes, nodes + added)]),
+                nodes + added,
+            )
             ends[row_number, path] = nodes
             places.append(path + row_number * width)
     return Forest(np.concatenate(places), ends)

@@ -50,7 +50,9 @@ def _using(source: Source, placing: Placing) -> Iterator[Model]:
 
     worker, devices = _dask_worker(), placing.devices
     # A local cluster numbers its workers, and one that is restarted keeps its number.
-    device = choose_device(devices[int(worker.name) % len(devices)] if len(devices) > 1 else devices[0])
+    device = choose_device(
+        devices[int(worker.name) % len(devices)] if len(devices) > 1 else devices[0]
+    )
     with _lock, ExitStack() as stack:
         if device.startswith("cuda"):
             stack.enter_context(torch.cuda.device(device))
@@ -84,7 +86,9 @@ def release() -> None:
             _lock.release()
 
 
-def describe(source: Source, placing: Placing, steps: Sequence[Pass]) -> tuple[ModelInfo, list[str], str]:
+def describe(
+    source: Source, placing: Placing, steps: Sequence[Pass]
+) -> tuple[ModelInfo, list[str], str]:
     """The model's record, its vocabulary and its device. Refuses at once a pass that cannot be run."""
     with _using(source, placing) as model:
         from layerbank.extract._forward import Forward

@@ -12,8 +12,8 @@ import numpy as np
 from layerbank.data.table import BadRow, Dataset, parse_spans
 from layerbank.errors import LayerbankError
 from layerbank.extract._items import Item, Items, portions, token_counts
-from layerbank.extract.models.source import Source, resolve
-from layerbank.light import needing_torch
+from layerbank.extract.models.identity import identify, load_tokenizer, outline
+from layerbank.extract.models.source import resolve
 from layerbank.messages import counted
 from layerbank.options import Loading
 from layerbank.store.format import KEY, Column, contains, distinct_cells, overlapping, text_columns
@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 class Survey:
     """Token counts and faults of the texts seen so far."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, label: str) -> None:
+        self.tokenizer, self._label = tokenizer, label
         # The texts' keys in order, each with its `token_counts`, which are 0 for a fault.
         self._keys, self._counts = np.empty(0, KEY), np.empty((0, 3), np.int32)
         self._spelt: list[bytes] = []  # the keys of the texts in which a special token is split
@@ -40,7 +40,9 @@ class Survey:
     def add(self, items: Items) -> None:
         counts = [self._counts]
         for some in portions(items, _TEXTS_AT_ONCE):
-            counts.append(np.array(list(map(self._examine, some, self.tokenizer.encode(some))), np.int32))
+            counts.append(
+                np.array(list(map(self._examine, some, self.tokenizer.encode(some))), np.int32)
+            )
         self._keys, first = np.unique(np.r_[self._keys, items.keys], return_index=True)
         self._counts = np.concatenate(counts)[first]
 
@@ -75,8 +77,11 @@ class Survey:
 
     def remark(self, columns: dict[str, Column], kept: np.ndarray) -> None:
         """Tell of the rows that can be used, but likely not as the user means."""
-        label, spelt, leading = self.tokenizer.source.label, np.zeros_like(kept), np.zeros_like(kept)
-        for found, noted, kind in ((spelt, self._spelt, "text"), (leading, self._leading, "target")):
+        label, spelt, leading = self._label, np.zeros_like(kept), np.zeros_like(kept)
+        for found, noted, kind in (
+            (spelt, self._spelt, "text"),
+            (leading, self._leading, "target"),
+        ):
             keys = np.sort(np.array(noted, KEY))
             for column in columns.values() if noted else ():
                 found |= contains(keys, column.keys(kind, np.arange(len(kept))))
@@ -93,18 +98,22 @@ class Survey:
                 "to every word. %s",
                 label,
                 counted(count, "row"),
-                "Put some text before it." if self.tokenizer.start_id is None else "Pass --bos.",
+                "Put some text before it."
+                if self.tokenizer.source.options.bos
+                else "Leave out --no-bos.",
             )
 
     def skipped(self, columns: dict[str, Column]) -> dict[int, str]:
         """The reason for each row of a table that has a fault."""
         reasons: dict[int, str] = {}
-        label = self.tokenizer.source.label
+        label = self._label
         for column, (kind, faults) in product(columns.values(), self._faults.items()):
             rows = np.flatnonzero(column.has(kind)) if faults else np.empty(0, np.int64)
             keys = column.keys(kind, rows)
             for number in np.flatnonzero(np.isin(keys, np.array(list(faults), KEY))):
-                reasons.setdefault(int(rows[number]), f"for {label}, `{column.name}` {faults[keys[number]]}")
+                reasons.setdefault(
+                    int(rows[number]), f"for {label}, `{column.name}` {faults[keys[number]]}"
+                )
         return reasons
 
 
@@ -113,13 +122,6 @@ class TokenReport:
     lengths: np.ndarray  # of each distinct text that the model can take
     limit: int
     bad_rows: tuple[BadRow, ...]
-
-
-def load_tokenizer(source: Source) -> Tokenizer:
-    with needing_torch("Loading a model"):
-        from layerbank.extract.models.tokenizer import Tokenizer
-
-    return Tokenizer(source)
 
 
 def loading_for(dataset: Dataset, options: Loading) -> Loading:
@@ -133,7 +135,9 @@ def without_prompt(columns: dict[str, Column], options: Loading) -> dict[int, st
     """With a template, a row without a context would be a user's message among replies. So it is bad."""
     column = columns["sentence"]
     rows = np.flatnonzero(column.contexts == "") if options.chat and column.has_context else ()
-    return dict.fromkeys(map(int, rows), "the context is empty, and --chat needs it as the user's message")
+    return dict.fromkeys(
+        map(int, rows), "the context is empty, and --chat needs it as the user's message"
+    )
 
 
 def has_padding_token(model: str) -> bool:
@@ -143,10 +147,10 @@ def has_padding_token(model: str) -> bool:
 def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:
     """`loading` holds options of the group `Loading`."""
     options = loading_for(dataset, Loading(**loading))
-    survey, columns = (
-        Survey(load_tokenizer(resolve(model, {}, options))),
-        text_columns(dataset.table, dataset),
-    )
+    source, tokenizer = identify(resolve(model, {}, options), {})
+    tokenizer = tokenizer or load_tokenizer(source)
+    survey = Survey(tokenizer, outline(tokenizer).label)
+    columns = text_columns(dataset.table, dataset)
     kept = ~np.isin(np.arange(len(dataset.table)), [bad.row for bad in dataset.bad_rows])
     for kind in ("target", "text"):
         cells = distinct_cells(columns, kind, kept)

@@ -14,7 +14,9 @@ from layerbank.options._syntax import parse_layers, parse_pairs
 @dataclass(frozen=True)
 class Loading(Options):
     precision: str = option(
-        "float32", "The precision that the model runs in.", choices=("float32", "tf32", "bfloat16", "float16")
+        "float32",
+        "The precision that the model runs in.",
+        choices=("float32", "tf32", "bfloat16", "float16"),
     )
     random_weights: int | None = option(
         None,
@@ -23,10 +25,16 @@ class Loading(Options):
         least=0,
         most=2**63 - 1,
     )
-    bos: bool = option(False, "Put the start (BOS) token before each text if the tokenizer does not.")
+    bos: bool = option(
+        True,
+        "Begin each text of a causal model with its start (BOS) token, if it has one. "
+        "A chat template is left as it is.",
+        flags="--bos/--no-bos",
+    )
     chat: bool = option(False, "Wrap each text in the model's chat template, as a user message.")
     special_tokens: bool = option(
-        False, "Treat special tokens in your text, such as [MASK], as special tokens and not as plain text."
+        False,
+        "Treat special tokens in your text, such as [MASK], as special tokens and not as plain text.",
     )
     pair: bool = option(False, "Give an encoder the context and the text as its two segments.")
     window: int | None = option(
@@ -41,7 +49,9 @@ class Loading(Options):
         super().__post_init__()
         if self.window and (self.chat or self.pair):
             whole = "a pair of segments" if self.pair else "a chat template"
-            raise LayerbankError(f"--window would cut {whole} apart. Leave it out, and shorten the texts.")
+            raise LayerbankError(
+                f"--window would cut {whole} apart. Leave it out, and shorten the texts."
+            )
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,9 @@ class Placing(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.spreads and self.device:
-            raise LayerbankError("--device-map chooses the devices. Name them in --max-memory, not --device.")
+            raise LayerbankError(
+                "--device-map chooses the devices. Name them in --max-memory, not --device."
+            )
 
 
 @dataclass(frozen=True)
@@ -96,7 +108,8 @@ class Features(Options):
     )
     surprisal: bool = option(False, "Store each token's surprisal, from the language-model head.")
     lens: bool = option(
-        False, "Store what each layer would predict: surprisal and five guesses. Implies --surprisal."
+        False,
+        "Store what each layer would predict: surprisal and five guesses. Implies --surprisal.",
     )
     attribution: bool = option(
         False, "Store what each head and MLP adds to each token's logit. Implies --surprisal."
@@ -117,7 +130,7 @@ class Features(Options):
     dtype: str = option(
         "float16",
         "The number type to store. compact nearly halves the size of token states and attention, and "
-        "changes each value by up to 2%.",
+        "moves each vector by up to 2% of its length.",
         choices=("compact", "float16", "float32"),
     )
 
@@ -137,7 +150,9 @@ class Extracting(Options):
         "The dataset's name in the store. Default: the file's name without its extension.",
         metavar="DATASET",
     )
-    replace: bool = option(False, "Replace the stored dataset of the same name, even if it has other texts.")
+    replace: bool = option(
+        False, "Replace the stored dataset of the same name, even if it has other texts."
+    )
     backend: str | None = option(
         None, "The file format inside a new store folder. Default: zarr.", choices=("zarr", "hdf5")
     )

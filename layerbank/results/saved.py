@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
 import secrets
 import shutil
 from dataclasses import asdict, dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY, naming
+from layerbank.store.format import current_model
 
 FORMAT = "layerbank-classifier"
 VERSION = 4
@@ -135,28 +135,10 @@ def _record(description: dict[str, Any]) -> Record:
 def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """A description of versions 1 to 3 as version 4 has it. No other code knows of them."""
     new = {"site": "hidden", "context": "", "conversations": False} | old
-    new["model"] = _settings_in_label(old["model"]) | old["model"]
+    new["model"] = current_model(old["model"])
     ones = [1.0] * len(old["layers"])
     new["training"] = {"factors": ones, "lengths": ones} | old["training"]
     return new
-
-
-def _settings_in_label(model: dict[str, Any]) -> dict[str, Any]:
-    """The first release saved only a model's names, and had no setting that changes tokens."""
-    # A store puts the revision before the first + of a label whose name another model has.
-    label = model["label"].replace(f"@{model['revision'][:7]}", "")
-    marks = label.removeprefix(model["name"])
-    precision = re.search(r"\+(b?float16)", marks)
-    seed = re.search(r"\+random(-?\d+)", marks)
-    return {
-        "precision": precision[1] if precision else "float32",
-        "random_weights": int(seed[1]) if seed else None,
-        "bos": False,
-        "chat": False,
-        "special_tokens": False,
-        "window": 0,
-        "pair": False,
-    }
 
 
 def _description(folder: Path) -> dict[str, Any] | None:

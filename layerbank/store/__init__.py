@@ -12,6 +12,6 @@ from layerbank.store._opening import path_of as path_of
 from layerbank.store._remove import remove
 from layerbank.store._verify import verify
 from layerbank.store._view import Store, View
-from layerbank.store.format._records import ModelInfo
+from layerbank.store.format import ModelInfo
 
 __all__ = ["ModelInfo", "Store", "View", "copy", "export", "info", "open", "remove", "verify"]

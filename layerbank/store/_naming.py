@@ -12,14 +12,30 @@ from layerbank.errors import MissingFeatureError
 from layerbank.messages import spell_layers
 from layerbank.options import Features, declared
 from layerbank.store._catalog import Catalog
-from layerbank.store.format import MARKER, DatasetInfo, Feature, ModelInfo, damaged, model_path, switches
+from layerbank.store.format import (
+    MARKER,
+    SPECIAL,
+    TOKENS,
+    DatasetInfo,
+    Feature,
+    ModelInfo,
+    Pin,
+    damaged,
+    model_path,
+    plain_label,
+    suffix,
+)
 from layerbank.store.places import Location
 
 log = logging.getLogger(__name__)
 
 
 def choose_models(
-    catalog: Catalog, names: Sequence[str] | str | None, dataset: str | None = None, *, exact: bool = False
+    catalog: Catalog,
+    names: Sequence[str] | str | None,
+    dataset: str | None = None,
+    *,
+    exact: bool = False,
 ) -> list[ModelInfo]:
     """The models named; by default those extracted for `dataset`, or else all.
 
@@ -38,56 +54,58 @@ def choose_models(
     return [info for info in catalog.models.values() if info.id in extracted or not extracted]
 
 
-def _suffix(info: ModelInfo) -> str:
-    """The settings that end a label, such as "+bfloat16+bos"."""
-    _, plus, settings = info.label.removeprefix(info.name).partition("#")[0].partition("+")
-    return plus + settings
-
-
 def _choose_model(catalog: Catalog, name: str, exact: bool) -> ModelInfo:
     def has_weights(info: ModelInfo, spelt: str) -> bool:
-        """`spelt` is NAME, NAME@REVISION or a folder."""
+        """`spelt` is NAME, NAME@REVISION or a folder. A hub name may leave out its owner."""
         if spelt in catalog.pins:
             return info.revision == catalog.pins[spelt].revision
         base, _, revision = spelt.partition("@")
-        names = (base, PurePath(base).name) if info.local else (base,)
-        return info.name in names and info.revision.startswith(revision)
+        if info.local:
+            is_named = info.name == PurePath(base).name
+        else:
+            is_named = base in (info.name, info.name.partition("/")[2])
+        return is_named and (revision == info.tag or info.revision.startswith(revision))
+
+    def has_both(info: ModelInfo, settings: str) -> bool:
+        return name.endswith(settings) and has_weights(info, name.removesuffix(settings))
 
     models = list(catalog.models.values())
     for found in (
         [info for info in models if name in (info.label, info.id)],
-        [info for info in models if not info.local and name == info.label.partition("/")[2]],
-        [
-            info
-            for info in models
-            if _suffix(info) in name and has_weights(info, name.replace(_suffix(info), ""))
-        ],
+        [info for info in models if not info.local and info.label.endswith(f"/{name}")],
+        [info for info in models if has_both(info, suffix(info, in_full=True))],
+        [info for info in models if has_both(info, suffix(info))],
         [info for info in models if not exact and has_weights(info, name)],
     ):
         if len(found) == 1:
-            _mention_doubt(catalog, name, found[0])
+            _mention_namesakes(catalog, name, found[0])
             return found[0]
         if found:
             raise catalog.no_choice("model", "-m", None, [info.label for info in found])
     raise catalog.no_choice("model", "-m", name, [info.label for info in models])
 
 
-def _mention_doubt(catalog: Catalog, name: str, chosen: ModelInfo) -> None:
-    """Say, once, which model a name was taken to mean, if the user may have meant another."""
-    if name in catalog.chosen_names or name == chosen.id:
+def _mention_namesakes(catalog: Catalog, name: str, chosen: ModelInfo) -> None:
+    """A label stays with the model that had it first, so that results never change under a program.
+
+    Say so, once, if the same -m has since been extracted with other weights, another template or
+    another convention.
+    """
+    usual = plain_label(chosen)
+    if name in catalog.chosen_names or name == chosen.id or chosen.label != usual:
         return
     catalog.chosen_names.add(name)
-    if _suffix(chosen) not in name:
-        log.warning("%r is taken to mean %s, the only model of that name.", name, chosen.label)
-    # A bare name stays with the first weights, so that results do not change under a program.
-    alike = (
-        one for one in catalog.models.values() if (one.name, _suffix(one)) == (chosen.name, _suffix(chosen))
-    )
-    others = ", ".join(one.label for one in alike if one.revision != chosen.revision)
-    if others and "@" not in name and "#" not in name:
+    others = [
+        one.label for one in catalog.models.values() if one != chosen and plain_label(one) == usual
+    ]
+    if others:
         log.warning(
-            "%r means the weights of revision %s. To use other weights of that name, give their label: %s.",
-            *(name, chosen.revision[:7], others),
+            "%r means the first model of that name in the store (revision %s, %s). It was later "
+            "extracted with other weights, or framed in another way. To use that, give its label: %s.",
+            name,
+            chosen.revision[:7],
+            chosen.convention,
+            ", ".join(others),
         )
 
 
@@ -104,24 +122,30 @@ def missing_feature(
     if obstacle := feature.obstacle(info):
         return MissingFeatureError(f"{info.label} {obstacle}. It has no {feature.name} feature.")
     where = f" at layers {spell_layers(lacking)}" if feature.layered else ""
-    message = (
-        f"The store lacks the {feature.name} feature{where} for rows of {dataset.name!r} with {info.label}."
-    )
+    rows = f"rows of {dataset.name!r} with {info.label}"
+    message = f"The store lacks the {feature.name} feature{where} for {rows}."
     copying = ""
     if not _is_writable(Location(store)):
         source, store = store, f"{PurePath(store).stem}-copy.zarr"
         message += " It is read-only, so copy it first."
         copying = shlex.join(["layerbank", "store", "copy", source, store]) + " && "
-    name = f"{info.name}@{info.revision}" if "@" in info.label and not info.local else info.name
+    if _may_be_closed(catalog, info, feature):
+        message += (
+            " This model is from before 2.0, which treated start tokens in another way, so the "
+            "feature may come under a new label, which the command prints."
+        )
     command = ["layerbank", "extract", f"{store}#{dataset.name}", store]
-    command += ["-m", f"PATH/TO/{name}" if info.local else name]
+    command += _model_options(catalog, info, feature)
     usual = [name for name, option in declared(Features).items() if option.default is True]
     command += [_flag(name) for name in feature.options if name not in usual]
-    command += ["--site", feature.site] * (feature.site != "hidden") + _model_options(info)
+    if feature.site != "hidden":
+        command += ["--site", feature.site]
     command += [_flag(f"no_{name}") for name in usual if name not in feature.options]
     wanted = {*lacking, *extracted} if feature.layered else extracted
-    command += ["--layers", spell_layers(wanted)] * (0 < len(wanted) <= info.depth)
-    command += ["--on-bad-row", "skip"] * bool(catalog.skipped(info.id, dataset))
+    if 0 < len(wanted) <= info.depth:
+        command += ["--layers", spell_layers(wanted)]
+    if catalog.skipped(info.id, dataset):
+        command += ["--on-bad-row", "skip"]
     return MissingFeatureError(f"{message} Add it with: {copying}{shlex.join(command)}")
 
 
@@ -133,13 +157,54 @@ def _is_writable(location: Location) -> bool:
     return os.access(os.path.dirname(file), os.W_OK) and not os.path.islink(file)
 
 
-def _model_options(info: ModelInfo) -> list[str]:
-    options = ["--precision", info.precision] * (info.precision != "float32")
-    options += ["--random-weights", str(info.random_weights)] * (info.random_weights is not None)
-    options += ["--trust-remote-code"] * ("+remote-code" in _suffix(info))
-    for switch in switches(info):
-        options += [_flag(switch), str(info.window)] if switch == "window" else [_flag(switch)]
+def _model_options(catalog: Catalog, info: ModelInfo, feature: Feature) -> list[str]:
+    """The options of `extract` that give this model."""
+    is_first = catalog.pins.get(info.name) == Pin(info.name, info.revision)
+    if info.local:
+        options = ["-m", f"PATH/TO/{info.name}"]
+    elif is_first or (
+        info.name not in catalog.pins and info.label == plain_label(info) and not info.tag
+    ):
+        options = ["-m", info.name]
+    else:
+        options = ["-m", f"{info.name}@{info.revision}"]
+    if info.precision != "float32":
+        options += ["--precision", info.precision]
+    if info.random_weights is not None:
+        options += ["--random-weights", str(info.random_weights)]
+    if info.remote_code:
+        options.append("--trust-remote-code")
+    if _went_without_start(catalog, info) and not _is_scored(feature):
+        options.append("--no-bos")
+    switches = ("bos", "no_bos", "chat", "special_tokens", "pair")
+    options += [_flag(name) for name in switches if getattr(info, name)]
+    if info.window:
+        options += ["--window", str(info.window)]
     return options
+
+
+def _is_scored(feature: Feature) -> bool:
+    return not {"surprisal", "lens", "attribution"}.isdisjoint(feature.options)
+
+
+def _went_without_start(catalog: Catalog, info: ModelInfo) -> bool:
+    """Whether a legacy model's texts began with no start token, which only its tokens can tell."""
+    if not (info.legacy and info.causal) or info.bos or info.chat:
+        return False
+    for manifest in catalog.coverage(info.id).manifests:
+        if TOKENS.name in manifest.arrays:
+            firsts = manifest.offsets(TOKENS.name)[:-1]
+            return not catalog.tokens(manifest)[firsts, SPECIAL].all()
+    return False
+
+
+def _may_be_closed(catalog: Catalog, info: ModelInfo, feature: Feature) -> bool:
+    """Whether `extract` may add the feature to a newer model, and leave this one as it is."""
+    if any(other.formerly == info.id for other in catalog.models.values()):
+        return True
+    if info.legacy and info.causal and info.chat:
+        return info.bos or _is_scored(feature)
+    return _is_scored(feature) and _went_without_start(catalog, info)
 
 
 def _flag(option: str) -> str:

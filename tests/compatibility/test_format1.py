@@ -26,8 +26,16 @@ def assert_known(store):
         "idiomatic",
     ]
     assert view.valid.tolist() == [True] * 8 + [False] and "hit" in view.skipped[8]
-    assert (view.layers, view.info.width, view.info.heads, view.info.causal) == ((0, 1, 2), 8, 2, False)
-    assert view.tokens(0) == KNOWN["tokens"] and list(map(list, view.token_spans(0))) == KNOWN["token_spans"]
+    assert (view.layers, view.info.width, view.info.heads, view.info.causal) == (
+        (0, 1, 2),
+        8,
+        2,
+        False,
+    )
+    assert (
+        view.tokens(0) == KNOWN["tokens"]
+        and list(map(list, view.token_spans(0))) == KNOWN["token_spans"]
+    )
     for found, expected in [
         (view.hidden(0), hidden),
         (view.attention(0), KNOWN["attention"]),
@@ -50,7 +58,10 @@ def test_a_store_of_format_1_gives_its_known_values(name):
 def test_a_store_of_format_1_can_be_added_to(name, tmp_path, tiny_bert):
     store = (shutil.copy if "." in name else shutil.copytree)(FROZEN / name, tmp_path / name)
     assert (
-        layerbank.extract.extract(f"{store}#uses", store, tiny_bert, on_bad_row="skip")["texts"].item() == 12
+        layerbank.extract.extract(f"{store}#uses", store, tiny_bert, on_bad_row="skip")[
+            "texts"
+        ].item()
+        == 12
     )
     assert_known(store)
 

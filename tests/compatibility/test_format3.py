@@ -42,7 +42,9 @@ def assert_known(store, folder):
     for name, values in found.items():
         np.testing.assert_allclose(values, KNOWN[name], rtol=1e-3, atol=1e-3, err_msg=name)
     assert view.guesses(0)["token"].tolist() == KNOWN["guesses"]
-    assert view.tokens(0) == view.tokens(1) and not np.allclose(view.hidden(0), view.hidden(1), atol=0.01)
+    assert view.tokens(0) == view.tokens(1) and not np.allclose(
+        view.hidden(0), view.hidden(1), atol=0.01
+    )
     assert layerbank.store.verify(store).empty
 
 

@@ -24,7 +24,16 @@ assert not {"torch", "transformers", "distributed"} & set(sys.modules)
 def test_a_repeat_imports_no_torch_and_writes_nothing(tmp_path, tiny_bert, pairs_csv):
     extract(pairs_csv, tmp_path, tiny_bert, pad_states=True, masked=True, dtype="float32")
     before = stores.snapshot(tmp_path)
-    options = ["--pad-states", "--masked", "--layers", "1-2", "--device", "cuda:7", "--workers", "2"]
+    options = [
+        "--pad-states",
+        "--masked",
+        "--layers",
+        "1-2",
+        "--device",
+        "cuda:7",
+        "--workers",
+        "2",
+    ]
     result = stores.python(WITHOUT_TORCH, "extract", pairs_csv, tmp_path, "-m", tiny_bert, *options)
     assert "computed nothing" in result.stdout and result.returncode == 0, result.stderr
     assert stores.snapshot(tmp_path) == before
@@ -40,7 +49,10 @@ def test_repeated_lines_are_kept_as_rows_and_computed_once(tmp_path, tiny_bert):
 
 def test_another_dataset_reuses_texts_from_any_column(tmp_path, tiny_bert, pairs_csv):
     extract(pairs_csv, tmp_path, tiny_bert)
-    assert extract([*pd.read_csv(pairs_csv)["paraphrase"], "new"], tmp_path, tiny_bert)["texts"].item() == 1
+    assert (
+        extract([*pd.read_csv(pairs_csv)["paraphrase"], "new"], tmp_path, tiny_bert)["texts"].item()
+        == 1
+    )
 
 
 def test_features_and_layers_added_in_steps_equal_one_run_and_take_no_more_room(
@@ -59,7 +71,9 @@ def test_features_and_layers_added_in_steps_equal_one_run_and_take_no_more_room(
 
     def values(store):
         manifests = layerbank.open(store)._catalog.manifests
-        return sum(np.prod(a.shape) for m in manifests for name, a in m.arrays.items() if name != "tokens")
+        return sum(
+            np.prod(a.shape) for m in manifests for name, a in m.arrays.items() if name != "tokens"
+        )
 
     assert values(steps) == values(whole)
 
@@ -79,7 +93,11 @@ def test_a_longer_padding_serves_a_shorter_but_not_the_reverse(tmp_path, tiny_be
         return extract(texts, tmp_path, tiny_bert, pad_states=True)["texts"].item()
 
     short, middle, long = "a cat", "a cat on the roof", "a cat on the very cold roof"
-    assert [computed([short, middle]), computed([short, middle, long]), computed([short, middle])] == [
+    assert [
+        computed([short, middle]),
+        computed([short, middle, long]),
+        computed([short, middle]),
+    ] == [
         2,
         3,
         0,
@@ -91,7 +109,9 @@ def test_new_weights_at_the_same_path_are_a_new_model_and_the_same_elsewhere_are
     store, model = tmp_path / "store", tiny.build("bert", tmp_path / "mine")
     extract(["a cat"], store, model)
     old = layerbank.open(store).view().pooled(3)
-    assert extract(["a cat"], store, shutil.copytree(model, tmp_path / "moved"))["texts"].item() == 0
+    assert (
+        extract(["a cat"], store, shutil.copytree(model, tmp_path / "moved"))["texts"].item() == 0
+    )
     label = extract(["a cat"], store, tiny.build("bert", model, seed=5))["model"].item()
     bank = layerbank.open(store)
     assert bank.models == ["mine", label] and label.startswith("mine@")
@@ -120,13 +140,17 @@ def test_an_unrelated_table_needs_leave_to_take_a_name(tmp_path, tiny_bert):
     stores.cli("extract", tmp_path / "a" / "data.txt", *arguments)
     refused = stores.cli("extract", tmp_path / "b" / "data.txt", *arguments)
     assert refused.exit_code == 1 and "--name" in refused.stderr and "--replace" in refused.stderr
-    assert "new version" in stores.cli("extract", tmp_path / "b" / "data.txt", *arguments, "--replace").stderr
+    assert (
+        "new version"
+        in stores.cli("extract", tmp_path / "b" / "data.txt", *arguments, "--replace").stderr
+    )
     assert layerbank.open(tmp_path / "store").view().table["sentence"].tolist() == ["two roofs"]
 
 
 def test_a_dry_run_writes_nothing_and_foretells_the_size(tmp_path, tiny_bert):
     rows = [
-        {"sentence": f"plug {text}", "spans": "0:4", "label": "literal"} for text in stores.sentences(200)
+        {"sentence": f"plug {text}", "spans": "0:4", "label": "literal"}
+        for text in stores.sentences(200)
     ]
     foretold = extract(rows, tmp_path / "store", tiny_bert, pad_states=True, dry_run=True)
     assert not list(tmp_path.iterdir())
@@ -144,19 +168,25 @@ def test_a_disk_that_is_too_small_is_refused_at_once_and_a_single_file_counts_tw
 ):
     texts = stores.sentences(100)
     size = extract(texts, tmp_path / "store", tiny_bert, dry_run=True)["bytes"].item()
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**26 + 1.5 * size))
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**26 + 1.5 * size)
+    )
     with pytest.raises(LayerbankError, match=r"is free.*--no-attention"):
         extract(texts, tmp_path / "store.h5", tiny_bert)
     assert not list(tmp_path.iterdir())
     assert extract(texts, tmp_path / "store", tiny_bert)["texts"].item() == 100
 
 
-def test_a_selection_from_a_stored_dataset_does_not_replace_it_unasked(tmp_path, tiny_bert, pairs_csv):
+def test_a_selection_from_a_stored_dataset_does_not_replace_it_unasked(
+    tmp_path, tiny_bert, pairs_csv
+):
     extract(pairs_csv, tmp_path, tiny_bert)
     with pytest.raises(LayerbankError, match="--name"):
         extract(f"{tmp_path}#pairs", tmp_path, tiny_bert, where={"target": "ice"})
     assert (
-        extract(f"{tmp_path}#pairs", tmp_path, tiny_bert, where={"target": "ice"}, name="ice")["texts"].item()
+        extract(f"{tmp_path}#pairs", tmp_path, tiny_bert, where={"target": "ice"}, name="ice")[
+            "texts"
+        ].item()
         == 0
     )
     bank = layerbank.open(tmp_path)

@@ -11,12 +11,15 @@ from tests import stores, tiny
 TEXTS = ["She spilled the beans.", "a", "It was cold."]
 
 
-def assert_content(store, model, texts, bos=False):
+def assert_content(store, model, texts, bos=True):
     view, (tokenizer, plain) = layerbank.open(store).view(), tiny.plain(model)
     for row, text in enumerate(texts):
         hidden = tiny.plain_call(tokenizer, plain, ids=[0] * bos + tokenizer(text)["input_ids"])[0]
         expected = hidden[:, 1:].mean(1) if hidden.shape[1] > 1 else hidden[:, 0]
-        assert stores.error(np.stack([view.pooled(n, "content")[row] for n in view.layers]), expected) < 1e-3
+        assert (
+            stores.error(np.stack([view.pooled(n, "content")[row] for n in view.layers]), expected)
+            < 1e-3
+        )
 
 
 @pytest.mark.parametrize("bos", [False, True])
@@ -26,7 +29,9 @@ def test_content_leaves_out_the_first_position_unless_it_stands_alone(tmp_path, 
 
 
 @pytest.mark.parametrize("tokens", [True, False])
-def test_an_older_store_is_run_again_only_if_it_has_no_token_states(tmp_path, tiny_gpt2, monkeypatch, tokens):
+def test_an_older_store_is_run_again_only_if_it_has_no_token_states(
+    tmp_path, tiny_gpt2, monkeypatch, tokens
+):
     with monkeypatch.context() as release_1:
         release_1.delitem(METHODS, "content")
         extract(TEXTS, tmp_path, tiny_gpt2, tokens=tokens)

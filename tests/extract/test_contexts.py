@@ -8,6 +8,7 @@ import layerbank
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.extract.models.model import Model
+from layerbank.store import bulk
 from tests import stores, tiny
 
 ROWS = [
@@ -28,7 +29,7 @@ def assert_kept(view, row, plain, ids, kept):
     assert view.tokens(row) == plain[0].convert_ids_to_tokens([ids[n] for n in kept])
     assert stores.error(view.hidden(row), hidden[:, kept]) < 1e-4
     assert stores.error(view.attention(row), maps[:, :, kept][..., kept]) < 1e-4
-    pooled = [view.pooled(2, pooling)[row] for pooling in ("mean", "first", "last")]
+    pooled = [bulk.vectors(view, 2, pooling)[row] for pooling in ("mean", "first", "last")]
     np.testing.assert_allclose(
         pooled, [hidden[2, kept].mean(0), hidden[2, kept[0]], hidden[2, -1]], atol=1e-4
     )
@@ -38,14 +39,19 @@ def assert_kept(view, row, plain, ids, kept):
 @pytest.mark.parametrize("family", ["bert", "roberta", "gpt2"])
 def test_the_model_sees_the_context_and_the_store_keeps_the_text(request, tmp_path, family):
     model, causal = request.getfixturevalue(f"tiny_{family}"), family == "gpt2"
-    options = {"masked": not causal, "pad_states": not causal, "surprisal": True, "dtype": "float32"}
+    options = {
+        "masked": not causal,
+        "pad_states": not causal,
+        "surprisal": True,
+        "dtype": "float32",
+    }
     extract(ROWS, tmp_path, model, context="before", **options)
     view, plain = layerbank.open(tmp_path).view(), tiny.plain(model)
     for number, row in enumerate(ROWS):
         whole, tokenizer = f"{row['before']} {row['sentence']}".lstrip(), plain[0]
-        ids, edge = tokenizer(whole)["input_ids"], 0 if causal else 1
+        ids = tiny.encoded(*plain, whole)["input_ids"]
         count = len(tokenizer(row["before"], add_special_tokens=False)["input_ids"])
-        kept = [*range(edge), *range(edge + count, len(ids))]
+        kept = [0, *range(1 + count, len(ids))]
         hidden = assert_kept(view, number, plain, ids, kept)
         (target,) = [kept[n] for n in view.target_tokens(number)[0]]
         assert tokenizer.decode(ids[target]).strip() == row["target"]
@@ -54,11 +60,15 @@ def test_the_model_sees_the_context_and_the_store_keeps_the_text(request, tmp_pa
             view.surprisal(number), tiny.plain_surprisal(model, [whole])[0][kept], atol=1e-4
         )
         if causal:
-            content = hidden[2, kept if count else kept[1:]].mean(0)
+            content = hidden[2, kept[1:]].mean(0)
             np.testing.assert_allclose(view.pooled(2, "content")[number], content, atol=1e-4)
             continue
-        masked = tiny.plain_call(*plain, ids=[*ids[:target], tokenizer.mask_token_id, *ids[target + 1 :]])[0]
-        np.testing.assert_allclose(view.targets(2, "masked")[number, 0], masked[2, target], atol=1e-4)
+        masked = tiny.plain_call(
+            *plain, ids=[*ids[:target], tokenizer.mask_token_id, *ids[target + 1 :]]
+        )[0]
+        np.testing.assert_allclose(
+            view.targets(2, "masked")[number, 0], masked[2, target], atol=1e-4
+        )
         length = np.diff(view.offsets).max()
         pads = length - len(kept)
         padded = tiny.plain_call(
@@ -67,7 +77,10 @@ def test_the_model_sees_the_context_and_the_store_keeps_the_text(request, tmp_pa
         np.testing.assert_allclose(
             view.padded(2, length)[number, len(kept) :], padded[0][2, len(ids) :], atol=1e-4
         )
-    assert extract([row["sentence"] for row in ROWS], tmp_path, model, name="bare")["texts"].item() == 1
+    assert (
+        extract([row["sentence"] for row in ROWS], tmp_path, model, name="bare")["texts"].item()
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,16 +91,27 @@ def test_the_model_sees_the_context_and_the_store_keeps_the_text(request, tmp_pa
         ("二人", "a", "二人 a"),
     ],
 )
-def test_a_space_joins_context_and_text_only_where_one_belongs(tmp_path, tiny_gpt2, context, text, whole):
-    extract([{"before": context, "sentence": text}], tmp_path, tiny_gpt2, context="before", dtype="float32")
+def test_a_space_joins_context_and_text_only_where_one_belongs(
+    tmp_path, tiny_gpt2, context, text, whole
+):
+    extract(
+        [{"before": context, "sentence": text}],
+        tmp_path,
+        tiny_gpt2,
+        context="before",
+        dtype="float32",
+    )
     view, plain = layerbank.open(tmp_path).view(), tiny.plain(tiny_gpt2)
-    ids = plain[0](whole)["input_ids"]
-    assert_kept(view, 0, plain, ids, list(range(len(plain[0](context)["input_ids"]), len(ids))))
+    ids, before = ([0, *plain[0](each)["input_ids"]] for each in (whole, context))
+    assert_kept(view, 0, plain, ids, [0, *range(len(before), len(ids))])
 
 
 def test_a_pair_has_two_segments_and_both_are_stored(tmp_path, tiny_bert):
     extract(ROWS, tmp_path, tiny_bert, context="before", pair=True, dtype="float32")
-    view, (tokenizer, model) = layerbank.open(tmp_path).view("tiny-bert+pair"), tiny.plain(tiny_bert)
+    view, (tokenizer, model) = (
+        layerbank.open(tmp_path).view("tiny-bert+pair"),
+        tiny.plain(tiny_bert),
+    )
     for number, row in enumerate(ROWS):
         inputs = tokenizer(*filter(None, (row["before"], row["sentence"])), return_tensors="pt")
         with torch.no_grad():
@@ -104,12 +128,18 @@ def test_a_pair_has_two_segments_and_both_are_stored(tmp_path, tiny_bert):
 
 
 def turns(*contents, roles=("user", "assistant")):
-    return [{"role": roles[n % len(roles)], "content": content} for n, content in enumerate(contents)]
+    return [
+        {"role": roles[n % len(roles)], "content": content} for n, content in enumerate(contents)
+    ]
 
 
 def test_a_conversation_stores_its_last_message_and_what_follows_it(tmp_path, tiny_gpt2):
     model = tiny.with_template(tiny_gpt2, tmp_path / "model", TEMPLATE)
-    talks = [turns("is it cold", "end"), turns("is it cold", "it is", "end"), turns("a", "b", roles=["tool"])]
+    talks = [
+        turns("is it cold", "end"),
+        turns("is it cold", "it is", "end"),
+        turns("a", "b", roles=["tool"]),
+    ]
     rows = [{"messages": talk} for talk in talks]
     extract(rows, tmp_path / "store", model, surprisal=True, dtype="float32", on_bad_row="skip")
     view, plain = layerbank.open(tmp_path / "store").view("model+chat"), tiny.plain(model)
@@ -119,24 +149,39 @@ def test_a_conversation_stores_its_last_message_and_what_follows_it(tmp_path, ti
         kept = list(range(len(ids)))[-len(plain[0]("end" + after)["input_ids"]) :]
         hidden, text = assert_kept(view, row, plain, ids, kept), np.array(kept)[~view.special(row)]
         assert plain[0].decode([ids[n] for n in text]) == "end" and text[0] == kept[0]
-        np.testing.assert_allclose(view.pooled(2, "content")[row], hidden[2, text].mean(0), atol=1e-4)
+        np.testing.assert_allclose(
+            view.pooled(2, "content")[row], hidden[2, text].mean(0), atol=1e-4
+        )
         expected = tiny.plain_bits(tiny.plain_head(model), ids)[text - 1, np.array(ids)[text]]
         np.testing.assert_allclose(view.surprisal(row)[: len(text)], expected, atol=1e-4)
 
     rows = [{"question": "is it cold", "sentence": "end"}, {"question": "", "sentence": "end"}]
     extract(rows, tmp_path / "reply", model, context="question", chat=True, on_bad_row="skip")
     reply = layerbank.open(tmp_path / "reply").view()
-    assert stores.error(reply.hidden(0), view.hidden(0)) < 1e-3 and "context is empty" in reply.skipped[1]
+    assert (
+        stores.error(reply.hidden(0), view.hidden(0)) < 1e-3
+        and "context is empty" in reply.skipped[1]
+    )
 
 
-@pytest.mark.parametrize(("family", "window"), [("gpt2", 8), ("gpt2", 9), ("bert", 9), ("roberta", 10)])
+@pytest.mark.parametrize(
+    ("family", "window"), [("gpt2", 8), ("gpt2", 9), ("bert", 9), ("roberta", 10)]
+)
 def test_each_token_of_a_long_text_comes_from_its_window(request, tmp_path, family, window):
-    model, causal, words = request.getfixturevalue(f"tiny_{family}"), family == "gpt2", tiny.WORDS[:23]
-    rows = [{"sentence": " ".join(words), "target": "with"}, {"sentence": "the cat", "target": "cat"}]
+    model, causal, words = (
+        request.getfixturevalue(f"tiny_{family}"),
+        family == "gpt2",
+        tiny.WORDS[:23],
+    )
+    rows = [
+        {"sentence": " ".join(words), "target": "with"},
+        {"sentence": "the cat", "target": "cat"},
+    ]
     extract(rows, tmp_path, model, window=window, surprisal=True, dtype="float32")
     view, plain, head = layerbank.open(tmp_path).view(), tiny.plain(model), tiny.plain_head(model)
-    ids, edge = plain[0](rows[0]["sentence"])["input_ids"], 0 if causal else 1
-    opening, body, closing = ids[:edge], ids[edge : len(ids) - edge], ids[len(ids) - edge :]
+    ids = tiny.encoded(*plain, rows[0]["sentence"])["input_ids"]
+    end = len(ids) if causal else len(ids) - 1
+    opening, body, closing = ids[:1], ids[1:end], ids[end:]
     assert len(body) == len(words) and not view.has("attention")
 
     room, starts, states, bits = window - (1 if causal else 2), [0], [], []
@@ -145,22 +190,29 @@ def test_each_token_of_a_long_text_comes_from_its_window(request, tmp_path, fami
     for n, token in enumerate(body):
         holding = [start for start in starts if start <= n < start + room]
         start = (
-            holding[0] if causal else max(holding, key=lambda s: min(n - s, min(s + room, len(body)) - 1 - n))
+            holding[0]
+            if causal
+            else max(holding, key=lambda s: min(n - s, min(s + room, len(body)) - 1 - n))
         )
-        shown, place = [*opening, *body[start : start + room], *closing], edge + n - start
+        shown, place = [*opening, *body[start : start + room], *closing], 1 + n - start
         states.append(tiny.plain_call(*plain, ids=shown)[0][:, place])
-        shown = [0, *shown] if causal else [*shown[:place], plain[0].mask_token_id, *shown[place + 1 :]]
-        bits.append(tiny.plain_bits(head, shown)[place, token])
-    if not causal:
-        first, last = (
-            tiny.plain_call(*plain, ids=[*opening, *body[s : s + room], *closing])[0] for s in (0, starts[-1])
-        )
-        states, bits = [first[:, 0], *states, last[:, -1]], [np.nan, *bits, np.nan]
+        if not causal:
+            shown[place] = plain[0].mask_token_id
+        bits.append(tiny.plain_bits(head, shown)[place - causal, token])
+    first, last = (
+        tiny.plain_call(*plain, ids=[*opening, *body[start : start + room], *closing])[0]
+        for start in (0, starts[-1])
+    )
+    states, bits = [first[:, 0], *states], [np.nan, *bits]
+    if closing:
+        states, bits = [*states, last[:, -1]], [*bits, np.nan]
     expected = np.stack(states, 1)
     assert stores.error(view.hidden(0), expected) < 1e-4
     np.testing.assert_allclose(view.surprisal(0), bits, atol=1e-4)
-    np.testing.assert_allclose(view.pooled(2)[0], expected[2].mean(0), atol=1e-4)
-    np.testing.assert_allclose(view.targets(2)[0, 0], expected[2, edge + words.index("with")], atol=1e-4)
+    np.testing.assert_allclose(view.pooled(2, "mean")[0], expected[2].mean(0), atol=1e-4)
+    np.testing.assert_allclose(
+        view.targets(2)[0, 0], expected[2, 1 + words.index("with")], atol=1e-4
+    )
     assert stores.error(view.hidden(1), tiny.plain_call(*plain, "the cat")[0]) < 1e-4
 
 
@@ -170,7 +222,7 @@ def test_a_text_past_the_limit_is_told_of_windows_and_runs_with_them(tmp_path, t
         extract(rows, tmp_path, tiny_gpt2, context="before")
     extract(rows, tmp_path, tiny_gpt2, context="before", window=512, surprisal=True)
     values = layerbank.open(tmp_path).view("tiny-gpt2+window512").surprisal(0)
-    assert len(values) == 801 and np.isfinite(values).all()
+    assert len(values) == 802 and np.isfinite(values[1:]).all()
 
 
 @pytest.mark.parametrize(
@@ -184,25 +236,35 @@ def test_a_text_past_the_limit_is_told_of_windows_and_runs_with_them(tmp_path, t
         ("lfm2", False),
     ],
 )
-def test_a_shared_prefix_runs_once_unless_the_model_cannot_follow(tmp_path, monkeypatch, family, shares):
+def test_a_shared_prefix_runs_once_unless_the_model_cannot_follow(
+    tmp_path, monkeypatch, family, shares
+):
     model, sent, fed = tiny.build(family, tmp_path / "model", head=True), Model._sent, []
     monkeypatch.setattr(
         Model, "_sent", lambda *given: (fed.append(given[1]["input_ids"].size), sent(*given))[1]
     )
-    opening = "the cat " * (2 if family == "mistral" else 20)  # whose window of 8 some of the texts exceed
+    opening = "the cat " * (
+        2 if family == "mistral" else 20
+    )  # whose window of 8 some of the texts exceed
     texts = [
-        opening + ending for ending in ("hit", "hit the", "hit the roof", "hit a cold plug", *tiny.WORDS[:8])
+        opening + ending
+        for ending in ("hit", "hit the", "hit the roof", "hit a cold plug", *tiny.WORDS[:8])
     ]
     done = extract(texts, tmp_path / "store", model, dtype="float32", surprisal=True)
     if shares is not None:
         assert (sum(fed) < done["tokens"].item()) == shares
-    view, plain, head = layerbank.open(tmp_path / "store").view(), tiny.plain(model), tiny.plain_head(model)
+    view, plain, head = (
+        layerbank.open(tmp_path / "store").view(),
+        tiny.plain(model),
+        tiny.plain_head(model),
+    )
     for row, text in enumerate(texts):
         hidden, maps = tiny.plain_call(*plain, text)
         assert (
-            stores.error(view.hidden(row), hidden) < 1e-4 and stores.error(view.attention(row), maps) < 1e-4
+            stores.error(view.hidden(row), hidden) < 1e-4
+            and stores.error(view.attention(row), maps) < 1e-4
         )
-        ids = [0] * (family in ("gpt2", "mistral")) + plain[0](text)["input_ids"]
+        ids = tiny.encoded(*plain, text)["input_ids"]
         expected = tiny.plain_bits(head, ids)[np.arange(len(ids) - 1), ids[1:]]
         scored = view.surprisal(row)[~view.special(row)]
         np.testing.assert_allclose(scored, expected[: len(scored)], atol=1e-4)
@@ -211,7 +273,9 @@ def test_a_shared_prefix_runs_once_unless_the_model_cannot_follow(tmp_path, monk
 @pytest.mark.parametrize(("family", "shares"), [("gpt2", True), ("mpt", False), ("lfm2", False)])
 def test_half_precision_does_not_blunt_the_proof_of_sharing(tmp_path, monkeypatch, family, shares):
     can_share, answers = Model.can_share, []
-    monkeypatch.setattr(Model, "can_share", lambda *a, **k: answers.append(can_share(*a, **k)) or answers[-1])
+    monkeypatch.setattr(
+        Model, "can_share", lambda *a, **k: answers.append(can_share(*a, **k)) or answers[-1]
+    )
     model = tiny.build(family, tmp_path / "model")
     extract(["the cat hit", "the cat is"], tmp_path / "store", model, precision="bfloat16")
     assert answers == [shares]

@@ -39,7 +39,9 @@ def many_batches_and_copies(monkeypatch):
         *((family, "float16", "float16", 3e-2) for family in ("bert", "llama")),
     ],
 )
-def test_the_device_gives_a_plain_cpu_calls_values(request, tmp_path, family, precision, dtype, bound):
+def test_the_device_gives_a_plain_cpu_calls_values(
+    request, tmp_path, family, precision, dtype, bound
+):
     model, texts = request.getfixturevalue(f"tiny_{family}"), stores.sentences(12)
     extract(texts, tmp_path, model, device=DEVICE, precision=precision, dtype=dtype)
     assert tiny.worst_error(tmp_path, tiny.plain(model), texts) < bound
@@ -53,7 +55,10 @@ def test_the_device_gives_a_plain_cpu_calls_surprisal(request, tmp_path, family)
     tiny.assert_surprisal(tmp_path, model, texts, 1e-3)
 
 
-ROWS = [{"before": "a cold", "sentence": f"cat hit {ending}", "target": "cat"} for ending in ("a roof", "it")]
+ROWS = [
+    {"before": "a cold", "sentence": f"cat hit {ending}", "target": "cat"}
+    for ending in ("a roof", "it")
+]
 PARTS = {"sites": ["neurons"], "layers": [2], "dtype": "float32", "surprisal": True}
 HEAD = {"lens": True, "attribution": True}
 
@@ -86,7 +91,9 @@ def assert_same_stores(store, expected):
         ("bert", {"pair": True, "surprisal": False}),
     ],
 )
-def test_contexts_windows_sites_and_the_head_give_what_a_cpu_gives(request, tmp_path, family, options):
+def test_contexts_windows_sites_and_the_head_give_what_a_cpu_gives(
+    request, tmp_path, family, options
+):
     model = request.getfixturevalue(f"tiny_{family}")
     for store, device in {"device": DEVICE, "cpu": "cpu"}.items():
         extract(ROWS, tmp_path / store, model, context="before", device=device, **PARTS | options)
@@ -95,8 +102,17 @@ def test_contexts_windows_sites_and_the_head_give_what_a_cpu_gives(request, tmp_
 
 def test_a_hybrid_model_and_a_conversation(tmp_path):
     template = "{% for m in messages %}{{ m.role }} : {{ m.content }} . {% endfor %}"
-    model = tiny.with_template(tiny.build("lfm2", tmp_path / "lfm2", head=True), tmp_path / "model", template)
-    rows = [{"messages": [{"role": "user", "content": "a cat"}, {"role": "assistant", "content": "the ice"}]}]
+    model = tiny.with_template(
+        tiny.build("lfm2", tmp_path / "lfm2", head=True), tmp_path / "model", template
+    )
+    rows = [
+        {
+            "messages": [
+                {"role": "user", "content": "a cat"},
+                {"role": "assistant", "content": "the ice"},
+            ]
+        }
+    ]
     for store, device in {"device": DEVICE, "cpu": "cpu"}.items():
         extract(rows, tmp_path / store, model, device=device, lens=True, dtype="float32")
     view, wanted = (layerbank.open(tmp_path / store).view() for store in ("device", "cpu"))
@@ -113,9 +129,15 @@ def test_weights_spread_over_devices_give_what_a_cpu_gives(tmp_path, tiny_llama,
     load, maps = running.load, []
     monkeypatch.setattr(running, "load", lambda *given: maps.append(load(*given)) or maps[-1])
     limits = dict(
-        zip(sorted([DEVICE, other], key=lambda name: (name == "cpu", name)), ["150KB", "1GB"], strict=True)
+        zip(
+            sorted([DEVICE, other], key=lambda name: (name == "cpu", name)),
+            ["150KB", "1GB"],
+            strict=True,
+        )
     )
-    extract(ROWS, tmp_path / "spread", tiny_llama, context="before", max_memory=limits, **PARTS, **HEAD)
+    extract(
+        ROWS, tmp_path / "spread", tiny_llama, context="before", max_memory=limits, **PARTS, **HEAD
+    )
     assert len(set(maps[0][0].hf_device_map.values())) == 2
     extract(ROWS, tmp_path / "cpu", tiny_llama, context="before", device="cpu", **PARTS, **HEAD)
     assert_same_stores(tmp_path / "spread", tmp_path / "cpu")
@@ -131,8 +153,15 @@ def test_a_tensor_left_on_the_host_is_caught(tmp_path, tiny_bert, monkeypatch):
 
 
 @needs_cuda
-def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(tmp_path, tiny_bert, monkeypatch):
-    compute, copy, is_full, failures = _forward.Forward._compute, _copier.Copier._copy, threading.Event(), []
+def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(
+    tmp_path, tiny_bert, monkeypatch
+):
+    compute, copy, is_full, failures = (
+        _forward.Forward._compute,
+        _copier.Copier._copy,
+        threading.Event(),
+        [],
+    )
 
     def small_device(model, batch):
         if is_full.is_set():
@@ -142,14 +171,18 @@ def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(tmp_path,
         return compute(model, batch)
 
     monkeypatch.setattr(_forward.Forward, "_compute", small_device)
-    monkeypatch.setattr(_copier.Copier, "_copy", lambda *a: (time.sleep(0.3), copy(*a), is_full.clear()))
+    monkeypatch.setattr(
+        _copier.Copier, "_copy", lambda *a: (time.sleep(0.3), copy(*a), is_full.clear())
+    )
     texts = ["cat " * 40, "ice " * 40]
     extract(texts, tmp_path, tiny_bert, device=DEVICE)
     assert failures and tiny.worst_error(tmp_path, tiny.plain(tiny_bert), texts) < 1e-3
 
 
 @needs_cuda
-def test_a_slow_copy_is_waited_for_and_a_failed_one_stores_nothing(tmp_path, tiny_bert, monkeypatch):
+def test_a_slow_copy_is_waited_for_and_a_failed_one_stores_nothing(
+    tmp_path, tiny_bert, monkeypatch
+):
     copy, texts = _copier.Copier._copy, stores.sentences(8)
     monkeypatch.setattr(_copier.Copier, "_copy", lambda *given: (time.sleep(0.1), copy(*given)))
     extract(texts, tmp_path / "slow", tiny_bert, device=DEVICE)
@@ -185,5 +218,7 @@ def test_float32_turns_tf32_off_for_products_and_convolutions_only_while_it_runs
 def test_pinned_memory_does_not_grow_with_the_features(tmp_path, tiny_bert):
     extract(stores.sentences(10), tmp_path / "few", tiny_bert, device=DEVICE)
     before = torch.cuda.host_memory_stats()["allocated_bytes.current"]
-    size = extract(stores.sentences(100), tmp_path / "many", tiny_bert, device=DEVICE)["bytes"].item()
+    size = extract(stores.sentences(100), tmp_path / "many", tiny_bert, device=DEVICE)[
+        "bytes"
+    ].item()
     assert torch.cuda.host_memory_stats()["allocated_bytes.current"] - before < size / 100

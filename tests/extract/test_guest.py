@@ -17,11 +17,23 @@ TEXTS = stores.sentences(40)
 
 def settings():
     backends = torch.backends
-    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
+    switches = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
     return {
-        "precision": [torch.get_float32_matmul_precision(), *(switch.fp32_precision for switch in switches)],
+        "precision": [
+            torch.get_float32_matmul_precision(),
+            *(switch.fp32_precision for switch in switches),
+        ],
         "threads": torch.get_num_threads(),
-        "modes": (torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_default_dtype()),
+        "modes": (
+            torch.is_grad_enabled(),
+            torch.is_autocast_enabled("cpu"),
+            torch.get_default_dtype(),
+        ),
         "random": torch.get_rng_state().tolist(),
         "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
         "allocator": {name: value for name, value in os.environ.items() if "ALLOC" in name},

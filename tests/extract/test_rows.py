@@ -31,7 +31,10 @@ def as_row(case):
 
 @pytest.fixture(scope="module", params=KINDS)
 def awkward(request, tmp_path_factory):
-    model, path = request.getfixturevalue(f"tiny_{request.param}"), tmp_path_factory.mktemp("awkward")
+    model, path = (
+        request.getfixturevalue(f"tiny_{request.param}"),
+        tmp_path_factory.mktemp("awkward"),
+    )
     extract(map(as_row, CASES), path, model, on_bad_row="skip", dtype="float32")
     return request.param, layerbank.open(path).view(), tiny.plain(model)
 
@@ -42,7 +45,7 @@ def awkward(request, tmp_path_factory):
     ids=lambda row: CASES[row]["kind"],
 )
 def test_a_target_vector_is_the_mean_of_the_tokens_that_touch_its_characters(awkward, row):
-    _, view, (tokenizer, model) = awkward
+    family, view, (tokenizer, model) = awkward
     case = CASES[row]
     assert view.table["spans"][row] == case["expect_spans"]
     ids = tokenizer.convert_tokens_to_ids(view.tokens(row))
@@ -53,13 +56,18 @@ def test_a_target_vector_is_the_mean_of_the_tokens_that_touch_its_characters(awk
         offsets = view.token_spans(row)
     else:
         encoded = tokenizer(case["sentence"], return_offsets_mapping=True)
-        assert ids == encoded["input_ids"]
-        offsets = encoded["offset_mapping"]
+        start = [0] * (family == "gpt2")
+        assert ids == start + encoded["input_ids"]
+        offsets = [(0, 0)] * len(start) + encoded["offset_mapping"]
     hidden = tiny.plain_call(tokenizer, model, ids=ids)[0][3]
     for target, span in enumerate(case["expect_spans"].split()):
         characters = set(range(*map(int, span.split(":"))))
-        touching = [token for token, offset in enumerate(offsets) if characters & set(range(*offset))]
-        np.testing.assert_allclose(view.targets(3)[row, target], hidden[touching].mean(0), atol=1e-4)
+        touching = [
+            token for token, offset in enumerate(offsets) if characters & set(range(*offset))
+        ]
+        np.testing.assert_allclose(
+            view.targets(3)[row, target], hidden[touching].mean(0), atol=1e-4
+        )
 
 
 def test_rows_that_cannot_be_used_are_recorded_with_their_cause(awkward):
@@ -74,19 +82,28 @@ def test_rows_that_cannot_be_used_are_recorded_with_their_cause(awkward):
     assert not reasons
 
 
-def test_all_bad_rows_are_listed_together_before_any_weights_are_loaded(tmp_path, tiny_bert, monkeypatch):
+def test_all_bad_rows_are_listed_together_before_any_weights_are_loaded(
+    tmp_path, tiny_bert, monkeypatch
+):
     monkeypatch.setattr(weights, "_load", None)
     with pytest.raises(LayerbankError, match="--on-bad-row skip") as caught:
         extract(map(as_row, CASES), tmp_path / "store", tiny_bert)
-    assert all(f"id {case['kind']}: " in str(caught.value) for case in CASES if "expect_error" in case)
+    assert all(
+        f"id {case['kind']}: " in str(caught.value) for case in CASES if "expect_error" in case
+    )
     assert not list(tmp_path.iterdir())
 
 
 def test_skipping_is_remembered_but_never_assumed(tmp_path, tiny_bert):
     texts = ["a cat", "very " * 600, "\u200b\u200b x", "a roof"]
-    assert extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["skipped"].item() == 1
+    assert (
+        extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["skipped"].item()
+        == 1
+    )
     before = stores.snapshot(tmp_path)
-    assert extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["texts"].item() == 0
+    assert (
+        extract(texts, tmp_path, tiny_bert, on_bad_row="skip", pad_states=True)["texts"].item() == 0
+    )
     with pytest.raises(LayerbankError, match=r"id 2: .*602 tokens"):
         extract(texts, tmp_path, tiny_bert)
     assert stores.snapshot(tmp_path) == before
@@ -95,16 +112,33 @@ def test_skipping_is_remembered_but_never_assumed(tmp_path, tiny_bert):
 @pytest.mark.parametrize("family", ["bert", "roberta", "gpt2"])
 def test_a_sentence_of_exactly_the_limit_is_taken(request, tmp_path, family):
     model = request.getfixturevalue(f"tiny_{family}")
-    words = 512 - len(tiny.plain(model)[0]("a")["input_ids"])
+    words = 512 - len(tiny.encoded(*tiny.plain(model), "a")["input_ids"])
     extract(
-        ["a" + " a" * words, "a" + " a" * (words + 1)], tmp_path, model, attention=False, on_bad_row="skip"
+        ["a" + " a" * words, "a" + " a" * (words + 1)],
+        tmp_path,
+        model,
+        attention=False,
+        on_bad_row="skip",
     )
     assert np.diff(layerbank.open(tmp_path).view().offsets).tolist() == [512, 0]
 
 
 def noise(draw):
-    blocks = [(0x20, 0x7E), (0, 0x2FF), (0x300, 0x36F), (0x590, 0x6FF), (0x2000, 0x206F), (0x3040, 0x30FF)]
-    blocks += [(0x4E00, 0x9FFF), (0xAC00, 0xD7A3), (0xFB00, 0xFFEF), (0x1F300, 0x1FAFF), (0xE000, 0x10FFFF)]
+    blocks = [
+        (0x20, 0x7E),
+        (0, 0x2FF),
+        (0x300, 0x36F),
+        (0x590, 0x6FF),
+        (0x2000, 0x206F),
+        (0x3040, 0x30FF),
+    ]
+    blocks += [
+        (0x4E00, 0x9FFF),
+        (0xAC00, 0xD7A3),
+        (0xFB00, 0xFFEF),
+        (0x1F300, 0x1FAFF),
+        (0xE000, 0x10FFFF),
+    ]
     return "".join(chr(draw.randint(*draw.choice(blocks))) for _ in range(draw.randint(0, 8)))
 
 
@@ -132,16 +166,19 @@ def japanese(tmp_path_factory):
     folder = Path(tiny.build("bert", tmp_path_factory.mktemp("japanese")))
     (folder / "tokenizer.json").unlink()
     (folder / "vocab.txt").write_text("\n".join(tiny.wordpiece_vocabulary()), encoding="utf-8")
-    transformers.BertJapaneseTokenizer(str(folder / "vocab.txt"), model_max_length=512).save_pretrained(
-        folder
-    )
+    transformers.BertJapaneseTokenizer(
+        str(folder / "vocab.txt"), model_max_length=512
+    ).save_pretrained(folder)
     return str(folder)
 
 
 def test_a_tokenizer_without_offsets_is_aligned_or_the_row_refused(tmp_path, japanese):
     rows = [
         {"sentence": "二人は腹を割って話した。", "spans": "5:8 3:4"},
-        {"sentence": "腹の 鷹 は  腹を割った", "spans": "8:9"},  # one unknown character, and the second 腹
+        {
+            "sentence": "腹の 鷹 は  腹を割った",
+            "spans": "8:9",
+        },  # one unknown character, and the second 腹
         {"sentence": "鷹鷲 ЖЖ Щ 腹", "spans": "8:9"},  # unknown tokens side by side
     ]
     extract(rows, tmp_path, japanese, on_bad_row="skip")
@@ -175,5 +212,9 @@ def test_alignment_of_any_cut_of_any_unicode_gives_back_the_cut():
     for _ in range(300):
         words = [f"x{noise(draw)}y" for _ in range(draw.randint(1, 6))]
         starts = np.cumsum([0] + [len(word) + 1 for word in words])
-        spans = align(" ".join(words), [unicodedata.normalize("NFKC", word).lower() for word in words])
-        assert spans == [(start, start + len(word)) for start, word in zip(starts, words, strict=False)]
+        spans = align(
+            " ".join(words), [unicodedata.normalize("NFKC", word).lower() for word in words]
+        )
+        assert spans == [
+            (start, start + len(word)) for start, word in zip(starts, words, strict=False)
+        ]

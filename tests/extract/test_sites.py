@@ -56,16 +56,20 @@ def test_each_site_equals_a_plain_hook(tmp_path, family):
     extract(ROWS, tmp_path / "store", model, sites=SITES, dtype="float32")
     tokenizer, plain = tiny.plain(model)
     for row, cells in enumerate(ROWS):
-        found = hooked(plain, family, tokenizer(cells["sentence"])["input_ids"])
+        found = hooked(
+            plain, family, tiny.encoded(tokenizer, plain, cells["sentence"])["input_ids"]
+        )
         for site in SITES:
             view, expected = layerbank.open(tmp_path / "store").view(site=site), found[site].numpy()
             assert stores.error(view.hidden(row), expected) < 1e-4
-            np.testing.assert_allclose(view.pooled(2)[row], expected[1].mean(0), atol=1e-4)
+            np.testing.assert_allclose(view.pooled(2, "mean")[row], expected[1].mean(0), atol=1e-4)
             target = expected[2, view.target_tokens(row)[0]].mean(0)
             np.testing.assert_allclose(view.targets(3)[row, 0], target, atol=1e-4)
 
 
-def test_a_site_is_added_alone_and_each_thread_keeps_its_own_batch(tmp_path, tiny_bert, monkeypatch):
+def test_a_site_is_added_alone_and_each_thread_keeps_its_own_batch(
+    tmp_path, tiny_bert, monkeypatch
+):
     texts, before = stores.sentences(60), torch.get_num_threads()
     extract(texts, tmp_path, tiny_bert)
     options = {"sites": "neurons", "layers": [2], "dtype": "float16"}
@@ -86,12 +90,20 @@ def test_a_site_is_added_alone_and_each_thread_keeps_its_own_batch(tmp_path, tin
 
 def test_a_site_that_is_unknown_absent_or_misplaced_is_refused(tmp_path, tiny_llama, monkeypatch):
     with pytest.raises(LayerbankError, match=r"not known for .* \(mpt\)"):
-        extract(ROWS, tmp_path / "store", tiny.build("mpt", tmp_path / "mpt"), sites="heads", dry_run=True)
+        extract(
+            ROWS,
+            tmp_path / "store",
+            tiny.build("mpt", tmp_path / "mpt"),
+            sites="heads",
+            dry_run=True,
+        )
     experts = tiny.build("mixtral", tmp_path / "experts")
     with pytest.raises(LayerbankError, match="mixture of experts"):
         extract(ROWS, tmp_path / "store", experts, sites="neurons")
     assert extract(ROWS, tmp_path / "fine", experts, sites="mlp_out")["texts"].item() == 2
-    monkeypatch.setitem(sites.LAYOUTS, "llama", sites.LAYOUTS["llama"]._replace(mlp_out="input_layernorm"))
+    monkeypatch.setitem(
+        sites.LAYOUTS, "llama", sites.LAYOUTS["llama"]._replace(mlp_out="input_layernorm")
+    )
     with pytest.raises(LayerbankError, match="do not add up"):
         extract(ROWS, tmp_path / "store", tiny_llama, sites="heads")
     assert not list(tmp_path.glob("store/m*/*"))
@@ -101,19 +113,23 @@ def test_a_site_that_is_unknown_absent_or_misplaced_is_refused(tmp_path, tiny_ll
 @torch.no_grad()
 def test_the_lens_and_attribution_follow_their_definitions(tmp_path, family):
     folder = tiny.build(family, tmp_path / "model", head=True)
-    extract(ROWS, tmp_path / "store", folder, lens=True, attribution=True, tokens=False, attention=False)
+    extract(
+        ROWS, tmp_path / "store", folder, lens=True, attribution=True, tokens=False, attention=False
+    )
     view, model = layerbank.open(tmp_path / "store").view(), tiny.plain_head(folder)
     body, matrix = model.base_model, model.get_output_embeddings().weight
     norm = getattr(body, {"gpt2": "ln_f", "gpt_neox": "final_layer_norm"}.get(family, "norm"))
     tokenizer = tiny.plain(folder)[0]
-    ids = [tokenizer.bos_token_id] * (not view.special(1)[0]) + tokenizer(ROWS[1]["sentence"])["input_ids"]
+    ids = tiny.encoded(tokenizer, model, ROWS[1]["sentence"])["input_ids"]
     scored = np.flatnonzero(~view.special(1))
     before, wanted = np.arange(len(scored)), ids[1 : len(scored) + 1]
 
     hidden = torch.from_numpy(tiny.plain_call(None, body, ids=ids)[0])
     logits = torch.cat([norm(hidden[:-1]), hidden[-1:]]) @ matrix.T
     chances = (30 * (logits / 30).tanh() if family == "gemma2" else logits).softmax(2)
-    np.testing.assert_allclose(view.lens(1)[:, scored], -chances[:, before, wanted].log2(), atol=1e-4)
+    np.testing.assert_allclose(
+        view.lens(1)[:, scored], -chances[:, before, wanted].log2(), atol=1e-4
+    )
     np.testing.assert_array_equal(view.lens(1)[-1], view.surprisal(1))
     guesses = view.guesses(1).query(f"layer == 1 and position == {scored[2]}")
     best = chances[1, 2].topk(5)
@@ -124,15 +140,26 @@ def test_the_lens_and_attribution_follow_their_definitions(tmp_path, family):
         """With the scale held at the whole's."""
         if isinstance(norm, torch.nn.LayerNorm):
             part, whole = part - part.mean(1, keepdim=True), whole - whole.mean(1, keepdim=True)
-        return part / whole.square().mean(1, keepdim=True).sqrt() * (norm.weight + (family == "gemma2"))
+        return (
+            part
+            / whole.square().mean(1, keepdim=True).sqrt()
+            * (norm.weight + (family == "gemma2"))
+        )
 
     found, expected = hooked(body, family, ids), []
     for layer, block in enumerate(body.get_submodule(HOOKS[family][0])):
         project, heads = block.get_submodule(HOOKS[family][1]), found["heads"][layer]
-        parts = [project(heads * (torch.arange(32) // 8 == head)) - project(0 * heads) for head in range(4)]
+        parts = [
+            project(heads * (torch.arange(32) // 8 == head)) - project(0 * heads)
+            for head in range(4)
+        ]
         if HOOKS[family] == NORMED:
-            parts = [through(block.post_attention_layernorm, part, project(heads)) for part in parts]
-        normed = [through(norm, part, found["block"][-1]) for part in [*parts, found["mlp_out"][layer]]]
+            parts = [
+                through(block.post_attention_layernorm, part, project(heads)) for part in parts
+            ]
+        normed = [
+            through(norm, part, found["block"][-1]) for part in [*parts, found["mlp_out"][layer]]
+        ]
         expected.append([(part @ (matrix - matrix.mean(0)).T)[before, wanted] for part in normed])
     np.testing.assert_allclose(view.attribution(1)[..., scored], np.array(expected), atol=1e-3)
 
@@ -145,11 +172,19 @@ def test_the_head_and_sites_work_in_windows_and_contexts(tmp_path, tiny_gpt2):
     )
     rows = [{"before": " ".join(words[:2]), "sentence": " ".join(words[2:])}]
     extract(rows, tmp_path / "cut", tiny_gpt2, context="before", window=9, **options)
-    extract([" ".join(words[:8]), " " + " ".join(words[4:])], tmp_path / "parts", tiny_gpt2, **options)
+    extract(
+        [" ".join(words[:8]), " " + " ".join(words[4:])], tmp_path / "parts", tiny_gpt2, **options
+    )
     cut, parts = (layerbank.open(tmp_path / name).view(site="neurons") for name in ("cut", "parts"))
-    assert parts.tokens(1)[0] == "Ġon"
-    for read in (type(cut).lens, type(cut).attribution, lambda view, row: view.hidden(row).swapaxes(1, 2)):
-        expected = np.concatenate([read(parts, 0)[..., 2:], read(parts, 1)[..., 4:]], -1)
+    assert parts.tokens(1)[1] == "Ġon"
+    for read in (
+        type(cut).lens,
+        type(cut).attribution,
+        lambda view, row: view.hidden(row).swapaxes(1, 2),
+    ):
+        expected = np.concatenate(
+            [read(parts, 0)[..., [0, *range(3, 9)]], read(parts, 1)[..., 5:]], -1
+        )
         np.testing.assert_allclose(read(cut, 0), expected, atol=1e-4)
 
 
@@ -157,7 +192,14 @@ def test_the_head_and_sites_work_in_windows_and_contexts(tmp_path, tiny_gpt2):
 def test_gpt2_gives_the_reference_lens_and_name_movers(tmp_path):
     prompt = "When John and Mary went to the shops, John gave the bag to"
     texts = ["She spilled the beans.", f"{prompt} Mary", f"{prompt} John"]
-    extract(texts, tmp_path, "openai-community/gpt2", lens=True, attribution=True, bos=True, attention=False)
+    extract(
+        texts,
+        tmp_path,
+        "openai-community/gpt2",
+        lens=True,
+        attribution=True,
+        attention=False,
+    )
     view = layerbank.open(tmp_path).view()
     lens = [42.85, 23.91, 28.57, 26.31, 23.00, 19.84, 15.05, 12.23, 10.64, 1.31, 0.18, 0.23, 0.36]
     np.testing.assert_allclose(view.lens(0)[:, -2], lens, atol=0.01)

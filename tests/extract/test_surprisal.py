@@ -28,7 +28,9 @@ def one_batch(monkeypatch):
     monkeypatch.setattr(_batches, "_LEAST_FILL", 0)
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "roberta", "xlmr", "modernbert", "gpt2", "llama"])
+@pytest.mark.parametrize(
+    "family", ["bert", "distilbert", "roberta", "xlmr", "modernbert", "gpt2", "llama"]
+)
 def test_surprisal_is_right_and_changes_no_other_feature(request, tmp_path, family):
     model = request.getfixturevalue(f"tiny_{family}")
     extract(TEXTS, tmp_path, model, surprisal=True)
@@ -43,16 +45,21 @@ def test_capped_logits_and_a_missing_start_token(tmp_path, family):
     extract(TEXTS[:2], tmp_path / "store", model, layers=[1], **LIGHT)
     tiny.assert_surprisal(tmp_path / "store", model, TEXTS[:2])
     if family == "gpt1":
-        assert np.isnan(layerbank.open(tmp_path / "store").view().surprisal(0)).tolist()[:2] == [True, False]
+        assert np.isnan(layerbank.open(tmp_path / "store").view().surprisal(0)).tolist()[:2] == [
+            True,
+            False,
+        ]
 
 
-def test_bos_changes_no_value_and_saves_the_second_pass(tmp_path, tiny_gpt2):
-    count = sum(map(len, tiny.plain(tiny_gpt2)[0](TEXTS)["input_ids"]))
-    assert extract(TEXTS, tmp_path, tiny_gpt2, **LIGHT)["tokens"].item() == 2 * count
-    assert extract(TEXTS, tmp_path, tiny_gpt2, bos=True, layers=[1], **LIGHT)["tokens"].item() == count + 3
-    without, with_bos = layerbank.open(tmp_path).views()
-    for row in range(3):
-        np.testing.assert_allclose(with_bos.surprisal(row), [np.nan, *without.surprisal(row)], atol=1e-4)
+@pytest.mark.parametrize("bos", [True, False])
+def test_a_causal_model_is_scored_in_one_pass_over_the_stored_tokens(tmp_path, tiny_gpt2, bos):
+    every = [[0] * bos + ids for ids in tiny.plain(tiny_gpt2)[0](TEXTS)["input_ids"]]
+    done = extract(TEXTS, tmp_path, tiny_gpt2, bos=bos, **LIGHT)
+    assert done["tokens"].item() == sum(map(len, every))
+    view, model = layerbank.open(tmp_path).view(), tiny.plain_head(tiny_gpt2)
+    for row, ids in enumerate(every):
+        bits = tiny.plain_bits(model, ids)[range(len(ids) - 1), ids[1:]]
+        np.testing.assert_allclose(view.surprisal(row), [np.nan, *bits], atol=1e-4)
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
@@ -65,9 +72,9 @@ def test_it_can_be_added_later_to_the_same_model(request, tmp_path, family):
 
 
 def test_a_text_of_the_models_full_length_is_scored(tmp_path, tiny_gpt2):
-    extract(["a" + " a" * 511], tmp_path, tiny_gpt2, **LIGHT)
+    extract(["a" + " a" * 510], tmp_path, tiny_gpt2, **LIGHT)
     values = layerbank.open(tmp_path).view().surprisal(0)
-    assert len(values) == 512 and np.isfinite(values).all()
+    assert len(values) == 512 and np.isfinite(values[1:]).all()
 
 
 def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_bert, monkeypatch):
@@ -80,7 +87,9 @@ def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_b
 
     monkeypatch.setattr(Model, "_sent", small_device)
     monkeypatch.setitem(head._BLOCK_LOGITS, "cpu", 5 * len(tiny.wordpiece_vocabulary()))
-    monkeypatch.setattr(head.Head, "logits", lambda *given: (blocks.append(len(given[1])), logits(*given))[1])
+    monkeypatch.setattr(
+        head.Head, "logits", lambda *given: (blocks.append(len(given[1])), logits(*given))[1]
+    )
     extract(TEXTS, tmp_path, tiny_bert, device="cpu", **LIGHT)
     assert max(blocks[1:]) <= 5  # the first is the trial
     tiny.assert_surprisal(tmp_path, tiny_bert, TEXTS)
@@ -101,11 +110,19 @@ def test_batches_side_by_side_keep_their_own_surprisal(request, tmp_path, monkey
 
 def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
     (tmp_path / "texts.txt").write_text("the cat\nhe hit the roof")
-    arguments = ("extract", tmp_path / "texts.txt", tmp_path / "store", "-m", tiny_bert, "--surprisal")
+    arguments = (
+        "extract",
+        tmp_path / "texts.txt",
+        tmp_path / "store",
+        "-m",
+        tiny_bert,
+        "--surprisal",
+    )
     foretold = stores.cli(*arguments, "--dry-run")
     # 2 copies of 4 tokens and 4 of 6, after a plain pass over the 10.
     assert (
-        "6 passes. They account for 32 of the tokens" in foretold.stderr and "(42 tokens)" in foretold.stdout
+        "6 passes. They account for 32 of the tokens" in foretold.stderr
+        and "(42 tokens)" in foretold.stdout
     )
     assert "(42 tokens)" in stores.cli(*arguments).stdout
 
@@ -121,9 +138,17 @@ def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
         ("xlm", {}, "gives no word ids"),
     ],
 )
-def test_a_model_that_cannot_score_is_refused_before_anything_is_computed(tmp_path, family, options, reason):
+def test_a_model_that_cannot_score_is_refused_before_anything_is_computed(
+    tmp_path, family, options, reason
+):
     with pytest.raises(LayerbankError, match=f"{reason}.*Leave out --surprisal"):
-        extract(TEXTS, tmp_path / "store", tiny.build(family, tmp_path / "model"), surprisal=True, **options)
+        extract(
+            TEXTS,
+            tmp_path / "store",
+            tiny.build(family, tmp_path / "model"),
+            surprisal=True,
+            **options,
+        )
     assert not list(tmp_path.glob("store/manifests/*"))
 
 
@@ -138,7 +163,12 @@ def test_a_head_that_calls_a_part_of_its_body(tmp_path, tiny_gpt2):
     model = Path(shutil.copytree(tiny_gpt2, tmp_path / "model"))
     size = json.loads((model / "config.json").read_text())["vocab_size"]
     config = transformers.OPTConfig(
-        vocab_size=size, hidden_size=32, num_hidden_layers=2, ffn_dim=32, num_attention_heads=4, init_std=0.2
+        vocab_size=size,
+        hidden_size=32,
+        num_hidden_layers=2,
+        ffn_dim=32,
+        num_attention_heads=4,
+        init_std=0.2,
     )
     transformers.OPTForCausalLM(config).save_pretrained(model)
     extract(TEXTS, tmp_path / "store", model, **LIGHT)
@@ -175,7 +205,9 @@ def test_float16_needs_no_attention_where_only_plain_attention_overflows(tmp_pat
 
 
 @pytest.mark.parametrize("context", ["", "he said"])
-def test_corrected_surprisal_moves_each_boundary_to_the_word_that_it_ends(tmp_path, tiny_gpt2, context):
+def test_corrected_surprisal_moves_each_boundary_to_the_word_that_it_ends(
+    tmp_path, tiny_gpt2, context
+):
     text, (tokenizer, _), model = (
         "The  humdinger wasn't 24 été.",
         tiny.plain(tiny_gpt2),
@@ -197,7 +229,10 @@ def test_corrected_surprisal_moves_each_boundary_to_the_word_that_it_ends(tmp_pa
         return bits[np.arange(len(ids) - 1), ids[1:]].sum() + boundary
 
     whole = f"{context} {text}".lstrip()
-    prefixes = [context, *(whole[: word.end()] for word in re.compile(r"\S+").finditer(whole, len(context)))]
+    prefixes = [
+        context,
+        *(whole[: word.end()] for word in re.compile(r"\S+").finditer(whole, len(context))),
+    ]
     corrected = pd.read_csv(tmp_path / "words.csv")["corrected"][:-1]
     np.testing.assert_allclose(corrected, np.diff(list(map(so_far, prefixes))), atol=1e-3)
 
@@ -215,13 +250,17 @@ def test_a_store_without_corrected_surprisal_gains_it_alone(tmp_path, tiny_gpt2,
 def test_distilgpt2_gives_the_reference_bits(tmp_path):
     extract(TEXTS[:1], tmp_path, "distilbert/distilgpt2", **LIGHT)
     values = layerbank.open(tmp_path).view().surprisal(0)
-    np.testing.assert_allclose(values, [9.949, 16.092, 2.627, 0.596, 3.721], atol=1e-3)
+    np.testing.assert_allclose(values, [np.nan, 9.949, 16.092, 2.627, 0.596, 3.721], atol=1e-3)
 
 
 @pytest.mark.hub
 @pytest.mark.parametrize(
     "model",
-    ["distilbert/distilbert-base-uncased", "FacebookAI/roberta-base", "HuggingFaceTB/SmolLM2-135M-Instruct"],
+    [
+        "distilbert/distilbert-base-uncased",
+        "FacebookAI/roberta-base",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ],
 )
 def test_pretrained_heads_agree_with_plain_calls(tmp_path, model):
     extract(TEXTS, tmp_path, model, layers=[0], **LIGHT)

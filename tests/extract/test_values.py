@@ -68,7 +68,9 @@ def test_early_layers_without_attention_run_no_later_block_and_keep_their_values
         model = forward.model
         for number, block in enumerate(model.blocks):
             block.register_forward_pre_hook(
-                lambda *_, number=number: calls.append((number, model.inner.config._attn_implementation))
+                lambda *_, number=number: calls.append(
+                    (number, model.inner.config._attn_implementation)
+                )
             )
         return compute(forward, batch)
 
@@ -129,7 +131,9 @@ def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypat
     compute, before = _forward.Forward._compute, torch.get_num_threads()
     monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 40)
     monkeypatch.setattr(
-        _forward.Forward, "_compute", lambda *given: (used.add(threading.get_ident()), compute(*given))[1]
+        _forward.Forward,
+        "_compute",
+        lambda *given: (used.add(threading.get_ident()), compute(*given))[1],
     )
     torch.set_num_threads(4)
     try:

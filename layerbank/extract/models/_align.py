@@ -16,7 +16,9 @@ def _fold(character: str) -> str:
     """What is left of a character whichever way a tokenizer normalises it."""
     plain = unicodedata.normalize("NFKD", character.translate(_PUNCTUATION))
     parts = unicodedata.normalize("NFKD", plain.casefold()).translate(_PUNCTUATION)
-    return "".join(part for part in parts if unicodedata.category(part) not in _UNSEEN and part != "\ufffd")
+    return "".join(
+        part for part in parts if unicodedata.category(part) not in _UNSEEN and part != "\ufffd"
+    )
 
 
 def _surface(piece: str) -> str:
@@ -43,12 +45,18 @@ def align(text: str, pieces: Sequence[str | None]) -> list[tuple[int, int]] | No
         if surface is None:
             reachable.append(range(starts[0] + 1, len(folded) + 1))
         else:
-            reachable.append([start + len(surface) for start in starts if folded.startswith(surface, start)])
+            reachable.append(
+                [start + len(surface) for start in starts if folded.startswith(surface, start)]
+            )
     if len(folded) not in reachable[-1]:
         return None
     spans, stop = [], len(folded)
     for surface, starts in zip(reversed(surfaces), reversed(reachable[:-1]), strict=True):
-        options = [start for start in starts if start < stop] if surface is None else [stop - len(surface)]
+        options = (
+            [start for start in starts if start < stop]
+            if surface is None
+            else [stop - len(surface)]
+        )
         if len(options) != 1:
             return None
         start = options[0]

@@ -29,21 +29,32 @@ def messages_of(item: Item) -> list[dict[str, Any]]:
     if item.is_conversation:
         return json.loads(item.context)
     if item.context:
-        return [{"role": "user", "content": item.context}, {"role": "assistant", "content": item.text}]
+        return [
+            {"role": "user", "content": item.context},
+            {"role": "assistant", "content": item.text},
+        ]
     return [{"role": "user", "content": item.text}]
 
 
 class Chat:
     def __init__(self, tokenizer: Any, spelt: str) -> None:
         if not tokenizer.chat_template:
-            raise LayerbankError(f"{spelt} has no chat template, which --chat and conversations need.")
+            raise LayerbankError(
+                f"{spelt} has no chat template, which --chat and conversations need."
+            )
         if not getattr(tokenizer, "is_fast", False):
-            raise LayerbankError(f"The tokenizer of {spelt} gives no offsets, which a chat template needs.")
+            raise LayerbankError(
+                f"The tokenizer of {spelt} gives no offsets, which a chat template needs."
+            )
         self._tokenizer = tokenizer
-        self._template = _TODAY.sub(lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template())
+        self._template = _TODAY.sub(
+            lambda call: repr(_DAY.strftime(call[2])), tokenizer.get_chat_template()
+        )
         self._around_text = self._render(messages_of(Item(_MARK))).split(_MARK)
         if len(self._around_text) != 2:
-            raise LayerbankError(f"The chat template of {spelt} does not hold the user's text exactly once.")
+            raise LayerbankError(
+                f"The chat template of {spelt} does not hold the user's text exactly once."
+            )
 
     def _render(self, messages: list[dict[str, Any]]) -> str:
         return self._tokenizer.apply_chat_template(
@@ -60,7 +71,9 @@ class Chat:
             whole = self._render(messages)
             if item.context:
                 # With a mark in its place, a text such as "end" is not taken for a part of the template.
-                around = self._render([*messages[:-1], messages[-1] | {"content": _MARK}]).rsplit(_MARK, 1)
+                around = self._render([*messages[:-1], messages[-1] | {"content": _MARK}]).rsplit(
+                    _MARK, 1
+                )
         except Exception as error:  # a template is a program, and fails in its own way
             return f"is rejected by the chat template: {error}"
         stop = len(whole) - len(around[-1])

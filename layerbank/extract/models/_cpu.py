@@ -20,16 +20,24 @@ _PACKED_BYTES = 512 * 2**20
 @cache
 def _prefers_onednn() -> bool:
     """torch sends products to MKL, which leaves AVX-512 unused on AMD. With AVX2, oneDNN is 15% slower."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    return (
+        torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+    )
 
 
-def linear(inputs: Any, weight: Any, bias: Any = None, packed: Any = None, *, gelu: bool = False) -> Any:
+def linear(
+    inputs: Any, weight: Any, bias: Any = None, packed: Any = None, *, gelu: bool = False
+) -> Any:
     """`torch.nn.functional.linear`, through oneDNN where that is faster."""
     if inputs.device.type == "cpu" and _prefers_onednn():
-        with suppress(Exception):  # the call is private to torch, which may drop it or change it in any way
+        with suppress(
+            Exception
+        ):  # the call is private to torch, which may drop it or change it in any way
             activation, approximation = ("gelu", "none") if gelu else ("none", "")
             matrix = weight if packed is None else packed
-            return torch.ops.mkldnn._linear_pointwise(inputs, matrix, bias, activation, [], approximation)
+            return torch.ops.mkldnn._linear_pointwise(
+                inputs, matrix, bias, activation, [], approximation
+            )
     plain = torch.nn.functional.linear(inputs, weight, bias)
     return torch.nn.functional.gelu(plain) if gelu else plain
 
@@ -67,7 +75,10 @@ def speed_up(model: Any, *, pack: bool) -> Callable[[], None]:
         packed, size = None, module.weight.nbytes
         if size <= room:
             with suppress(Exception):  # private too
-                packed, room = torch.ops.mkldnn._reorder_linear_weight(matrix_of(module)), room - size
+                packed, room = (
+                    torch.ops.mkldnn._reorder_linear_weight(matrix_of(module)),
+                    room - size,
+                )
         replace(module, partial(_forward, module, packed))
     for module in modules:
         # In the BERT family this module is a linear layer and its activation, which oneDNN does in one pass.

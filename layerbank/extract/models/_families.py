@@ -9,15 +9,26 @@ from transformers.models.auto import modeling_auto
 
 # Their table of positions starts after the padding id.
 _LATE_POSITIONS = {
-    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
+    *(
+        "roberta",
+        "roberta-prelayernorm",
+        "xlm-roberta",
+        "xlm-roberta-xl",
+        "camembert",
+        "data2vec-text",
+    ),
     *("esm", "ibert", "layoutlmv3", "lilt", "longformer", "luke", "markuplm", "mpnet", "xmod"),
 }
+# They look token types up among the word embeddings, so that even zeros change every state.
+_ADDS_TYPES = {"codegen", "ctrl", "gpt2", "gpt_bigcode", "gpt_neo", "gptj", "openai-gpt"}
 _NO_ATTENTION = ("linear_attention", "mamba", "recurrent", "conv", "mlp", "moe")
 
 
 def positions(config: Any) -> int | None:
     """The most tokens that the model has positions for, if it has a limit."""
-    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)  # MPT
+    count = getattr(config, "max_position_embeddings", None) or getattr(
+        config, "max_seq_len", None
+    )  # MPT
     if not count or count < 0:  # XLNet says -1
         return None
     is_rotary = getattr(config, "position_embedding_type", None) == "rotary"  # ESM-2
@@ -26,13 +37,21 @@ def positions(config: Any) -> int | None:
     return count
 
 
+def adds_types(config: Any) -> bool:
+    return config.model_type in _ADDS_TYPES
+
+
 def attention_windows(config: Any) -> tuple[int | None, ...]:
     """For each layer, the tokens that a query sees to either side, or None for all. Empty if all see all."""
     if config.model_type == "gpt_neo":
-        return tuple(config.window_size - 1 if kind == "local" else None for kind in config.attention_layers)
+        return tuple(
+            config.window_size - 1 if kind == "local" else None for kind in config.attention_layers
+        )
     if isinstance(getattr(config, "local_attention", None), int):  # ModernBERT: both sides together
         window = config.local_attention // 2
-    elif isinstance(getattr(config, "sliding_window", None), int):  # Mistral, Gemma: with the query itself
+    elif isinstance(
+        getattr(config, "sliding_window", None), int
+    ):  # Mistral, Gemma: with the query itself
         window = config.sliding_window - 1
     else:
         return ()
@@ -79,7 +98,11 @@ def head_class(config: Any) -> Any:
     """The class that loads the model with a causal or masked language-model head, if it can have one."""
     if is_multimodal(config):
         return transformers.AutoModelForImageTextToText
-    kind = transformers.AutoModelForCausalLM if is_causal(config) else transformers.AutoModelForMaskedLM
+    kind = (
+        transformers.AutoModelForCausalLM
+        if is_causal(config)
+        else transformers.AutoModelForMaskedLM
+    )
     known = type(config) in kind._model_mapping or kind.__name__ in getattr(config, "auto_map", ())
     return kind if known and not config.is_encoder_decoder else None
 

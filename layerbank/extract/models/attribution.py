@@ -50,7 +50,10 @@ class Attribution:
 
     def taps(self, layers: Sequence[int]) -> list[Tap]:
         points = ["heads", "mlp_out", *["projection"] * self._is_normed]
-        return [("block", self._model.info.depth), *((point, n) for point in points for n in layers)]
+        return [
+            ("block", self._model.info.depth),
+            *((point, n) for point in points for n in layers),
+        ]
 
     def _directions(self, call: Call, places: Any, ids: Any) -> tuple[Any, Any]:
         """[token, width]: each token's centred row of the head, and the same before the final norm."""

@@ -48,10 +48,16 @@ class Head:
 
         def twin_of(module: Any) -> Any:
             twin = copy.copy(module)
-            for name in ("forward", "_old_forward", "_hf_hook"):  # accelerate's, which fetch the weights
+            for name in (
+                "forward",
+                "_old_forward",
+                "_hf_hook",
+            ):  # accelerate's, which fetch the weights
                 vars(twin).pop(name, None)
             if module is body:
-                twin.forward = lambda *_, inputs_embeds, **__: output(last_hidden_state=inputs_embeds)
+                twin.forward = lambda *_, inputs_embeds, **__: output(
+                    last_hidden_state=inputs_embeds
+                )
                 return twin
             twin._modules = {name: part and twin_of(part) for name, part in module._modules.items()}
             twin._parameters = {
@@ -66,7 +72,9 @@ class Head:
         self._rows = max(_BLOCK_LOGITS[device.type] // size, 1)
         classes = np.ones((3, size), np.float32)  # all tokens, and those of each kind of boundary
         pieces = tokenizer.vocabulary()[:size]
-        classes[1] = np.pad([piece[:1] == tokenizer.space_mark for piece in pieces], (0, size - len(pieces)))
+        classes[1] = np.pad(
+            [piece[:1] == tokenizer.space_mark for piece in pieces], (0, size - len(pieces))
+        )
         self.has_space, classes[2] = classes[1] > 0, 1 - classes[1]
         classes[1, np.arange(size) == tokenizer.inner.eos_token_id] = 1
         self._classes = torch.from_numpy(classes).to(device)
@@ -83,7 +91,9 @@ class Head:
         """Each token of `ids` is predicted by its entry of `rows` in the last states [state, width]."""
         order, count = np.argsort(rows, kind="stable"), -(-len(states) // self._rows)
         edges = np.arange(count + 1) * len(states) // count
-        pairs = torch.from_numpy(np.stack([rows[order], ids[order], np.argsort(order)])).to(self._device)
+        pairs = torch.from_numpy(np.stack([rows[order], ids[order], np.argsort(order)])).to(
+            self._device
+        )
         blocks = []
         for (start, stop), chosen in zip(
             pairwise(edges), pairwise(np.searchsorted(rows[order], edges)), strict=True
@@ -94,6 +104,8 @@ class Head:
             masses = (logits.exp_() @ self._classes.T).log2()  # [state, class]
             bits = masses[row - start, 0] - wanted / math.log(2)
             chances = (best - best[:, :1]).exp() / masses[:, :1].exp2()
-            blocks.append((bits, masses[:, :1] - masses[:, 1:], guesses if ranks else chances, chances))
+            blocks.append(
+                (bits, masses[:, :1] - masses[:, 1:], guesses if ranks else chances, chances)
+            )
         bits, *rest = map(torch.cat, zip(*blocks, strict=True))
         return Prediction(bits[pairs[2]], *rest)

@@ -17,6 +17,7 @@ from layerbank.errors import LayerbankError
 from layerbank.extract.models import sites
 from layerbank.extract.models._cpu import speed_up
 from layerbank.extract.models.head import Head
+from layerbank.extract.models.identity import outline
 from layerbank.extract.models.source import Source, loading
 from layerbank.extract.models.tokenizer import TRIAL, Tokenizer, unsupported
 from layerbank.extract.models.weights import load, twin_with, weight_of
@@ -39,15 +40,21 @@ Run = Callable[[Inputs], Call]
 class Model:
     def __init__(self, source: Source, device: str, placing: Placing) -> None:
         if source.options.precision == "tf32" and not device.startswith("cuda"):
-            raise LayerbankError(f"--precision tf32 needs a CUDA device, and this run uses {device}.")
+            raise LayerbankError(
+                f"--precision tf32 needs a CUDA device, and this run uses {device}."
+            )
         self.source, self.tokenizer = source, Tokenizer(source)
         whole, self.inner = load(source, self.tokenizer.checkpoint, torch.device(device), placing)
         places = set(getattr(whole, "hf_device_map", {}).values())
         self.is_spread = len(places) > 1 or "disk" in places
         # Inputs go there, and features are gathered there.
-        gpus = (weight.device for weight in whole.parameters() if weight.device.type not in ("cpu", "meta"))
+        gpus = (
+            weight.device
+            for weight in whole.parameters()
+            if weight.device.type not in ("cpu", "meta")
+        )
         self.device = next(gpus, torch.device("cpu"))
-        self.info = replace(self.tokenizer.outline(), fingerprint=self._fingerprint())
+        self.info = replace(outline(self.tokenizer), fingerprint=self._fingerprint())
         self._blocks_path, self.blocks = sites.blocks_of(self.inner, self.info.depth)
         self._tolerance = 1e-3 if source.options.precision == "float32" else 0.1
         self._short_cuts: dict[tuple[int, bool], tuple[int, bool]] = {}
@@ -58,7 +65,9 @@ class Model:
     def _fingerprint(self) -> float:
         total = 0.0
         for path, _ in self.inner.named_parameters():
-            if not path.startswith("pooler."):  # which is unused, and random if the checkpoint lacks it
+            if not path.startswith(
+                "pooler."
+            ):  # which is unused, and random if the checkpoint lacks it
                 module, _, name = path.rpartition(".")
                 sample = weight_of(self.inner.get_submodule(module), name).flatten()[-64:]
                 total += float(sample.cpu().double().abs().sum())
@@ -66,10 +75,15 @@ class Model:
 
     def _examine(self, whole: Any) -> None:
         """Make the plain call that short cuts are compared with, and learn what only that can tell."""
-        info, trial = self.info, dict(self.tokenizer.inner(TRIAL, return_tensors="np"))
+        info, has_types = self.info, self.tokenizer.has_types
+        trial = dict(
+            self.tokenizer.inner(TRIAL, return_tensors="np", return_token_type_ids=has_types)
+        )
         self._trial_size = size = trial["input_ids"].shape[1]
         # Twice in a padded batch, which would also show a mix-up of rows.
-        self.trial = {name: np.pad(row.repeat(2, 0), [(0, 0), (0, 3)]) for name, row in trial.items()}
+        self.trial = {
+            name: np.pad(row.repeat(2, 0), [(0, 0), (0, 3)]) for name, row in trial.items()
+        }
         self.trial["input_ids"][:, size:] = self.tokenizer.pad_id or 0
         self.trial["attention_mask"] = np.tile(np.arange(size + 3) < size, (2, 1)).astype(np.int64)
         # Soft capping, which fused attention leaves out, shows only on some sentences.
@@ -81,22 +95,30 @@ class Model:
             plain = run(trial)
         # Mamba's list of states lacks the embeddings, so each of its entries is one layer further on.
         first = plain.vectors.get(("block", 1))
-        self._states_start_late = first is not None and torch.equal(first, plain.vectors["hidden", 0])
+        self._states_start_late = first is not None and torch.equal(
+            first, plain.vectors["hidden", 0]
+        )
         maps, eager_is_finite = list(plain.maps.values()), bool(plain.last.isfinite().all())
-        if self._states_start_late or not eager_is_finite:  # in float16, fused attention overflows later
+        if (
+            self._states_start_late or not eager_is_finite
+        ):  # in float16, fused attention overflows later
             with self._running(info.depth, fused=self._can_fuse and not eager_is_finite) as run:
                 plain = run(trial)
         states = [values for (site, _), values in plain.vectors.items() if site == "hidden"]
         shapes: list[tuple[int, ...]] = [(size, info.width)] * (info.depth + 1)
         shapes += [(1, info.heads, size, size)] * (info.depth - len(info.without_attention))
         if [values.shape for values in (*states, *maps)] != shapes:
-            raise self._unsupported("its layers do not give each token one state and one row of attention")
+            raise self._unsupported(
+                "its layers do not give each token one state and one row of attention"
+            )
         self._plain = torch.stack(states)  # [layer, token, width]
         self.check_finite(self._plain)
 
         weights = torch.cat(maps).float().nan_to_num() if maps else torch.zeros(1, 1)
         # A row may sum to less than 1, where a sink takes the rest.
-        self.gives_probabilities = bool(weights.min() >= 0 and weights.sum(-1).max() <= 1 + self._tolerance)
+        self.gives_probabilities = bool(
+            weights.min() >= 0 and weights.sum(-1).max() <= 1 + self._tolerance
+        )
         causal = not weights.triu(1).any()
         static_width = self.inner.get_input_embeddings().weight.shape[1]
         self.info = replace(
@@ -118,7 +140,9 @@ class Model:
             )
         self.head = Head(whole, trial, self.tokenizer, self.device)
         if not self.is_close(self.head.logits(last), self.head.plain_logits):
-            raise self._unsupported("its head needs more than its last states. Leave out --surprisal")
+            raise self._unsupported(
+                "its head needs more than its last states. Leave out --surprisal"
+            )
 
     def _unsupported(self, reason: str) -> LayerbankError:
         return unsupported(self.source, self.tokenizer.config, reason)
@@ -127,7 +151,9 @@ class Model:
         """In each [row, width] plane, by the norm of the difference."""
         error = torch.linalg.matrix_norm(values.float() - expected.float())
         return bool(
-            (error <= (tolerance or self._tolerance) * torch.linalg.matrix_norm(expected.float())).all()
+            (
+                error <= (tolerance or self._tolerance) * torch.linalg.matrix_norm(expected.float())
+            ).all()
         )
 
     def check_finite(self, values: Any) -> None:
@@ -152,7 +178,9 @@ class Model:
         """The quickest way that agrees with the plain call: how many blocks, and if attention is fused."""
         if (depth, attention) in self._short_cuts:
             return self._short_cuts[depth, attention]
-        for blocks in dict.fromkeys([max(depth, 1) if self.blocks else self.info.depth, self.info.depth]):
+        for blocks in dict.fromkeys(
+            [max(depth, 1) if self.blocks else self.info.depth, self.info.depth]
+        ):
             for fused in [True] * (self._can_fuse and not attention) + [False]:
                 # A model that cannot take a short cut fails in its own way.
                 with suppress(Exception), self._running(blocks, fused=fused) as run:
@@ -179,9 +207,15 @@ class Model:
         # The trial, with a side branch of three tokens after its first two.
         positions, size = np.r_[0:5, 2 : self._trial_size], self._trial_size + 3
         on_side = np.isin(np.arange(size), [2, 3, 4])
-        tree = {name: rows[:1, positions] for name, rows in self.trial.items() if name != "attention_mask"}
+        tree = {
+            name: rows[:1, positions]
+            for name, rows in self.trial.items()
+            if name != "attention_mask"
+        }
         tree |= {"position_ids": positions[None], "ends": np.where(on_side, 5, size)[None]}
-        other_side = tree | {"input_ids": np.where(on_side, tree["input_ids"][0, 0], tree["input_ids"])}
+        other_side = tree | {
+            "input_ids": np.where(on_side, tree["input_ids"][0, 0], tree["input_ids"])
+        }
         stretched = tree | {"position_ids": 2 * positions[None]}
         states, beside_other, further_apart = (
             self._states(run, inputs, self.info.depth)[:, self.send(np.flatnonzero(~on_side))]
@@ -197,7 +231,10 @@ class Model:
 
     def try_out(self, taps: Collection[Tap]) -> Call:
         """The trial's values at some taps."""
-        with torch.inference_mode(), self.running(self.info.depth, attention=False, taps=taps) as run:
+        with (
+            torch.inference_mode(),
+            self.running(self.info.depth, attention=False, taps=taps) as run,
+        ):
             return run(self.trial)
 
     @cached_property
@@ -205,12 +242,18 @@ class Model:
         """The module that turns the last block's output into the last hidden state."""
         if self.blocks:
             call, in_blocks = self.try_out([("block", self.info.depth)]), set(self.blocks.modules())
-            norms = [m for m in self.inner.modules() if "Norm" in type(m).__name__ and m not in in_blocks]
+            norms = [
+                m for m in self.inner.modules() if "Norm" in type(m).__name__ and m not in in_blocks
+            ]
             for norm in [*reversed(norms), torch.nn.Identity()]:
                 with suppress(RuntimeError), torch.inference_mode():  # of a norm with another width
-                    if self.is_close(norm(call.vectors["block", self.info.depth]).to(self.device), call.last):
+                    if self.is_close(
+                        norm(call.vectors["block", self.info.depth]).to(self.device), call.last
+                    ):
                         return norm
-        raise self._unsupported("its final norm cannot be found. Leave out --lens and --attribution")
+        raise self._unsupported(
+            "its final norm cannot be found. Leave out --lens and --attribution"
+        )
 
     def send(self, array: np.ndarray) -> Any:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
@@ -221,13 +264,18 @@ class Model:
             nodes, dtype = torch.arange(ends.shape[1], device=self.device), self._plain.dtype
             unseen = (nodes > nodes[:, None]) | (nodes[:, None] >= ends[:, None, None, :])
             # It is added to the scores. A mask of booleans would be silently wrong in eager attention.
-            sent["attention_mask"] = unseen.to(dtype) * torch.finfo(dtype).min  # [row, 1, query, key]
+            sent["attention_mask"] = (
+                unseen.to(dtype) * torch.finfo(dtype).min
+            )  # [row, 1, query, key]
         return sent
 
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """Whatever the calling program has set, float32 means float32."""
-        cuda, onednn = "tf32" if self.source.options.precision == "tf32" else "ieee", torch.backends.mkldnn
+        cuda, onednn = (
+            "tf32" if self.source.options.precision == "tf32" else "ieee",
+            torch.backends.mkldnn,
+        )
         # Convolutions have switches of their own, and cuDNN's is on by default.
         wanted = [(torch.backends.cuda.matmul, cuda), (torch.backends.cudnn.conv, cuda)]
         wanted += [(onednn.matmul, "ieee"), (onednn.conv, "ieee")]
@@ -266,7 +314,10 @@ class Model:
         def run(inputs: Inputs) -> Call:
             options = {"use_cache": False} if getattr(inner.config, "use_cache", False) else {}
             output = inner(
-                **self._sent(inputs), output_hidden_states=True, output_attentions=attention, **options
+                **self._sent(inputs),
+                output_hidden_states=True,
+                output_attentions=attention,
+                **options,
             )
             vectors, states = vars(tapped).pop("vectors", {}), list(output.hidden_states)
             if self._states_start_late:
@@ -278,7 +329,10 @@ class Model:
             maps = [values for values in output.get("attentions") or () if values is not None]
             return Call(
                 {tap: values.flatten(0, 1).to(self.device) for tap, values in vectors.items()},
-                {layer: values.to(self.device) for layer, values in zip(layers, maps, strict=False)},
+                {
+                    layer: values.to(self.device)
+                    for layer, values in zip(layers, maps, strict=False)
+                },
                 output.last_hidden_state.flatten(0, 1).to(self.device),
             )
 

@@ -28,18 +28,28 @@ class Layout(NamedTuple):
 
 
 _BERT = Layout(
-    "attention.output.dense", "output.dense", "", "", ("attention.output.LayerNorm", "output.LayerNorm")
+    "attention.output.dense",
+    "output.dense",
+    "",
+    "",
+    ("attention.output.LayerNorm", "output.LayerNorm"),
 )
 _LLAMA = Layout("self_attn.o_proj", "mlp.down_proj")
 _EXPERTS = _LLAMA._replace(neurons="", mlp_out="mlp")
-_NORMED = _LLAMA._replace(attention_out="post_attention_layernorm", mlp_out="post_feedforward_layernorm")
+_NORMED = _LLAMA._replace(
+    attention_out="post_attention_layernorm", mlp_out="post_feedforward_layernorm"
+)
 LAYOUTS = {
     **dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), _BERT),
-    "distilbert": Layout("attention.out_lin", "ffn.lin2", "", "", ("sa_layer_norm", "output_layer_norm")),
+    "distilbert": Layout(
+        "attention.out_lin", "ffn.lin2", "", "", ("sa_layer_norm", "output_layer_norm")
+    ),
     "modernbert": Layout("attn.Wo", "mlp.Wo"),
     "gpt2": Layout("attn.c_proj", "mlp.c_proj"),
     "gpt_neox": Layout("attention.dense", "mlp.dense_4h_to_h"),
-    **dict.fromkeys(("llama", "mistral", "smollm3", "phi3", "qwen2", "qwen3", "gemma", "olmo"), _LLAMA),
+    **dict.fromkeys(
+        ("llama", "mistral", "smollm3", "phi3", "qwen2", "qwen3", "gemma", "olmo"), _LLAMA
+    ),
     **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text"), _LLAMA),
     **dict.fromkeys(("mixtral", "qwen2_moe", "qwen3_moe", "olmoe"), _EXPERTS),
     **dict.fromkeys(("gemma2", "gemma3_text", "olmo2", "olmo3"), _NORMED),
@@ -50,7 +60,11 @@ INPUTS = ("heads", "neurons", "block_input")
 
 def blocks_of(stack: Any, depth: int) -> tuple[str, Any]:
     """The path of a model's list of blocks, and the list. It has none if its layers share weights."""
-    lists = ((path, part) for path, part in stack.named_modules() if isinstance(part, torch.nn.ModuleList))
+    lists = (
+        (path, part)
+        for path, part in stack.named_modules()
+        if isinstance(part, torch.nn.ModuleList)
+    )
     return next(((path, part) for path, part in lists if len(part) == depth), ("", None))
 
 

@@ -9,24 +9,42 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from layerbank.errors import LayerbankError
 from layerbank.files import cache_folder, replacing
-from layerbank.options import Loading, declared
-from layerbank.store.format import Pin, digest
+from layerbank.options import Loading
+from layerbank.store.format import Pin, digest, marks
 
-# Raise this when a fix changes the values that are stored. Old and new features then never mix.
-RECIPE = 1
-
-# The options that change tokens, with their marks in a label.
-_MARKS = {"bos": "+bos", "chat": "+chat", "special_tokens": "+special-tokens", "pair": "+pair"}
+# A fix that changes a model's values gives it a new recipe, and so a new id: see `identity`.
+RECIPES = (2, 1)
 
 # What a trainer leaves beside a model, and transformers does not read.
-_NOT_THE_MODEL = re.compile(r"\..*|(optimizer|scheduler|scaler|rng_state|train|eval_|all_results).*")
-_MODEL_SUFFIXES = (".safetensors", ".bin", ".json", ".txt", ".model", ".spm", ".codes", ".tiktoken", ".py")
+_NOT_THE_MODEL = re.compile(
+    r"\..*|(optimizer|scheduler|scaler|rng_state|train|eval_|all_results).*"
+)
+_MODEL_SUFFIXES = (
+    ".safetensors",
+    ".bin",
+    ".json",
+    ".txt",
+    ".model",
+    ".spm",
+    ".codes",
+    ".tiktoken",
+    ".py",
+)
+
+
+class Start(Enum):
+    """What is done about the start token."""
+
+    AS_IT_IS = auto()  # the tokenizer or the template decides
+    ADDED = auto()
+    LEFT_OUT = auto()
 
 
 @dataclass(frozen=True)
@@ -38,48 +56,50 @@ class Source:
     revision: str
     local: bool
     options: Loading
-    template: str = ""  # with --chat, the hash of a folder's templates, which its revision leaves out
+    template: str = ""  # with --chat, the hash of a folder's templates, which `revision` leaves out
     remote_code: bool = False  # whether its own code runs in place of code that transformers has
     with_head: bool = False
+    # These depend on the tokenizer and the store, and `identity` settles them.
+    is_settled: bool = False
+    start: Start = Start.AS_IT_IS
+    recipe: int = 1
+    legacy: bool = False  # as in ModelInfo
 
     @property
     def name(self) -> str:
         return Path(self.path).name if self.local else self.path
 
     @property
+    def tag(self) -> str:
+        return "" if self.local else self.spelt.partition("@")[2]
+
+    @property
+    def framing(self) -> dict[str, Any]:
+        """The fields of the model's record that are in `format.FRAMING`."""
+        return {
+            "bos": self.start == Start.ADDED,
+            "no_bos": self.start == Start.LEFT_OUT,
+            "chat": self.options.chat,
+            "special_tokens": self.options.special_tokens,
+            "pair": self.options.pair,
+            "window": self.options.window or 0,
+            "remote_code": self.remote_code,
+        }
+
+    @property
     def id(self) -> str:
-        extras = filter(None, (self._marks, self.template))  # so that a model without them keeps its id
-        return digest([self.revision, self.options.precision, self.options.random_weights, RECIPE, *extras])
-
-    @property
-    def _marks(self) -> str:
-        marks = "".join(mark for name, mark in _MARKS.items() if getattr(self.options, name))
-        window = f"+window{self.options.window}" if self.options.window else ""
-        return marks + window + "+remote-code" * self.remote_code
-
-    @property
-    def label(self) -> str:
-        revision = f"@{self.revision[:7]}" if "@" in self.spelt and not self.local else ""
-        precision = f"+{self.options.precision}" if self.options.precision != "float32" else ""
-        random = f"+random{self.options.random_weights}" if self.options.random_weights is not None else ""
-        return self.name + revision + precision + random + self._marks
+        weights = [self.revision, self.options.precision, self.options.random_weights]
+        extras = filter(None, (marks(self.framing), self.template))
+        return digest([*weights, self.recipe, *extras])
 
     @property
     def loading_options(self) -> dict[str, Any]:
-        hub = {} if self.local else {"revision": self.revision, "local_files_only": _is_offline(self.path)}
+        hub = (
+            {}
+            if self.local
+            else {"revision": self.revision, "local_files_only": _is_offline(self.path)}
+        )
         return {"trust_remote_code": self.options.trust_remote_code, **hub}
-
-
-def options_of(marks: str) -> dict[str, Any]:
-    """The options that a label's ending, such as "+bfloat16+bos", stands for."""
-    found = re.findall(r"\+[\w-]+", marks)
-    precisions = [name for name in declared(Loading)["precision"].choices if f"+{name}" in found]
-    seed, window = re.search(r"\+random(-?\d+)", marks), re.search(r"\+window(\d+)", marks)
-    return {
-        "precision": precisions[0] if precisions else Loading.precision,
-        "random_weights": int(seed[1]) if seed else None,
-        "window": int(window[1]) if window else None,
-    } | {name: mark in found for name, mark in _MARKS.items()}
 
 
 def resolve(model: str | os.PathLike[str], pins: Mapping[str, Pin], options: Loading) -> Source:
@@ -114,7 +134,9 @@ def _has_two_codes(source: Source) -> bool:
 def _find(spelt: str, pins: Mapping[str, Pin], options: Loading) -> Source:
     folder = Path(os.path.expanduser(spelt))
     if (folder / "config.json").is_file():
-        templates = [path.read_bytes().hex() for path in sorted(folder.glob("*.jinja")) if options.chat]
+        templates = [
+            path.read_bytes().hex() for path in sorted(folder.glob("*.jinja")) if options.chat
+        ]
         revision, template = _hash_folder(folder.resolve()), digest(templates) if templates else ""
         return Source(spelt, os.path.abspath(folder), revision, True, options, template)
     name, _, revision = spelt.partition("@")
@@ -135,7 +157,9 @@ def _hub_commit(spelt: str, name: str, revision: str | None) -> str:
     from huggingface_hub import hf_hub_download
 
     with loading(spelt):
-        config = hf_hub_download(name, "config.json", revision=revision, local_files_only=_is_offline(name))
+        config = hf_hub_download(
+            name, "config.json", revision=revision, local_files_only=_is_offline(name)
+        )
     return Path(config).parent.name
 
 
@@ -164,7 +188,9 @@ def _hash_folder(folder: Path) -> str:
     paths = sorted(
         path
         for path in folder.iterdir()
-        if path.is_file() and path.suffix in _MODEL_SUFFIXES and not _NOT_THE_MODEL.fullmatch(path.name)
+        if path.is_file()
+        and path.suffix in _MODEL_SUFFIXES
+        and not _NOT_THE_MODEL.fullmatch(path.name)
     )
     # The change time too: `cp -p` and rsync restore the modification time.
     stamps = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
@@ -188,7 +214,11 @@ def loading(spelt: str) -> Iterator[None]:
     """Keep the hub's and transformers' chatter off the screen, and turn their failures into one sentence."""
     import logging
 
-    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+    from huggingface_hub.utils import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
     logs = {log: log.level for log in map(logging.getLogger, ("transformers", "huggingface_hub"))}
     had_bars = not are_progress_bars_disabled()
@@ -236,11 +266,16 @@ def _explain(spelt: str, error: BaseException) -> str:
             "check its spelling, or run `hf auth login` if it is private."
         )
     if caused_by(errors.LocalEntryNotFoundError):
-        return f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
+        return (
+            f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
+        )
     if "trust_remote_code" in str(error):
         return f"{spelt} needs to run its own Python code; read that code, then pass --trust-remote-code."
     # When it cannot read a SentencePiece file, transformers tries tiktoken, and reports only that failure.
-    if re.search("sentencepiece|tiktoken|protobuf", str(error), re.IGNORECASE) and not _reads_sentencepiece():
+    if (
+        re.search("sentencepiece|tiktoken|protobuf", str(error), re.IGNORECASE)
+        and not _reads_sentencepiece()
+    ):
         return (
             f"{spelt} has a tokenizer file that needs more packages. For SentencePiece, the usual kind, run "
             "`pip install sentencepiece protobuf`."

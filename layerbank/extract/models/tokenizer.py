@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from importlib.metadata import version
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -17,14 +16,13 @@ import regex
 import tokenizers
 import transformers
 
-from layerbank._version import __version__
 from layerbank.errors import LayerbankError
 from layerbank.extract._items import COLUMNS, STORED, TYPE, WORD, Item
 from layerbank.extract.models import _families
 from layerbank.extract.models._align import align
 from layerbank.extract.models._chat import Chat, Framed, messages_of
-from layerbank.extract.models.source import RECIPE, Source, loading
-from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID, ModelInfo
+from layerbank.extract.models.source import Source, Start, loading
+from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID
 
 TRIAL = "a b, c."
 _UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
@@ -45,14 +43,18 @@ class Tokenizer:
         self.source, options = source, source.options
         with loading(source.spelt):
             # They differ for a multimodal checkpoint, where `config` is that of the text model.
-            self.checkpoint = transformers.AutoConfig.from_pretrained(source.path, **source.loading_options)
+            self.checkpoint = transformers.AutoConfig.from_pretrained(
+                source.path, **source.loading_options
+            )
             self.config = _families.text_config(self.checkpoint)
             self.causal = _families.is_causal(self.checkpoint)
             sizes = ["num_hidden_layers", "hidden_size", "vocab_size"]
             sizes += ["num_attention_heads"] * (not self.causal)
             if not all(isinstance(getattr(self.config, size, None), int) for size in sizes):
                 raise unsupported(source, self.config, "it is not one stack of layers over text")
-            self.inner = transformers.AutoTokenizer.from_pretrained(source.path, **source.loading_options)
+            self.inner = transformers.AutoTokenizer.from_pretrained(
+                source.path, **source.loading_options
+            )
             self._chat = Chat(self.inner, source.spelt) if options.chat else None
         self._special_ids = set(self.inner.all_special_ids)
         # Without its files, transformers builds a tokenizer that turns every word into the unknown token.
@@ -63,64 +65,51 @@ class Tokenizer:
         # A token that was added to the tokenizer alone has no embedding, and so cannot be used.
         self.mask_id, self.pad_id, self.start_id = (
             number if number is not None and number < self.config.vocab_size else None
-            for number in (self.inner.mask_token_id, self.inner.pad_token_id, self.inner.bos_token_id)
+            for number in (
+                self.inner.mask_token_id,
+                self.inner.pad_token_id,
+                self.inner.bos_token_id,
+            )
         )
-        self.has_types = "token_type_ids" in self.inner.model_input_names
+        gives_types = "token_type_ids" in self.inner.model_input_names
+        self.has_types = gives_types and not self.causal  # text generation passes none
+        # Whether a release before 2.0 stored other vectors for the same tokens.
+        self.was_run_wrongly = self.causal and gives_types and _families.adds_types(self.config)
         self.rope_switch = _families.rope_switch(self.config)
         self.attention_chunk = _families.attention_chunk(self.config)
         # The most tokens in one call of the model, special ones included.
-        self.positions = int(min(_families.positions(self.config) or MAX_TOKENS, self.inner.model_max_length))
+        self.positions = int(
+            min(_families.positions(self.config) or MAX_TOKENS, self.inner.model_max_length)
+        )
         self.limit = MAX_TOKENS if options.window else min(self.positions, MAX_TOKENS)  # for a text
         self._fast = getattr(self.inner, "is_fast", False)
         self._reads_special = options.special_tokens or options.chat
+        self._trial = self._encode_trial()
+        # What the tokenizer or its template does when it is left to itself.
+        self.own_start = self._opens(self._trial)
+        self.omits_start = self.lacks_start(self._trial)
         self._check_options()
+
+    def _encode_trial(self) -> np.ndarray:
+        (table,) = self._encode([Item(TRIAL)], Start.AS_IT_IS, words=False)
+        if isinstance(table, str):
+            raise unsupported(self.source, self.config, f"the text {TRIAL!r} {table}")
+        return table
 
     def _check_options(self) -> None:
         spelt, options = self.source.spelt, self.source.options
-        if options.bos and self.start_id is None and not self._opens(self._trial):
-            raise LayerbankError(f"{spelt} has no start token with an embedding. Leave out --bos.")
         if options.pair and (self.causal or self._chat or not self._fast):
             raise LayerbankError(
                 "--pair is for an encoder whose tokenizer gives offsets, without a chat template. "
                 f"Leave it out for {spelt}."
             )
         if options.window:
-            least = 2 + int(self._trial[:, SPECIAL].sum()) + (self.causal and self.lacks_start(self._trial))
-            most = min(self.positions, self.rope_switch or self.positions)  # or a short window would differ
+            least = 2 + int(self._trial[:, SPECIAL].sum()) + (self.causal and self.omits_start)
+            most = min(
+                self.positions, self.rope_switch or self.positions
+            )  # or a short window would differ
             if not least <= options.window <= most:
                 raise LayerbankError(f"--window must be between {least} and {most:,} for {spelt}.")
-
-    def outline(self) -> ModelInfo:
-        """The model's record, less what only its weights can tell."""
-        source, config = self.source, self.config
-        return ModelInfo(
-            id=source.id,
-            label=source.label,
-            name=source.name,
-            revision=source.revision,
-            local=source.local,
-            precision=source.options.precision,
-            random_weights=source.options.random_weights,
-            recipe=RECIPE,
-            architecture=config.model_type,
-            depth=config.num_hidden_layers,
-            width=config.hidden_size,
-            static_width=config.hidden_size,
-            heads=getattr(config, "num_attention_heads", None) or 1,
-            causal=self.causal,
-            has_mask=self.mask_id is not None and not self.causal,  # Gemma never learnt to fill its mask
-            has_pad=self.pad_id is not None,
-            fingerprint=0.0,
-            bos=source.options.bos,
-            chat=source.options.chat,
-            special_tokens=source.options.special_tokens,
-            window=source.options.window or 0,
-            pair=source.options.pair,
-            reach=_families.attention_windows(config),
-            without_attention=_families.without_attention(config),
-            versions={"layerbank": __version__}
-            | {n: version(n) for n in ("torch", "transformers", "tokenizers")},
-        )
 
     def vocabulary(self) -> list[str]:
         pieces = {number: piece for piece, number in self.inner.get_vocab().items()}
@@ -140,21 +129,27 @@ class Tokenizer:
     def check_scoring(self) -> None:
         """Refuse surprisal, or warn of its flaws, as far as no weights are needed to tell."""
         spelt, precision, obstacle = self.source.spelt, self.source.options.precision, ""
-        if not _families.head_class(self.checkpoint) or not (self.causal or self.mask_id is not None):
+        if not _families.head_class(self.checkpoint) or not (
+            self.causal or self.mask_id is not None
+        ):
             obstacle = f"({self.config.model_type}) has no causal or masked language-model head"
         elif not (self.causal or self._fast):
-            obstacle = "has a tokenizer that gives no word ids, which a masked model needs for surprisal"
+            obstacle = (
+                "has a tokenizer that gives no word ids, which a masked model needs for surprisal"
+            )
         if obstacle:
             raise LayerbankError(f"{spelt} {obstacle}. Leave out --surprisal.")
-        if self.causal and getattr(self.config, "tie_word_embeddings", False) and not self.saved_with_head:
+        if (
+            self.causal
+            and getattr(self.config, "tie_word_embeddings", False)
+            and not self.saved_with_head
+        ):
             log.warning(
                 "%s was saved as a %s, without a language-model head, so its embeddings serve as one. "
                 "If it was tuned for another task, its surprisal means little.",
                 spelt,
                 self.checkpoint.architectures[0],
             )
-        if self.causal and self.start_id is None and self.inner.bos_token_id is not None:
-            log.warning("The start token of %s has no embedding, so no text's first token is scored.", spelt)
         if "16" in precision:
             log.warning(
                 "In %s, surprisal can be off by some tenths of a bit a token, though the head runs in "
@@ -165,19 +160,8 @@ class Tokenizer:
             reason = "its tokens carry no leading space" if self.causal else "it is a masked model"
             log.info("%s gets no corrected surprisal, since %s.", spelt, reason)
 
-    @cached_property
-    def scores_in_place(self) -> bool:
-        """Whether the pass that gives a text's states gives its surprisal too."""
-        return self.causal and not self.lacks_start(self._trial)
-
-    @cached_property
-    def _trial(self) -> np.ndarray:
-        (table,) = self.encode([Item(TRIAL)])
-        if isinstance(table, str):
-            raise unsupported(self.source, self.config, f"the text {TRIAL!r} {table}")
-        return table
-
     def _opens(self, table: np.ndarray) -> bool:
+        """Whether an input begins with a start token, which [CLS] is too."""
         return bool(table[0, TOKEN_ID] == self.start_id or (table[0, SPECIAL] and not self._chat))
 
     def lacks_start(self, table: np.ndarray) -> bool:
@@ -190,14 +174,21 @@ class Tokenizer:
 
     @cached_property
     def _special_spellings(self) -> re.Pattern[str]:
-        added = (token.content for token in self.inner.added_tokens_decoder.values() if token.special)
-        return re.compile("|".join(map(re.escape, {*added, *self.inner.all_special_tokens} - {""})) or "(?!)")
+        added = (
+            token.content for token in self.inner.added_tokens_decoder.values() if token.special
+        )
+        return re.compile(
+            "|".join(map(re.escape, {*added, *self.inner.all_special_tokens} - {""})) or "(?!)"
+        )
 
     def encode(self, items: Sequence[Item], *, words: bool = False) -> list[np.ndarray | str]:
         """For each item, the token table of its whole input, or the reason that it cannot be used.
 
         The column WORD is filled in only with `words`.
         """
+        return self._encode(items, self.source.start, words)
+
+    def _encode(self, items: Sequence[Item], start: Start, words: bool) -> list[np.ndarray | str]:
         frames = list(map(self._frame, items))
         wholes = ("" if isinstance(frame, str) else frame.whole for frame in frames)
         inputs = [
@@ -227,7 +218,9 @@ class Tokenizer:
         tables = []
         for item, frame, given, encoding in zip(items, frames, inputs, encodings, strict=True):
             table = frame if isinstance(frame, str) else self._table(given, encoding, words)
-            tables.append(table if isinstance(table, str) else self._settled(item, frame, table))
+            if not isinstance(table, str):
+                table = self._checked(self._marked(item, frame, table, start))
+            tables.append(table)
         return tables
 
     def _is_pair(self, item: Item) -> bool:
@@ -236,8 +229,12 @@ class Tokenizer:
     def _frame(self, item: Item) -> Any:
         """A `Framed`, or the reason that the item cannot be used."""
         if self._chat:
-            if any(self.spells_special(str(message.get("content"))) for message in messages_of(item)):
-                return "holds a special token; a chat template allows that only with --special-tokens"
+            if any(
+                self.spells_special(str(message.get("content"))) for message in messages_of(item)
+            ):
+                return (
+                    "holds a special token; a chat template allows that only with --special-tokens"
+                )
             return self._chat.frame(item)
         before = "" if self._is_pair(item) else item.context
         if before and not (before[-1].isspace() or _UNSPACED.fullmatch(before[-1] + item.text[0])):
@@ -262,7 +259,9 @@ class Tokenizer:
                 return "has tokens that cannot be matched unambiguously to its characters"
         table = np.zeros((len(ids), COLUMNS), np.int32)
         table[:, TOKEN_ID], table[:, SPECIAL], table[:, STORED] = ids, added, 1
-        table[:, START : STOP + 1] = np.fromiter(chain.from_iterable(offsets), np.int32).reshape(-1, 2)
+        table[:, START : STOP + 1] = np.fromiter(chain.from_iterable(offsets), np.int32).reshape(
+            -1, 2
+        )
         if self.has_types:
             table[:, TYPE] = encoding.type_ids
         if words:
@@ -271,8 +270,10 @@ class Tokenizer:
             table[:, SPECIAL] = [segment != 1 for segment in encoding.sequence_ids]
         return table
 
-    def _settled(self, item: Item, frame: Framed, table: np.ndarray) -> np.ndarray | str:
-        """Settle which tokens are the text's and which are stored, and check the whole."""
+    def _marked(self, item: Item, frame: Framed, table: np.ndarray, start: Start) -> np.ndarray:
+        """The table with its start token, and marks for the special and the stored tokens."""
+        if start == Start.LEFT_OUT and table[0, SPECIAL]:
+            table = table[1:]
         if self._reads_special and not self._chat:
             # A start or end token that was typed takes the place of the one that the tokenizer adds.
             table = _undoubled(_undoubled(table)[::-1])[::-1]
@@ -287,16 +288,19 @@ class Tokenizer:
         if self._chat or frame.start:
             offsets = table[:, START : STOP + 1]
             offsets[:] = offsets.clip(frame.start, frame.stop) - frame.start + frame.trimmed
-        if self.source.options.bos and self.lacks_start(table):
+        if start == Start.ADDED and self.lacks_start(table):
             table = np.insert(table, 0, 0, axis=0)
             table[0, [TOKEN_ID, SPECIAL, STORED]] = self.start_id, 1, 1
+        table[table[:, SPECIAL] != 0, START : STOP + 1] = 0
+        return table
+
+    def _checked(self, table: np.ndarray) -> np.ndarray | str:
         if len(table) > self.limit:
             return self._too_long(len(table))
         if not (table[:, STORED] > table[:, SPECIAL]).any():
             return "yields no token"
         if table[:, TOKEN_ID].max() >= self.config.vocab_size:
             return "has a token that the model has no embedding for"
-        table[table[:, SPECIAL] != 0, START : STOP + 1] = 0
         return table
 
     def _too_long(self, count: int) -> str:

@@ -34,7 +34,11 @@ def load(source: Source, config: Any, device: Any, placing: Placing) -> tuple[An
     # Loading draws random numbers for any weight that the checkpoint lacks, such as a pooler.
     with loading(source.spelt), _quietly(), torch.random.fork_rng(devices=[]):
         try:
-            whole = _spread(source, config, placing) if placing.spreads else _load(source, config, device)
+            whole = (
+                _spread(source, config, placing)
+                if placing.spreads
+                else _load(source, config, device)
+            )
         except torch.OutOfMemoryError as error:
             raise LayerbankError(
                 f"{source.spelt} does not fit in the memory of {device}. {_remedy(source)}"
@@ -68,7 +72,9 @@ def _submodels(whole: Any) -> list[Any]:
 
 
 def _language_model(whole: Any) -> Any:
-    return [part for part in _submodels(whole) if type(part.config) is type(whole.config.text_config)][-1]
+    return [
+        part for part in _submodels(whole) if type(part.config) is type(whole.config.text_config)
+    ][-1]
 
 
 def weight_of(module: Any, name: str = "weight") -> Any:
@@ -80,7 +86,9 @@ def weight_of(module: Any, name: str = "weight") -> Any:
 def twin_with(module: Any, path: str, part: Any) -> Any:
     """A twin of `module` that shares all its weights, but has `part` at `path`."""
     twin, (name, _, rest) = copy.copy(module), path.partition(".")
-    twin._modules = module._modules | {name: twin_with(module._modules[name], rest, part) if rest else part}
+    twin._modules = module._modules | {
+        name: twin_with(module._modules[name], rest, part) if rest else part
+    }
     return twin
 
 
@@ -90,7 +98,11 @@ def _class(source: Source, config: Any) -> Any:
         kind = _families.head_class(config)
     elif config.is_encoder_decoder and type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
         kind = transformers.AutoModelForTextEncoding
-    return _without_towers(kind._model_mapping[type(config)]) if _families.is_multimodal(config) else kind
+    return (
+        _without_towers(kind._model_mapping[type(config)])
+        if _families.is_multimodal(config)
+        else kind
+    )
 
 
 def _without_towers(kind: Any) -> Any:
@@ -135,7 +147,9 @@ def _trained(source: Source, config: Any, **placement: Any) -> Any:
             f"{source.spelt} has no language-model head: its checkpoint lacks {head[0]}. "
             "Leave out --surprisal."
         )
-    if used := [key for key in missing if key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")]:
+    if used := [
+        key for key in missing if key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")
+    ]:
         raise LayerbankError(
             f"{source.spelt} lacks {len(used)} of its weights, such as {used[0]}. Give a complete checkpoint."
         )
@@ -163,17 +177,25 @@ def _load(source: Source, config: Any, device: Any) -> Any:
 
 def _spread(source: Source, config: Any, placing: Placing) -> Any:
     if source.options.random_weights is not None:
-        raise LayerbankError("--device-map reads weights from a checkpoint. Leave out --random-weights.")
+        raise LayerbankError(
+            "--device-map reads weights from a checkpoint. Leave out --random-weights."
+        )
     limits = {}
     for name, size in (placing.max_memory or {}).items():
         device = torch.device(choose_device(str(name)))
         try:
-            limits[device.index if device.type == "cuda" else device.type] = convert_file_size_to_int(size)
+            limits[device.index if device.type == "cuda" else device.type] = (
+                convert_file_size_to_int(size)
+            )
         except ValueError:
-            raise LayerbankError(f"--max-memory needs a size such as 500MB or 20GB, not {size!r}.") from None
+            raise LayerbankError(
+                f"--max-memory needs a size such as 500MB or 20GB, not {size!r}."
+            ) from None
     # Weights that the checkpoint does not hold as they are used wait there, until the model is freed.
     folder = tempfile.TemporaryDirectory(prefix="layerbank-weights-")
-    whole = _trained(source, config, device_map="auto", max_memory=limits or None, offload_folder=folder.name)
+    whole = _trained(
+        source, config, device_map="auto", max_memory=limits or None, offload_folder=folder.name
+    )
     text_stack(source, config, whole).offload_folder = folder
     return whole
 

@@ -1,6 +1,7 @@
 """The store's records, manifests and keys (docs/format.md), as other packages need them."""
 
 from layerbank.store.format._coverage import Coverage, Need, Places
+from layerbank.store.format._earlier import current_model, training_step
 from layerbank.store.format._features import (
     ATTENTION,
     ATTRIBUTION,
@@ -45,6 +46,18 @@ from layerbank.store.format._keys import (
     text_keys,
 )
 from layerbank.store.format._manifest import ArrayInfo, Manifest
+from layerbank.store.format._models import (
+    FRAMING,
+    ModelInfo,
+    check_same_weights,
+    format_of,
+    labelled,
+    marks,
+    parse_model,
+    path_of,
+    plain_label,
+    suffix,
+)
 from layerbank.store.format._records import (
     BACKENDS,
     FOLDERS,
@@ -55,23 +68,17 @@ from layerbank.store.format._records import (
     MAX_TOKENS,
     DatasetInfo,
     Extraction,
-    ModelInfo,
     Pin,
     UnknownRecordError,
     as_record,
     check,
-    check_same_weights,
     damaged,
     decode,
     digest,
     encode,
-    format_of,
     is_record,
     model_path,
-    parse_model,
-    path_of,
     segment_id,
-    switches,
     table_id,
     table_paths,
     table_record,

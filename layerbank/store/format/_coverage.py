@@ -44,7 +44,9 @@ class _Index:
             return None
         if FEATURES[feature].dtype:
             return 0
-        return -DTYPES.index(array.dtype) if DTYPES.index(array.dtype) >= DTYPES.index(dtype) else None
+        return (
+            -DTYPES.index(array.dtype) if DTYPES.index(array.dtype) >= DTYPES.index(dtype) else None
+        )
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,20 @@ class Coverage:
             if FEATURES[name].site != "hidden"
         }
 
-    def _sources(self, feature: str, layer: int, dtype: str, length: int) -> tuple[tuple[int, _Index], ...]:
+    def _sources(
+        self, feature: str, layer: int, dtype: str, length: int
+    ) -> tuple[tuple[int, _Index], ...]:
         length = length if FEATURES[feature].kind == "pad" else 0
         ranked = ((index.rank(feature, layer, dtype, length), index) for index in self._indexes)
         return tuple((rank, index) for rank, index in ranked if rank is not None)
 
     def locate(
-        self, keys: np.ndarray, feature: str, layers: Iterable[int], dtype: str = DTYPES[0], length: int = 0
+        self,
+        keys: np.ndarray,
+        feature: str,
+        layers: Iterable[int],
+        dtype: str = DTYPES[0],
+        length: int = 0,
     ) -> list[tuple[list[int], Places]]:
         """Groups of layers that are stored alike, each with the places of `keys`.
 
@@ -113,7 +122,9 @@ class Coverage:
             best, best_rank = np.full((3, len(keys)), -1, np.int32), np.ones(len(keys), np.int8)
             for rank, index in sources:
                 found = index.find(keys)
-                better = (found[0] >= 0) & ((rank < best_rank) | ((rank == best_rank) & (found[0] < best[0])))
+                better = (found[0] >= 0) & (
+                    (rank < best_rank) | ((rank == best_rank) & (found[0] < best[0]))
+                )
                 best[:, better], best_rank[better] = found[:, better], rank
             located.append((alike, Places(self.manifests, *best)))
         return located

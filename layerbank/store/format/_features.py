@@ -25,14 +25,18 @@ class Feature:
 
     name: str
     kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)
-    rows: Callable[[np.ndarray], np.ndarray] = np.asarray  # of each key, from its tokens, targets or pads
+    rows: Callable[[np.ndarray], np.ndarray] = (
+        np.asarray
+    )  # of each key, from its tokens, targets or pads
     width: Callable[[Model], int] = attrgetter("width")
     first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
     poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
     dtype: str | None = None  # its only type; else it has the one that was asked for
     narrowest: str = "float16"  # what it gets when a narrower type is asked for
     chunk_rows: int = 64  # so that a sentence's read touches one or two chunks a layer
-    obstacle: Callable[[Model], str] = lambda model: ""  # why a model cannot give it, after its label
+    obstacle: Callable[[Model], str] = lambda model: (
+        ""
+    )  # why a model cannot give it, after its label
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
     implicit: bool = False  # never asked for, since every segment of its kind has it
     source: Feature | None = None  # what readers compute it from, where it is not stored
@@ -72,7 +76,9 @@ class Feature:
             return ()
         return (len(layers), len(self.poolings)) if len(self.poolings) > 1 else (len(layers),)
 
-    def size(self, model: Model, layers: tuple[int, ...], dtype: str, counts: np.ndarray) -> np.ndarray:
+    def size(
+        self, model: Model, layers: tuple[int, ...], dtype: str, counts: np.ndarray
+    ) -> np.ndarray:
         """The bytes of each key, from its count of tokens, targets or pads."""
         row = bytes_of(math.prod(self.planes(layers)) * self.width(model), self.dtype_for(dtype))
         return row * self.rows(counts)
@@ -157,7 +163,9 @@ CONTENT = Feature(
     "text",
     rows=np.ones_like,
     poolings=("content",),
-    obstacle=lambda model: "" if model.causal else "is not causal, so its token states serve instead",
+    obstacle=lambda model: (
+        "" if model.causal else "is not causal, so its token states serve instead"
+    ),
     source=HIDDEN,
     format=2,
 )
@@ -176,10 +184,16 @@ SURPRISAL = Feature(
 # Each token's share of its word's surprisal, after the correction for word boundaries.
 CORRECTED = replace(SURPRISAL, name="corrected", obstacle=_not_causal)
 LENS = replace(SURPRISAL, name="lens", first_layer=0, obstacle=_not_causal, options=("lens",))
-GUESSES = replace(LENS, name="guesses", width=lambda model: 5, dtype="int32")  # token ids, best first
+GUESSES = replace(
+    LENS, name="guesses", width=lambda model: 5, dtype="int32"
+)  # token ids, best first
 CHANCES = replace(GUESSES, name="guess_probabilities", dtype="float32")
 ATTRIBUTION = replace(
-    LENS, name="attribution", width=lambda model: model.heads + 1, first_layer=1, options=("attribution",)
+    LENS,
+    name="attribution",
+    width=lambda model: model.heads + 1,
+    first_layer=1,
+    options=("attribution",),
 )
 
 
@@ -199,7 +213,18 @@ _AT_SITE = {
 FEATURES = {
     feature.name: feature
     for feature in (
-        *(TOKENS, HIDDEN, ATTENTION, POOLED, CONTENT, SURPRISAL, CONTEXTUAL, STATIC, MASKED, PAD_STATES),
+        *(
+            TOKENS,
+            HIDDEN,
+            ATTENTION,
+            POOLED,
+            CONTENT,
+            SURPRISAL,
+            CONTEXTUAL,
+            STATIC,
+            MASKED,
+            PAD_STATES,
+        ),
         *(CORRECTED, LENS, GUESSES, CHANCES, ATTRIBUTION, *_AT_SITE.values()),
     )
 }
@@ -211,10 +236,17 @@ TARGET_KINDS = (CONTEXTUAL.name, STATIC.name, MASKED.name)
 def format_for(names: Iterable[str], dtypes: Iterable[str] = ()) -> int:
     """The lowest store format that has these features and types. Those of a later release are passed over."""
     return max(
-        [2 if COMPACT in dtypes else 1, *(FEATURES[name].format for name in names if name in FEATURES)]
+        [
+            2 if COMPACT in dtypes else 1,
+            *(FEATURES[name].format for name in names if name in FEATURES),
+        ]
     )
 
 
 def implicit(kind: str) -> dict[str, tuple[int, ...]]:
     """The features that every segment of a kind holds, with their layers."""
-    return {name: (0,) for name, feature in FEATURES.items() if feature.implicit and feature.kind == kind}
+    return {
+        name: (0,)
+        for name, feature in FEATURES.items()
+        if feature.implicit and feature.kind == kind
+    }

@@ -29,7 +29,9 @@ PADDED_COLUMNS = ("sentence", "paraphrase")
 TOKEN_ID, START, STOP, SPECIAL = range(4)
 
 
-def text_keys(texts: Iterable[str], contexts: Iterable[str] = (), conversations: bool = False) -> np.ndarray:
+def text_keys(
+    texts: Iterable[str], contexts: Iterable[str] = (), conversations: bool = False
+) -> np.ndarray:
     # UTF-8 has neither byte, so no context and text spell the same as another pair, or as a text alone.
     digests, divider = bytearray(), b"\xfe" if conversations else b"\xff"
     for text, context in zip_longest(texts, contexts):
@@ -78,7 +80,9 @@ class Column:
     def word_spans(self, rows: Sequence[int] | np.ndarray) -> list[Sequence[Span]]:
         """For each row, the corpus's own words where it has them, else those between white space."""
         texts = self.texts.iloc[rows].tolist()
-        cells = self.table["word_spans"].iloc[rows].tolist() if self.has_words else [""] * len(texts)
+        cells = (
+            self.table["word_spans"].iloc[rows].tolist() if self.has_words else [""] * len(texts)
+        )
         return [
             parse_spans(cell) or [word.span() for word in re.finditer(r"\S+", text)]
             for text, cell in zip(texts, cells, strict=True)
@@ -98,7 +102,9 @@ class Column:
 
     @cached_property
     def _target_keys(self) -> np.ndarray:
-        return target_keys(zip(self.texts, self.spans, strict=True), self.contexts, self.conversations)
+        return target_keys(
+            zip(self.texts, self.spans, strict=True), self.contexts, self.conversations
+        )
 
     def text_key(self, row: int) -> np.ndarray:
         """`keys("text", [row])`, without hashing the other rows."""
@@ -121,7 +127,11 @@ def text_columns(table: pd.DataFrame, dataset: Dataset | DatasetInfo) -> dict[st
     has_words = dataset.has_words and "word_spans" in table
     return {
         name: Column(
-            table, name, has_words and name == "sentence", bool(dataset.context), dataset.conversations
+            table,
+            name,
+            has_words and name == "sentence",
+            bool(dataset.context),
+            dataset.conversations,
         )
         for name in (*TEXT_COLUMNS, *dataset.texts)
         if name in table
@@ -142,7 +152,9 @@ class Cells:
 
 def distinct_cells(columns: dict[str, Column], kind: str, valid: np.ndarray) -> Cells:
     rows = [np.flatnonzero(valid & column.has(kind)) for column in columns.values()]
-    keys = [column.keys(kind, chosen) for column, chosen in zip(columns.values(), rows, strict=True)]
+    keys = [
+        column.keys(kind, chosen) for column, chosen in zip(columns.values(), rows, strict=True)
+    ]
     numbers = np.repeat(np.arange(len(rows), dtype=np.int16), list(map(len, rows)))
     cells = Cells(np.concatenate(keys), numbers, np.concatenate(rows))
     return cells[np.sort(np.unique(cells.keys, return_index=True)[1])]

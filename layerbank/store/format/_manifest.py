@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from layerbank.store.format._features import COMPACT, FEATURES, KEY_KINDS, format_for, implicit, in_memory
+from layerbank.store.format._features import (
+    COMPACT,
+    FEATURES,
+    KEY_KINDS,
+    format_for,
+    implicit,
+    in_memory,
+)
 from layerbank.store.format._keys import KEY
 from layerbank.store.format._records import (
     BACKENDS,
@@ -120,7 +127,9 @@ class Manifest:
     def offsets(self, feature: str) -> np.ndarray:
         """[key + 1]: where each key's rows begin in the feature's array."""
         if feature not in self._offsets:
-            self._offsets[feature] = np.concatenate([[0], np.cumsum(FEATURES[feature].rows(self.counts))])
+            self._offsets[feature] = np.concatenate(
+                [[0], np.cumsum(FEATURES[feature].rows(self.counts))]
+            )
         return self._offsets[feature]
 
     def planes(self, feature: str, layers: Sequence[int], pooling: str | None = None) -> list[int]:
@@ -129,12 +138,18 @@ class Manifest:
         each = len(poolings) or 1
         inner = [poolings.index(pooling)] if pooling else range(each)
         return [
-            self.arrays[feature].layers.index(layer) * each + plane for layer in layers for plane in inner
+            self.arrays[feature].layers.index(layer) * each + plane
+            for layer in layers
+            for plane in inner
         ]
 
     def record(self) -> dict[str, Any]:
         arrays = {feature: as_record(array) for feature, array in self.arrays.items()}
-        plain = {"keys": self.keys.tobytes().hex(), "counts": self.counts.tolist(), "arrays": arrays}
+        plain = {
+            "keys": self.keys.tobytes().hex(),
+            "counts": self.counts.tolist(),
+            "arrays": arrays,
+        }
         return as_record(self) | plain
 
     @classmethod
@@ -143,29 +158,47 @@ class Manifest:
         if record["backend"] not in BACKENDS or record["kind"] not in KEY_KINDS:
             raise UnknownRecordError(record["model"])
         check_range(record["length"], 0, MAX_TOKENS, "the padded length")
-        keys, counts = np.frombuffer(bytes.fromhex(record["keys"]), KEY), np.array(record["counts"], np.int64)
+        keys, counts = (
+            np.frombuffer(bytes.fromhex(record["keys"]), KEY),
+            np.array(record["counts"], np.int64),
+        )
         check(keys.shape == counts.shape and len(keys), "keys and counts differ in number")
         check(counts.min() >= 1 and counts.max() <= MAX_TOKENS, "a count is out of range")
         for path, file in record["files"].items():
-            check(path.startswith(f"segments/{record['id']}.") and ".." not in path, "a file lies elsewhere")
+            check(
+                path.startswith(f"segments/{record['id']}.") and ".." not in path,
+                "a file lies elsewhere",
+            )
             check_range(file["size"], 0, 2**50, "a file's size")
         size = sum(file["size"] for file in record["files"].values())
         arrays, unknown = {}, []
         for name, given in record["arrays"].items():
             check("/" not in name and ".." not in name, "an array lies elsewhere")
             feature = FEATURES.get(name)
-            if feature is None or feature.kind != record["kind"] or given["dtype"] not in feature.dtypes:
+            if (
+                feature is None
+                or feature.kind != record["kind"]
+                or given["dtype"] not in feature.dtypes
+            ):
                 unknown.append(name)
                 continue
             array = ArrayInfo(
-                parse_layers(given["layers"]), given["dtype"], tuple(given["shape"]), given["chunk_rows"]
+                parse_layers(given["layers"]),
+                given["dtype"],
+                tuple(given["shape"]),
+                given["chunk_rows"],
             )
-            check(array.layers and array.layers == feature.layers_among(array.layers), "impossible layers")
+            check(
+                array.layers and array.layers == feature.layers_among(array.layers),
+                "impossible layers",
+            )
             rows = int(feature.rows(counts).sum())
             check(array.shape[:-1] == (*feature.planes(array.layers), rows), "a shape is wrong")
             check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
             check_range(array.chunk_rows, 1, rows, "a chunk's height")
-            check(not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high")
+            check(
+                not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high"
+            )
             check(array.least_bytes <= size, "an array is larger than its files")
             arrays[name] = array
         usable = arrays and arrays.keys() >= implicit(record["kind"]).keys()

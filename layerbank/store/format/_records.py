@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -13,19 +12,28 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from layerbank.data.table import TEXT_COLUMNS, Dataset
-from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.store.format._features import DTYPES, FEATURES, format_for
+from layerbank.errors import DamagedStoreError
+from layerbank.store.format._features import DTYPES, FEATURES
 
 T = TypeVar("T")
 
-FORMAT = 3  # the newest that this release reads
+FORMAT = 4  # the one that is written, and the newest that can be read
 MARKER = "layerbank.json"
 INDEX = "index.json"
 BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
-FOLDERS = ("models", "vocabularies", "pins", "datasets", "tables", "extractions", "manifests", "segments")
+FOLDERS = (
+    "models",
+    "vocabularies",
+    "pins",
+    "datasets",
+    "tables",
+    "extractions",
+    "manifests",
+    "segments",
+)
 MAX_TOKENS = 2**17
 MAX_WIDTH = 2**17
-_MAX_DEPTH = 4096
+MAX_DEPTH = 4096
 
 _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
 _BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
@@ -83,7 +91,14 @@ def decode(name: str, data: bytes, parse: Callable[[Any], T], digest: str = "") 
         raise damaged(name, "fails its checksum")
     try:
         return parse(json.loads(data)["record"])
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         raise damaged(name, f"is not a valid record ({error})") from error
 
 
@@ -103,7 +118,7 @@ def check_range(value: Any, low: int, high: int, what: str) -> None:
 
 def parse_layers(values: Any) -> tuple[int, ...]:
     for value in values:
-        check_range(value, 0, _MAX_DEPTH, "a layer")
+        check_range(value, 0, MAX_DEPTH, "a layer")
     check(list(values) == sorted(set(values)), "layers are out of order")
     return tuple(values)
 
@@ -114,13 +129,11 @@ def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
     return tuple((row, str(reason)) for row, reason in pairs)
 
 
-def _added(default: Any, format: int = 2) -> Any:
-    """A field of a later format. It is stored only when set, so that other records stay as they were."""
-    return field(default=default, metadata={"format": format})
-
-
 def _names(values: Any) -> tuple[str, ...]:
-    check(isinstance(values, list) and all(isinstance(name, str) for name in values), "a name is not text")
+    check(
+        isinstance(values, list) and all(isinstance(name, str) for name in values),
+        "a name is not text",
+    )
     return tuple(values)
 
 
@@ -131,81 +144,6 @@ def _stored_fields(kind: Any) -> list[str]:
 def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
     """Fields that a later release adds are ignored, and one with a default may be absent."""
     return {name: record[name] for name in _stored_fields(kind) if name in record} | typed
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """A model with the settings that affect its values."""
-
-    id: str  # the same in every store for the same weights and settings
-    label: str  # unique in its store
-    name: str
-    revision: str  # the hub commit, or the hash of a local folder
-    local: bool
-    precision: str
-    random_weights: int | None
-    recipe: int
-    architecture: str
-    depth: int  # layers are 0 to depth
-    width: int
-    static_width: int  # differs from width where embeddings are factorised
-    heads: int
-    causal: bool
-    has_mask: bool
-    has_pad: bool
-    fingerprint: float  # a sum over a sample of the weights
-    versions: Mapping[str, str]
-    # With sliding windows: for each layer from 1, the tokens that a query sees to a side, or None for all.
-    reach: tuple[int | None, ...] = ()
-    # How texts are given to the model: each is the option of `extract` of that name.
-    bos: bool = _added(False)
-    chat: bool = _added(False)
-    special_tokens: bool = _added(False)
-    window: int = _added(0, 3)
-    pair: bool = _added(False, 3)
-    without_attention: tuple[int, ...] = _added((), 3)  # layers of a hybrid or recurrent model
-
-    def __hash__(self) -> int:
-        return hash(self.id)
-
-    def width_of(self, feature: str) -> int:
-        """The length of the last axis of a feature's arrays."""
-        return FEATURES[feature].width(self) if feature in FEATURES else self.width
-
-
-def switches(info: ModelInfo) -> list[str]:
-    """The options that change how texts are given to the model, as far as they are set."""
-    return [name for name in ("bos", "chat", "special_tokens", "window", "pair") if getattr(info, name)]
-
-
-def parse_model(record: Any) -> ModelInfo:
-    reach, without = tuple(record.get("reach", ())), parse_layers(record.get("without_attention", ()))
-    info = ModelInfo(**known_fields(ModelInfo, record, reach=reach, without_attention=without))
-    check_range(info.window, 0, 2**40, "the window")
-    check_ids(info.id)
-    texts = (info.label, info.name, info.revision, info.precision, info.architecture)
-    check(all(isinstance(text, str) for text in texts), "a name is not text")
-    check_range(info.depth, 1, _MAX_DEPTH, "the depth")
-    check(len(info.reach) in (0, info.depth), "the reach is not given for each layer")
-    for tokens in set(reach) - {None}:
-        check_range(tokens, 0, 2**40, "a reach")
-    for size in (info.width, info.static_width, info.heads):
-        check_range(size, 1, MAX_WIDTH, "a width")
-    return info
-
-
-def check_same_weights(stored: ModelInfo, other: ModelInfo) -> None:
-    """A seed can give other random weights under another version of torch or transformers."""
-    if not math.isclose(stored.fingerprint, other.fingerprint, rel_tol=1e-5):
-        raise LayerbankError(
-            f"These weights of {stored.label} differ from those that its stored features came from. Use the "
-            f"same model files and library versions, {dict(stored.versions)}, or a new store."
-        )
-
-
-def path_of(record: Any) -> str:
-    # ModelInfo is public, and so keeps the store's layout out of its attributes.
-    return model_path(record.id) if isinstance(record, ModelInfo) else record.path
 
 
 def model_path(model: str) -> str:
@@ -243,13 +181,15 @@ class DatasetInfo:
     bad_rows: tuple[tuple[int, str], ...]  # row and reason, for those that no model can use
     # The text columns besides TEXT_COLUMNS, and whether `word_spans` holds the corpus's words. A column's
     # name cannot say so, since in format 1 those names were the user's own.
-    texts: tuple[str, ...] = _added(())
-    has_words: bool = _added(False)
-    context: str = _added("", 3)  # these two as in `Dataset`
-    conversations: bool = _added(False, 3)
+    texts: tuple[str, ...] = ()
+    has_words: bool = False
+    context: str = ""  # these two as in `Dataset`
+    conversations: bool = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "texts", tuple(name for name in self.texts if name not in TEXT_COLUMNS))
+        object.__setattr__(
+            self, "texts", tuple(name for name in self.texts if name not in TEXT_COLUMNS)
+        )
 
     @classmethod
     def of(cls, dataset: Dataset) -> DatasetInfo:
@@ -267,7 +207,9 @@ class DatasetInfo:
         _names([record["name"], record.get("context", "")])
         check_range(record["rows"], 1, 2**40, "the number of rows")
         bad_rows = _reasons(record["bad_rows"], record["rows"])
-        return cls(**known_fields(cls, record, bad_rows=bad_rows, texts=_names(record.get("texts", []))))
+        return cls(
+            **known_fields(cls, record, bad_rows=bad_rows, texts=_names(record.get("texts", [])))
+        )
 
     def joined(self, other: DatasetInfo | None) -> DatasetInfo:
         """With what `other` says of the same table, so that columns which were extracted stay readable."""
@@ -287,7 +229,9 @@ def table_id(table: pd.DataFrame) -> str:
     for number, (name, cells) in enumerate(table.items()):
         found.update(b"," * bool(number) + _body(name) + b":[")
         for start in range(0, len(cells), step):
-            found.update(b"," * bool(start) + _body(cells.iloc[start : start + step].tolist())[1:-1])
+            found.update(
+                b"," * bool(start) + _body(cells.iloc[start : start + step].tolist())[1:-1]
+            )
         found.update(b"]")
     found.update(b"}")
     return found.hexdigest()[:32]
@@ -310,7 +254,7 @@ class Extraction:
     dtype: str
     skipped: tuple[tuple[int, str], ...]  # row and reason
     # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the record.
-    texts: tuple[str, ...] | None = _added(None)
+    texts: tuple[str, ...] | None = None
     # Of the record as it was read, which may have fields that this release does not know.
     read_id: str = field(default="", compare=False, metadata={"stored": False})
 
@@ -350,11 +294,4 @@ class Extraction:
 
 
 def as_record(value: Any) -> dict[str, Any]:
-    unset = {one.name for one in fields(value) if "format" in one.metadata and not getattr(value, one.name)}
-    return {name: getattr(value, name) for name in _stored_fields(value) if name not in unset}
-
-
-def format_of(record: Any) -> int:
-    """The lowest store format in which no reader would misread the record."""
-    formats = [one.metadata.get("format", 1) for one in fields(record) if getattr(record, one.name)]
-    return max(*formats, format_for(getattr(record, "features", ()), [getattr(record, "dtype", "")]))
+    return {name: getattr(value, name) for name in _stored_fields(value)}

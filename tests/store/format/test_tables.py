@@ -11,7 +11,7 @@ import pytest
 
 import layerbank
 from layerbank.errors import DamagedStoreError
-from layerbank.store import _tables, copy, info, remove, verify
+from layerbank.store import _tables, copy, remove, verify
 from layerbank.store.format._records import table_id
 from layerbank.store.places import Folder
 from layerbank.store.writing import Catalog
@@ -49,22 +49,23 @@ def test_both_forms_read_alike(large, tmp_path, name):
         assert view.word_spans(row) == small.word_spans(row)
     pd.testing.assert_frame_equal(view.table, small.table)
     assert view.dataset_hash == small.dataset_hash and verify(tmp_path / name).empty
-    assert [info(tmp_path / own)["format"] for own in ("small", name)] == [1, 2]
-    assert pd.read_parquet(next(large.glob("tables/*.parquet"))).to_dict("list") == small.table.to_dict(
+    assert pd.read_parquet(next(large.glob("tables/*.parquet"))).to_dict(
         "list"
-    )
+    ) == small.table.to_dict("list")
 
 
 def test_a_large_table_that_release_1_wrote_stays_as_it_is(tmp_path):
     stores.handmade(tmp_path, ROWS)
     with stores.in_format(2):
         stores.handmade(tmp_path, ROWS)
-        assert len(layerbank.open(tmp_path).view().table) == 10 and info(tmp_path)["format"] == 1
+        assert len(layerbank.open(tmp_path).view().table) == 10
 
 
 def test_a_row_is_read_with_one_group(large, monkeypatch):
     group, read = _tables._ParquetFile._group, []
-    monkeypatch.setattr(_tables._ParquetFile, "_group", lambda self, n: read.append(n) or group(self, n))
+    monkeypatch.setattr(
+        _tables._ParquetFile, "_group", lambda self, n: read.append(n) or group(self, n)
+    )
     view = layerbank.open(large).view()
     assert len(view) == 10 and len(view.tokens(5)) == view.hidden(5).shape[1] and len(view.words(5))
     assert read == [1]
@@ -80,7 +81,9 @@ def test_every_byte_is_checked(large, monkeypatch):
     data = path.read_bytes()
     assert len(_tables.StoredTable(Folder(large), dataset).frame) == 10
     for place in [*range(0, len(data), 7), *range(len(data) - 8, len(data))]:
-        path.write_bytes(data[:place] + bytes([data[place] ^ 1 << draw.randrange(8)]) + data[place + 1 :])
+        path.write_bytes(
+            data[:place] + bytes([data[place] ^ 1 << draw.randrange(8)]) + data[place + 1 :]
+        )
         with pytest.raises(DamagedStoreError):
             len(_tables.StoredTable(Folder(large), dataset).frame)
 

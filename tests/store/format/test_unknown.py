@@ -58,7 +58,8 @@ def later(request, plain, tmp_path):
     segment = next(store.glob(f"segments/{first.stem}.*"))
     (shutil.copytree if segment.is_dir() else shutil.copy)(segment, segment.with_stem(record["id"]))
     asked = max(
-        (p for p in store.glob("extractions/*") if b'"other"' not in p.read_bytes()), key=os.path.getmtime
+        (p for p in store.glob("extractions/*") if b'"other"' not in p.read_bytes()),
+        key=os.path.getmtime,
     )
     record = json.loads(asked.read_bytes())["record"] | {"colour": "red"}
     record["features"].append("novel")
@@ -81,7 +82,9 @@ def content(store, ids):
         with h5py.File(store) as file:
             assert all((file[f"segments/{one}/novel"][:] == NOVEL).all() for one in ids[:2])
     elif store.suffix == ".zip":
-        assert all(zipfile.Path(store, f"segments/{one}.zarr/novel/c.0").exists() for one in ids[:2])
+        assert all(
+            zipfile.Path(store, f"segments/{one}.zarr/novel/c.0").exists() for one in ids[:2]
+        )
     return found
 
 
@@ -103,7 +106,9 @@ def test_no_command_changes_what_it_does_not_know(later, plain, tiny_bert, tmp_p
     assert "the array 'novel'" in caplog.text and "The copy will lack it" in caplog.text
     assert verify(tmp_path / "copy").empty
     for place in (store, tmp_path / "copy"):
-        np.testing.assert_array_equal(layerbank.open(place).view("tiny-bert", "data").pooled(1), right)
+        np.testing.assert_array_equal(
+            layerbank.open(place).view("tiny-bert", "data").pooled(1), right
+        )
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,12 @@ def inside(tmp_path_factory):
     """A store with a site and the head's features, and the values of its first row."""
     path = tmp_path_factory.mktemp("inside") / "store"
     rows = [
-        {"sentence": TEXT, "word_spans": "0:3 4:9 10:14", "item": "7", "position": '["1", "2", "3"]'}
+        {
+            "sentence": TEXT,
+            "word_spans": "0:3 4:9 10:14",
+            "item": "7",
+            "position": '["1", "2", "3"]',
+        }
         | {"time": '["310.5", "", "-2"]', "surprisal": '["=a", "b", "c"]', "code": "007"},
         {"sentence": "Hi", "word_spans": "0:2", "item": "12", "position": '["1"]'},
     ]
@@ -39,14 +44,20 @@ def test_one_text_in_three_contexts_has_three_values(tmp_path):
     for store in (tmp_path / "s", tmp_path / "s.zip"):
         view = layerbank.open(store).view()
         np.testing.assert_array_equal([view.hidden(row) for row in range(3)], states)
-        content = [states[0][1, 1:], states[1][1], states[2][1]]  # position 0 is the context's, if any
+        content = [
+            states[0][1, 1:],
+            states[1][1],
+            states[2][1],
+        ]  # position 0 is the context's, if any
         np.testing.assert_allclose(
             view.pooled(1, "content"), np.stack([x.mean(0, float) for x in content]), 1e-5
         )
         assert bulk.contexts(view) == ["", "Oh.", "So,"]
-        assert (info(store)["format"], info(store)["datasets"][0]["context"]) == (3, "previous")
+        assert info(store)["datasets"][0]["context"] == "previous"
         assert verify(store).empty
-    keys = "".join(json.loads(p.read_text())["record"]["keys"] for p in (tmp_path / "s/manifests").iterdir())
+    keys = "".join(
+        json.loads(p.read_text())["record"]["keys"] for p in (tmp_path / "s/manifests").iterdir()
+    )
     for data in (b"the beans fell", b"Oh.\xffthe beans fell"):
         assert hashlib.sha256(data).hexdigest()[:32] in keys
 
@@ -54,12 +65,11 @@ def test_one_text_in_three_contexts_has_three_values(tmp_path):
 def test_a_conversation_is_not_taken_for_its_last_message(tmp_path):
     messages = [{"role": "user", "content": "And?"}, {"role": "assistant", "content": TEXT}]
     bare = stores.handmade(tmp_path, [{"sentence": TEXT}], name="bare")[TEXT]
-    assert info(tmp_path)["format"] == 1
     rows = [{"sentence": TEXT, "sentence_messages": json.dumps(messages)}]
     (reply,) = stores.handmade(tmp_path, rows, name="chat", conversations=True).values()
     view = layerbank.open(tmp_path).view(dataset="chat")
     np.testing.assert_array_equal(view.hidden(0), reply["hidden"])
-    assert bulk.contexts(view) == [messages[:1]] and info(tmp_path)["format"] == 3
+    assert bulk.contexts(view) == [messages[:1]]
     remove(tmp_path, datasets=["chat"])
     np.testing.assert_array_equal(layerbank.open(tmp_path).view().hidden(0), bare["hidden"])
     assert info(tmp_path)["segments"] == 1
@@ -70,7 +80,11 @@ def test_a_view_of_a_site_reads_that_site_everywhere(inside, tmp_path):
     view = pickle.loads(pickle.dumps(bank.view(site="neurons").take([0]).with_column("sentence")))
     (states,) = values["neurons"].astype(np.float32)
     assert (view.site, view.info.width, view.layers) == ("neurons", 10, (1,))
-    assert bulk.sites(view) == ["hidden", "neurons"] and view.has("hidden") and not view.has("pad_states")
+    assert (
+        bulk.sites(view) == ["hidden", "neurons"]
+        and view.has("hidden")
+        and not view.has("pad_states")
+    )
     np.testing.assert_array_equal(view.hidden(0), [states])
     np.testing.assert_array_equal(view.to_dask(1).compute(), states)
     np.testing.assert_allclose(view.words(0)[0, 1], states[1:3].mean(0), 1e-5)
@@ -88,7 +102,7 @@ def test_a_light_copy_keeps_a_sites_pooled_vectors_and_the_lens(inside, tmp_path
     bank, values = inside
     copy(bank, tmp_path / "a.h5", tokens=False, layers=[1])
     view = layerbank.open(tmp_path / "a.h5").view(site="neurons")
-    np.testing.assert_array_equal(view.pooled(1)[0], values["neurons_pooled"][0, 0, 0])
+    np.testing.assert_array_equal(view.pooled(1, "mean")[0], values["neurons_pooled"][0, 0, 0])
     assert not view.has("hidden") and bulk.stored_layers(view, "lens") == (1,)
     assert verify(tmp_path / "a.h5").empty
     assert "neurons (10)" in stores.cli("store", "info", tmp_path / "a.h5").stdout
@@ -134,12 +148,13 @@ def test_an_export_refuses_an_option_that_does_not_apply(inside, tmp_path, flags
 
 
 @pytest.mark.parametrize(
-    ("model", "reason"), [({"window": 8}, "windows"), ({"without_attention": (1,)}, "no attention layer")]
+    ("model", "reason"),
+    [({"window": 8}, "windows"), ({"without_attention": (1,)}, "no attention layer")],
 )
 def test_a_model_without_attention_maps_says_why(tmp_path, model, reason):
     stores.handmade(tmp_path, [{"sentence": TEXT}], causal=True, **model)
     view = layerbank.open(tmp_path).view()
-    assert not view.has("attention") and info(tmp_path)["format"] == 3
+    assert not view.has("attention")
     with pytest.raises(MissingFeatureError, match=reason):
         view.attention(0)
     with pytest.raises(MissingFeatureError, match="--window 8" if "window" in model else "--lens"):

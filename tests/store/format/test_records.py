@@ -1,6 +1,8 @@
-"""A store says format 2 before it holds what layerbank 1.0 would misread, and not otherwise."""
+"""The format's marker, further text columns, and the names of models."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,16 +14,8 @@ from layerbank.store.places import Folder
 from layerbank.store.writing import writing
 from tests import stores
 
+FORMAT_1 = Path(__file__).parents[2] / "compatibility/format1/zarr"
 ROWS = [{"sentence": "She left early.", "foil": "She leave early.", "word_spans": "0:8 9:15"}]
-NEW = {
-    "surprisal": {"features": ["pooled", "surprisal"]},
-    "content": {"features": ["pooled", "content"]},
-    "bos": {"bos": True},
-    "chat": {"chat": True},
-    "special_tokens": {"special_tokens": True},
-    "texts": {"texts": ["foil"]},
-    "has_words": {"has_words": True},
-}
 EVERYTHING = {
     "features": ["pooled", "content", "surprisal"],
     "texts": ["foil"],
@@ -30,46 +24,37 @@ EVERYTHING = {
 }
 
 
-def test_a_store_with_nothing_new_is_format_1_whatever_its_columns_are_called(tmp_path):
+def test_a_column_has_no_meaning_that_the_datasets_record_does_not_give_it(tmp_path):
     stores.handmade(tmp_path, ROWS)
-    assert info(tmp_path)["format"] == 1
-    for path in tmp_path.glob("*/*.json"):
-        assert not NEW.keys() & json.loads(path.read_bytes())["record"]
     view = layerbank.open(tmp_path).view()
     assert view.word_spans(0) == [(0, 3), (4, 8), (9, 15)]
     with pytest.raises(LayerbankError, match="no text column"):
         view.with_column("foil")
 
 
-@pytest.mark.parametrize("name", NEW)
 @pytest.mark.parametrize("copied", [False, True])
-def test_the_marker_is_raised_before_anything_new_is_written(tmp_path, monkeypatch, name, copied):
-    store, create, formats = tmp_path / "store", Folder.create, []
-    stores.handmade(store, [{"sentence": "Old"}], name="old")
-    stores.handmade(tmp_path / "source", ROWS, **NEW[name])
+def test_the_marker_is_raised_before_anything_is_written(tmp_path, monkeypatch, copied):
+    store, create, formats = shutil.copytree(FORMAT_1, tmp_path / "store"), Folder.create, []
+    stores.handmade(tmp_path / "source", ROWS)
 
     def watched(self, path):
-        # Before every write, and so after each earlier one.
-        names = [str(file.relative_to(store)) for file in store.rglob("*")]
-        records = [file.read_text() for file in store.glob("*/*.json") if file.parent.name != "tables"]
-        if name in "".join([path, *names]) or f'"{name}"' in "".join(records):
+        if path != "layerbank.json" and not path.startswith("vocabularies"):
             formats.append(json.loads((store / "layerbank.json").read_bytes())["record"]["format"])
         return create(self, path)
 
     monkeypatch.setattr(Folder, "create", watched)
-    copy(tmp_path / "source", store) if copied else stores.handmade(store, ROWS, **NEW[name])
-    watched(Folder(store), "end")
-    assert set(formats) == {2}
+    copy(tmp_path / "source", store) if copied else stores.handmade(store, ROWS)
+    assert set(formats) == {4}
 
 
 @pytest.mark.parametrize("place", ["zarr", "hdf5", "store.zip", "store.h5"])
-def test_new_content_is_copied_into_a_format_1_store_compacted_and_removed(tmp_path, place):
+def test_content_is_copied_into_a_store_compacted_and_removed(tmp_path, place):
     values = stores.handmade(tmp_path / "source", ROWS, **EVERYTHING)[ROWS[0]["foil"]]
     store = tmp_path / place
     backend = place if place == "hdf5" else None
     stores.handmade(store, [{"sentence": "Old"}], name="old", backend=backend, causal=True)
     copy(tmp_path / "source", store, tokens=False, layers=[1])
-    assert info(store)["format"] == 2
+    assert info(store)["format"] == 4
     stores.handmade(store, [{"sentence": "Later"}], name="later", causal=True)
     copy(store, store)
     remove(store, datasets=["old", "later"])
@@ -78,7 +63,7 @@ def test_new_content_is_copied_into_a_format_1_store_compacted_and_removed(tmp_p
     np.testing.assert_array_equal(view.pooled(1, "content"), values["content"][1])
     assert view.with_column("sentence").word_spans(0) == [(0, 8), (9, 15)]
     found = info(store)
-    assert (found["format"], found["segments"]) == (2, 1) and verify(store).empty
+    assert (found["format"], found["segments"]) == (4, 1) and verify(store).empty
     assert [(f["feature"], f["layers"], f["dtype"], f["present"]) for f in found["features"]] == [
         ("pooled", [1], "float16", 2),
         ("content", [1], "float16", 2),
@@ -91,7 +76,7 @@ def test_a_stale_staging_folder_does_not_lower_a_single_files_format(tmp_path):
     stores.handmade(tmp_path / "a.zip.staging", [{"sentence": "Old"}], name="old", causal=True)
     with writing(tmp_path / "a.zip") as destination:
         destination.finish()
-    assert info(tmp_path / "a.zip")["format"] == 2
+    assert info(tmp_path / "a.zip")["format"] == 4
 
 
 @pytest.mark.parametrize("name", ["store", "store.zip"])
@@ -100,7 +85,7 @@ def test_a_marker_that_is_too_low_is_found_and_mended(tmp_path, monkeypatch, nam
         patch.setattr("layerbank.store.places._location.write_marker", lambda *_: None)
         stores.handmade(tmp_path / name, ROWS, **EVERYTHING)
     assert verify(tmp_path / name)["path"].tolist() == ["layerbank.json"]
-    assert verify(tmp_path / name, repair=True).empty and info(tmp_path / name)["format"] == 2
+    assert verify(tmp_path / name, repair=True).empty and info(tmp_path / name)["format"] == 4
 
 
 def test_a_text_column_stays_when_another_model_is_extracted_without_it(tmp_path):
@@ -108,21 +93,24 @@ def test_a_text_column_stays_when_another_model_is_extracted_without_it(tmp_path
     stores.handmade(tmp_path, [{"sentence": "Other"}], name="other")
     stores.handmade(tmp_path, ROWS, bos=True)
     bank = layerbank.open(tmp_path)
-    assert [view.has("pooled") for view in bank.views(dataset="made", column="foil")] == [True, False]
+    assert [view.has("pooled") for view in bank.views(dataset="made", column="foil")] == [
+        True,
+        False,
+    ]
     assert verify(tmp_path).empty
 
 
 def test_a_plain_name_never_means_a_model_that_tokenizes_otherwise(tmp_path):
-    stores.handmade(tmp_path, ROWS, bos=True)
+    stores.handmade(tmp_path, ROWS, pair=True)
     stores.handmade(tmp_path, ROWS, chat=True, special_tokens=True)
     with pytest.raises(LayerbankError, match="more than one model"):
         layerbank.open(tmp_path).view("org/toy")
     stores.handmade(tmp_path, ROWS)
     bank = layerbank.open(tmp_path)
-    names = ["org/toy", "toy", "org/toy@aaaa", "toy+bos"]
-    assert [bank.view(name).model for name in names] == ["org/toy"] * 3 + ["org/toy+bos"]
-    for label, flags in [("bos", "--bos"), ("chat+special_tokens", "--chat --special-tokens")]:
+    names = ["org/toy", "toy", "org/toy@aaaa", "toy+pair"]
+    assert [bank.view(name).model for name in names] == ["org/toy"] * 3 + ["org/toy+pair"]
+    for label, flags in [("pair", "--pair"), ("chat+special_tokens", "--chat --special-tokens")]:
         with pytest.raises(
-            MissingFeatureError, match=f"-m org/toy --surprisal {flags} --no-attention --no-t"
+            MissingFeatureError, match=f"-m org/toy[@a]* {flags} --surprisal --no-attention --no-t"
         ):
             bank.view(f"toy+{label}").surprisal(0)

@@ -1,0 +1,38 @@
+"""Records of formats 1 to 3, translated into those of format 4 as they are read.
+
+Their files are never rewritten. A field that they lack and that is not set here has its default.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+
+def training_step(name: str) -> int | None:
+    """From a branch such as `step1000` or `stage1-step1000-tokens5B`, or a folder `checkpoint-500`."""
+    found = re.search(r"(?<![a-z])(?:step|checkpoint)[-_]?([0-9]{1,15})(?![0-9a-z])", name.lower())
+    return int(found[1]) if found else None
+
+
+def current_model(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's record with today's fields. Earlier formats kept some of them only in the label.
+
+    A classifier of version 1 saved just `id`, `label`, `name` and `revision`.
+    """
+    if "legacy" in record:
+        return dict(record)
+    commit = record["revision"][:7]
+    settings = record["label"].replace(f"@{commit}", "").removeprefix(record["name"])
+    precision = re.search(r"\+(tf32|bfloat16|float16)", settings)
+    seed = re.search(r"\+random(-?[0-9]+)", settings)
+    in_label = {
+        "precision": precision[1] if precision else "float32",
+        "random_weights": int(seed[1]) if seed else None,
+        "tag": commit if f"@{commit}" in record["label"] and not record.get("local") else "",
+        "step": training_step(record["name"]),
+        "remote_code": "+remote-code" in settings,
+    }
+    unset = {"bos": False, "chat": False, "special_tokens": False, "pair": False, "window": 0}
+    return {**in_label, **unset, **record, "legacy": True}
