@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from layerbank.data.raw import (
     MAX_CHARACTERS,
     MAX_MESSAGES,
@@ -19,7 +17,8 @@ from layerbank.data.raw import (
     set_aside,
     without_nulls,
 )
-from layerbank.data.table import TOOLS, as_list, header_key, messages_column
+from layerbank.data.schema import TOOLS, as_list, messages_column
+from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import quoted
 
@@ -106,8 +105,8 @@ def _read_column(raw: Raw, name: str, prompts: list[str]) -> None:
         lists.append(cell)
     if messages_column(name) in table:
         set_aside(raw, messages_column(name), "the messages take that name")
-    table[name] = pd.Series(texts, table.index, dtype=str)
-    table[messages_column(name)] = pd.Series(lists, table.index, dtype=str)
+    raw.set_column(name, texts)
+    raw.set_column(messages_column(name), lists)
 
 
 def _canonical(value: list[Any]) -> str:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 import pandas as pd
 
 from layerbank.data._conversations import read_conversations
 from layerbank.data.raw import MAX_CHARACTERS, SURROGATE, Raw, set_aside
+from layerbank.data.schema import CONTEXT, as_list
 from layerbank.data.spacing import join_tokens
-from layerbank.data.table import CONTEXT, as_list
 from layerbank.data.targets import read_marks
 from layerbank.errors import LayerbankError
 
@@ -20,17 +18,22 @@ _NO_TEXT = "holds a list or an object that is neither words nor messages with `r
 _PRINTED_LIST = "is a printed list; save the table as JSON Lines or Parquet, which keep lists"
 
 
-def read_texts(raw: Raw, optional: Collection[str], marks: str | None) -> None:
-    """Make `raw.texts` and the context plain text. A fault in an `optional` column makes no row bad."""
+def read_texts(raw: Raw, marks: str | None) -> None:
+    """Make `raw.texts` and the context plain text."""
     if raw.context == "sentence":
         raise LayerbankError(
             "--context names the sentence. Give the text that follows with --column sentence=HEADER."
         )
     raw.conversations = read_conversations(raw)
-    if raw.conversations and marks:
-        raise LayerbankError(f"--marks is for plain texts, and {raw.source} holds conversations.")
-    for name in () if raw.conversations else dict.fromkeys(filter(None, (*raw.texts, raw.context))):
-        _check_text(raw, name, name in optional)
+    if raw.conversations:
+        if marks:
+            raise LayerbankError(
+                f"--marks is for plain texts, and {raw.source} holds conversations."
+            )
+        return
+    for name in dict.fromkeys(filter(None, (*raw.texts, raw.context))):
+        _join_lists(raw, name)
+        _check_lengths(raw, name)
     if marks is not None:
         read_marks(raw, marks)
     if raw.context not in ("", CONTEXT):
@@ -39,41 +42,26 @@ def read_texts(raw: Raw, optional: Collection[str], marks: str | None) -> None:
         raw.table[CONTEXT] = raw.table[raw.context]
 
 
-def _bracketed(column: pd.Series, pattern: str) -> pd.Series:
-    """The cells that match. Only those that open with a bracket are tried, since a pattern is slow."""
-    cells = column[column.str.startswith(("[", "{"))]
-    return cells[cells.str.fullmatch(pattern)]
+def _join_lists(raw: Raw, name: str) -> None:
+    """Join each list of words. Another list, or an object, makes a bad row."""
+    column = raw.table[name]
+    is_typed = name in raw.nested
+    bracketed = column[column.str.startswith(("[", "{"))]  # the patterns are slow
+    structured = bracketed[bracketed.str.fullmatch(_JSON if is_typed else _PRINTED)]
+    is_mostly_lists = 2 * structured.str.startswith("[").sum() > (column != "").sum()
+    if not (is_typed or is_mostly_lists):
+        return  # texts that happen to have brackets
+    joined = {}
+    for row, cell in structured.items():
+        words = as_list(cell)
+        if words is not None and set(map(type, words)) <= {str}:
+            joined[row] = SURROGATE.sub("\ufffd", join_tokens(words))
+        elif row not in raw.faults:
+            raw.fault(row, f"`{name}` {_NO_TEXT if is_typed else _PRINTED_LIST}")
+    raw.table[name] = pd.Series(joined, dtype=str).reindex(column.index).fillna(column)
 
 
-def _check_text(raw: Raw, name: str, optional: bool) -> None:
-    faults = _join_words(raw, name)
+def _check_lengths(raw: Raw, name: str) -> None:
     lengths = raw.table[name].str.len()
     for row, length in lengths[lengths > MAX_CHARACTERS].items():
-        faults[row] = f"has {length:,} characters, and the limit is {MAX_CHARACTERS:,}"
-    faults = {row: reason for row, reason in faults.items() if row not in raw.faults}
-    if faults and optional:
-        raw.texts.remove(name)
-        raw.notes.append(
-            f"`{name}` is not extracted, because a cell {faults[min(faults)]}. "
-            f"To extract it and skip such rows, pass --text {name} --on-bad-row skip."
-        )
-    else:
-        for row, reason in faults.items():
-            raw.fault(row, f"`{name}` {reason}")
-
-
-def _join_words(raw: Raw, name: str) -> dict[int, str]:
-    """Join each list of words. Returns what is wrong with the rows that have another list, or an object."""
-    column, typed = raw.table[name], name in raw.nested
-    odd = _bracketed(column, _JSON if typed else _PRINTED)
-    if typed or 2 * odd.str.startswith("[").sum() > (column != "").sum():
-        joined = {
-            row: SURROGATE.sub("\ufffd", join_tokens(words))
-            for row, cell in odd.items()
-            if (words := as_list(cell)) is not None and set(map(type, words)) <= {str}
-        }
-        raw.table[name] = pd.Series(joined, dtype=str).reindex(column.index).fillna(column)
-        return dict.fromkeys(
-            odd.index.difference(list(joined)), _NO_TEXT if typed else _PRINTED_LIST
-        )
-    return {}
+        raw.fault(row, f"`{name}` has {length:,} characters, and the limit is {MAX_CHARACTERS:,}")

@@ -17,41 +17,44 @@ from layerbank.data.raw import (
     lists_words,
     set_aside,
 )
+from layerbank.data.schema import WORD_SPANS, as_list
 from layerbank.data.spacing import join_tokens
-from layerbank.data.table import Span, as_list, format_spans, format_words, header_key
+from layerbank.data.table import Span, format_spans, format_words, header_key
 from layerbank.data.targets import check_spans
 from layerbank.messages import counted
 
 Lists = list[list[str] | None]  # [row][word]; None for a cell that is no list
+Spans = list[Sequence[Span]]  # [row][word]
+
 _TAGS = re.compile(r"tags?$|^[ux]?pos$|^ner$")
 
 
 def read_words(raw: Raw) -> None:
-    """Fill `word_spans` and the word columns, and make the sentences of a table that has only words."""
+    """Fill `word_spans` and the word columns. A table that has only words gets its sentences."""
     table = raw.table
     lists = {name: rows for name, column in table.items() if (rows := _lists(column))}
-    named = [name for key in WORDS_HEADERS for name in lists if header_key(name) == key]
+    words = _words_column(lists)
     if any(lists.get("sentence", ())):
         _from_words(raw, "sentence", lists)
-    elif "sentence" not in table and named:
-        _from_words(raw, named[0], lists)
     elif "sentence" in table:
-        _beside_sentences(raw, named[0] if named else None, lists)
-        if "lemmas" in lists and lists_words(table.columns):
-            table["lemmas"] = _cells(
-                table["lemmas"], (values and " ".join(values) for values in lists["lemmas"])
-            )
-            table.loc[table["lemmas"] == "[]", "lemmas"] = ""
+        _beside_sentences(raw, words, lists)
+    elif words:
+        _from_words(raw, words, lists)
+
+
+def _words_column(lists: dict[str, Lists]) -> str:
+    by_key = {header_key(name): name for name in lists}
+    return next((by_key[key] for key in WORDS_HEADERS if key in by_key), "")
 
 
 def _lists(column: pd.Series) -> Lists | None:
     """The column's cells, if most of the filled ones are flat lists."""
-    if 2 * column.str.startswith("[").sum() < max((column != "").sum(), 1):
+    filled = (column != "").sum()
+    if 2 * column.str.startswith("[").sum() < max(filled, 1):
         return None
-    lists = [_values(cell) for cell in column.tolist()]
-    return (
-        lists if 2 * sum(values is not None for values in lists) >= (column != "").sum() else None
-    )
+    lists = list(map(_values, column.tolist()))
+    flat = len(lists) - lists.count(None)
+    return lists if 2 * flat >= filled else None
 
 
 def _values(cell: str) -> list[str] | None:
@@ -59,107 +62,112 @@ def _values(cell: str) -> list[str] | None:
     if values is None or not {list, dict}.isdisjoint(map(type, values)):
         return None
     texts = [value if type(value) is str else as_text(value) for value in values]
-    return [SURROGATE.sub("\ufffd", text) for text in texts] if "\\u" in cell else texts
+    if "\\u" in cell:
+        return [SURROGATE.sub("\ufffd", text) for text in texts]
+    return texts
 
 
-def _cells(old: pd.Series, new: Iterable[object]) -> pd.Series:
-    """The new cells, and the old where there is none."""
-    return pd.Series(
-        [made or cell for cell, made in zip(old.tolist(), new, strict=True)], old.index, dtype=str
-    )
+def _replace_cells(raw: Raw, name: str, new: Iterable[object]) -> None:
+    """A row keeps its old cell where it has no new one."""
+    old = raw.table[name].tolist()
+    raw.set_column(name, [made or cell for cell, made in zip(old, new, strict=True)])
 
 
 def _from_words(raw: Raw, name: str, lists: dict[str, Lists]) -> None:
-    table, rows = raw.table, lists.pop(name)
-    sentences, spans = [], []
-    for key, cell, words in zip(table.index, table.pop(name).tolist(), rows, strict=True):
-        sentences.append(cell if words is None else join_tokens(words))
-        spans.append(align(sentences[-1], map(str.strip, words or ())))
-        if spans[-1] is None and key not in raw.faults:
-            raw.fault(
-                key,
-                f"`{name}` " + ("is not a list of words" if words is None else "has an empty word"),
-            )
-    for key, reason in _word_columns(
-        raw, lists, [len(found or ()) for found in spans], strict=True
-    ):
-        raw.fault(key, reason)
-    if (
-        "lemmas" in lists and "lemma" not in table
-    ):  # `lemmas` would be taken for those of an expression
+    table = raw.table
+    sentences = []
+    spans: Spans = []
+    rows = zip(table.index, table.pop(name).tolist(), lists.pop(name), strict=True)
+    for row, cell, words in rows:
+        sentence = cell if words is None else join_tokens(words)
+        found = align(sentence, map(str.strip, words or ()))
+        if found is None and row not in raw.faults:
+            problem = "is not a list of words" if words is None else "has an empty word"
+            raw.fault(row, f"`{name}` {problem}")
+        sentences.append(sentence)
+        spans.append(found or ())
+    _read_word_columns(raw, lists, spans)
+    if "lemmas" in lists and "lemma" not in table:  # `lemmas` are those of an expression
         table["lemma"] = table.pop("lemmas")
     if "spans" in table and not table["spans"].str.match(r"\[*\d+[-:,]").any():
         set_aside(raw, "spans", "it holds no offsets")
-    cells = [
-        "" if key in raw.faults else format_spans(row or ())
-        for key, row in zip(table.index, spans, strict=True)
-    ]
-    table["sentence"] = pd.Series(sentences, table.index, dtype=str)
-    table["word_spans"] = pd.Series(cells, table.index, dtype=str)
-    raw.has_words = True
+    raw.set_column("sentence", sentences)
     raw.nested.discard("sentence")
+    _set_words(raw, spans)
 
 
-def _beside_sentences(raw: Raw, name: str | None, lists: dict[str, Lists]) -> None:
-    """layerbank 1.0 read such a table as plain sentences. So a mismatch is a note, never a bad row."""
-    table, source = raw.table, "word_spans" if "word_spans" in raw.table else name
-    if source is None:
+def _beside_sentences(raw: Raw, words: str, lists: dict[str, Lists]) -> None:
+    """Take the words from `word_spans`, or else find those of the column `words` in the sentences."""
+    table = raw.table
+    lemmas = lists.pop("lemmas", None)
+    if lemmas and lists_words(table.columns):
+        _replace_cells(raw, "lemmas", (values and " ".join(values) for values in lemmas))
+        table.loc[table["lemmas"] == "[]", "lemmas"] = ""
+    source = WORD_SPANS if WORD_SPANS in table else words
+    if not source:
         return
-    spans: list[Sequence[Span]] = []
-    for row, (key, text, cell) in enumerate(
-        zip(table.index, table["sentence"], table[source], strict=True)
-    ):
+    spans, faults = _find_words(raw, source, lists)
+    if source == words and len(faults) > sum(map(bool, spans)):  # such as a model's tokens
+        raw.notes.append(
+            f"`{words}` is not used as the corpus's words, since they do not match `sentence`. "
+            f"To build the sentences from them, give --column sentence={words}."
+        )
+        return
+    for row, reason in faults.items():
+        raw.fault(row, f"in `{source}`, {reason}")
+    if faults or any(spans):
+        lists.pop(WORD_SPANS, None)
+        _read_word_columns(raw, lists, spans)
+        _set_words(raw, spans)
+
+
+def _find_words(raw: Raw, source: str, lists: dict[str, Lists]) -> tuple[Spans, dict[int, str]]:
+    table = raw.table
+    spans: Spans = [()] * len(table)
+    faults = {}
+    rows = zip(table.index, table["sentence"].tolist(), table[source].tolist(), strict=True)
+    for place, (row, sentence, cell) in enumerate(rows):
+        if row in raw.faults or not cell.strip() or not sentence.strip():
+            continue
         try:
-            if key in raw.faults or not cell or not text.strip():
-                spans.append(())
-            elif source == "word_spans":
-                spans.append(check_spans(cell, text))
-            elif found := align(text, map(str.strip, lists[source][row] or ())):
-                spans.append(found)
+            if source == WORD_SPANS:
+                spans[place] = check_spans(cell.strip(), sentence)
+            elif found := align(sentence, map(str.strip, lists[source][place] or ())):
+                spans[place] = found
             else:
-                raise RowError(
-                    f"the words do not match `sentence` (to build the sentences from them, give "
-                    f"--column sentence={source})"
-                )
+                raise RowError("the words do not match `sentence`")
         except RowError as error:
-            raw.notes.append(
-                f"`{source}` is not used as the corpus's words: in row {key + 1}, {error}."
-            )
-            return
-    if any(spans):
-        table["word_spans"] = pd.Series(map(format_spans, spans), table.index, dtype=str)
-        raw.has_words = True
-        others = {
-            column: rows for column, rows in lists.items() if column not in ("lemmas", "word_spans")
-        }
-        _word_columns(raw, others, list(map(len, spans)), strict=False)
+            faults[row] = str(error)
+    return spans, faults
 
 
-def _word_columns(
-    raw: Raw, lists: dict[str, Lists], counts: list[int], *, strict: bool
-) -> list[tuple[int, str]]:
-    """Spell each word column's values as strings. Returns the rows that have too many or too few."""
-    table, faults = raw.table, []
+def _set_words(raw: Raw, spans: Spans) -> None:
+    rows = zip(raw.table.index, spans, strict=True)
+    cells = ["" if row in raw.faults else format_spans(words) for row, words in rows]
+    raw.set_column(WORD_SPANS, cells)
+    raw.has_words = True
+
+
+def _read_word_columns(raw: Raw, lists: dict[str, Lists], spans: Spans) -> None:
+    """Spell each word column's values as strings. A row with too many or too few is bad."""
+    table = raw.table
     for name, rows in lists.items():
-        cells = zip(table.index, table[name].tolist(), rows, counts, strict=True)
-        lengths = [
-            (key, values and len(values), count)
-            for key, cell, values, count in cells
-            if cell and count
-        ]
-        wrong = [
-            (key, f"`{name}` has {counted(length or 0, 'value')} for {counted(count, 'word')}")
-            for key, length, count in lengths
-            if length != count
-        ]
+        filled = 0
+        misfits = {}
+        cells = zip(table.index, table[name].tolist(), rows, spans, strict=True)
+        for row, cell, values, words in cells:
+            if not (cell and words):
+                continue
+            filled += 1
+            count = len(values or ())
+            if count != len(words):
+                numbers = f"{counted(count, 'value')} for {counted(len(words), 'word')}"
+                misfits[row] = f"`{name}` has {numbers}"
         # A list of another kind, such as a sentence's topics, fits the words only by chance.
-        if not wrong or (
-            strict and (2 * len(wrong) <= len(lengths) or _TAGS.search(header_key(name)))
-        ):
-            table[name] = _cells(table[name], (values and format_words(values) for values in rows))
-            faults += wrong
-        else:
-            raw.notes.append(
-                f"`{name}` is not used as a word column: in row {wrong[0][0] + 1}, {wrong[0][1]}."
-            )
-    return faults
+        if 2 * len(misfits) > filled and not _TAGS.search(header_key(name)):
+            row, reason = next(iter(misfits.items()))
+            raw.notes.append(f"`{name}` is not used as a word column: in row {row + 1}, {reason}.")
+            continue
+        _replace_cells(raw, name, (values and format_words(values) for values in rows))
+        for row, reason in misfits.items():
+            raw.fault(row, reason)

@@ -1,4 +1,4 @@
-"""A table on its way from a file to a Dataset, the step from any rows to text cells, and the limits."""
+"""A table on its way from a file to a Dataset, the step from any rows to text, and the limits."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from layerbank.data.schema import KNOWN_TEXTS, SPANS_COLUMNS, WORD_SPANS
 from layerbank.data.spacing import join_tokens
-from layerbank.data.table import KNOWN_COLUMNS, TEXT_COLUMNS, Span, find_column, header_key
+from layerbank.data.table import FIRST_COLUMNS, Span, find_column, header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 
@@ -29,63 +30,62 @@ MAX_TARGETS = 64  # of one row
 MAX_MATCHES = 200  # of one target word in one text, where layerbank has to choose among them
 MAX_TITLE_ROWS = 50  # above the header
 
-
-_KNOWN = {header_key(column): column for column in KNOWN_COLUMNS}
 SURROGATE = re.compile("[\ud800-\udfff]")
 MESSAGES_HEADERS = ("messages", "conversations", "conversation")
 WORDS_HEADERS = ("words", "tokens")  # beside `words`, the tokens are likely a model's
 
-
+_OUR_NAMES = (*FIRST_COLUMNS, *KNOWN_TEXTS, *SPANS_COLUMNS.values(), WORD_SPANS)
+_NAME_BY_KEY = {header_key(name): name for name in _OUR_NAMES}
 _SPACE = re.compile(r"\s*")
 _CONTAINERS = (list, tuple, dict, np.ndarray)
 
 
 class RowError(Exception):
-    """What is wrong with one row. It becomes a BadRow, and never reaches the user as an exception."""
+    """What is wrong with one row. It becomes a BadRow, and never reaches the user as an error."""
 
 
 @dataclass
 class Raw:
     source: str  # how messages name the input
-    table: (
-        pd.DataFrame
-    )  # text cells; the index is the row's place in the input, and survives selection
+    table: pd.DataFrame  # text cells; the index is the row's place in the input, through selections
     faults: dict[int, str] = field(default_factory=dict)  # by index
     notes: list[str] = field(default_factory=list)
-    texts: list[str] = field(default_factory=list)  # this and the next four as in Dataset
+    name: str = "data"
+
+    # What the schema is made from.
+    texts: list[str] = field(default_factory=list)
     has_words: bool = False
     context: str = ""
     conversations: bool = False
-    name: str = "data"
-    moved: dict[str, str] = field(
-        default_factory=dict
-    )  # the new name of each header that --column gave
-    has_bare_na: bool = (
-        False  # whether the file gives no way to tell the text NA from a missing cell
-    )
-    selected: set[str] = field(default_factory=set)  # the names of --where that are applied already
-    nested: set[str] = field(
-        default_factory=set
-    )  # the columns in which JSON stands for a list or an object
+
+    # What one step of reading tells a later one.
+    moved: dict[str, str] = field(default_factory=dict)  # the name that --column gave each header
+    nested: set[str] = field(default_factory=set)  # the columns whose JSON was a list or an object
+    selected: set[str] = field(default_factory=set)  # the names of --where that have been applied
+    has_bare_na: bool = False  # whether the file cannot tell the text NA from a missing cell
 
     def column(self, name: str, option: str) -> str:
         """The column that `option` names, by the user's header or by ours."""
-        aliases = {
-            header_key(header): ours
-            for header, ours in self.moved.items()
-            if header not in self.table
-        }
-        return find_column(
-            self.table, name if name in self.table else aliases.get(header_key(name), name), option
-        )
+        if name not in self.table:
+            for header, ours in self.moved.items():
+                if header not in self.table and header_key(header) == header_key(name):
+                    return find_column(self.table, ours, option)
+        return find_column(self.table, name, option)
+
+    def set_column(self, name: str, cells: Sequence[object]) -> None:
+        self.table[name] = pd.Series(cells, self.table.index, dtype=str)
 
     def fault(self, row: int, reason: str) -> None:
-        if reason not in self.faults.setdefault(row, reason):
+        """Make a row bad, or add a reason to those that it has."""
+        if row not in self.faults:
+            self.faults[row] = reason
+        elif reason not in self.faults[row]:
             self.faults[row] += f"; {reason}"
 
 
 def known_name(header: str) -> str | None:
-    return _KNOWN.get(header_key(header))
+    """layerbank's name for a header that it recognises, in any letter case and spacing."""
+    return _NAME_BY_KEY.get(header_key(header))
 
 
 def set_aside(raw: Raw, column: str, reason: str) -> None:
@@ -100,28 +100,34 @@ def set_aside(raw: Raw, column: str, reason: str) -> None:
 def no_sentences(
     source: str, wanted: str, headers: Sequence[str], advice: str = ""
 ) -> LayerbankError:
-    """The error for a table without the column `wanted`, with the option that its headers call for."""
+    """The error for a table without the column `wanted`, with the option that its headers need."""
     keys = set(map(header_key, headers))
     fix = "Name the column of sentences, or of lists of words, with --column sentence=HEADER."
     if wanted == "word":
         fix = "With --format words, name the column of words with --column word=HEADER."
     elif keys & {"word", "token"}:
-        fix += " If each row is a word, give --format words --column text=HEADER, for the text that it is in."
+        fix += (
+            " If each row is a word, give --format words --column text=HEADER, for the text that "
+            "it is in."
+        )
     elif keys >= {"chosen", "rejected"}:
         fix = "To compare two replies, give --column sentence=chosen --column foil=rejected."
     return LayerbankError(
-        f"{source} has no column {wanted!r}; its header seems to be {listing(headers, 30)}. {fix}{advice}"
+        f"{source} has no column {wanted!r}; its header seems to be {listing(headers, 30)}. "
+        f"{fix}{advice}"
     )
 
 
 def align(text: str, words: Iterable[str]) -> list[Span] | None:
     """The words' places, if the text is made of them and white space."""
-    spans, end = [], 0
+    spans = []
+    end = 0
     for word in words:
         start = _SPACE.match(text, end).end()  # type: ignore[union-attr]
         if not word or not text.startswith(word, start):
             return None
-        spans.append((start, end := start + len(word)))
+        end = start + len(word)
+        spans.append((start, end))
     return None if text[end:].strip() else spans
 
 
@@ -130,10 +136,8 @@ def lists_words(headers: Iterable[Any]) -> bool:
 
 
 def joined_lists(headers: Sequence[Any]) -> list[str | None]:
-    """For each column whose lists become words with spaces between them, layerbank's name."""
-    kept = (
-        ("label", "lemmas") if lists_words(headers) else ()
-    )  # these may have a value for each word
+    """[column] layerbank's name for it if its lists are to be joined into text, else None."""
+    kept = ("label", "lemmas") if lists_words(headers) else ()  # these may have a value a word
     names = (known_name(as_text(header)) for header in headers)
     return [None if name in kept else name for name in names]
 
@@ -143,51 +147,69 @@ def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence
     check_size(source, 0, len(headers))
     raw = Raw(source, pd.DataFrame())
     table: dict[str, pd.Series] = {}
-    for number, (header, joined, values) in enumerate(
-        zip(headers, joined_lists(headers), columns, strict=True), 1
-    ):
+    described = zip(headers, joined_lists(headers), columns, strict=True)
+    for number, (header, joined, values) in enumerate(described, 1):
         name = SURROGATE.sub("\ufffd", as_text(header)).strip()
-        known = known_name(name)
         texts = [value if type(value) is str else as_text(value, joined) for value in values]
         if not name and not any(texts):
             continue
         if not name or name in table:
-            stem, name = name, f"{name or 'column'}_{number}"
-            while name in table or name in headers:
-                name += "_"
-            if stem and known:
-                raise LayerbankError(
-                    f"{source} has two columns named {stem!r}. Rename or remove one."
-                )
-            if stem:
-                raw.notes.append(
-                    f"Two columns are named {stem!r}; the later one is kept as {name!r}."
-                )
+            name = _free_name(raw, name, number, [*table, *headers])
         if any(issubclass(kind, _CONTAINERS) for kind in set(map(type, values))):
             raw.nested.add(name)
-        table[name] = pd.Series(_whole_characters(texts, name, raw), dtype=str)
+        _replace_half_characters(raw, name, texts)
+        table[name] = pd.Series(texts, dtype=str)
     raw.table = pd.DataFrame(table)
     return raw
 
 
+def _free_name(raw: Raw, header: str, number: int, taken: Sequence[Any]) -> str:
+    """A name for the column at `number`, whose header is empty or a repeat."""
+    if known_name(header):
+        raise LayerbankError(
+            f"{raw.source} has two columns named {header!r}. Rename or remove one."
+        )
+    name = f"{header or 'column'}_{number}"
+    while name in taken:
+        name += "_"
+    if header:
+        raw.notes.append(f"Two columns are named {header!r}; the later one is kept as {name!r}.")
+    return name
+
+
+def _replace_half_characters(raw: Raw, column: str, texts: list[str]) -> None:
+    """Half of a surrogate pair, as left by cutting an emoji in two, cannot be stored."""
+    try:
+        for start in range(0, len(texts), 4096):  # all at once would hold the column twice more
+            "".join(texts[start : start + 4096]).encode()
+    except UnicodeEncodeError:
+        for row, text in enumerate(texts):
+            if match := SURROGATE.search(text):
+                texts[row] = SURROGATE.sub("\ufffd", text)
+                code = f"U+{ord(match[0]):X}"
+                raw.fault(row, f"`{column}` holds {code}, which is half a character; remove it")
+
+
 def from_rows(source: str, headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> Raw:
-    return from_columns(source, headers, zip(*rows, strict=True) if rows else [()] * len(headers))
+    columns = zip(*rows, strict=True) if rows else [()] * len(headers)
+    return from_columns(source, headers, columns)
 
 
 def from_records(source: str, records: Sequence[Mapping[Any, Any]]) -> Raw:
     headers = list(dict.fromkeys(key for record in records for key in record))
     check_size(source, len(records), len(headers))
-    return from_columns(
-        source, headers, ([record.get(key) for record in records] for key in headers)
-    )
+
+    def column(header: Any) -> list[Any]:
+        return [record.get(header) for record in records]
+
+    return from_columns(source, headers, map(column, headers))
 
 
 def from_frame(source: str, frame: pd.DataFrame) -> Raw:
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index()  # a named index is data, often the id
-    return from_columns(
-        source, list(frame.columns), (column.tolist() for _, column in frame.items())
-    )
+    columns = (column.tolist() for _, column in frame.items())
+    return from_columns(source, list(frame.columns), columns)
 
 
 def stack(source: str, parts: Sequence[Raw]) -> Raw:
@@ -198,10 +220,10 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
         places = {row: start + place for place, row in enumerate(part.table.index)}
         raw.faults |= {places[row]: reason for row, reason in part.faults.items() if row in places}
         raw.notes += part.notes
-        raw.nested |= part.nested
-        raw.has_bare_na |= part.has_bare_na
-        raw.selected |= part.selected
         raw.moved |= part.moved
+        raw.nested |= part.nested
+        raw.selected |= part.selected
+        raw.has_bare_na |= part.has_bare_na
         start += len(part.table)
     return raw
 
@@ -209,12 +231,14 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
 def check_size(source: str, rows: int, columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise LayerbankError(
-            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Keep those that you need."
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Keep those that you need."
         )
     for count, unit, limit in ((rows, "rows", MAX_ROWS), (rows * columns, "cells", MAX_CELLS)):
         if count > limit:
             raise LayerbankError(
-                f"{source} has {count:,} {unit}, and the limit is {limit:,}. Split it into several datasets."
+                f"{source} has {count:,} {unit}, and the limit is {limit:,}. "
+                "Split it into several datasets."
             )
 
 
@@ -226,24 +250,6 @@ def check_bytes(source: str, size: int) -> None:
         )
 
 
-def _whole_characters(texts: list[str], column: str, raw: Raw) -> list[str]:
-    """Half of a surrogate pair, as left by cutting an emoji in two, can be neither tokenized nor stored."""
-    try:
-        for start in range(
-            0, len(texts), 4096
-        ):  # not all at once, which would hold the column twice more
-            "".join(texts[start : start + 4096]).encode()
-    except UnicodeEncodeError:
-        for row, text in enumerate(texts):
-            if match := SURROGATE.search(text):
-                texts[row] = SURROGATE.sub("\ufffd", text)
-                raw.fault(
-                    row,
-                    f"`{column}` holds U+{ord(match[0]):X}, which is half a character; remove it",
-                )
-    return texts
-
-
 def without_nulls(value: Any) -> Any:
     """Arrow, and so Parquet, gives each object the keys of all others in its column, as nulls."""
     if isinstance(value, dict):
@@ -253,30 +259,16 @@ def without_nulls(value: Any) -> Any:
     return value
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else as_text(value)
-
-
 def as_text(value: Any, column: str | None = None) -> str:
-    """A cell of a typed file as a CSV file would have it."""
+    """A cell of a typed file as a CSV file would have it. `column` is from `joined_lists`."""
     if type(value) is str:
         return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple) and column:
-        if column.endswith("spans"):
-            pairs = (
-                [value]
-                if value and not isinstance(value[0], list | tuple | np.ndarray | str)
-                else value
-            )
-            return " ".join(as_text(pair, "pair").replace(" ", ":") for pair in pairs)
-        if column not in TEXT_COLUMNS:
-            return " ".join(map(as_text, value))
-        if not any(isinstance(item, _CONTAINERS) for item in value):
-            return join_tokens(list(map(as_text, value)))
+        return _joined(value, column)
     if isinstance(value, list | tuple | dict):
-        return json.dumps(value, ensure_ascii=False, default=_plain)
+        return _as_json(value)
     if value is None or pd.isna(value) is True:
         return ""
     if isinstance(value, bytes):
@@ -287,3 +279,22 @@ def as_text(value: Any, column: str | None = None) -> str:
         minutes, seconds = divmod(round(value.total_seconds()), 60)
         return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return str(value)
+
+
+def _joined(items: Sequence[Any], column: str) -> str:
+    if column.endswith("spans"):
+        is_one_pair = items and not isinstance(items[0], list | tuple | np.ndarray | str)
+        pairs = [items] if is_one_pair else items
+        return " ".join(as_text(pair, "pair").replace(" ", ":") for pair in pairs)
+    if column not in KNOWN_TEXTS:
+        return " ".join(map(as_text, items))
+    if any(isinstance(item, _CONTAINERS) for item in items):
+        return _as_json(items)  # such as messages
+    return join_tokens(list(map(as_text, items)))
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else as_text(value)
+
+
+_as_json = json.JSONEncoder(ensure_ascii=False, default=_plain).encode

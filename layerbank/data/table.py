@@ -16,7 +16,6 @@ import pandas as pd
 from layerbank.data.schema import CONTEXT as CONTEXT
 from layerbank.data.schema import SPANS_COLUMNS as SPANS_COLUMNS
 from layerbank.data.schema import TEXT_COLUMNS as TEXT_COLUMNS
-from layerbank.data.schema import TOOLS as TOOLS
 from layerbank.data.schema import Schema
 from layerbank.data.schema import as_list as as_list
 from layerbank.data.schema import messages_column as messages_column
@@ -29,12 +28,9 @@ Span = tuple[int, int]
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would build one for each cell
 
-# layerbank 1.0 took these names for the user's own. So they count only as spelt here, and only where
-# `Dataset.texts` has them, and nothing in such a column makes a row bad unless --text names it.
 LATER_TEXTS = ("sentence_2", "foil")
-LATER_SPANS = ("sentence_2_spans", "word_spans")
-# In the order that a table has them; the user's other columns follow.
-KNOWN_COLUMNS = (
+# A table begins with these, in this order.
+FIRST_COLUMNS = (
     *("id", "idiom", "target", "lemmas", "label", "sentence", "spans", "paraphrase"),
     *("literal_1", "literal_1_spans", "literal_2", "literal_2_spans", "split", "language"),
 )
@@ -93,8 +89,14 @@ class Dataset:
 
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
-    known = [column for column in KNOWN_COLUMNS if column in table]
-    return table[known + [column for column in table.columns if column not in known]]
+    first = [column for column in FIRST_COLUMNS if column in table]
+    others = [column for column in table.columns if column not in first]
+    return table[first + others]
+
+
+def column_cells(table: pd.DataFrame, column: str) -> list[str]:
+    """Empty cells if the table has no such column."""
+    return table[column].tolist() if column in table else [""] * len(table)
 
 
 def spans_column(text_column: str) -> str | None:
@@ -183,28 +185,35 @@ def usage_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:
     """Each label as "idiomatic", "literal" or "" (neither, or none)."""
     present = [label for label in labels.unique().tolist() if label]
     usage = {label: USAGES.get(label.strip().casefold(), "") for label in present}
+    is_understood = all(usage.values())
     named = [] if idiomatic is None else _matching(str(idiomatic), present, is_label=True)
     if named:
-        if any(usage[label] == "literal" for label in named):
-            raise LayerbankError(
-                f"--idiomatic {idiomatic}: that label means literal. Rename it, or leave the option out."
-            )
-        usage |= dict.fromkeys(named, "idiomatic")
-        rest = [label for label in present if not usage[label]]
-        if "literal" not in usage.values():
-            if len(rest) > 1:
-                raise LayerbankError(
-                    f"With --idiomatic {idiomatic}, it is not clear which of the labels {listing(rest)} "
-                    f"means literal. Keep two labels with --where label={idiomatic},{rest[0]}."
-                )
-            usage |= dict.fromkeys(rest, "literal")
-    elif idiomatic is not None and not all(usage.values()):
-        # When all are understood, the option was already applied as the dataset was read.
+        usage = _with_idiomatic(usage, named, str(idiomatic))
+    elif idiomatic is not None and not is_understood:  # else reading has applied the option already
         raise LayerbankError(
             f"--idiomatic {idiomatic}: no row has that label. The labels are {listing(present)}."
         )
-    elif not all(usage.values()) and not {"idiomatic", "literal"} <= set(usage.values()):
+    elif not (is_understood or {"idiomatic", "literal"} <= set(usage.values())):
         raise LayerbankError(
             f"The labels are {listing(present)}. Say which one is idiomatic with --idiomatic VALUE."
         )
     return labels.map(usage | {"": ""}).astype(str)
+
+
+def _with_idiomatic(usage: dict[str, str], named: list[str], idiomatic: str) -> dict[str, str]:
+    """Make the `named` labels idiomatic. If no label is literal yet, the one that is left is."""
+    if any(usage[label] == "literal" for label in named):
+        raise LayerbankError(
+            f"--idiomatic {idiomatic}: that label means literal. "
+            "Rename it, or leave the option out."
+        )
+    usage = usage | dict.fromkeys(named, "idiomatic")
+    if "literal" in usage.values():
+        return usage
+    rest = [label for label in usage if not usage[label]]
+    if len(rest) > 1:
+        raise LayerbankError(
+            f"With --idiomatic {idiomatic}, it is not clear which of the labels {listing(rest)} "
+            f"means literal. Keep two labels with --where label={idiomatic},{rest[0]}."
+        )
+    return usage | dict.fromkeys(rest, "literal")

@@ -74,3 +74,8 @@ def test_mistakes_in_a_list_of_files_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr("layerbank.data.raw.MAX_ROWS", 2)
     with pytest.raises(LayerbankError, match="2 files has 3 rows"):
         read([a, b])
+
+
+def test_headers_that_differ_in_case_between_files_are_one_column(tmp_path):
+    paths = saved(tmp_path, {"a.csv": "sentence,RT\nA.,1", "b.csv": "Sentence,rt\nB.,2"})
+    assert read(paths).table["RT"].tolist() == ["1", "2"]

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from layerbank.data import Dataset, read
+from layerbank.data.schema import Schema
 from layerbank.errors import LayerbankError
 
 AWKWARD = Path(__file__).parents[1] / "fixtures/awkward"
@@ -39,32 +40,41 @@ def test_a_header_can_name_a_pair(tmp_path):
     ]
 
 
-def test_a_table_that_release_1_read_keeps_its_names():
-    row = {
-        "sentence": "A.",
-        "sentence1": "B.",
-        "sentence2": "C.",
-        "Foil": "D.",
-        "Word spans": "0:1",
-    }
-    dataset = read([row])
-    assert dataset.table.to_dict("records") == [{"id": "1", **row}]
-    assert dataset.texts == ("sentence",) and not dataset.has_words
-    assert "--column 'foil=Foil'" in dataset.notes[1]
+def test_every_header_is_recognised_in_any_letter_case():
+    row = {"SENTENCE": "A b.", "Sentence 2": "C d.", "Foil": "E.", "Word spans": "0:1 2:3"}
+    dataset = read([row | {"Sentence_2_Spans": "2-3"}])
+    assert dataset.texts == ("sentence", "sentence_2", "foil") and dataset.has_words
+    assert dataset.table["sentence_2_spans"][0] == "2:3"
 
 
-def test_a_table_that_release_1_extracted_gets_no_bad_row():
-    row = {
-        "sentence": "The [ice].",
-        "sentence_2": "See [3",
-        "foil": "x" * 1_000_001,
-        "target": "ice",
-    }
-    dataset = read([row], marks="[]")
-    assert not dataset.bad_rows and dataset.texts == ("sentence", "sentence_2")
-    assert dataset.table.loc[0, ["spans", "sentence_2_spans"]].tolist() == ["4:7", ""]
-    assert any("`sentence_2` has no targets in 1 row" in note for note in dataset.notes)
-    assert "1,000,001 characters" in read([row], texts="foil").bad_rows[0].reason
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        ({"foil": "x" * 1_000_001}, "`foil` has 1,000,001 characters"),
+        ({"sentence_2": "No such word."}, "in `sentence_2`, the target 'ice' is not"),
+        ({"word_spans": "the last"}, "in `word_spans`, the spans 'the last' are not"),
+    ],
+)
+def test_a_fault_in_any_text_or_offsets_is_one_bad_row(cells, reason):
+    row = {"sentence": "Thin ice", "sentence_2": "Ice", "foil": "Thin", "word_spans": "0:4 5:8"}
+    dataset = read([row | {"target": "ice"}, row | {"target": "ice"} | cells])
+    assert dataset.texts == ("sentence", "sentence_2", "foil") and dataset.has_words
+    assert [(bad.row, reason in bad.reason) for bad in dataset.bad_rows] == [(1, True)]
+
+
+def test_a_flag_named_foil_is_no_text():
+    rows = [{"sentence": "A.", "Foil": flag} for flag in (0, 1)]
+    with pytest.raises(LayerbankError, match="--column other_foil=foil"):
+        read(rows)
+    assert read(rows, columns={"other_foil": "foil"}).texts == ("sentence",)
+
+
+def test_a_stored_pair_without_its_target_stays_sound_when_rows_are_chosen():
+    cells = {"id": "1", "sentence": "Ice", "spans": "0:3", "target": "ice", "Foil": "tin"}
+    table = pd.DataFrame([cells | {"sentence_2": "Snow", "sentence_2_spans": ""}])
+    schema = Schema.of_old_record({"texts": ["sentence_2"]}, table.columns, lambda: table)
+    dataset = read(Dataset("old", table, schema=schema), where={"id": "1"})
+    assert dataset.table.equals(table) and dataset.schema == schema and not dataset.bad_rows
 
 
 def test_further_texts_are_named_and_outlast_a_second_reading():
@@ -117,8 +127,6 @@ def test_another_list_or_an_object_is_no_text(cell):
         assert [(bad.row, "list or an object" in bad.reason) for bad in dataset.bad_rows] == [
             (1, True)
         ]
-    dataset = read([{"sentence": "A.", "foil": cell}])
-    assert dataset.texts == ("sentence",) and "`foil` is not extracted" in dataset.notes[0]
 
 
 def test_printed_lists_and_numbered_sentences_are_refused_but_brackets_are_text():

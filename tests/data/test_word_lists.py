@@ -107,18 +107,15 @@ def test_tokens_beside_a_sentence_are_found_in_it():
     assert word_columns(dataset.table) == ["tokens", "pos"]
 
 
-@pytest.mark.parametrize(
-    ("cells", "has_words", "note"),
-    [
-        ({"words": ["roof"]}, False, "do not match"),
-        ({"word_spans": "the last"}, False, "not character offsets"),
-        ({"word_spans": [[0, 3], [4, 8]], "tags": ["O"]}, True, "`tags` has 1 value for 2 words"),
-    ],
-)
-def test_a_table_with_sentences_gets_no_bad_row_from_its_other_columns(cells, has_words, note):
-    dataset = read([{"sentence": "Hit roof", **cells}])
-    assert not dataset.bad_rows and dataset.has_words == has_words
-    assert set(cells) <= set(dataset.table) and note in dataset.notes[0]
+def test_words_beside_sentences_are_the_corpuss_own_if_most_of_them_match():
+    fitting = {"sentence": "Hit roof", "words": ["Hit", "roof"], "tags": ["V", "N"]}
+    dataset = read([fitting, fitting | {"words": ["roof"]}, fitting | {"tags": ["V"]}])
+    assert [bad.reason for bad in dataset.bad_rows] == [
+        "in `words`, the words do not match `sentence`",
+        "`tags` has 1 value for 2 words",
+    ]
+    pieces = read([{"sentence": "Hit roof", "tokens": ["hit", "ro", "##of"]}])
+    assert not (pieces.has_words or pieces.bad_rows) and "do not match" in pieces.notes[0]
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet"])

@@ -22,7 +22,6 @@ from layerbank.data.readers._grid import (
     under_header,
 )
 from layerbank.data.readers._text import read_text, split_lines
-from layerbank.data.table import LATER_SPANS
 from layerbank.errors import LayerbankError
 from layerbank.options import Reading
 
@@ -115,9 +114,7 @@ def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
         names = heads[separator][skipped]
         if len(names) == 1 and separator != of_r:
             separator = _NO_SEPARATOR
-    if not any(
-        (known_name(cell) or "").endswith("spans") or cell.strip() in LATER_SPANS for cell in names
-    ):
+    if not any((known_name(cell) or "").endswith("spans") for cell in names):
         text = text.replace("\r\n", "\n")  # also inside cells, unless offsets were counted in them
     text = text[sum(map(len, islice(_lines(text[:_HEAD]), skipped))) :]
     quoted = _quoted_rows(text, separator, skipped + 1)

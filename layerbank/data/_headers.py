@@ -1,0 +1,85 @@
+"""From the user's headers to layerbank's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from layerbank.data.raw import MESSAGES_HEADERS, Raw, known_name, set_aside
+from layerbank.data.schema import SPANS_COLUMNS, WORD_SPANS
+from layerbank.data.table import find_column, header_key
+from layerbank.errors import LayerbankError
+
+
+def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus: bool) -> None:
+    """Give the table layerbank's column names. A dataset has them already, but for `columns`."""
+    table = raw.table
+    taken = {name: find_column(table, header, "--column") for name, header in columns.items()}
+    taken = _implied_sentence(table, taken) | taken
+    origins = taken | _other_names(raw, taken, recognise=not is_dataset)
+    raw.table = pd.DataFrame({name: table[header] for name, header in origins.items()})
+    raw.nested = {name for name, header in origins.items() if header in raw.nested}
+    raw.moved = {header: name for name, header in taken.items()}
+
+    # Offsets of another text, or of other targets, would pick the wrong words without any error.
+    are_ours = is_dataset or is_corpus or raw.has_words
+    for offsets, replaced in _outdated_offsets(raw, table.columns, taken):
+        if not are_ours:
+            raise LayerbankError(
+                f"--column changes `{replaced}`, so the offsets in `{offsets}` may no longer apply. "
+                f"If they do, give --column {offsets}={offsets}. "
+                f"If not, give --column old_{offsets}={offsets}."
+            )
+        set_aside(raw, offsets, f"--column changes `{replaced}`")
+    for name, header in taken.items():
+        if name != header and {name, header} & {"sentence", WORD_SPANS}:
+            raw.has_words = False
+
+
+def _implied_sentence(table: pd.DataFrame, taken: Mapping[str, str]) -> dict[str, str]:
+    """The column that stands for `sentence` in a table of pairs or of conversations."""
+    free = {header_key(header): header for header in table if header not in taken.values()}
+    if "sentence" in taken or "sentence" in free:
+        return {}
+    if "sentence1" in free and ("sentence2" in free or "sentence_2" in taken):
+        return {"sentence": free["sentence1"]}
+    for key in MESSAGES_HEADERS:
+        if key in free and table[free[key]].str.startswith("[").any():
+            return {"sentence": free[key]}
+    return {}
+
+
+def _other_names(raw: Raw, taken: Mapping[str, str], *, recognise: bool) -> dict[str, str]:
+    """The header for each name, among the columns that --column has not taken."""
+    origins: dict[str, str] = {}
+    for header in raw.table.columns:
+        if header in taken.values():
+            continue
+        name = (recognise and known_name(header)) or header
+        if name in origins:
+            raise LayerbankError(
+                f"{raw.source} has both {origins[name]!r} and {header!r}. "
+                f"Say which is `{name}` with --column {name}=HEADER."
+            )
+        if name in taken:
+            while name in taken or name in origins or name in raw.table:
+                name += "_original"
+            raw.notes.append(f"The file's own column {header!r} is kept as {name!r}.")
+        origins[name] = header
+    return origins
+
+
+def _outdated_offsets(
+    raw: Raw, headers: pd.Index, taken: Mapping[str, str]
+) -> Iterator[tuple[str, str]]:
+    """Each column of offsets whose text or targets --column has replaced, with what it replaced."""
+    changed = {name for name, header in taken.items() if header_key(header) != header_key(name)}
+    keys = set(map(header_key, headers))
+    for text, offsets in (*SPANS_COLUMNS.items(), ("sentence", WORD_SPANS)):
+        if offsets in taken or offsets not in raw.table or (raw.table[offsets] == "").all():
+            continue
+        if text in changed and header_key(text) in keys:
+            yield offsets, text
+        elif "target" in changed and offsets != WORD_SPANS:
+            yield offsets, "target"
