@@ -41,8 +41,8 @@ def list_() -> None:
 def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> None:
     """Show how DATA is read, and list its bad rows.
 
-    A bad row is one that `extract` cannot use. If there are any, the exit status is 1. Several files are
-    read as one dataset.
+    A bad row is one that `extract` cannot use. If there are any, the exit status is 1. Several
+    files are read as one dataset.
     """
     from layerbank.data import read
     from layerbank.data.describe import describe, describe_bad_rows, describe_tokens
@@ -94,7 +94,7 @@ def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> Non
 def controls(data: str, corpus: str, out: str, **options: Any) -> None:
     """Find literal uses of DATA's targets in CORPUS.
 
-    Each row of DATA gets two sentences of similar length that have its target word but not its idiom.
+    Each row of DATA gets two sentences of similar length with its target word but not its idiom.
     They go in the columns literal_1 and literal_2 of a new table.
     """
     import layerbank.data

@@ -82,16 +82,16 @@ def controls(
 def _check(dataset: Dataset) -> None:
     if not {"idiom", "spans"}.intersection(dataset.table.columns):
         raise LayerbankError(
-            f"{dataset.name} has no `target`, `spans` or `idiom`, so there is no word to find controls for. "
-            "Name one with --column, or use --marks."
+            f"{dataset.name} has no `target`, `spans` or `idiom`, so there is no word to find "
+            "controls for. Name one with --column, or use --marks."
         )
     labels = sorted(set(column_cells(dataset.table, "label")) - {""})
     is_clear = labels in ([], ["idiomatic"]) or "literal" in labels
     if not (is_clear or "label" in dataset.schema.word_columns):
         raise LayerbankError(
-            f"The labels {listing(labels)} do not say which sentences are literal, and controls are "
-            "compared with idiomatic uses. Give --idiomatic VALUE or, if the labels mean something "
-            "else, another name, as in --column topic=label."
+            f"The labels {listing(labels)} do not say which sentences are literal, and controls "
+            "are compared with idiomatic uses. Give --idiomatic VALUE or, if the labels mean "
+            "something else, another name, as in --column topic=label."
         )
     if dataset.conversations:
         raise LayerbankError(
@@ -99,8 +99,9 @@ def _check(dataset: Dataset) -> None:
         )
     if bad := dataset.bad_rows:
         raise LayerbankError(
-            f"{dataset.name} has {counted(len(bad), 'bad row')}, such as id {bad[0].id}: {bad[0].reason}. "
-            "Fix them first; `layerbank data check` lists them."
+            f"{dataset.name} has {counted(len(bad), 'bad row')}, "
+            f"such as id {bad[0].id}: {bad[0].reason}. Fix them first; "
+            "`layerbank data check` lists them."
         )
 
 
@@ -183,7 +184,7 @@ def _possible_targets(row: Row) -> Iterator[Span]:
 
 
 def _literal_uses(row: Row, target: Span, pool: Pool) -> Iterator[tuple[str, Span]]:
-    """Sentences with the target in its plain sense, unlike the row's texts and unlike each other."""
+    """Sentences with the target in its plain sense, unlike the row's texts and each other."""
     sentence = row["sentence"]
     idiom = row.get("idiom", "")
     language = language_code(row.get("language", ""))

@@ -1,4 +1,4 @@
-"""Conversations, in the layouts that datasets have them, as the messages that a chat template takes."""
+"""Conversations, as datasets lay them out, into the messages that a chat template takes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ _NUMPY = re.compile(
 
 
 def read_conversations(raw: Raw) -> bool:
-    """If the texts are lists of messages, make each its last message and keep the list beside it."""
+    """If the texts are lists of messages, make each its last message, with the list beside it."""
     if not _are_conversations(raw):
         return False
     table = raw.table
@@ -121,7 +121,7 @@ def _canonical(value: list[Any]) -> str:
 
 
 def _conversation(prompt: str, cell: str) -> list[Message]:
-    """The cell's messages, after those of a `prompt`, which may be a user's message as plain text."""
+    """The cell's messages, after those of a `prompt`, which may be a user's plain text."""
     messages = _messages(cell)
     if prompt:
         if messages[0]["role"] != "assistant":
@@ -176,7 +176,7 @@ def _parse_list(cell: str) -> list[Any] | None:
 def _is_padded_message(item: Any) -> bool:
     """Whether the message has been through Arrow, which gives each object the keys of all others.
 
-    No program writes `tool_calls` for a user. Where it is null, so are the arguments of other calls.
+    No program writes `tool_calls` for a user, so a null there shows it.
     """
     return (
         isinstance(item, dict) and item.get("role") == "user" and item.get("tool_calls", ()) is None
@@ -214,7 +214,7 @@ def _part_text(part: Any, number: int) -> str:
 
 
 def _check_same_prompt(raw: Raw) -> None:
-    """Replies to different prompts are no minimal pair: their surprisals say nothing of each other."""
+    """Replies to different prompts are no minimal pair: their surprisals cannot be compared."""
     columns = [messages_column("sentence"), messages_column("foil")]
     for row, chosen, rejected in raw.table[columns].itertuples():
         if row in raw.faults or not (chosen and rejected):
@@ -246,7 +246,9 @@ def _read_tools(raw: Raw) -> None:
     is_padded = not set(_null_keys(list(parsed.values()))).issubset(_MAY_BE_NULL)
     spelt = {cell: cell for cell in faults}
     for cell, tools in parsed.items():
-        spelt[cell] = _canonical(without_nulls(tools) if is_padded else tools) if tools else ""
+        if is_padded:
+            tools = without_nulls(tools)
+        spelt[cell] = _canonical(tools) if tools else ""
     for row, reason in table[TOOLS].map(faults).dropna().items():
         raw.fault(row, reason)
     table[TOOLS] = table[TOOLS].map(spelt).astype(str)

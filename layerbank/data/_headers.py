@@ -27,7 +27,7 @@ def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus:
     for offsets, replaced in _outdated_offsets(raw, table.columns, taken):
         if not are_ours:
             raise LayerbankError(
-                f"--column changes `{replaced}`, so the offsets in `{offsets}` may no longer apply. "
+                f"--column changes `{replaced}`, so the offsets in `{offsets}` may not apply. "
                 f"If they do, give --column {offsets}={offsets}. "
                 f"If not, give --column old_{offsets}={offsets}."
             )

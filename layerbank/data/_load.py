@@ -103,8 +103,8 @@ def _check_not_flag(raw: Raw) -> None:
     values = set(raw.table["foil"].head(100).str.strip().str.casefold()) - {""}
     if values and values <= {"0", "1", "true", "false"}:
         raise LayerbankError(
-            f"In {raw.source}, `foil` holds {listing(sorted(values))}, where wrong sentences belong. "
-            "Give it another name with --column other_foil=foil, or confirm it with --column foil=foil."
+            f"In {raw.source}, `foil` holds {listing(sorted(values))}, where texts belong. "
+            "Rename it with --column other_foil=foil, or confirm it with --column foil=foil."
         )
 
 

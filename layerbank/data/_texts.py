@@ -22,7 +22,8 @@ def read_texts(raw: Raw, marks: str | None) -> None:
     """Make `raw.texts` and the context plain text."""
     if raw.context == "sentence":
         raise LayerbankError(
-            "--context names the sentence. Give the text that follows with --column sentence=HEADER."
+            "--context names the sentence. "
+            "Give the text that follows with --column sentence=HEADER."
         )
     raw.conversations = read_conversations(raw)
     if raw.conversations:

@@ -29,7 +29,7 @@ def holds_whole_texts(cells: Sequence[str], words: Sequence[str]) -> bool:
 
 
 def locate_words(text: str, words: Sequence[str], places: Sequence[int]) -> list[Span]:
-    """The words' spans, in order. The text may have more words. `places` are their numbers, if any."""
+    """The words' spans. The text may have more words. `places` are their numbers, if any."""
     if len(text) > MAX_CHARACTERS:
         raise RowError(
             f"the text has {len(text):,} characters, and the limit is {MAX_CHARACTERS:,}"
@@ -79,7 +79,7 @@ def _matches(text: str, words: Sequence[str]) -> Matches:
 
 
 def _at_places(text: str, matches: Matches, places: Sequence[int]) -> list[Span]:
-    """The matches at which the numbers point, if they count the words between spaces from 0 or 1."""
+    """The matches at which the numbers point, if they count the text's words from 0 or 1."""
     if not places:
         return []
     starts = [word.start() for word in re.finditer(r"\S+", text)]

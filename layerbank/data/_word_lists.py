@@ -97,7 +97,7 @@ def _from_words(raw: Raw, name: str, lists: dict[str, Lists]) -> None:
 
 
 def _beside_sentences(raw: Raw, words: str, lists: dict[str, Lists]) -> None:
-    """Take the words from `word_spans`, or else find those of the column `words` in the sentences."""
+    """Take the words from `word_spans`, or else find those of `words` in the sentences."""
     table = raw.table
     lemmas = lists.pop("lemmas", None)
     if lemmas and lists_words(table.columns):

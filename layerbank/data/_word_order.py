@@ -52,7 +52,7 @@ def order_words(words: WordTable, *, is_selection: bool) -> Order:
     rows = np.lexsort((places, parts))
     places = places[rows]
     stretches = _stretches(parts[rows])
-    gaps = {}
+    gaps: dict[int, str] = {}
     for stretch, missing in _gaps(places, stretches, words.position, is_selection):
         gaps.setdefault(int(texts[rows[stretch.start]]), missing)
     return Order(rows, _stretches(texts[rows]), places, gaps)
@@ -63,7 +63,7 @@ def tidy_names(cells: pd.Series) -> pd.Series:
 
 
 def _codes(words: WordTable, headers: Sequence[str]) -> np.ndarray:
-    """[row] A number from 0 for each combination: by value if they are numbers, else as they come."""
+    """[row] A number from 0 for each combination: numbers by value, others as they come."""
     table = words.table
     codes = np.zeros(len(table), np.int64)
     for header in headers:
@@ -130,7 +130,7 @@ def _gaps(
 
 
 def _dividers(words: WordTable, texts: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """The columns that cut the texts into parts, each with its [row] part. The coarsest come first."""
+    """The columns that cut the texts into parts, each with its [row] part, the coarsest first."""
     found = []
     for header in words.table.columns.drop([words.word, *words.position], errors="ignore"):
         parts = _combined(texts, words.table[header])
@@ -199,14 +199,14 @@ def _check_runs(words: WordTable, texts: np.ndarray) -> None:
             )
     if not is_in_order:
         raise LayerbankError(
-            f"In {words.source}, the rows of one `{name}` do not follow each other. Name the column "
-            "that orders its words with --column position=HEADER."
+            f"In {words.source}, the rows of one `{name}` do not follow each other. "
+            "Name the column that orders its words with --column position=HEADER."
         )
     if counter:
         raise LayerbankError(
-            f"In {words.source}, `{counter}` starts again within one `{name}`. Name all the columns "
-            "that tell texts apart, as in --column text=item,condition, or the column that orders a "
-            "text's words, with --column position=HEADER."
+            f"In {words.source}, `{counter}` starts again within one `{name}`. Name all the "
+            "columns that tell texts apart, as in --column text=item,condition, or the column "
+            "that orders a text's words, with --column position=HEADER."
         )
 
 

@@ -72,7 +72,7 @@ def gather_words(raw: Raw, reading: Reading) -> None:
 
 
 def _headers(raw: Raw, columns: Mapping[str, str], role: str) -> list[str]:
-    """The columns that have this role. `text` and `position` may have several, as in item,condition."""
+    """The columns with this role. `text` and `position` may have several, as in item,condition."""
     headers = raw.table.columns
     keys = set(map(header_key, headers))
     if role in columns:
@@ -91,7 +91,7 @@ def _headers(raw: Raw, columns: Mapping[str, str], role: str) -> list[str]:
 
 
 def _select_words(raw: Raw, where: Where, later: Sequence[str]) -> None:
-    """Apply `where` to columns such as a condition, before its rows are gathered with the others."""
+    """Apply `where` to a column such as the condition, before the rows are gathered."""
     keys = set(map(header_key, raw.table.columns)) - set(map(header_key, later)) - {"id"}
     conditions = {name: values for name, values in where.items() if header_key(name) in keys}
     if conditions:
@@ -149,7 +149,7 @@ def _build_texts(raw: Raw, words: WordTable, order: Order, whole: str) -> list[_
 
 
 def _located(sentence: str, words: list[str], places: list[int]) -> _Text:
-    """A word between two of the table's becomes a word too, so that each keeps its true neighbours."""
+    """A word between two of the table's becomes a word too, so that each keeps its neighbours."""
     spans = locate_words(sentence, words, places)
     between = set(words_between(sentence, spans))
     spans = sorted({*spans, *between})

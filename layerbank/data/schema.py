@@ -1,6 +1,6 @@
 """A dataset's schema: which columns are texts, and which give their targets, contexts and words.
 
-Reading works the schema out from the headers, and the store keeps it. Other packages ask the schema,
+Reading works the schema out from the headers, and the store keeps it. Other packages ask it,
 and spell no column's name themselves.
 """
 

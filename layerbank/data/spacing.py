@@ -57,6 +57,6 @@ def join_words(
 
 
 def join_tokens(tokens: Sequence[str]) -> str:
-    """A tokenized corpus's sentence. Its punctuation stays apart, as is the custom for such corpora."""
+    """A tokenized corpus's sentence. Its punctuation stays apart, as is the custom there."""
     spaced = " ".join(tokens)
     return spaced if spaced.isascii() else join_words(tokens, script_has_space)[0]

@@ -85,7 +85,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         columns = ", ".join(self.table.columns)
-        return f"<Dataset {self.name!r}: {len(self.table):,} rows, {len(self.bad_rows):,} bad; {columns}>"
+        rows = f"{len(self.table):,} rows, {len(self.bad_rows):,} bad"
+        return f"<Dataset {self.name!r}: {rows}; {columns}>"
 
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
@@ -128,7 +129,7 @@ def header_key(header: str) -> str:
 
 
 def find_column(columns: Iterable[str], name: str, option: str) -> str:
-    """The column that the user means by `name`, in whatever letter case they typed it for `option`."""
+    """The column that the user means by `name`, in whatever letter case they gave `option`."""
     columns = list(columns)
     if name in columns:
         return name
@@ -151,7 +152,8 @@ def select(table: pd.DataFrame, where: Where | None) -> np.ndarray:
             matches = _matching(value, present, is_label=column == "label")
             if not matches:
                 raise LayerbankError(
-                    f"--where: no row has {column}={value}. The values are {listing(sorted(present))}."
+                    f"--where: no row has {column}={value}. "
+                    f"The values are {listing(sorted(present))}."
                 )
             wanted += matches
         keep &= table[column].isin(wanted).to_numpy()
@@ -176,7 +178,7 @@ def _matching(value: str, present: list[str], *, is_label: bool = False) -> list
 
 
 def whole_number(cell: str) -> str:
-    """1 for 1.0. Other cells stay as they are: 007 may be a code, 1.10 a section and 1.000 a thousand."""
+    """1 for 1.0. Others stay: 007 may be a code, 1.10 a section and 1.000 a thousand."""
     match = re.fullmatch(r"(-?\d+)[.,]00?", cell)
     return match[1] if match else cell
 

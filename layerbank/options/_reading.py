@@ -15,7 +15,7 @@ from layerbank.options._syntax import parse_pairs
 class Reading(Filtering):
     format: str | None = option(
         None,
-        "A file type or public corpus from `layerbank data list`, or `words` for a row for each word.",
+        "A file type or public corpus from `layerbank data list`, or `words` for a word a row.",
         metavar="NAME",
     )
     header: str | Sequence[str] | None = option(

@@ -36,27 +36,31 @@ CORPORA = {
 
 
 def read_path(path: Path, reading: Reading) -> Raw:
+    kind = _format(path, reading.format)
+    if reading.header and not kind.takes_header:
+        raise LayerbankError(
+            f"{path} names its own columns. Rename them with --column, not --header."
+        )
+    raw = kind.read(path, reading)
+    raw.name = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
+    return raw
+
+
+def _format(path: Path, name: str | None) -> Format:
     formats = FILE_TYPES | CORPORA
-    if reading.format not in (None, "words", *formats):
-        raise LayerbankError(f"--format {reading.format}: choose from {', '.join(formats)}, words.")
-    if path.is_dir() and reading.format not in CORPORA:
+    if name not in (None, "words", *formats):
+        raise LayerbankError(f"--format {name}: choose from {', '.join(formats)}, words.")
+    if path.is_dir() and name not in CORPORA:
         raise LayerbankError(
             f"{path} is a folder. Name a file in it or, if it is a public corpus, give --format."
         )
-    if reading.format == "words":  # which leaves no way to name the file's type
+    if name == "words":  # which leaves no way to name the file's type
         name = file_type(path) or "csv"
-        name = "tsv" if name == "txt" else name
-    else:
-        name = reading.format or file_type(path)
+        return formats["tsv" if name == "txt" else name]
+    name = name or file_type(path)
     if not name:
         raise LayerbankError(
             f"The type of {path} is not clear from its name. Give --format with one of "
             f"{', '.join(FILE_TYPES)}, or a corpus from `layerbank data list`."
         )
-    if reading.header and not formats[name].takes_header:
-        raise LayerbankError(
-            f"{path} names its own columns. Rename them with --column, not --header."
-        )
-    raw = formats[name].read(path, reading)
-    raw.name = path.resolve().name if path.is_dir() else plain_name(path).stem.removesuffix(".tar")
-    return raw
+    return formats[name]

@@ -1,26 +1,21 @@
-"""Files with a word a line and a blank line after each sentence: plain CoNLL, and CoNLL-U."""
+"""Plain CoNLL: a word a line with its tags, and a blank line after each sentence.
+
+The format has no standard, so the separator, the comments and the header are told from the lines.
+"""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby, islice
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
-from layerbank.data.raw import (
-    MAX_COLUMNS,
-    Raw,
-    align,
-    check_size,
-    from_columns,
-    from_rows,
-    known_name,
-)
-from layerbank.data.readers._text import read_text, split_lines
-from layerbank.data.table import Span, format_spans, format_words, header_key
+from layerbank.data.raw import MAX_COLUMNS, Raw, check_size, from_columns, known_name
+from layerbank.data.readers._text import read_text, split_blocks
+from layerbank.data.table import format_words, header_key
 from layerbank.errors import LayerbankError
-from layerbank.messages import counted, listing, quoted
+from layerbank.messages import counted, quoted
 from layerbank.options import Reading
 
 _WORD = ("word", "words", "token", "tokens", "form", "sentence")
@@ -30,46 +25,38 @@ _SPACES = re.compile(" +")  # a no-break space is part of its word
 _SETTING = re.compile(r"#\s*[\w.]+( id)? = |# (sent_)?id[ :]")
 _SPAN_TAG = re.compile(r"O|[BIESLUM]-\S+")
 _JOINED = re.compile(r"\S+[|/_][A-Z][-A-Z$]*")  # a word with its tag
+_NUMBER = re.compile(r"\d+")
+_HEAD = 100_000  # the characters from which the layout is told
 
-Block = list[tuple[int, str]]  # lines, each with its number
 Sentence = list[tuple[int, list[str]]]  # each line's number and cells
 
 
 def read_conll(path: Path, reading: Reading) -> Raw:
-    source, text = str(path), read_text(path, reading.encoding)
-    first = islice((line for block in _blocks(text[:100_000]) for _, line in block), 1_000)
-    lines = [line for line in first if not line.lstrip().startswith(("#", "-DOCSTART-"))] or [
-        text[:100_000]
-    ]
+    source = str(path)
+    text = read_text(path, reading.encoding)
+    lines = _first_lines(text[:_HEAD])
     tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
-    width = Counter(len(_cells(line, tabs)) for line in lines).most_common(1)[0][0]
-    check_size(source, text.count("\n"), width)
     rows = [_cells(line, tabs) for line in lines]
-    if _mostly((cell for row in rows for cell in row), _JOINED):
+    ((width, _),) = Counter(map(len, rows)).most_common(1)
+    check_size(source, text.count("\n"), width)
+    if _mostly(chain.from_iterable(rows), _JOINED):
         raise LayerbankError(
             f"{source} has a sentence on each line, with tags joined to the words, as in "
-            f"{quoted(rows[0][0])}. Put each word on a line with its tags, and a blank line after a sentence."
+            f"{quoted(rows[0][0])}. Put each word on a line with its tags, and a blank line after "
+            "a sentence."
         )
-    numbered = width > 2 and _mostly((row[0] for row in rows), re.compile(r"\d+"))
-    sentences, comments = [], 0
-    for block in _blocks(text):
-        sentence: Sentence = []
-        for number, line in block:
-            cells = _cells(line, tabs)
-            if not sentence and _is_comment(
-                line.strip(), len(cells) == width and not numbered, tabs
-            ):
-                comments += 1
-            elif cells[0] != "-DOCSTART-":
-                sentence.append((number, cells))
-        sentences.append(sentence)
-    sentences = [sentence for sentence in sentences if sentence]
-    names = sentences[0].pop(0)[1] if sentences and _is_header(sentences[0][0][1], width) else None
-    sentences = [sentence for sentence in sentences if sentence]
+    numbered = width > 2 and _mostly((row[0] for row in rows), _NUMBER)
+    sentences, comments = _sentences(text, width, tabs=tabs, numbered=numbered)
+    own_header = _take_header(sentences, width)
+    header = reading.header or own_header
     if not sentences:
         raise LayerbankError(f"{source} has no rows.")
-    header = reading.header or names
     places = _named(source, header, width) if header else _usual(source, rows, width, numbered)
+    if len(sentences) > 1 and all(len(sentence) == 1 for sentence in sentences):
+        raise LayerbankError(
+            f"Every sentence of {source} has one word. A blank line belongs only after a "
+            "sentence's last word. Give a list of single words as a table."
+        )
     raw = _table(source, sentences, places, width)
     if comments:
         raw.notes.append(f"Left out {counted(comments, 'comment line')}.")
@@ -77,21 +64,46 @@ def read_conll(path: Path, reading: Reading) -> Raw:
         raw.notes.append(
             f"Read the first and the last of {width} columns. Name them with --header to read all."
         )
-    if len(sentences) > 1 and all(len(sentence) == 1 for sentence in sentences):
-        raise LayerbankError(
-            f"Every sentence of {source} has one word. A blank line belongs only after a sentence's "
-            "last word. Give a list of single words as a table."
-        )
     return raw
 
 
-def _blocks(text: str) -> Iterator[Block]:
-    """The runs of lines between blank ones."""
-    runs = groupby(enumerate(split_lines(text), 1), key=lambda numbered: bool(numbered[1].strip()))
-    # Files that were joined have a byte-order mark where each began.
-    return (
-        [(number, line.lstrip("\ufeff")) for number, line in run] for filled, run in runs if filled
-    )
+def _first_lines(head: str) -> list[str]:
+    """The first lines that have words."""
+    first = islice(chain.from_iterable(split_blocks(head)), 1_000)
+    lines = [line for _, line in first if not line.lstrip().startswith(("#", "-DOCSTART-"))]
+    return lines or [head]
+
+
+def _sentences(text: str, width: int, *, tabs: bool, numbered: bool) -> tuple[list[Sentence], int]:
+    """The sentences, and the number of comment lines."""
+    sentences = []
+    comments = 0
+    for block in split_blocks(text):
+        sentence: Sentence = []
+        for number, line in block:
+            cells = _cells(line, tabs)
+            fits = len(cells) == width and not numbered
+            if not sentence and _is_comment(line.strip(), fits, tabs):
+                comments += 1
+            elif cells[0] != "-DOCSTART-":
+                sentence.append((number, cells))
+        if sentence:
+            sentences.append(sentence)
+    return sentences, comments
+
+
+def _take_header(sentences: list[Sentence], width: int) -> list[str]:
+    """Remove the first line if it names the columns, and return those names."""
+    if not sentences:
+        return []
+    _, cells = sentences[0][0]
+    keys = list(map(header_key, cells))
+    if len(keys) != width or set(keys[:-1]).isdisjoint(_WORD) or not _TAG.fullmatch(keys[-1]):
+        return []
+    del sentences[0][0]
+    if not sentences[0]:
+        del sentences[0]
+    return cells
 
 
 def _mostly(cells: Iterable[str], pattern: re.Pattern[str]) -> bool:
@@ -106,21 +118,12 @@ def _cells(line: str, tabs: bool) -> list[str]:
 
 
 def _is_comment(line: str, fits: bool, tabs: bool) -> bool:
-    """ "#" is also a word, so a line that could be one with its tags is no comment."""
+    """A "#" is also a word, so a line that `fits` as one with its tags is no comment."""
     if tabs and fits and "\t" in line:
         return False
-    return bool(_SETTING.match(line)) or (
-        line.startswith(("# ", "#\t", "#begin ", "#end ")) and (tabs or not fits)
-    )
-
-
-def _is_header(cells: list[str], width: int) -> bool:
-    keys = list(map(header_key, cells))
-    return (
-        len(keys) == width
-        and not set(keys[:-1]).isdisjoint(_WORD)
-        and bool(_TAG.fullmatch(keys[-1]))
-    )
+    if _SETTING.match(line):
+        return True
+    return line.startswith(("# ", "#\t", "#begin ", "#end ")) and (tabs or not fits)
 
 
 def _usual(source: str, rows: list[list[str]], width: int, numbered: bool) -> dict[str, int]:
@@ -131,8 +134,9 @@ def _usual(source: str, rows: list[list[str]], width: int, numbered: bool) -> di
         )
     if numbered:
         raise LayerbankError(
-            f"The first column of {source} holds numbers, not words. Name the {width} columns, with _ for "
-            "those to leave out, as in --header _,word,tag. For CoNLL-U, give --format conllu."
+            f"The first column of {source} holds numbers, not words. "
+            f"Name the {width} columns, with _ for those to leave out, as in "
+            "--header _,word,tag. For CoNLL-U, give --format conllu."
         )
     return {"words": 0} | ({"tag": width - 1} if width > 1 else {})
 
@@ -148,144 +152,34 @@ def _named(source: str, header: Sequence[str], width: int) -> dict[str, int]:
     kept = [place for place, key in enumerate(keys) if key not in _SKIPPED] or [0]
     word = next((place for place in kept if keys[place] in _WORD), kept[0])
     tags = [place for place in kept if place != word]
-    taken = [
-        header[place]
-        for place in tags
-        if keys.count(keys[place]) > 1
-        or keys[place] in _WORD
-        or known_name(keys[place]) not in (None, "label", "lemmas")
-    ]
-    if taken:
-        raise LayerbankError(
-            f"{source}: a column of tags cannot be named {listing(taken, 1)}. Rename it with --header."
-        )
+    for place in tags:
+        key = keys[place]
+        is_ours = key in _WORD or known_name(key) not in (None, "label", "lemmas")
+        if is_ours or keys.count(key) > 1:
+            raise LayerbankError(
+                f"{source}: a column of tags cannot be named {quoted(header[place])}. "
+                "Rename it with --header."
+            )
     return {"words": word} | {header[place]: place for place in tags}
 
 
 def _table(source: str, sentences: list[Sentence], places: dict[str, int], width: int) -> Raw:
-    columns = (
-        [
-            format_words(cells[place] if place < len(cells) else "" for _, cells in lines)
-            for lines in sentences
-        ]
-        for place in places.values()
-    )
-    raw = from_columns(source, list(places), columns)
+    faults: dict[int, str] = {}
     for row, sentence in enumerate(sentences):
-        if odd := next(
-            ((number, len(cells)) for number, cells in sentence if len(cells) != width), None
-        ):
-            raw.fault(
-                row,
-                f"line {odd[0]} has {counted(odd[1], 'column')} and the other lines have {width}",
-            )
+        for number, cells in sentence:
+            if len(cells) != width:
+                has = f"line {number} has {counted(len(cells), 'column')}"
+                faults.setdefault(row, f"{has} and the other lines have {width}")
+                cells += [""] * (width - len(cells))
+    columns = (_word_column(sentences, place) for place in places.values())
+    raw = from_columns(source, list(places), columns)
+    for row, reason in faults.items():
+        raw.fault(row, reason)
     return raw
 
 
-_FIELDS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_PLUS = re.compile(r"\s*#\s*global\.columns\s*=([^\r\n]*)")
-_ID_OR_TEXT = re.compile(r"#\s*(sent_id|text)\s*=(.*)")
-_ID = re.compile(
-    r"([0-9]{1,9})(?:-([0-9]{1,9})|(\.[0-9]+))?"
-)  # a word, a range of words, or an empty node
-
-Fields = dict[str, str]
-Token = tuple[Fields, list[Fields]]  # what the text has, and its words
-
-
-def read_conllu(path: Path, reading: Reading) -> Raw:
-    content = read_text(path, reading.encoding)
-    names, columns = _FIELDS, _FIELDS[2:8]
-    if plus := _PLUS.match(content):
-        names = plus[1].lower().split()
-        if not {"id", "form"} <= set(names):
-            raise LayerbankError(f"{path}: `global.columns` must name ID and FORM.")
-        columns = [name for name in names if name not in ("id", "form")]
-    rows: list[tuple[str, ...]] = []
-    rebuilt, faults, hidden_forms = [], {}, False
-    for block in _blocks(content):
-        comments, tokens = _parse_conllu(path, block, names)
-        if not tokens:
-            continue
-        text, forms = comments.get("text", ""), [token["form"] for token, _ in tokens]
-        words = [word for _, parts in tokens for word in parts]
-        spans: list[Span] = []
-        if "" in forms:
-            faults[len(rows)] = (
-                f"the sentence at line {block[0][0]} has a word of white space alone"
-            )
-        else:
-            if not (places := align(text, forms)):
-                rebuilt += [block[0][0]] if text else []
-                text = "".join(token["form"] + _space_after(token) for token, _ in tokens).rstrip()
-                places = align(text, forms) or []
-            spans = [span for pair in zip(tokens, places, strict=True) for span in _spans(*pair)]
-            hidden_forms |= len(set(spans)) < len(spans)
-        lists = (format_words(word[name] for word in words) for name in ("form", *columns))
-        rows.append((comments.get("sent_id", ""), text, format_spans(spans), *lists))
-    raw = from_rows(str(path), ["id", "sentence", "word_spans", "form", *columns], rows)
-    if not hidden_forms:  # then the spans spell every word
-        del raw.table["form"]
-    raw.faults, raw.has_words = faults, True
-    if rebuilt:
-        raw.notes.append(
-            f"In {counted(len(rebuilt), 'sentence')} the words do not match `# text`, so the sentence was "
-            f"made from the words (line {', '.join(map(str, rebuilt[:5]))})."
-        )
-    return raw
-
-
-def _space_after(token: Fields) -> str:
-    return "" if "SpaceAfter=No" in token.get("misc", "").split("|") else " "
-
-
-def _parse_conllu(path: Path, block: Block, names: list[str]) -> tuple[dict[str, str], list[Token]]:
-    comments: dict[str, str] = {}
-    tokens: list[Token] = []
-    count = covered = 0  # the words so far, and the last word of the latest token
-
-    def error(cause: str) -> LayerbankError:
-        return LayerbankError(f"{path}, line {number}: {cause}")
-
-    for number, line in block:  # noqa: B007 (`error` names it)
-        line = line.strip()
-        if line.startswith("#"):
-            if match := _ID_OR_TEXT.match(line):
-                comments[match[1]] = match[2].strip()
-            continue
-        cells = [cell.strip() for cell in line.split("\t" if "\t" in line else None, len(names))]
-        fields = dict(zip(names, cells, strict=False))
-        if len(cells) != len(names) or not (match := _ID.fullmatch(fields["id"])):
-            raise error(
-                f"expected CoNLL-U's {len(names)} tab-separated fields, starting with a number and a word, "
-                f"but found {quoted(line)}. For other files with one word per line, give --format conll."
-            )
-        if match[3]:
-            continue
-        if int(match[1]) != count + 1 or (match[2] and (count < covered or int(match[2]) <= count)):
-            raise error(
-                f"found word {fields['id']} where word {count + 1} belongs. A sentence's words count from 1, "
-                "with a blank line after the last and nowhere else."
-            )
-        if count == covered:
-            tokens.append((fields, []))
-            covered = int(match[2] or match[1])
-        if not match[2]:
-            tokens[-1][1].append(fields)
-            count += 1
-    if count < covered:
-        raise error(
-            f"the sentence ends before word {covered}, which {quoted(tokens[-1][0]['form'])} includes."
-        )
-    return comments, tokens
-
-
-def _spans(token: Token, place: Span) -> list[Span]:
-    """The words of "didn't" have a part each. Those of "zum", which are "zu" and "dem", share the whole."""
-    fields, words = token
-    parts = align(fields["form"], (word["form"] for word in words)) if len(words) > 1 else None
-    return (
-        [(place[0] + start, place[0] + end) for start, end in parts]
-        if parts
-        else [place] * len(words)
-    )
+def _word_column(sentences: list[Sentence], place: int) -> list[str]:
+    lists = []
+    for sentence in sentences:
+        lists.append(format_words([cells[place] for _, cells in sentence]))
+    return lists

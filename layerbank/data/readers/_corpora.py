@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from layerbank.data.raw import Raw, stack
 from layerbank.data.readers._file_types import FILE_TYPES, file_type
 from layerbank.data.table import header_key
@@ -18,45 +20,51 @@ def files(path: Path, pattern: str, described: str) -> list[Path]:
     """`path` itself, or the files under it whose names match, with 2 before 10."""
     if not path.is_dir():
         return [path]
-    found = [
-        file
-        for file in path.rglob("*")
-        if re.fullmatch(pattern, file.name, re.I) and file.is_file()
-    ]
-    found = [
-        file for file in found if not any(part[0] == "." for part in file.relative_to(path).parts)
-    ]
+    found = []
+    for file in path.rglob("*"):
+        if re.fullmatch(pattern, file.name, re.IGNORECASE) and file.is_file():
+            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+            if not is_hidden:
+                found.append(file)
     if not found:
         raise LayerbankError(f"{path} has no {described}. Check the path and --format.")
-    return sorted(
-        found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(9), file.as_posix())
-    )
+    return sorted(found, key=_with_padded_numbers)
+
+
+def _with_padded_numbers(file: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), file.as_posix())
+
+
+def _renamed(table: pd.DataFrame, names: Mapping[str, str]) -> pd.DataFrame:
+    """Give new names to the headers in `names`, in whatever letter case the table has them."""
+    by_key = {header_key(header): name for header, name in names.items()}
+    return table.rename(columns=lambda header: by_key.get(header_key(header), header))
 
 
 def _corpus_table(path: Path, encoding: str | None, corpus: str, names: Mapping[str, str]) -> Raw:
     """A table that must have the headers in `names`, which are renamed to its values."""
     reading = Reading(columns={"sentence": next(iter(names))}, encoding=encoding)
     raw = FILE_TYPES[file_type(path) or "csv"].read(path, reading)
-    headers = {header_key(header): header for header in raw.table.columns}
+    keys = set(map(header_key, raw.table.columns))
     for header in names:
-        if header_key(header) not in headers:
+        if header_key(header) not in keys:
             raise LayerbankError(
                 f"{path} has no column {header!r}, so it is not in --format {corpus}."
             )
-    raw.table = raw.table.rename(
-        columns={headers[header_key(old)]: new for old, new in names.items()}
-    )
+    raw.table = _renamed(raw.table, names)
     return raw
 
 
 def read_pie(path: Path, reading: Reading) -> Raw:
-    """PIE: idiomatic sentences, each with a literal rewording. Its tags are too unreliable for targets."""
+    """PIE: idiomatic sentences with literal rewordings. Its tags are unreliable as targets."""
     file = files(path, r"data_cleaned\.csv(\.gz)?", "data_cleaned.csv")[0]
     names = {"Idiomatic_Sent": "sentence", "Literal_Sent": "paraphrase", "Idiom": "idiom"}
     raw = _corpus_table(file, reading.encoding, "pie", names)
-    table = raw.table.drop(columns=["Idiomatic_Label", "Literal_Label"], errors="ignore")
-    raw.table = table = table.rename(columns={"Sense": "sense"}).assign(language="EN")
-    for row in table.index[table["sentence"].str.strip() == table["paraphrase"].str.strip()]:
+    tags = [name for name in raw.table if header_key(name) in ("idiomaticlabel", "literallabel")]
+    table = _renamed(raw.table.drop(columns=tags), {"Sense": "sense"})
+    raw.table = table.assign(language="EN")
+    is_unchanged = table["sentence"].str.strip() == table["paraphrase"].str.strip()
+    for row in table.index[is_unchanged]:
         raw.fault(row, "the paraphrase is the sentence itself")
     if repeats := int(table.duplicated(["idiom", "sentence", "paraphrase"]).sum()):
         raw.notes.append(f"The corpus repeats {counted(repeats, 'row')}; repeats are kept.")
@@ -76,44 +84,43 @@ def read_semeval(path: Path, reading: Reading) -> Raw:
 
 
 def _semeval_file(file: Path, encoding: str | None) -> Raw:
-    raw = _corpus_table(
-        file, encoding, "semeval", {"Target": "sentence", "MWE": "idiom", "Language": "language"}
-    )
-    table = raw.table.rename(
-        columns=_SEMEVAL_NAMES | {"ID" if "ID" in raw.table else "DataID": "id"}
-    )
+    names = {"Target": "sentence", "MWE": "idiom", "Language": "language"}
+    raw = _corpus_table(file, encoding, "semeval", names)
+    id_header = "ID" if "id" in map(header_key, raw.table.columns) else "DataID"
+    raw.table = table = _renamed(raw.table, _SEMEVAL_NAMES | {id_header: "id"})
     stem = file.name.split(".")[0]
     if "label" not in table:
-        gold = sorted(
-            other for other in file.parent.iterdir() if other.name.startswith(f"{stem}_gold.")
-        )
-        if gold and "id" in table:
-            labels = _corpus_table(
-                gold[0], encoding, "semeval", {"ID": "id", "Label": "label"}
-            ).table
-            table["label"] = (
-                table["id"].map(dict(zip(labels["id"], labels["label"], strict=True))).fillna("")
-            )
-            for row in table.index[table["label"] == ""]:
-                raw.fault(row, f"{gold[0].name} has no label for the row")
-        else:
-            raw.notes.append(
-                f"{file.name} has no labels, and there is no {stem}_gold.csv beside it."
-            )
+        _add_gold_labels(raw, file, stem, encoding)
     if "label" in table:
-        if strange := sorted(set(table["label"].str.strip()) - set(_SEMEVAL_LABELS)):
+        labels = table["label"].str.strip()
+        if strange := sorted(set(labels) - set(_SEMEVAL_LABELS)):
             raise LayerbankError(
                 f"{file} has the labels {listing(strange)}; SemEval's are 0 and 1."
             )
-        table["label"] = table["label"].str.strip().map(_SEMEVAL_LABELS)
-    if (split := stem.split("_")[0].lower()) in ("train", "dev", "eval", "test"):
+        table["label"] = labels.map(_SEMEVAL_LABELS)
+    split = stem.split("_")[0].lower()
+    if split in ("train", "dev", "eval", "test"):
         table["split"] = split
-    raw.table = table.assign(target=table["idiom"].str.replace("-", " "))
+    table["target"] = table["idiom"].str.replace("-", " ")
     return raw
 
 
+def _add_gold_labels(raw: Raw, file: Path, stem: str, encoding: str | None) -> None:
+    table = raw.table
+    found = [other for other in file.parent.iterdir() if other.name.startswith(f"{stem}_gold.")]
+    if not found or "id" not in table:
+        raw.notes.append(f"{file.name} has no labels, and there is no {stem}_gold.csv beside it.")
+        return
+    gold_file = min(found)
+    gold = _corpus_table(gold_file, encoding, "semeval", {"ID": "id", "Label": "label"}).table
+    labels = dict(zip(gold["id"], gold["label"], strict=True))
+    table["label"] = table["id"].map(labels).fillna("")
+    for row in table.index[table["label"] == ""]:
+        raw.fault(row, f"{gold_file.name} has no label for the row")
+
+
 def read_vnc(path: Path, reading: Reading) -> Raw:
-    """VNC-Tokens, in the copy that has the sentences: ten random splits of the same rows, in four files."""
+    """VNC-Tokens, in the copy with sentences: ten random splits of its rows, in four files."""
     found = files(path, r"(DEV|TEST)-(Train|Test)\.csv(\.gz)?", "DEV-*.csv or TEST-*.csv")
     raw = stack(str(path), [_vnc_file(file, reading.encoding) for file in found])
     if len(found) < 4:
@@ -138,8 +145,10 @@ def _vnc_file(file: Path, encoding: str | None) -> Raw:
         id=[f"{stem}-{row + 1}" for row in table.index], idiom=idiom, target=idiom, language="EN"
     )
     # DEV and TEST divide the idioms; Train and Test only divide each copy's rows.
-    if (split := stem.split("-")[0].lower()) in ("dev", "test"):
+    split = stem.split("-")[0].lower()
+    if split in ("dev", "test"):
         raw.table["split"] = split
-    for row in table.index[~table["label"].str.strip().str.upper().isin(["I", "L"])]:
+    is_labelled = table["label"].str.strip().str.upper().isin(["I", "L"])
+    for row in table.index[~is_labelled]:
         raw.fault(row, "the label is neither idiomatic nor literal")
     return raw

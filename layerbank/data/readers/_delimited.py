@@ -1,4 +1,8 @@
-"""CSV and its relatives. The separator is the one that splits the header."""
+"""CSV and its relatives. The separator is the one that splits the header.
+
+The csv module splits the cells. pandas and pyarrow refuse or drop rows of the wrong length, and do
+not say which line a row came from.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from layerbank.data.raw import MAX_BYTES, MAX_TITLE_ROWS, Raw, RowError, from_columns, known_name
 from layerbank.data.readers._grid import (
@@ -21,27 +26,31 @@ from layerbank.data.readers._grid import (
     sought_headers,
     under_header,
 )
+from layerbank.data.readers._r_tables import name_row_names, quoted_rows, r_separator
 from layerbank.data.readers._text import read_text, split_lines
 from layerbank.errors import LayerbankError
 from layerbank.options import Reading
 
 _SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
 _FIELD_LIMIT = threading.Lock()
 _HEAD = 1_000_000  # the characters in which the header and the separator are sought
 _LINE_BREAK = re.compile(r"[\r\n]")
-_QUOTED_WORD = re.compile(
-    r'(?m)(?:^|\t)"[^"\t\n,]+"(?:\t|$)'
-)  # no program would have put these quotes
-_NO_SEPARATOR = "\x1f"  # with one column, a comma is text: not every program quotes it there
-# R's header, and its first row's name. Unless told otherwise, R separates cells with a space.
-_R_START = re.compile(r'"[^"\n]*"(?:([ \t,;|])"[^"\n]*")*\r?\n(?:"[^"\n]*"([ \t,;|])(?=\S))?')
+_QUOTED_WORD = re.compile(r'(?m)(?:^|\t)"[^"\t\n,]+"(?:\t|$)')  # no program puts such quotes
+# What most lines of a .txt file may look like, other than sentences, and what to give for it.
+_NOT_SENTENCES = {
+    r"^[^\t ]+\t[^ ]+$": "have a word and its tags. Give --format conll, conllu or words",
+    r"\s(O|[BI](-\S{1,50})?)$": "end in a tag. If each is a word with tags, give --format conll",
+    r"\t": "have a tab. If these are columns, name them with --header A,B,C",
+}
+
+Heads = dict[str, list[list[str]]]  # the first rows, as each separator splits them
 
 
-def _lines(text: str) -> Iterator[str]:
-    """With their endings. A StringIO would take four bytes for each character."""
-    return io.TextIOWrapper(
-        io.BytesIO(text.encode(errors="surrogatepass")), "utf-8", "surrogatepass", ""
-    )
+class _Layout(NamedTuple):
+    separator: str
+    skipped: int  # lines above the header
+    names: Sequence[str]
 
 
 @contextmanager
@@ -64,211 +73,162 @@ def read_csv(path: Path, reading: Reading, usual: str = ",") -> Raw:
 def read_txt(path: Path, reading: Reading) -> Raw:
     """A sentence a line, unless the file has a header: Excel's "Unicode text", or R's."""
     text = read_text(path, reading.encoding)
-    of_r = _r_separator(text)
-    headers = (find_header(_head(text, of_r or "\t"), name) for name in sought_headers(reading))
-    if reading.header or any(found and (found[0] > 1 or of_r) for found in headers):
+    if reading.header or _has_header(text, reading):
         return _table(str(path), text, reading, "\t")
     lines = [line for line in split_lines(text) if line.strip()]
-    raw = from_columns(str(path), ["sentence"], [lines])
+    if reading.format is None:
+        _check_sentences(path, lines)
+    return from_columns(str(path), ["sentence"], [lines])
+
+
+def _has_header(text: str, reading: Reading) -> bool:
+    of_r = r_separator(text[:_HEAD])
+    head = _head(text, of_r or "\t")
+    headers = (find_header(head, name) for name in sought_headers(reading))
+    return any(header and (header.weight > 1 or of_r) for header in headers)
+
+
+def _check_sentences(path: Path, lines: list[str]) -> None:
     first = [line.strip() for line in lines[:100] if not line.startswith("#")]
-
-    def mostly(pattern: str) -> bool:
-        return 2 * sum(re.search(pattern, line) is not None for line in first) > len(first)
-
-    if reading.format is None and mostly(r"^[^\t ]+\t[^ ]+$"):
-        raise LayerbankError(
-            f"{path} seems to have a word and its tags on each line. Give --format conll, conllu or words; "
-            "or --format txt, if the lines are sentences."
-        )
-    if reading.format is None and mostly(r"\s(O|[BI](-\S{1,50})?)$"):
-        raise LayerbankError(
-            f"Most lines of {path} end in a tag. If each is a word with its tags, give --format conll; "
-            "or --format txt, if the lines are sentences."
-        )
-    if reading.format is None and mostly("\t"):
-        raise LayerbankError(
-            f"Most lines of {path} have a tab. If these are columns, name them with --header A,B,C; "
-            "or give --format txt, if the lines are sentences."
-        )
-    return raw
+    for pattern, advice in _NOT_SENTENCES.items():
+        matching = sum(re.search(pattern, line) is not None for line in first)
+        if 2 * matching > len(first):
+            raise LayerbankError(
+                f"Most lines of {path} {advice}; or --format txt, if the lines are sentences."
+            )
 
 
 def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
-    sought, header = sought_headers(reading), reading.header
-    of_r = _r_separator(text)
-    heads = {s: _head(text, s) for s in dict.fromkeys((of_r or "") + usual + _SEPARATORS)}
-    if header:
-        separator, skipped, names = _separator_for(len(header), heads, text), 0, header
-    else:
-        for wanted in sought:
-            if found := {
-                separator: at
-                for separator, head in heads.items()
-                if (at := find_header(head, wanted))
-            }:
-                break
-        else:
-            raise no_header(source, sought[0], max(heads.values(), key=_usual_width))
-        separator = max(found, key=lambda separator: found[separator][0])
-        skipped = found[separator][1]
-        names = heads[separator][skipped]
-        if len(names) == 1 and separator != of_r:
-            separator = _NO_SEPARATOR
-    if not any((known_name(cell) or "").endswith("spans") for cell in names):
-        text = text.replace("\r\n", "\n")  # also inside cells, unless offsets were counted in them
-    text = text[sum(map(len, islice(_lines(text[:_HEAD]), skipped))) :]
-    quoted = _quoted_rows(text, separator, skipped + 1)
-    words = reading.format == "words"
-    rows, notes = (
-        (quoted, []) if quoted else _split(source, text, skipped, separator, len(names), words)
-    )
-    if header:
-        rows = under_header(source, header, rows, sought)
-    elif quoted or separator == "\t":
-        trailing = text.rstrip("\r\n").endswith(separator)
-        rows = _name_row_names(rows, quoted=bool(quoted) and not trailing)
+    layout = _find_layout(source, text, reading, usual)
+    has_offsets = any((known_name(name) or "").endswith("spans") for name in layout.names)
+    if not has_offsets:  # which may have counted both characters
+        text = text.replace("\r\n", "\n")
+    title_lines = islice(_lines(text[:_HEAD]), layout.skipped)
+    text = text[sum(map(len, title_lines)) :]
+
+    rows = quoted_rows(text, layout.separator, layout.skipped + 1)
+    is_quoted = rows is not None
+    notes: list[str] = []
+    if rows is None:
+        rows, notes = _split(source, text, layout, has_words=reading.format == "words")
+    if reading.header:
+        rows = under_header(source, reading.header, rows, sought_headers(reading))
+    elif is_quoted or layout.separator == "\t":
+        ends_in_separator = text.rstrip("\r\n").endswith(layout.separator)
+        rows = name_row_names(rows, quoted=is_quoted and not ends_in_separator)
     raw = from_grid(source, rows, "line")
     raw.notes += notes
-    raw.has_bare_na = not quoted
+    raw.has_bare_na = not is_quoted
     return raw
 
 
-def _r_separator(text: str) -> str | None:
-    match = _R_START.match(text[:_HEAD])
-    return match and (match[1] or match[2])
+def _find_layout(source: str, text: str, reading: Reading, usual: str) -> _Layout:
+    of_r = r_separator(text[:_HEAD])
+    separators = dict.fromkeys(of_r + usual + _SEPARATORS)  # the likeliest first
+    heads = {separator: _head(text, separator) for separator in separators}
+    if reading.header:
+        return _Layout(_separator_for(len(reading.header), heads, text), 0, reading.header)
+    sought = sought_headers(reading)
+    for wanted in sought:
+        found = {separator: find_header(head, wanted) for separator, head in heads.items()}
+        headers = {separator: header for separator, header in found.items() if header}
+        if not headers:
+            continue
+        separator = max(headers, key=lambda separator: headers[separator].weight)
+        skipped = headers[separator].position
+        names = heads[separator][skipped]
+        if len(names) == 1 and separator != of_r:
+            separator = _NO_SEPARATOR
+        return _Layout(separator, skipped, names)
+    raise no_header(source, sought[0], max(heads.values(), key=_usual_width))
 
 
-def _separator_for(width: int, heads: dict[str, list[list[str]]], text: str) -> str:
-    """With no header to split: a tab if the lines have one, else what gives the most lines this width."""
+def _separator_for(width: int, heads: Heads, text: str) -> str:
+    """With no header to split: a tab if the lines have one, else what gives most this width."""
     if _usual_width(heads["\t"]) > 1:
         return "\t"
     if width == 1:
-        # Sentences have a space after a comma. Without one, these are columns that --header left out.
-        dividing = (s for s in heads if _usual_width(heads[s]) > 1 and f"{s} " not in text[:1_000])
-        return next(dividing, _NO_SEPARATOR)
-    return max(
-        heads, key=lambda s: (sum(len(row) == width for row in heads[s]), _usual_width(heads[s]))
-    )
+        # Sentences have a space after a comma. Without one, --header has left out some columns.
+        for separator, head in heads.items():
+            if _usual_width(head) > 1 and f"{separator} " not in text[:1_000]:
+                return separator
+        return _NO_SEPARATOR
+
+    def fit(separator: str) -> tuple[int, float]:
+        head = heads[separator]
+        return sum(len(row) == width for row in head), _usual_width(head)
+
+    return max(heads, key=fit)
 
 
-def _split(
-    source: str, text: str, skipped: int, separator: str, width: int, words: bool
-) -> tuple[Rows, list[str]]:
-    """The rows, and a note if their quote marks were text."""
-    # Typed by hand as "a, b, c": the space belongs to the separator.
-    first = next(_lines(text[:_HEAD]), "")
-    spaced = width > 1 and first.count(separator + " ") >= first.count(separator) > 0
+def _split(source: str, text: str, layout: _Layout, *, has_words: bool) -> tuple[Rows, list[str]]:
+    """The rows, and a note if their quote marks were text.
+
+    Many TSV files and tables of words have no quoting, and a quote mark that opens a cell is text.
+    """
+    separator = layout.separator
+    may_be_unquoted = has_words or separator in ("\t", _NO_SEPARATOR)
     try:
-        rows = list(_rows(text, skipped, separator, spaced))
-        # Many TSV files and tables of words have no quoting, and a quote mark that opens a cell is text.
-        joined = (words or separator == "\t") and any(
-            _LINE_BREAK.search("".join(row)) for _, row in rows
-        )
-        needless = words and separator == "\t" and first[0] != '"' and _QUOTED_WORD.search(text)
-        if not ((joined or needless) and _is_regular(text, separator, width)):
+        rows = list(_csv_rows(text, layout))
+        if not (_has_stray_quotes(rows, text, separator, has_words) and _is_regular(text, layout)):
             return rows, []
     except RowError as error:
-        if not (
-            (words or separator in ("\t", _NO_SEPARATOR)) and _is_regular(text, separator, width)
-        ):
+        if not (may_be_unquoted and _is_regular(text, layout)):
             raise LayerbankError(f"{source}, {error}") from None
-    rows = [
-        (n, line.rstrip("\r\n").split(separator))
-        for n, line in enumerate(_lines(text), skipped + 1)
-    ]
-    return rows, [
-        "The file does not use quote marks to enclose cells, so all of them were read as text."
-    ]
+    lines = enumerate(_lines(text), layout.skipped + 1)
+    rows = [(number, line.rstrip("\r\n").split(separator)) for number, line in lines]
+    note = "The file does not use quote marks to enclose cells, so all of them were read as text."
+    return rows, [note]
+
+
+def _has_stray_quotes(rows: Rows, text: str, separator: str, has_words: bool) -> bool:
+    """Whether quote marks joined several lines into a cell, or stand around a plain word."""
+    is_tsv = separator == "\t"
+    if not (has_words or is_tsv) or '"' not in text:
+        return False
+    if any(_LINE_BREAK.search("".join(row)) for _, row in rows):
+        return True
+    return has_words and is_tsv and text[0] != '"' and _QUOTED_WORD.search(text) is not None
+
+
+def _is_regular(text: str, layout: _Layout) -> bool:
+    """Whether every line has as many cells as the header, if quote marks are text."""
+    filled = filter(str.strip, _lines(text))
+    return all(line.count(layout.separator) == len(layout.names) - 1 for line in filled)
+
+
+def _csv_rows(text: str, layout: _Layout) -> Iterator[tuple[int, Sequence[str]]]:
+    separator = layout.separator
+    # Typed by hand as "a, b, c": the space belongs to the separator.
+    first = next(_lines(text[:_HEAD]), "")
+    is_spaced = len(layout.names) > 1 and first.count(separator + " ") >= first.count(separator) > 0
+    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=is_spaced, strict=True)
+    first_line = number = layout.skipped + 1
+    try:
+        for row in reader:
+            if "".join(row).strip() and row != ["```"]:  # a table from Markdown ends in a fence
+                yield number, tuple(row)  # the garbage collector visits a tuple only once
+            number = first_line + reader.line_num
+    except csv.Error:
+        raise RowError(
+            f"line {number}: a quote mark opens a cell but does not close it. Put quotes around "
+            'the whole cell, and write those inside it as "".'
+        ) from None
+
+
+def _lines(text: str) -> Iterator[str]:
+    """With their endings. A StringIO would take four bytes for each character."""
+    encoded = io.BytesIO(text.encode(errors="surrogatepass"))
+    return io.TextIOWrapper(encoded, "utf-8", "surrogatepass", newline="")
 
 
 def _head(text: str, separator: str) -> list[list[str]]:
     # Line by line, so that a stray quote mark in a title cannot swallow the header.
     lines = islice(_lines(text[:_HEAD]), MAX_TITLE_ROWS + 1)
-    return [
-        next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines
-    ]
+    readers = (csv.reader([line], delimiter=separator, skipinitialspace=True) for line in lines)
+    return [next(reader, []) for reader in readers]
 
 
 def _usual_width(rows: list[list[str]]) -> float:
     """Unmoved by a title, or by a sentence with many commas."""
     return statistics.median([len(row) for row in rows if row] or [0])
-
-
-def _is_regular(text: str, separator: str, width: int) -> bool:
-    return all(line.count(separator) == width - 1 for line in _lines(text) if line.strip())
-
-
-def _rows(
-    text: str, skipped: int, separator: str, spaced: bool
-) -> Iterator[tuple[int, Sequence[str]]]:
-    reader = csv.reader(_lines(text), delimiter=separator, skipinitialspace=spaced, strict=True)
-    number = skipped + 1
-    try:
-        for row in reader:
-            if "".join(row).strip() and row != [
-                "```"
-            ]:  # a table copied from Markdown ends in a fence
-                yield (
-                    number,
-                    tuple(row),
-                )  # which the garbage collector visits once, and a list each time
-            number = skipped + reader.line_num + 1
-    except csv.Error:
-        raise RowError(
-            f"line {number}: a quote mark opens a cell but does not close it. Put quotes around the whole "
-            'cell, and write those inside it as "".'
-        ) from None
-
-
-# What stands between a cell's quotes, for each way to write a quote mark there.
-_QUOTED = {'""': r'[^"]*+(?:""[^"]*+)*+', '\\"': r'[^"]*+(?:(?<=\\)"[^"]*+)*'}
-_NOT_TEXT = re.compile(r"NA|TRUE|FALSE|NaN|-?Inf|[-+.,:\deE ]*")
-
-
-def _quoted_rows(text: str, separator: str, first_line: int) -> Rows | None:
-    """A table as R's `write.table` and `write.csv` save it. None unless all text is quoted.
-
-    The csv module does not say which cells were quoted, and only that tells a missing cell from the text NA.
-    R also puts a backslash before a quote mark, but not before a backslash.
-    """
-    if not text.startswith('"'):
-        return None
-    readings = (_r_rows(text, separator, first_line, quote) for quote in _QUOTED)
-    return next((rows for rows in readings if rows), None)
-
-
-def _r_rows(text: str, separator: str, line: int, quote: str) -> Rows | None:
-    cell = re.compile(
-        rf'(?:"({_QUOTED[quote]})"|([^"{separator}\r\n]*+))([{separator}]|[\r\n]+|\Z)'
-    )
-    rows: Rows = []
-    row: list[str] = []
-    start = end = 0
-    while row or end < len(text):
-        match = cell.match(text, end)
-        if not match:
-            return None
-        quoted, bare, after = match.groups()
-        if quoted is None and not _NOT_TEXT.fullmatch(bare):
-            return None
-        row.append(("" if bare == "NA" else bare) if quoted is None else quoted.replace(quote, '"'))
-        end = match.end()
-        if after != separator:
-            rows.append((line, row))
-            line += text.count("\n", start, end)
-            row, start = [], end
-    return rows
-
-
-def _name_row_names(rows: Rows, *, quoted: bool) -> Rows:
-    """`write.table` begins each row with its name, and gives that column no header."""
-    (line, header), body = rows[0], [row for _, row in rows[1:] if any(row)]
-    if not body or any(len(row) != len(header) + 1 for row in body):
-        return rows
-    names = {row[0] for row in body}
-    # Other programs end each row with a separator.
-    if len(names) == len(body) and (
-        quoted or (all(map(str.isdigit, names)) and any(r[-1] for r in body))
-    ):
-        return [(line, ["", *header]), *rows[1:]]
-    return rows

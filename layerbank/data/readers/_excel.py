@@ -120,7 +120,7 @@ def _text_columns(header: Sequence[str], reading: Reading) -> list[int]:
 def _restore_words(
     rows: Rows, values: Values, workbook: bytes, sheet: str, reading: Reading
 ) -> dict[int, str]:
-    """Spell a text that is held as a number as the sheet shows it. Returns the rows where none can."""
+    """Spell a text that is held as a number as the sheet shows it. Returns the rows' faults."""
     header = rows[0][1]
     converted = {}
     for column in _text_columns(header, reading):
@@ -138,7 +138,8 @@ def _restore_words(
         if shown is None:
             faults[number] = (
                 f"in row {number}, the workbook holds `{header[column - 1]}` as the value "
-                f"{quoted(as_text(value))}, not as it was typed; format the cell as text and type it again"
+                f"{quoted(as_text(value))}, not as it was typed; "
+                "format the cell as text and type it again"
             )
         else:
             texts[number][column - 1] = shown
@@ -165,7 +166,7 @@ def _table(source: str, rows: Rows, faults: dict[int, str]) -> Raw:
 
 
 def _check_unpacked(source: str, workbook: bytes) -> None:
-    """Measure an .xlsx file first, since calamine ends the process if a sheet does not fit in memory.
+    """Measure an .xlsx file first: calamine ends the process if a sheet does not fit in memory.
 
     It holds a sheet as a full rectangle, with a copy of a shared string in each cell that uses it.
     """
@@ -202,7 +203,7 @@ def _check_extent(source: str, xml: bytes) -> None:
         width = 26 * width + letter - ord("A") + 1
     if width * height > MAX_CELLS:
         raise LayerbankError(
-            f"{source} has a sheet that reaches to column {last.decode()} and row {height}, and the "
-            f"limit is {MAX_CELLS:,} cells. Delete any stray cell there, or copy the table to a new "
-            "workbook."
+            f"{source} has a sheet that reaches to column {last.decode()} and row {height}, "
+            f"and the limit is {MAX_CELLS:,} cells. Delete any stray cell there, "
+            "or copy the table to a new workbook."
         )

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from layerbank.data.raw import Raw
-from layerbank.data.readers._conll import read_conll, read_conllu
+from layerbank.data.readers._conll import read_conll
+from layerbank.data.readers._conllu import read_conllu
 from layerbank.data.readers._delimited import read_csv, read_txt
 from layerbank.data.readers._excel import read_excel
 from layerbank.data.readers._typed import read_jsonl, read_parquet

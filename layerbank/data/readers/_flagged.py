@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Sequence
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ _EPIE_LABELS = {"1": "idiomatic", "0": "literal"}
 
 
 def read_epie(path: Path, reading: Reading) -> Raw:
-    """Line-aligned files. The formal idioms have labels and paraphrases, and the static ones neither."""
+    """Line-aligned files. Only the formal idioms have labels and paraphrases."""
     found = files(path, r".*_Words\.txt", "Formal_Idioms_Words.txt or Static_Idioms_Words.txt")
     return stack(str(path), [_epie_part(file, reading.encoding) for file in found])
 
@@ -55,34 +56,27 @@ def _epie_part(file: Path, encoding: str | None) -> Raw:
         return [line.strip() for line in lines]
 
     kind = prefix.split("_")[0].lower()
-    idioms, tags = (
-        beside(prefix + "Candidates.txt", required=True),
-        beside(prefix + "Tags.txt", required=True),
-    )
+    idioms = beside(prefix + "Candidates.txt", required=True)
+    tags = beside(prefix + "Tags.txt", required=True)
     reworded = beside("translated_sentences.txt") if kind == "formal" else [""] * len(sentences)
-    spans, paraphrases, faults = [], [], {}
-    for row, (sentence, idiom, line, other) in enumerate(
-        zip(sentences, idioms, tags, reworded, strict=True)
-    ):
+    spans = []
+    faults = {}
+    for row, (sentence, idiom, line) in enumerate(zip(sentences, idioms, tags, strict=True)):
         tagged = _flagged_spans(sentence, [tag != "O" for tag in line.split()])
         # The tags also cover whatever stands between the idiom's words.
         kept = _content_only(sentence, tagged or [], idiom)
-        if not kept:
-            faults[row] = (
-                "the tags do not fit the words" if tagged is None else "the tags miss the idiom"
-            )
+        if tagged is None:
+            faults[row] = "the tags do not fit the words"
+        elif not kept:
+            faults[row] = "the tags miss the idiom"
         spans.append(format_spans(_in_idiom_order(sentence, kept, idiom)))
-        # Where nothing was reworded, the corpus repeats the sentence with the idiom in capitals.
-        paraphrases.append(
-            "" if "".join(other.lower().split()) == "".join(sentence.lower().split()) else other
-        )
     columns = {
         "id": [f"{kind}-{row + 1}" for row in range(len(sentences))],
         "idiom": idioms,
         "label": [_EPIE_LABELS.get(label, label) for label in beside(prefix + "Labels.txt")],
         "sentence": sentences,
         "spans": spans,
-        "paraphrase": paraphrases,
+        "paraphrase": list(map(_epie_paraphrase, sentences, reworded)),
     }
     columns = {name: cells for name, cells in columns.items() if name == "spans" or any(cells)}
     raw = from_columns(str(file), list(columns), columns.values())
@@ -91,19 +85,22 @@ def _epie_part(file: Path, encoding: str | None) -> Raw:
     return raw
 
 
+def _epie_paraphrase(sentence: str, reworded: str) -> str:
+    """Where nothing was reworded, the corpus repeats the sentence with the idiom in capitals."""
+    is_repeated = "".join(reworded.lower().split()) == "".join(sentence.lower().split())
+    return "" if is_repeated else reworded
+
+
 _MAGPIE_SPLITS = {"training": "train", "development": "dev"}
 
 
 def read_magpie(path: Path, reading: Reading) -> Raw:
     """MAGPIE's JSON Lines, or the TSV copy of Dankers et al. (2022), which has a file an idiom."""
     records = []
-    for file in files(
-        path, r".*\.tsv(\.gz)?", "*.tsv files (for a .jsonl file, give the file's own path)"
-    ):
-        text = read_text(file, reading.encoding)
-        records += (
-            _magpie_json(file, text) if file_type(file) == "jsonl" else _magpie_tsv(file, text)
-        )
+    described = "*.tsv files (for a .jsonl file, give the file's own path)"
+    for file in files(path, r".*\.tsv(\.gz)?", described):
+        parse = _magpie_json if file_type(file) == "jsonl" else _magpie_tsv
+        records += parse(file, read_text(file, reading.encoding))
     raw = from_records(str(path), records)
     raw.table["language"] = "EN"
     for row, record in enumerate(records):
@@ -118,9 +115,8 @@ def _magpie_json(file: Path, text: str) -> list[dict[str, Any]]:
     records = []
     for number, item in enumerate(json_records(str(file), text), 1):
         try:
-            sentence = item["context"][
-                len(item["context"]) // 2
-            ]  # two sentences stand on either side
+            passage = item["context"]
+            sentence = passage[len(passage) // 2]  # two sentences stand on either side
             spans = [(operator.index(start), operator.index(end)) for start, end in item["offsets"]]
             record = {
                 "id": item.get("id"),
@@ -133,7 +129,8 @@ def _magpie_json(file: Path, text: str) -> list[dict[str, Any]]:
                 record["split"] = _MAGPIE_SPLITS.get(item["split"], item["split"])
         except (LookupError, TypeError, ValueError, AttributeError):
             raise LayerbankError(
-                f"{file}, record {number}: --format magpie needs `context`, `offsets`, `idiom` and `label`."
+                f"{file}, record {number}: "
+                "--format magpie needs `context`, `offsets`, `idiom` and `label`."
             ) from None
         kept = ("confidence", "genre", "document_id", "variant_type")
         records.append(record | {key: item[key] for key in kept if key in item})
@@ -148,10 +145,11 @@ def _magpie_tsv(file: Path, text: str) -> list[dict[str, Any]]:
         cells = line.split("\t")  # not CSV: a sentence may begin with a quote mark
         if len(cells) < 5:
             raise LayerbankError(
-                f"{file}, line {number}: --format magpie needs a sentence, flags, an idiom, a usage and a "
-                "variant, with tabs between them."
+                f"{file}, line {number}: --format magpie needs a sentence, flags, an idiom, "
+                "a usage and a variant, with tabs between them."
             )
-        sentence, flags, idiom, label, variant = cells[0], *(cell.strip() for cell in cells[1:5])
+        sentence = cells[0]
+        flags, idiom, label, variant = map(str.strip, cells[1:5])
         spans = _flagged_spans(sentence, [flag == "1" for flag in flags.split()]) or []
         records.append(
             {
@@ -170,37 +168,35 @@ _core = regex.compile(r"[\p{L}\p{N}](?:.*[\p{L}\p{N}\p{M}])?")
 
 
 def _flagged_spans(sentence: str, flags: Sequence[bool]) -> list[Span] | None:
-    """The flagged words, without the punctuation around them. None unless there is one flag a word."""
+    """The flagged words, without the punctuation around them. None unless each word has a flag."""
     tokens = list(re.finditer(r"\S+", sentence))
     if len(tokens) != len(flags):
         return None
-    cores = (
-        _core.search(sentence, *token.span())
-        for token, flag in zip(tokens, flags, strict=True)
-        if flag
-    )
+    flagged = compress(tokens, flags)
+    cores = (_core.search(sentence, *token.span()) for token in flagged)
     return [core.span() for core in cores if core]
 
 
 def _in_idiom_order(sentence: str, spans: Sequence[Span], idiom: str) -> list[Span]:
-    """The verb first and the noun last, also in "no moves were made". Text order if a word is foreign."""
+    """The verb first, also in "no moves were made". Text order if a word is not the idiom's."""
     free = dict(enumerate(idiom_words(idiom)))
     places = {}
     for start, end in sorted(spans):
         word = fold(sentence[start:end])
-        place = next((place for place, other in free.items() if same_word(word, other, "en")), None)
-        if place is None:
+        fitting = [place for place, other in free.items() if same_word(word, other, "en")]
+        if not fitting:
             return sorted(spans)
-        places[start, end] = place
-        del free[place]
+        places[start, end] = fitting[0]
+        del free[fitting[0]]
     return sorted(places, key=places.__getitem__)
 
 
 def _content_only(sentence: str, spans: Sequence[Span], idiom: str) -> list[Span]:
     """Those of the spans that hold one of the idiom's content words."""
     wanted = content_words(idiom)
-    return [
-        (start, end)
-        for start, end in spans
-        if any(same_word(a, b, "en") for a in fold(sentence[start:end]).split("-") for b in wanted)
-    ]
+    kept = []
+    for start, end in spans:
+        parts = fold(sentence[start:end]).split("-")
+        if any(same_word(part, word, "en") for part, word in product(parts, wanted)):
+            kept.append((start, end))
+    return kept

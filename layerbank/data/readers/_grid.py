@@ -48,7 +48,7 @@ def find_header(rows: Iterable[Sequence[str]], wanted: str) -> Header | None:
         if header_key(wanted) in map(header_key, filled):
             known = sum(known_name(cell) is not None for cell in filled)
             weight = len(filled) + known if len(filled) > 1 else 1
-            # Right under a row as full as itself, it is more likely data that has the word in a cell.
+            # Right under a row as full as itself, it is more likely data that has the word.
             is_data = known < 2 and above >= len(filled) > 1
             if not is_data and (best is None or weight > best.weight):
                 best = Header(weight, position)
@@ -131,8 +131,9 @@ def from_grid(source: str, rows: Rows, unit: str, faults: Mapping[int, str] | No
         raw.notes.append(f"The header is on {unit} {start}, and everything above it was left out.")
     if short:
         raw.notes.append(
-            f"{counted(len(short), 'row')} had fewer cells than the header, so the missing cells were "
-            f"left empty ({unit} {', '.join(short[:5])}). A cell with a line break needs quotes around it."
+            f"{counted(len(short), 'row')} had fewer cells than the header, so the missing cells "
+            f"were left empty ({unit} {', '.join(short[:5])}). "
+            "A cell with a line break needs quotes around it."
         )
     if repeated:
         raw.notes.append(f"Left out {counted(repeated, 'row')} that repeated the header.")

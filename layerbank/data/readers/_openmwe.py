@@ -1,4 +1,4 @@
-"""OpenMWE: a file of `LABEL ID LEMMA TEXT` lines for each Japanese idiom, with <phrases> marked."""
+"""OpenMWE: for each Japanese idiom a file of `LABEL ID LEMMA TEXT`, with <phrases> marked."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 import tarfile
 import zlib
 from functools import lru_cache
-from itertools import islice, product
+from itertools import accumulate, islice, pairwise, product
 from pathlib import Path, PurePosixPath
 
 from layerbank.data.raw import Raw, check_bytes, from_rows
@@ -44,11 +44,11 @@ _SPELLINGS = {"つく": "付く", "無い": "ない", "延ばす": "伸ばす"}
 
 def read_openmwe(path: Path, reading: Reading) -> Raw:
     rows: list[tuple[str, ...]] = []
-    faults, unmarked = {}, 0
+    faults = {}
+    unmarked = 0
     for name, data in _contents(path):
-        for number, line in enumerate(
-            split_lines(decode(name, data, reading.encoding or "euc_jp")), 1
-        ):
+        text = decode(name, data, reading.encoding or "euc_jp")
+        for number, line in enumerate(split_lines(text), 1):
             if not line.strip():
                 continue
             match = _LINE.fullmatch(line)
@@ -60,7 +60,8 @@ def read_openmwe(path: Path, reading: Reading) -> Raw:
             sentence, spans, fault = _targets(marked, idiom)
             if fault:
                 faults[len(rows)] = fault
-            unmarked += not fault and "<" not in marked
+            elif "<" not in marked:
+                unmarked += 1
             rows.append((f"{code}-{number}", idiom, _lemmas(idiom), label, sentence, spans, "JA"))
     names = ["id", "idiom", "lemmas", "label", "sentence", "spans", "language"]
     raw = from_rows(str(path), names, rows)
@@ -73,21 +74,20 @@ def read_openmwe(path: Path, reading: Reading) -> Raw:
 
 
 def _contents(path: Path) -> list[tuple[str, bytes]]:
-    """Each idiom's file, in the order of their numbers. An archive is read in place, never unpacked."""
+    """Each idiom's file, in the order of their numbers. An archive is read in place."""
     if path.is_dir() or not {".tar", ".tgz", ".txz"}.intersection(path.suffixes):
         found = files(path, _FILE, "idiom files, named as in D/0016")
         return [(str(file), read_bytes(file)) for file in sorted(found, key=lambda file: file.name)]
-    contents, size = [], 0
+    contents = []
+    size = 0
     try:
         with tarfile.open(path) as archive:
             for member in archive:
-                check_bytes(str(path), size := size + member.size)
+                size += member.size
+                check_bytes(str(path), size)
                 name = PurePosixPath(member.name).name
-                if (
-                    member.isfile()
-                    and re.fullmatch(_FILE, name)
-                    and (file := archive.extractfile(member))
-                ):
+                is_idiom = member.isfile() and re.fullmatch(_FILE, name)
+                if is_idiom and (file := archive.extractfile(member)):
                     contents.append((name, f"{path}, {member.name}", file.read()))
     except (tarfile.TarError, lzma.LZMAError, zlib.error, EOFError) as error:
         raise LayerbankError(f"{path} is damaged, or is no tar archive. Copy it again.") from error
@@ -108,8 +108,11 @@ def _lemmas(idiom: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _patterns(idiom: str) -> list[re.Pattern[str]]:
-    forms = (sorted({word, *conjugations(word)}, key=len, reverse=True) for word in _words(idiom))
-    return [re.compile("|".join(map(re.escape, alternatives))) for alternatives in forms]
+    patterns = []
+    for word in _words(idiom):
+        longest_first = sorted({word, *conjugations(word)}, key=len, reverse=True)
+        patterns.append(re.compile("|".join(map(re.escape, longest_first))))
+    return patterns
 
 
 def _targets(marked: str, idiom: str) -> tuple[str, str, str]:
@@ -118,26 +121,22 @@ def _targets(marked: str, idiom: str) -> tuple[str, str, str]:
     sentence = "".join(parts)
     if "<" in sentence or ">" in sentence:
         return sentence, "", "the marks do not pair up"
-    phrases, start = [], 0
-    for i, part in enumerate(parts):
-        if i % 2:
-            phrases.append((start, start + len(part)))
-        start += len(part)
-    phrases = phrases or [(0, len(sentence))]
+    places = list(pairwise(accumulate(map(len, parts), initial=0)))
+    phrases = places[1::2] or [(0, len(sentence))]
     # A phrase has its particles and punctuation too, and a row may have the idiom twice.
-    pools = [
-        [match.span() for phrase in phrases for match in pattern.finditer(sentence, *phrase)]
-        for pattern in _patterns(idiom)
-    ]
+    pools = [_matches(pattern, sentence, phrases) for pattern in _patterns(idiom)]
     options = [option for option in islice(product(*pools), 10_000) if _apart(option)]
     if not options:
         return sentence, "", "the verb or the noun is not where it is marked"
-    return sentence, format_spans(options[0] if len(options) == 1 else min(options, key=_cost)), ""
+    return sentence, format_spans(min(options, key=_cost)), ""
+
+
+def _matches(pattern: re.Pattern[str], sentence: str, phrases: list[Span]) -> list[Span]:
+    return [match.span() for phrase in phrases for match in pattern.finditer(sentence, *phrase)]
 
 
 def _apart(spans: tuple[Span, ...]) -> bool:
-    ordered = sorted(spans)
-    return all(ordered[i - 1][1] <= ordered[i][0] for i in range(1, len(ordered)))
+    return all(end <= start for (_, end), (start, _) in pairwise(sorted(spans)))
 
 
 def _cost(spans: tuple[Span, ...]) -> tuple[bool, int]:

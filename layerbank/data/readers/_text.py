@@ -6,22 +6,29 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from layerbank.data.raw import MAX_LINE_BYTES, MAX_ROWS, check_bytes
 from layerbank.errors import LayerbankError
 
+Block = list[tuple[int, str]]  # lines, each with its number
+
 
 def read_bytes(path: Path, *, is_text: bool = False) -> bytes:
     """The file, unpacked. It is read in pieces, so as to stop as soon as it passes a limit."""
     check_bytes(str(path), path.stat().st_size)
-    data, line_start = io.BytesIO(), 0
+    data = io.BytesIO()
+    line_start = 0
     with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        is_packed = file.peek(2).startswith(b"\x1f\x8b")
+        stream = gzip.GzipFile(fileobj=file) if is_packed else file
         try:
             while piece := stream.read(2**20):
-                if (last := max(piece.rfind(b"\n"), piece.rfind(b"\r"))) >= 0:
-                    line_start = data.tell() + last + 1
+                last_break = max(piece.rfind(b"\n"), piece.rfind(b"\r"))
+                if last_break >= 0:
+                    line_start = data.tell() + last_break + 1
                 data.write(piece)
                 check_bytes(str(path), data.tell())
                 if is_text and data.tell() - line_start > MAX_LINE_BYTES:
@@ -46,7 +53,8 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
             f"{source} is a workbook or an archive. Give --format excel, or unpack it."
         )
     # On the bytes, because decoding and splitting multiply the memory that they take.
-    if (lines := max(data.count(b"\n"), data.count(b"\r"))) > MAX_ROWS:
+    lines = max(data.count(b"\n"), data.count(b"\r"))
+    if lines > MAX_ROWS:
         raise LayerbankError(
             f"{source} has {lines:,} lines, and the limit is {MAX_ROWS:,}. "
             "Remove blank lines, or split it into several datasets."
@@ -69,3 +77,12 @@ def decode(source: str, data: bytes, encoding: str | None) -> str:
 def split_lines(text: str) -> list[str]:
     # Not str.splitlines, which also breaks at characters that corpora have inside sentences.
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n").split("\n")
+
+
+def split_blocks(text: str) -> Iterator[Block]:
+    """The runs of lines between blank ones."""
+    lines = enumerate(split_lines(text), 1)
+    for is_filled, run in groupby(lines, key=lambda numbered: bool(numbered[1].strip())):
+        if is_filled:
+            # Files that were joined have a byte-order mark where each began.
+            yield [(number, line.lstrip("\ufeff")) for number, line in run]

@@ -48,7 +48,7 @@ def looks_conjugated(word: str) -> bool:
 
 
 def conjugations(word: str) -> list[str]:
-    """The forms of a verb or adjective that is given in dictionary form: 割る gives 割ら, 割り, 割っ..."""
+    """The forms of a verb or adjective in dictionary form: 割る gives 割ら, 割り, 割っ..."""
     if word in _IRREGULAR:
         return _IRREGULAR[word].split()
     if len(word) > 2 and word.endswith("する"):

@@ -37,7 +37,7 @@ def _english_lemmas(word: str) -> frozenset[str]:
 
 
 def _spellings(word: str, language: str) -> list[str]:
-    """What the lower-case `word` may have been before folding, or in Swiss German: "strasse", "straße"."""
+    """What the lower-case `word` may have been before folding: "strasse", "straße"."""
     if language not in _UNFOLDED:
         return [word]
     letters = _UNFOLDED[language]
@@ -50,25 +50,22 @@ def _spellings(word: str, language: str) -> list[str]:
 
 @lru_cache(maxsize=2**18)
 def _look_up(word: str, language: str, noun: bool = False) -> frozenset[str]:
-    """simplemma's answers for a lower-case word, in lower case. A German `noun` is listed with a capital."""
+    """simplemma's answers for a word, all in lower case. A German `noun` gets its capital."""
     import simplemma
 
-    spellings = [
-        spelling.capitalize() if noun else spelling for spelling in _spellings(word, language)
-    ]
+    spellings = _spellings(word, language)
+    if noun:
+        spellings = [spelling.capitalize() for spelling in spellings]
     try:
         if len(spellings) > 1:
-            spellings = [s for s in spellings if simplemma.is_known(s, lang=language)] or spellings[
-                :1
-            ]
-        found = {
-            tidy(simplemma.lemmatize(spelling, lang=language)).lower() for spelling in spellings
-        }
+            known = [each for each in spellings if simplemma.is_known(each, lang=language)]
+            spellings = known or spellings[:1]
+        found = {tidy(simplemma.lemmatize(each, lang=language)).lower() for each in spellings}
     except ValueError:  # a language that it has no dictionary for
         return frozenset({word})
-    return frozenset(
-        found | (_german.strong_infinitives(fold(word)) if language == "de" and not noun else set())
-    )
+    if language == "de" and not noun:
+        found |= _german.strong_infinitives(fold(word))
+    return frozenset(found)
 
 
 @lru_cache(maxsize=2**18)
@@ -78,22 +75,20 @@ def lemmas(word: str, language: str) -> frozenset[str]:
         word = word.removesuffix("'s") or word
         if listed := _english_lemmas(word):
             return listed
-    if (
-        (language == "en" and word in function_words("en"))
-        or is_unspaced(word)
-        or not any(map(str.isalpha, word))
-    ):
+        if word in function_words("en"):
+            return frozenset({word})
+    if is_unspaced(word) or not any(map(str.isalpha, word)):
         return frozenset({word})
-    found = _look_up(word, language) | (
-        _look_up(word, language, noun=True) if language == "de" else set()
-    )
+    found = _look_up(word, language)
+    if language == "de":
+        found |= _look_up(word, language, noun=True)
     return frozenset(map(fold, found))
 
 
 def known_forms(word: str, language: str, words: Iterable[str] = ()) -> list[str]:
-    """The other forms of `word`: in Japanese all, and in English those that a text of `words` may hold.
+    """The other forms of `word`: in Japanese all, in English those that `words` may hold.
 
-    LemmInflect's lists of inflections lack forms that its lemmatizer knows, such as "proven" and "lain".
+    LemmInflect's lists of inflections lack forms that its lemmatizer knows, such as "lain".
     """
     if japanese.is_japanese(word):
         forms: Iterable[str] = japanese.conjugations(word)
@@ -109,7 +104,7 @@ def known_forms(word: str, language: str, words: Iterable[str] = ()) -> list[str
 
 @lru_cache(maxsize=2**16)
 def regular_forms(word: str, language: str) -> tuple[str, ...]:
-    """Forms by rule, some of which are other words or none. They serve where the dictionary finds nothing."""
+    """Forms by rule, for where the dictionary finds nothing. Some are other words, or none."""
     return tuple(_german.regular_forms(word) if language == "de" else with_endings(word, language))
 
 
@@ -130,12 +125,13 @@ def _written_words(idiom: str) -> list[str]:
             words += japanese.content_words(part)
         else:
             words.append(re.sub("'[sS]$", "", part))
-    return [word for word in (word.strip("'") for word in words) if word]
+    unquoted = (word.strip("'") for word in words)
+    return list(filter(None, unquoted))
 
 
 @lru_cache(maxsize=2**16)
 def idiom_words(idiom: str) -> tuple[str, ...]:
-    """All the words of an idiom as dictionaries write it, such as "bring (somebody) to one's knees"."""
+    """All the words of an idiom as dictionaries write it: "bring (somebody) to one's knees"."""
     return tuple(map(fold, _written_words(idiom)))
 
 
@@ -147,58 +143,64 @@ def _content(written: Sequence[str], language: str) -> list[str]:
 
 def content_words(idiom: str, language: str = "en") -> list[str]:
     """The words that carry an idiom. For one such as "out and about", all of them."""
-    return [fold(word) for word in _content(_written_words(idiom), language)] or list(
-        idiom_words(idiom)
-    )
+    content = _content(_written_words(idiom), language)
+    return list(map(fold, content)) or list(idiom_words(idiom))
 
 
 @lru_cache(maxsize=2**16)
 def dictionary_forms(target: str, idiom: str, language: str) -> str:
-    """A `lemmas` cell. Where nothing tells two readings apart it holds both, so that no fold can leak."""
+    """A `lemmas` cell. It holds both of two readings that nothing tells apart, so no fold leaks."""
     written = tidy(target).split() or _written_words(idiom)
     written = (_content(written, language) or written)[:MAX_TARGETS]
-    words, context = [fold(word) for word in written], idiom_words(idiom)
+    context = idiom_words(idiom)
     forms: list[str] = []
-    for word, spelt in zip(words, written, strict=True):
-        if japanese.is_japanese(word):
-            stems = (
-                other
-                for other in context
-                if word.startswith((other, *known_forms(other, language)))
-            )
-            forms.append(max(stems, key=len, default=word))
-            continue
+    for word in written:
+        if japanese.is_japanese(fold(word)):
+            forms.append(_japanese_lemma(fold(word), context))
+        else:
+            forms += sorted(_lemmas_in_idiom(word, written, context, language))
+    distinct = {fold(form): form for form in forms}
+    return " ".join(distinct.values())
+
+
+def _japanese_lemma(word: str, context: Sequence[str]) -> str:
+    """The idiom's word that `word` is a form of."""
+    fitting = [other for other in context if word.startswith((other, *known_forms(other, "ja")))]
+    return max(fitting, key=len, default=word)
+
+
+def _lemmas_in_idiom(
+    written: str, phrase: Sequence[str], context: Sequence[str], language: str
+) -> frozenset[str]:
+    """The lemmas of one of `phrase`'s words, less those that the idiom's words rule out."""
+    word = fold(written)
+    if language == "en" or is_unspaced(word):
         choices = lemmas(word, language)
-        if language != "en" and not is_unspaced(word):
-            choices = _written_lemmas(spelt, written, language)
-            choices |= {other for other in context if word in regular_forms(other, language)} - {
-                word
-            }
-        if named := {
-            choice for choice in choices if fold(choice) in context and fold(choice) != word
-        }:
-            choices = frozenset(named)
-        elif language == "en" and word in (context or words)[1:]:
-            # Verbs come first in an idiom, so "ground" in "break ground" is no form of "grind".
-            choices = (
-                frozenset(lemma for part, lemma in _readings(word) if part != "VERB") or choices
-            )
-        forms += sorted(choices)
-    return " ".join({fold(form): form for form in forms}.values())
+    else:
+        by_rule = {other for other in context if word in regular_forms(other, language)}
+        choices = _written_lemmas(written, phrase, language) | (by_rule - {word})
+    named = {choice for choice in choices if fold(choice) in context and fold(choice) != word}
+    if named:
+        return frozenset(named)
+    in_order = context or list(map(fold, phrase))
+    if language == "en" and word in in_order[1:]:
+        # Verbs come first in an idiom, so "ground" in "break ground" is no form of "grind".
+        return frozenset(lemma for part, lemma in _readings(word) if part != "VERB") or choices
+    return choices
 
 
 def _written_lemmas(word: str, phrase: Sequence[str], language: str) -> frozenset[str]:
     """In German, a capital tells a noun from a verb, if the phrase has both kinds of word."""
-    lower = word.lower() if language != "tr" else fold(word)
+    lower = fold(word) if language == "tr" else word.lower()
+    if language == "nl" and lower.endswith("en"):
+        # An infinitive is often also a plural, and simplemma then gives only the noun.
+        return _look_up(lower, language) | {lower}
     if language != "de":
-        # A Dutch infinitive is often also a plural, and simplemma then gives only the noun.
-        return _look_up(lower, language) | (
-            {lower} if language == "nl" and lower.endswith("en") else set()
-        )
-    if any(map(str.istitle, phrase)) and not all(map(str.istitle, phrase)):
-        found = _look_up(lower, language, noun=word.istitle())
-        # simplemma derives some nouns from a longer word, such as "Löffel" from "Löffeln".
-        return frozenset(
-            lower if word.istitle() and form.startswith(lower) else form for form in found
-        )
-    return _look_up(lower, language) | _look_up(lower, language, noun=True)
+        return _look_up(lower, language)
+    if len(set(map(str.istitle, phrase))) == 1:
+        return _look_up(lower, language) | _look_up(lower, language, noun=True)
+    if not word.istitle():
+        return _look_up(lower, language)
+    # simplemma derives some nouns from a longer word, such as "Löffel" from "Löffeln".
+    nouns = _look_up(lower, language, noun=True)
+    return frozenset(lower if noun.startswith(lower) else noun for noun in nouns)

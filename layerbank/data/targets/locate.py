@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 from layerbank.data.raw import MAX_MATCHES, RowError
 from layerbank.data.table import Span
@@ -21,13 +22,14 @@ from layerbank.data.targets.lemmas import (
 from layerbank.data.targets.words import Text, fold, is_unspaced, split_words
 from layerbank.messages import quoted
 
-_SLACK = 6  # how many words may come between the words of an idiom: "blew the long-awaited final whistle"
+# How many words may come between the words of an idiom: "blew the long-awaited final whistle".
+_SLACK = 6
 
 
 @dataclass(frozen=True)
 class Located:
     spans: tuple[Span, ...]
-    how: str  # "only" match, chosen by "context" (the idiom or the other targets), or simply the "first"
+    how: str  # the "only" match, chosen by "context" (the idiom, other targets), or the "first"
     inflected: bool
 
 
@@ -46,17 +48,16 @@ def locate(
             raise RowError(f"the target {quoted(target)} is not in the text")
         pools.append(pool)
     if len(pools) == 1 and len(pools[0]) == 1:
-        chosen, how = pools[0], "only"
+        chosen = pools[0]
+        how = "only"
     else:
         chosen, how = _choose(text, words, pools, idiom, language)
-    inflected = any(
-        text.folded[start:end] != word for word, (start, end) in zip(words, chosen, strict=True)
-    )
+    inflected = [text.folded[start:end] for start, end in chosen] != words
     return Located(tuple(text.span(match) for match in chosen), how, inflected)
 
 
 def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -> list[Span]:
-    """The whole word; failing that, its other forms; failing that, in Japanese and the like, a substring."""
+    """The whole word; else its other forms; else, in Japanese and the like, a substring."""
     exact = text.find(word)
     if len(exact) >= needed and not idiom:
         return _few(exact, word)
@@ -78,27 +79,26 @@ def _candidates(text: Text, word: str, idiom: str, language: str, needed: int) -
 
 
 def _separated(text: Text, word: str) -> list[Span]:
-    """The verb of "hält den Atem an" for "anhalten": a form of it, with the particle ending its clause."""
+    """For "anhalten", the verb of "hält den Atem an", whose particle ends the clause."""
     matches = []
     for particle, verb in _german.splits(word):
         if particle in text.words:
-            rest = re.compile(
-                rf"[^.!?;]{{0,300}}?\b{particle}\b(?!\s*(?!und\b|oder\b|wie\b|als\b)\w)"
-            )
+            clause_end = r"(?!\s*(?!und\b|oder\b|wie\b|als\b)\w)"
+            rest = re.compile(rf"[^.!?;]{{0,300}}?\b{particle}\b{clause_end}")
             forms = _find_forms(text, (verb, *forms_among(verb, text.words, "de")))
             matches += [match for match in forms if rest.match(text.folded, match[1])]
     return matches
 
 
 def _same_case(text: Text, pool: list[Span], target: str, needed: int) -> list[Span]:
-    """A capital tells a German noun from a verb, "Stand" from "stand", unless it begins a sentence."""
+    """A capital tells a German noun from a verb, "Stand" from "stand", within a sentence."""
     alike = []
     for match in pool:
         start = text.span(match)[0]
-        begins = not text.original[max(start - 4, 0) : start].rstrip()[-1:].isalnum()
-        if text.original[start].isupper() == target[0].isupper() or (
-            begins and target[0].islower()
-        ):
+        before = text.original[max(start - 4, 0) : start].rstrip()
+        begins_sentence = not before[-1:].isalnum()
+        has_same_case = text.original[start].isupper() == target[0].isupper()
+        if has_same_case or (begins_sentence and target[0].islower()):
             alike.append(match)
     return alike if len(alike) >= needed else pool
 
@@ -115,7 +115,8 @@ def occurrences(text: Text, word: str, language: str) -> list[Span]:
 def _few(matches: list[Span], word: str) -> list[Span]:
     if len(matches) > MAX_MATCHES:
         raise RowError(
-            f"the target {quoted(word)} occurs more than {MAX_MATCHES} times; say which with `spans`"
+            f"the target {quoted(word)} occurs more than {MAX_MATCHES} times; "
+            "say which with `spans`"
         )
     return matches
 
@@ -138,45 +139,42 @@ def _fit(
     text: Text, match: Span, word: str, idiom: str, language: str, ignore: Sequence[str] = ()
 ) -> tuple[float, float]:
     """How much of the idiom stands around `match`: its content words, then its function words."""
-    pattern, here, head = _pattern(idiom), text.position(match), split_words(word)[:1]
+    pattern = _pattern(idiom)
+    here = text.position(match)
+    head = split_words(word)[:1]
     best = (0.0, 0.0)
-    for place in (
-        i for i, part in enumerate(pattern) if head and same_word(part, head[0], language)
-    ):
+    for place, own in enumerate(pattern):
+        if not (head and same_word(own, head[0], language)):
+            continue
         content = function = 0.0
-        for i, part in enumerate(pattern):
-            if i == place or any(same_word(part, other, language) for other in ignore):
+        for other_place, part in enumerate(pattern):
+            if other_place == place or any(same_word(part, other, language) for other in ignore):
                 continue
-            expected = here + i - place
-            slack = 1 if part in function_words(language) else _SLACK
-            near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
-            gaps = [
-                abs(j - expected)
-                for j in near
-                if j != here and same_word(text.words[j], part, language)
-            ]
-            score = 1 / (1 + min(gaps)) if gaps else 0.0
+            expected = here + other_place - place
             if part in function_words(language):
-                function += score
+                function += _nearness(text, part, expected, here, 1, language)
             else:
-                content += score
+                content += _nearness(text, part, expected, here, _SLACK, language)
         best = max(best, (content, function))
     return best
+
+
+def _nearness(text: Text, word: str, expected: int, taken: int, slack: int, language: str) -> float:
+    """1 if `word` is at the position `expected`, less if it is within `slack` of it, else 0."""
+    near = range(max(expected - slack, 0), min(expected + slack + 1, len(text.words)))
+    gaps = [
+        abs(position - expected)
+        for position in near
+        if position != taken and same_word(text.words[position], word, language)
+    ]
+    return 1 / (1 + min(gaps)) if gaps else 0.0
 
 
 def _choose(
     text: Text, words: list[str], pools: list[list[Span]], idiom: str, language: str
 ) -> tuple[list[Span], str]:
-    """The matches that lie inside the idiom, then nearest each other, then in the order given, then first."""
-    rarest = min(range(len(pools)), key=lambda i: len(pools[i]))
-    # Two targets are few enough to try every pair; more are gathered around the rarest.
-    if len(pools) == 2 and words[0] != words[1]:
-        options = [[a, b] for a in pools[0] for b in pools[1] if a[1] <= b[0] or b[1] <= a[0]]
-    else:
-        gathered = (_around(words, pools, rarest, anchor) for anchor in pools[rarest])
-        options = [
-            list(option) for option in sorted({tuple(option) for option in gathered if option})
-        ]
+    """The matches inside the idiom, then those nearest each other, in the order given, or first."""
+    options = _options(words, pools)
     if not options:
         raise RowError(
             f"the text has too few separate matches for the targets {quoted(' '.join(words))}"
@@ -192,32 +190,50 @@ def _choose(
 
     def cost(option: list[Span]) -> tuple[float, int, bool, float]:
         positions = [text.position(match) for match in option]
-        content, function = (sum(fits[match][kind] for match in option) for kind in (0, 1))
-        return -content, max(positions) - min(positions), positions != sorted(positions), -function
+        content = sum(fits[match][0] for match in option)
+        function = sum(fits[match][1] for match in option)
+        width = max(positions) - min(positions)
+        is_reordered = positions != sorted(positions)
+        return -content, width, is_reordered, -function
 
     costs = [cost(option) for option in options]
     best = min(costs)
     return options[costs.index(best)], "first" if costs.count(best) > 1 else "context"
 
 
+def _options(words: list[str], pools: list[list[Span]]) -> list[list[Span]]:
+    """Ways to give each target a match of its own."""
+    # Two targets are few enough to try every pair; more are gathered around the rarest.
+    if len(pools) == 2 and words[0] != words[1]:
+        return [list(pair) for pair in product(*pools) if _are_apart(*pair)]
+    rarest = min(range(len(pools)), key=lambda target: len(pools[target]))
+    gathered = {_around(words, pools, rarest, anchor) for anchor in pools[rarest]}
+    return [list(option) for option in sorted(gathered) if option]
+
+
+def _are_apart(one: Span, other: Span) -> bool:
+    return one[1] <= other[0] or other[1] <= one[0]
+
+
 def _around(
     words: list[str], pools: list[list[Span]], anchored: int, anchor: Span
-) -> list[Span] | None:
-    """`anchor` for one target, and for each other target the nearest match that is still free."""
+) -> tuple[Span, ...]:
+    """`anchor` for one target, and for each other the nearest free match. Empty if one has none."""
     taken = {anchored: anchor}
-    for i, pool in enumerate(pools):
-        if i != anchored:
-            free = [
-                m
-                for m in pool
-                if all(m[1] <= start or end <= m[0] for start, end in taken.values())
-            ]
+
+    def is_free(match: Span) -> bool:
+        return all(_are_apart(match, other) for other in taken.values())
+
+    def distance(match: Span) -> int:
+        return max(match[0] - anchor[1], anchor[0] - match[1])
+
+    for target, pool in enumerate(pools):
+        if target != anchored:
+            free = list(filter(is_free, pool))
             if not free:
-                return None
-            taken[i] = min(free, key=lambda m: max(m[0] - anchor[1], anchor[0] - m[1]))
-    chosen = [taken[i] for i in range(len(pools))]
+                return ()
+            taken[target] = min(free, key=distance)
     for word in set(words):  # "eye eye" names its two words from left to right
-        places = [i for i, other in enumerate(words) if other == word]
-        for i, match in zip(places, sorted(chosen[i] for i in places), strict=True):
-            chosen[i] = match
-    return chosen
+        alike = [target for target, other in enumerate(words) if other == word]
+        taken |= zip(alike, sorted(taken[target] for target in alike), strict=True)
+    return tuple(taken[target] for target in range(len(pools)))

@@ -1,4 +1,4 @@
-"""Words in running text, compared without regard to case, accent encoding or invisible characters."""
+"""Words in running text, compared whatever their case, accent encoding or invisible characters."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from layerbank.data.table import Span
 
 # Korean has spaces, but joins its particles to the word.
 _UNSPACED = (
-    r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+    r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}"
+    r"\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 )
 _SPACED = rf"[[\p{{L}}\p{{Nd}}\p{{Nl}}\p{{M}}]--{_UNSPACED}]"
 _unspaced = regex.compile(_UNSPACED)
@@ -31,10 +32,9 @@ _PLAIN = str.maketrans("’‘ʼ´‐‑\u200b", "''''-- ")
 def _tidy_cluster(cluster: str) -> str:
     plain = _invisible.sub("", cluster.translate(_PLAIN))
     normal = unicodedata.normalize("NFKC", plain)
-    # As "TM" and "2", the marks in "kettle™" and "kettle²" would join the word. That of "CO₂" should.
-    is_mark = (
-        plain and unicodedata.category(plain[0]) in ("So", "No") and not "₀" <= plain[0] <= "₉"
-    )
+    # As "TM" and "2", the marks of "kettle™" and "kettle²" would join the word, as in "CO₂".
+    first = plain[:1]
+    is_mark = first and unicodedata.category(first) in ("So", "No") and not "₀" <= first <= "₉"
     return plain if is_mark and not is_unspaced(normal) else normal
 
 
@@ -86,11 +86,15 @@ class Text:
         folded = "".join(pieces)
         if len(original) == len(clusters) == len(folded) and all(pieces):
             return cls(original, folded, None, None)
-        starts, ends, here, there = {}, {}, 0, 0
+        starts = {}
+        ends = {}
+        in_folded = in_original = 0
         for cluster, piece in zip(clusters, pieces, strict=True):
             if piece:
-                starts[here], ends[here + len(piece)] = there, there + len(cluster)
-            here, there = here + len(piece), there + len(cluster)
+                starts[in_folded] = in_original
+                ends[in_folded + len(piece)] = in_original + len(cluster)
+            in_folded += len(piece)
+            in_original += len(cluster)
         return cls(original, folded, starts, ends)
 
     def span(self, match: Span) -> Span:
