@@ -134,7 +134,7 @@ def cores() -> int:
 
 def choose_device(device: str | None) -> str:
     """The torch device that is asked for, if this machine has it, or else the best that it has."""
-    with needing_torch("Running a model, or training an MLP (the default --probe),"):
+    with needing_torch("Running a model, or training an MLP,"):
         import torch
 
     # device_count() alone also counts a GPU that this torch cannot use, such as one with too old a driver.

@@ -1,6 +1,7 @@
 import csv
 import errno
 import itertools
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import layerbank
 from layerbank import results
 from layerbank.errors import LayerbankError
 from layerbank.options import Option, Selection, Workers, declared
@@ -45,14 +47,18 @@ def test_a_run_replaces_only_its_own_rows_and_keeps_its_place(tmp_path, parquet)
         [table("007", 0.1), table("NA", 0.2), table("007", 0.3, "a=b"), table("007", 1 / 3)]
     ):
         outs.save(tmp_path, "x", run, provenance={"number": number}, parquet=parquet)
-    expected = pd.concat([table("007", 1 / 3), table("NA", 0.2), table("007", 0.3, "a=b")], ignore_index=True)
+    expected = pd.concat(
+        [table("007", 1 / 3), table("NA", 0.2), table("007", 0.3, "a=b")], ignore_index=True
+    )
     pd.testing.assert_frame_equal(results.load(tmp_path, "x"), expected, check_exact=True)
     assert sorted(run["number"] for run in results.runs(tmp_path, "x")) == [1, 2, 3]
 
 
 def test_text_is_no_formula_in_the_file_and_loads_unchanged(tmp_path):
     outs.save(
-        tmp_path, "x", pd.DataFrame({"model": "m", "dataset": "d", "where": "", "text": AWKWARD, "t": -1.5})
+        tmp_path,
+        "x",
+        pd.DataFrame({"model": "m", "dataset": "d", "where": "", "text": AWKWARD, "t": -1.5}),
     )
     with open(tmp_path / "x.csv", newline="", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -90,7 +96,11 @@ def test_a_stream_merges_like_save_and_a_failed_one_changes_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         send(table("b", 5.0), fail=True)
     found = results.load(tmp_path, "x").dropna()
-    assert sorted(zip(found["model"], found["value"], strict=True)) == [("a", 3), ("a", 4), ("b", 2)]
+    assert sorted(zip(found["model"], found["value"], strict=True)) == [
+        ("a", 3),
+        ("a", 4),
+        ("b", 2),
+    ]
     assert not list(tmp_path.glob("*.partial"))
 
 
@@ -108,7 +118,12 @@ def saved_values(out):
 
 
 def test_a_run_is_saved_whole_or_not_at_all_wherever_the_disk_fills(tmp_path, monkeypatch, caplog):
-    steps = [(os, "replace"), (os, "rename"), (pd.DataFrame, "to_csv"), (type(tmp_path), "write_text")]
+    steps = [
+        (os, "replace"),
+        (os, "rename"),
+        (pd.DataFrame, "to_csv"),
+        (type(tmp_path), "write_text"),
+    ]
     steps += [(pq.ParquetWriter, "write_table")]
 
     def failing(function, countdown):
@@ -152,10 +167,15 @@ def test_runs_are_all_kept_where_flock_fails(tmp_path, monkeypatch, code):
     assert results.load(tmp_path, "x")["model"].nunique() == 9
 
 
-@pytest.mark.parametrize(("model", "dataset", "cause"), [("b", "a", "labelled 'm'"), ("a", "b", "edited")])
+@pytest.mark.parametrize(
+    ("model", "dataset", "cause"), [("b", "a", "labelled 'm'"), ("a", "b", "edited")]
+)
 def test_a_name_means_one_thing_in_an_out(tmp_path, model, dataset, cause):
     def save(name, model, dataset, value):
-        record = {"models": [{"label": "m", "id": model}], "dataset": {"name": "d", "hash": dataset}}
+        record = {
+            "models": [{"label": "m", "id": model}],
+            "dataset": {"name": "d", "hash": dataset},
+        }
         outs.save(tmp_path, name, table("m", value), provenance=record)
 
     (tmp_path / "mine.json").write_text("[]")
@@ -167,7 +187,7 @@ def test_a_name_means_one_thing_in_an_out(tmp_path, model, dataset, cause):
     assert results.load(tmp_path, "x")["value"][0] == 1
     (tmp_path / "x.csv").unlink()
     save("x", model, dataset, 2.0)
-    assert results.mixtures(tmp_path) == []
+    assert results.load(tmp_path, "x")["value"][0] == 2
 
 
 def test_an_out_that_cannot_be_a_folder_is_refused(tmp_path):
@@ -182,7 +202,7 @@ def test_a_selection_is_spelt_the_same_in_any_order():
     assert key == {"where": "a=1; b=x,y"}
 
 
-def test_a_key_has_every_option_and_older_lines_count_as_its_default(tmp_path):
+def test_a_key_has_every_option_that_changes_a_result(tmp_path):
     def save(value, options, **given):
         run = results.Run("x", [], options, given)
         with run.saving(tmp_path) as staged:
@@ -190,9 +210,12 @@ def test_a_key_has_every_option_and_older_lines_count_as_its_default(tmp_path):
             staged.save("x", line, provenance={})
             staged.append("x_rows", pa.Table.from_pandas(line, preserve_index=False))
 
-    before = declared(Selection) | declared(Workers)
-    later = before | {"site": Option("hidden", ""), "penalty": Option(None, "", parse=float, key="fixed")}
-    save(1, before, where={"a": ["y", "x"]})
+    later = (
+        declared(Selection)
+        | declared(Workers)
+        | {"site": Option("hidden", ""), "penalty": Option(None, "", parse=float, key="fixed")}
+    )
+    save(1, later, where={"a": ["y", "x"]})
     save(2, later, where={"a": ["x", "y"]}, workers=2)
     save(3, later, where={"a": ["x", "y"]}, site="heads")
     save(4, later, penalty=1)
@@ -204,14 +227,14 @@ def test_a_key_has_every_option_and_older_lines_count_as_its_default(tmp_path):
     assert len(results.runs(tmp_path, "x")) == 3
 
 
-@pytest.mark.parametrize(
-    ("idioms", "expected"),
-    [
-        (["Hit it", "", "hit  it", "b", ""], [0, 1, 0, 2, 1]),
-        (["a"] * 5, [0, 1, 2, 0, 1]),
-        (None, [0, 1, 2, 0, 1]),
-    ],
-)
-def test_a_cluster_is_an_idiom_or_else_a_sentence(idioms, expected):
-    rows = pd.DataFrame({"sentence": ["One.", "Two", "Three", "one", "“two”"], "idiom": idioms})
-    assert results.clusters(rows.dropna(axis=1)).tolist() == expected
+def test_a_folder_of_an_earlier_release_is_named_and_left_untouched(tmp_path):
+    outs.save(tmp_path, "words", table("m", 1.0), provenance={})
+    record = json.loads((tmp_path / "words.json").read_text())
+    del record["format"]
+    (tmp_path / "words.json").write_text(json.dumps(record))
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(LayerbankError, match="an earlier release"):
+        outs.save(tmp_path, "other", table("m", 2.0), provenance={})
+    with pytest.raises(LayerbankError, match="an earlier release"):
+        layerbank.report.report(tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import scipy.stats
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
 
 from layerbank.results import stats
+from tests.analyze import direct
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -36,7 +38,9 @@ def test_margin_is_half_of_scipys_interval():
 
 def test_pairs_with_nan_are_left_out():
     a, b = [1, 2, np.nan, 5, 3], [0, 2.5, 1, 1, np.nan]
-    assert stats.paired(a, b).p == pytest.approx(scipy.stats.ttest_rel([1, 2, 5], [0, 2.5, 1]).pvalue)
+    assert stats.paired(a, b).p == pytest.approx(
+        scipy.stats.ttest_rel([1, 2, 5], [0, 2.5, 1]).pvalue
+    )
 
 
 def test_holm_on_a_worked_example():
@@ -48,81 +52,153 @@ def test_holm_on_a_worked_example():
 @pytest.mark.parametrize("test", [stats.paired, stats.welch])
 @pytest.mark.parametrize(
     ("a", "b"),
-    [([], []), ([1], [2]), ([1, 1, 1], [2, 2, 2]), ([0, 0], [0, 0]), ([1, 1 + 1e-7, 1 + 2e-7], [1, 1, 1])],
+    [
+        ([], []),
+        ([1], [2]),
+        ([1, 1, 1], [2, 2, 2]),
+        ([0, 0], [0, 0]),
+        ([1, 1 + 1e-7, 1 + 2e-7], [1, 1, 1]),
+    ],
 )
 def test_no_statistic_is_made_up_without_variance(test, a, b):
-    assert np.isnan(test(a, b)).all()
+    assert np.isnan(test(a, b)[1:]).all()
 
 
-def sandwich(design, y, clusters):
-    """Least squares with the textbook cluster-robust covariance, before any small-sample correction."""
-    bread = np.linalg.inv(design.T @ design)
-    beta = bread @ design.T @ y
-    scores = [design[clusters == g].T @ (y - design @ beta)[clusters == g] for g in set(clusters)]
-    return beta, bread @ sum(np.outer(score, score) for score in scores) @ bread
+def test_a_clustered_test_on_a_worked_example():
+    # Without each group, the mean of 4 becomes 21/4, 21/5 and 2. The groups' sizes over the rest's
+    # are 1/2, 1/5 and 1, whose first, second and fourth powers sum to 1.7, 1.29 and 1.0641.
+    test = stats.clustered([1, 2, 3, 4, 6, 8, np.nan], np.array([0, 0, 1, 2, 2, 2, 3]))
+    t = 4 / np.sqrt(2 / 3 * (1.25**2 + 0.2**2 + 2**2))
+    freedom = 1.7**2 / (1.29 + 1.29**2 - 1.0641)
+    assert (test.t, test.p) == pytest.approx((t, 2 * scipy.stats.t.sf(t, freedom)))
 
 
-def test_clustered_p_on_a_worked_example():
-    # The mean is 4, and the clusters' residuals sum to -5, -1 and 6: the variance is 3/2 * 62/36.
-    test = stats.paired([1, 2, 3, 4, 6, 8, np.nan], np.zeros(7), np.array([0, 0, 1, 2, 2, 2, 3]))
-    t = 4 / np.sqrt(3 / 2 * 62 / 36)
-    assert test.p_clustered == pytest.approx(1 - t / np.sqrt(2 + t**2))  # Student's t with 2 degrees
+def test_unequal_groups_equal_a_jackknife_that_is_written_out():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(9), rng.integers(1, 30, 9))
+    values = rng.normal(size=9)[groups] + rng.normal(size=len(groups))
+    test = stats.clustered(values, groups)
+    expected = direct.against_zero(values, groups)
+    assert (test.t, test.p, test.ci_low, test.ci_high) == pytest.approx(tuple(expected.values()))
+    assert stats.margin(values, groups) == pytest.approx(direct.margin(values, groups))
+    expected = direct.share_interval(values > 0, groups)
+    assert stats.share_interval(values > 0, groups) == pytest.approx(expected)
 
 
-def test_repeating_rows_does_not_lower_the_clustered_p():
+def test_repeating_rows_changes_no_test():
     a, b = np.random.default_rng(0).normal(size=(2, 5, 3))
     rows = np.repeat(np.arange(5), 20)
-    np.testing.assert_allclose(
-        stats.paired(a[rows], b[rows], rows).p_clustered, scipy.stats.ttest_rel(a, b)[1]
-    )
+    expected = scipy.stats.ttest_rel(a, b).pvalue
+    np.testing.assert_allclose(stats.paired(a[rows], b[rows], rows).p, expected)
     ours = stats.welch(a[rows], b[rows[:60]], (rows, 5 + rows[:60]))
-    np.testing.assert_allclose(ours.p_clustered, scipy.stats.ttest_ind(a, b[:3], equal_var=False)[1])
+    np.testing.assert_allclose(ours.p, scipy.stats.ttest_ind(a, b[:3], equal_var=False).pvalue)
 
 
-def test_two_samples_from_the_same_clusters_equal_a_regression_with_robust_errors():
+def test_two_samples_from_the_same_groups_share_their_errors():
     rng = np.random.default_rng(2)
-    clusters, first = rng.integers(8, size=200), rng.random(200) < 0.4
-    y = rng.normal(size=200) + rng.normal(size=(8, 2))[clusters, first.astype(int)]
-    beta, covariance = sandwich(np.column_stack([np.ones(200), first]), y, clusters)
-    expected = 2 * scipy.stats.t.sf(abs(beta[1]) / np.sqrt(covariance[1, 1] * 8 / 7), 7)
-    ours = stats.welch(y[first], y[~first], (clusters[first], clusters[~first]))
-    assert ours.p_clustered == pytest.approx(expected)
+    groups = rng.integers(8, size=200)
+    first = rng.random(200) < 0.4
+    y = rng.normal(size=200) + rng.normal(size=(8, 2))[groups, first.astype(int)]
+
+    def gap(rows):
+        return y[rows & first].mean() - y[rows & ~first].mean()
+
+    t = gap(True) / direct.jackknife(gap, groups)
+    ours = stats.welch(y[first], y[~first], (groups[first], groups[~first]))
+    assert (ours.t, ours.p) == pytest.approx(
+        (t, 2 * scipy.stats.t.sf(abs(t), direct.freedom(groups)))
+    )
 
 
-def test_one_cluster_cannot_be_tested():
-    a, b, one = [1, 2, 4], [0, 5, 1], np.zeros(3, int)
-    assert np.isnan(stats.paired(a, b, one).p_clustered)
-    assert np.isnan(stats.welch(a, b, (one, np.arange(3))).p_clustered)
-    assert np.isnan(stats.adjusted(a, b, np.zeros((3, 1)), one)[1].p_clustered)
+@pytest.mark.parametrize(("wins", "losses"), [(1, 0), (5, 0), (12, 3), (4, 4), (10, 20)])
+def test_with_a_row_in_each_group_the_sign_flip_test_is_mcnemars(wins, losses):
+    a = np.arange(40) < wins
+    b = np.arange(40) >= 40 - losses
+    expected = scipy.stats.chi2.sf(max(abs(wins - losses) - 1, 0) ** 2 / (wins + losses), 1)
+    assert stats.sign_flip(a, b, np.arange(40)) == pytest.approx(expected)
+    rows = np.repeat(np.arange(40), 7)
+    assert stats.sign_flip(a[rows], b[rows], rows) == pytest.approx(expected)
+
+
+def test_small_p_values_hold_too_as_holms_correction_needs():
+    rng = np.random.default_rng(0)
+    means, scores = [], []
+    for _ in range(40):
+        groups = np.repeat(np.arange(24), np.ceil(3 * rng.lognormal(size=24)).astype(int))
+        values = rng.normal(size=(24, 240))[groups]
+        means.append(stats.clustered(values, groups).p)
+        scores.append([stats.sign_flip(column > 0, 0.5, groups) for column in values.T])
+    for p in (means, scores):  # in families of 12 independent tests
+        assert np.mean(np.reshape(p, (-1, 12)).min(axis=1) < 0.05 / 12) <= 0.09
+
+
+def test_each_subset_gets_the_interval_that_it_would_get_alone():
+    rng = np.random.default_rng(0)
+    groups, subsets = rng.integers([[12], [3]], size=(2, 90))
+    right = rng.random(90) < 0.7
+    alone = [direct.share_interval(right[subsets == n], groups[subsets == n]) for n in range(3)]
+    np.testing.assert_allclose(np.transpose(stats.share_interval(right, groups, subsets)), alone)
+
+
+def test_a_share_of_one_is_as_certain_as_its_groups_are_many():
+    low, high = stats.share_interval(np.ones(100), np.arange(100) % 10)
+    assert (low, high) == pytest.approx((10 / (10 + scipy.stats.t.ppf(0.975, 9) ** 2), 1))
+
+
+def test_one_group_cannot_be_tested():
+    a, b, one = [1, 2, 4, 3], [0, 5, 1, 2], np.zeros(4, int)
+    assert np.isnan(stats.paired(a, b, one).p)
+    assert np.isnan(stats.sign_flip(a, b, one))
+    assert np.isnan(stats.welch(a, b, (one, np.arange(4))).p)
+    assert np.isnan(stats.adjusted(a, b, np.zeros((4, 1)), one).p)
+    assert np.isnan(stats.spearman_test(a, b, one).p)
+    assert np.isnan(stats.share_interval([0, 1, 1, 0], one)).all()
 
 
 def test_adjusted_is_the_intercept_of_a_regression():
     rng = np.random.default_rng(3)
-    (a, b), x, clusters = rng.normal(size=(2, 60, 3)), rng.normal(1, 1, (60, 2)), np.arange(60) % 9
-    intercept, test = stats.adjusted(a, b, x, clusters)
-    for head in range(3):
-        beta, covariance = sandwich(np.column_stack([np.ones(60), x]), (a - b)[:, head], clusters)
-        t = beta[0] / np.sqrt(covariance[0, 0] * 9 / 8 * 59 / 57)
-        assert intercept[head] == pytest.approx(beta[0])
-        assert test.p_clustered[head] == pytest.approx(2 * scipy.stats.t.sf(abs(t), 8))
-    line = scipy.stats.linregress(x[:, 0], (a - b)[:, 0])
-    _, test = stats.adjusted(a[:, 0], b[:, 0], x * [1, 0], clusters)  # a covariate of zeros drops out
-    assert test.p == pytest.approx(2 * scipy.stats.t.sf(abs(line.intercept / line.intercept_stderr), 58))
-    assert np.isnan(stats.adjusted(a, b, x * [1, 0] + [0, 2], clusters)[0]).all()
+    a, b = rng.normal(size=(2, 60, 3))
+    x = rng.normal(1, 1, (60, 2))
+    groups = np.arange(60) % 9
+
+    def intercepts(rows):
+        return LinearRegression().fit(x[rows], (a - b)[rows]).intercept_
+
+    test = stats.adjusted(a, b, x, groups)
+    np.testing.assert_allclose(test.difference, intercepts(groups >= 0))
+    np.testing.assert_allclose(test.t, test.difference / direct.jackknife(intercepts, groups))
+    with_zeros = stats.adjusted(a, b, np.column_stack([x, np.zeros(60)]), groups)
+    np.testing.assert_allclose(with_zeros, test)
+    assert np.isnan(stats.adjusted(a, b, x * [1, 0] + [0, 2], groups).difference).all()
 
 
-def test_correlations_auc_and_intervals_equal_scipys_and_scikit_learns():
+def test_correlations_are_tested_by_leaving_out_groups():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(12), rng.integers(2, 12, 12))
+    score, a, b = rng.normal(size=(3, 12))[:, groups] + rng.normal(0, 0.3, (3, len(groups)))
+    a += score
+    ranks = scipy.stats.rankdata([score, a, b], axis=1)
+
+    def rho(rows):
+        return np.corrcoef(ranks[:, rows])[0, 1:]
+
+    z = np.arctanh(scipy.stats.spearmanr(a, score).statistic)
+    error = direct.jackknife(lambda rows: np.arctanh(rho(rows)[0]), groups)
+    reach = error * scipy.stats.t.ppf(0.975, direct.freedom(groups))
+    test = stats.spearman_test(a, score, groups)
+    assert (test.ci_low, test.ci_high) == pytest.approx(np.tanh([z - reach, z + reach]))
+    error = direct.jackknife(lambda rows: np.subtract(*rho(rows)), groups)
+    lead = np.subtract(*rho(groups >= 0))
+    assert stats.spearman_difference(a, b, score, groups).t == pytest.approx(lead / error)
+
+
+def test_correlations_and_auc_equal_scipys_and_scikit_learns():
     rng = np.random.default_rng(0)
     a = rng.integers(8, size=40)  # with ties
     b = a + rng.integers(9, size=40)
     assert stats.pearson(a, b) == pytest.approx(scipy.stats.pearsonr(a, b).statistic)
     assert stats.spearman(a, b) == pytest.approx(scipy.stats.spearmanr(a, b).statistic)
     assert stats.auc(b, a > 4) == pytest.approx(roc_auc_score(a > 4, b))
-    for right in (0, 7, 20):
-        interval = scipy.stats.binomtest(right, 20).proportion_ci(method="wilson")
-        assert stats.wilson(right / 20, 20) == pytest.approx(tuple(interval))
-    # tanh(atanh(0.5) ± 1.96 sqrt(1.125 / 25))
-    assert stats.rho_interval(0.5, 28) == pytest.approx((0.1327, 0.7465), abs=1e-4)
 
 
 @pytest.mark.parametrize("values", [[1, 1 - 1e-7, 1], [0.1, np.nan, 0.3]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.analyze.shared import sections
-from layerbank.analyze.shared.run import AnalysisRun, Location, Settings, open_views, options
+from layerbank.analyze import _options as options
+from layerbank.analyze import _sections as sections
+from layerbank.analyze._run import AnalysisRun, Settings, at_site, chosen_views
+from layerbank.analyze.records import ANALYSES
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError
 from layerbank.figures import (
@@ -27,8 +29,8 @@ from layerbank.figures import (
     shorten,
 )
 from layerbank.messages import quoted
-from layerbank.options import Workers, takes
-from layerbank.store import Store, View, as_store
+from layerbank.options import checks_arguments, options_of
+from layerbank.store import StoreLike, View
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,78 +38,105 @@ if TYPE_CHECKING:
 
 Measure = Callable[[View, int], Mapping[str, Any]]
 
-_OPTIONS = options("site")
-_LABELS = ("model", "dataset", *results.key_of(_OPTIONS, {}), "layer")
+_SETTINGS = ("dataset", "where", "layers", "site")
+_LABELS = ("model", *_SETTINGS, "layer")
 _MARK = "per_layer"  # in a run's provenance
 _MOST_PANELS = 12
 # Besides the analyses' tables: those of classify, and the report's own parts.
 _RESERVED = re.compile(r"classify(_.*)?|report|findings|provenance")
 
 
-@takes(_OPTIONS)
+@checks_arguments
 def per_layer(
-    function: Measure, bank: Store | Location, *, name: str, out: Location | None = None, **given: Any
+    function: Measure,
+    store: StoreLike,
+    *,
+    name: str,
+    out: options.Out = None,
+    models: options.Models = None,
+    dataset: options.Dataset = None,
+    where: options.Where = None,
+    layers: options.Layers = None,
+    site: options.Site = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
 ) -> pd.DataFrame:
-    """Call `function(view, layer)` for each model and layer. Its dict of numbers is one line of the table.
+    """Call `function(view, layer)` for each model and layer. Its dict of numbers is one line.
 
-    An empty dict leaves the layer out. With `out` the table is OUT/<name>.csv, and `report` draws it.
+    An empty dict leaves the layer out. With `out` the table is OUT/<name>.csv, and `report` draws
+    it.
     """
-    settings, workers = Settings(_OPTIONS, given), Workers.among(given)
-    if not callable(function):
-        raise LayerbankError("per_layer takes the function first, and then the store.")
+    given = dict(locals())
     _check_name(name)
-    views = open_views(as_store(bank), settings)
-    for view in views if settings.site != "hidden" else ():
-        view.require("pooled")  # which every stored site has
+    views = chosen_views(store, Settings(options_of(per_layer), given))
+    views = [at_site(view, site or view.site) for view in views]
+    if views[0].site != "hidden":
+        for view in views:
+            view.require("pooled")  # which every stored site has
     if out is not None:
         results.folder(out, views)
-    with connect(workers.workers, workers.scheduler) as cluster:
-        run = AnalysisRun(name, views, _OPTIONS, given, cluster)
+    with connect(workers, scheduler) as cluster:
+        run = AnalysisRun(name, views, options_of(per_layer), given, cluster)
         run.keep_texts("sentence")
         measured = run.each_layer(_measure, lambda view: (function,))
-        table = pd.DataFrame(
-            [{**run.part(view, layer, {}).labels, **numbers} for view, layer, numbers in measured if numbers]
-        )
-    if table.empty:
-        raise LayerbankError(f"The function for `{name}` returned an empty dict for every layer.")
+        table = _table(run, measured)
+    run.warn_of_left_out()
     if out is not None:
         record = run.provenance(function=getattr(function, "__name__", type(function).__name__))
         with run.saving(out) as draft:
             draft.save(name, table, provenance=record | {_MARK: True})
-    run.warn_of_left_out()
     return table
+
+
+def _table(
+    run: AnalysisRun, measured: Iterable[tuple[View, int, dict[str, float]]]
+) -> pd.DataFrame:
+    lines = [
+        {**run.part(view, layer, {}).labels, **numbers}
+        for view, layer, numbers in measured
+        if numbers
+    ]
+    if not lines:
+        raise LayerbankError(
+            f"The function for `{run.name}` returned an empty dict for every layer."
+        )
+    return pd.DataFrame(lines)
 
 
 def _check_name(name: str) -> None:
     if not re.fullmatch(r"\w([\w -]{0,48}\w)?", name):
         raise LayerbankError(
-            f"The name {quoted(name)} cannot name a file. Use up to 50 letters, digits, spaces, _ and -."
+            f"The name {quoted(name)} cannot name a file. "
+            "Use up to 50 letters, digits, spaces, _ and -."
         )
-    from layerbank.analyze.records import ANALYSES
-
     tables = [table for analysis in ANALYSES for table in (analysis.name, *analysis.details)]
     folded = name.casefold()  # as some file systems do
     if folded.removesuffix("_rows") in tables or _RESERVED.fullmatch(folded):
-        raise LayerbankError(f"layerbank's own results use the name {quoted(name)}. Choose another.")
+        raise LayerbankError(
+            f"layerbank's own results use the name {quoted(name)}. Choose another."
+        )
 
 
 def _measure(view: View, layer: int, function: Measure) -> dict[str, float]:
     found = function(view, layer)
     if not isinstance(found, Mapping):
         raise LayerbankError(
-            f'The function must return a dict of numbers, like {{"norm": 1.5}}, not {type(found).__name__}.'
+            'The function must return a dict of numbers, like {"norm": 1.5}, '
+            f"not {type(found).__name__}."
         )
     numbers = {}
     for column, value in found.items():
         if not isinstance(column, str) or column in ("", *_LABELS):
             raise LayerbankError(
-                f"The function returned the key {column!r}. Its keys become column names, so they must be "
-                f"text, and none of {', '.join(_LABELS)}."
+                f"The function returned the key {column!r}. Its keys become column names, so they "
+                f"must be text, and none of {', '.join(_LABELS)}."
             )
         number = np.asarray(value)
         if number.ndim or number.dtype.kind not in "biuf":
             what = f"an array of shape {number.shape}" if number.ndim else quoted(str(value))
-            raise LayerbankError(f"The function must give one number for {quoted(column)}, not {what}.")
+            raise LayerbankError(
+                f"The function must give one number for {quoted(column)}, not {what}."
+            )
         numbers[column] = number.item() + 0  # True becomes 1
     return numbers
 
@@ -125,32 +154,36 @@ def _section(name: str, table: pd.DataFrame) -> Section:
         caption += f" These are the first {_MOST_PANELS} panels; the tables have all columns."
     items: list[Plot | Table] = [Plot(name, caption, table, _draw)] if _series(table) else []
     for run, lines in _runs(table):
-        items.append(
-            Table(
-                f"Every layer: {run}",
-                sections.brief(lines).filter(
-                    ["model", "layer", *lines.columns.difference(_LABELS, sort=False)]
-                ),
-                folded=True,
-            )
-        )
+        measures = lines.columns.difference(_LABELS, sort=False)
+        shown = sections.brief(lines)[["model", "layer", *measures]]
+        items.append(Table(f"Every layer: {run}", shown, folded=True))
     return Section(name, "Your own measure, run with per_layer.", items, sources=[name])
 
 
 def _runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     """By the labels alone, since the user's columns may be named like settings."""
-    names = sections.run_names(table.filter(["dataset", *results.key_of(_OPTIONS, {})]))
-    return [(str(run), lines.dropna(axis=1, how="all")) for run, lines in table.groupby(names, sort=False)]
+    names = sections.run_names(table[list(_SETTINGS)])
+    return [
+        (str(run), lines.dropna(axis=1, how="all"))
+        for run, lines in table.groupby(names, sort=False)
+    ]
 
 
 def _series(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame, str]]:
-    return [(run, lines, column) for run, lines in _runs(table) for column in lines if column not in _LABELS]
+    return [
+        (run, lines, column)
+        for run, lines in _runs(table)
+        for column in lines
+        if column not in _LABELS
+    ]
 
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
-    series, models = _series(table)[:_MOST_PANELS], short_names(table["model"])
+    series = _series(table)[:_MOST_PANELS]
+    models = short_names(table["model"])
     places = grid(figure, len(series), 2, legend_lines=len(models))
     legend(figure, {name: colours[model] for model, name in models.items()})
     for (run, lines, column), axes in zip(series, places, strict=True):
-        curves(axes, lines[["model", "layer", column]].replace([np.inf, -np.inf], np.nan), [column], colours)
+        finite = lines[["model", "layer", column]].replace([np.inf, -np.inf], np.nan)
+        curves(axes, finite, [column], colours)
         axes.set(title=shorten(run, 45), ylabel=shorten(column, 36))

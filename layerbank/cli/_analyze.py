@@ -10,6 +10,7 @@ import click
 from layerbank import analyze
 from layerbank.analyze.records import ANALYSES
 from layerbank.cli import _options, _report
+from layerbank.options import options_of
 
 
 @click.group("analyze")
@@ -18,7 +19,7 @@ def command() -> None:
 
 
 def _add(function: Callable[..., Any], summary: str) -> None:
-    flags = [_options.single(name, option) for name, option in vars(function)["options"].items()]
+    flags = [_options.single(name, option) for name, option in options_of(function).items()]
 
     @command.command(function.__name__, help=summary)
     @_options.together(_options.store, _options.out, *flags)

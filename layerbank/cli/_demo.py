@@ -43,29 +43,21 @@ def command(out: str, models: tuple[str, ...]) -> None:
     from layerbank import analyze, classify, results
     from layerbank.cli._extract import describe
     from layerbank.extract import extract
-    from layerbank.extract.check import has_padding_token
     from layerbank.report.findings import main_findings
 
     results.folder(out)
     store = Path(out, "features.zarr")
-    padded = all(map(has_padding_token, models))
-    if not padded:
-        log.info("A model has no padding token, so sentences are pooled by their mean and not concatenated.")
-    pairs = extract("idioms", store, models, pad_states=padded)
+    pairs = extract("idioms", store, models)
     uses = extract("verb-nouns", store, models, tokens=False, attention=False)
     for line in describe(pairs) + describe(uses):
         log.info("%s", line)
     labels = list(pairs["model"])
     log.info("Analysing and classifying from the store.")
-    pooling = "concat" if padded else "mean"
-    for analysis in (analyze.similarity, analyze.ranking, analyze.layers):
-        analysis(store, out=out, models=labels, dataset="idioms", pooling=pooling)
-    for by_word in (analyze.words, analyze.attention):
-        by_word(store, out=out, models=labels, dataset="idioms")
+    of_sentences = (analyze.similarity, analyze.ranking, analyze.layers)
+    for analysis in (*of_sentences, analyze.words, analyze.attention):
+        analysis(store, out=out, models=labels, dataset="idioms")
     analyze.shift(store, out=out, models=labels, dataset="verb-nouns")
-    classify.evaluate(
-        store, out=out, models=labels, dataset="verb-nouns", probes=["linear"], features=["contextual"]
-    )
+    classify.evaluate(store, out=out, models=labels, dataset="verb-nouns")
     page = _report.write(out)
     width = min(shutil.get_terminal_size().columns, 110)
     click.echo("\nFindings on the bundled sets, which are model-written and model-labelled:\n")

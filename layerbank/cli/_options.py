@@ -59,7 +59,7 @@ def single(name: str, option: Option) -> Decorator:
         metavar=option.metavar,
         type=kind,
         multiple=option.many,
-        is_flag=option.default is False or None,
+        is_flag=option.default is False or "/" in option.flags or None,
         callback=parse,
     )
 

@@ -3,7 +3,15 @@
 Nothing here imports NumPy or pandas, so that `--help` is quick.
 """
 
-from layerbank.options._declare import Option, Options, declared, option, takes
+from layerbank.options._declare import (
+    Option,
+    Options,
+    checks_arguments,
+    declared,
+    option,
+    options_of,
+    takes,
+)
 from layerbank.options._extraction import Extracting, Features, Loading, Placing
 from layerbank.options._jobs import SITES, Exporting, Selection, Site, Workers
 from layerbank.options._reading import Reading

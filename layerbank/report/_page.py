@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,19 @@ _LONG_TEXT = 40  # characters; a column with longer cells wraps
 
 
 def report(out: str | os.PathLike[str]) -> Path:
-    """Draw the figures that are missing or out of date, write OUT/report.html, and return its path."""
+    """Draw the missing or outdated figures, write OUT/report.html, and return its path."""
     out = Path(out)
     try:
         parts = sections(out)
     except KeyError as error:
         raise LayerbankError(
-            f"A table in {out} lacks the column {error}. If you edited one, or saved a file of your own "
-            "under a result table's name, move it away and run the command again."
+            f"A table in {out} lacks the column {error}. If you edited it, move it away "
+            "and run the command again."
         ) from error
     if not parts:
         raise LayerbankError(
-            f"There are no results in {out}. Run `layerbank analyze` or `layerbank classify evaluate` with "
-            f"`-o {out}` first."
+            f"There are no results in {out}. Run `layerbank analyze` or "
+            f"`layerbank classify evaluate` with `-o {out}` first."
         )
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
     images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
@@ -46,9 +47,9 @@ def report(out: str | os.PathLike[str]) -> Path:
         for term, meaning in part.terms.items()
         if any(term in sentence for sentence in part.findings)
     }
-    parts["provenance"] = _provenance.section(
-        out, [part.sources[0] for part in parts.values() if part.sources]
-    )
+    main_tables = {key: part.sources[:1] for key, part in parts.items()}
+    warnings = {key: _provenance.warnings(out, names) for key, names in main_tables.items()}
+    parts["provenance"] = _provenance.section(out, chain(*main_tables.values()))
 
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("layerbank.report", "."),
@@ -62,6 +63,7 @@ def report(out: str | os.PathLike[str]) -> Path:
         version=__version__,
         parts=parts,
         headlines=leading,
+        warnings=warnings,
         terms=terms,
         images=images,
         files={key: _files(out, part) for key, part in parts.items()},
@@ -85,7 +87,9 @@ def _files(out: Path, section: Section) -> list[list[str]]:
         for item in section.items
     ]
     shown = {file for files in links for file in files}
-    rest = [file for name in section.sources for file in existing(name, *_TABLES) if file not in shown]
+    rest = [
+        file for name in section.sources for file in existing(name, *_TABLES) if file not in shown
+    ]
     return [*links, list(dict.fromkeys(rest))]
 
 

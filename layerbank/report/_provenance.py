@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,65 +11,106 @@ import pandas as pd
 from layerbank import results
 from layerbank.figures import Section, Table
 
-log = logging.getLogger(__name__)
+Record = Mapping[str, Any]  # one run's provenance
 
 
 def section(out: Path, names: Iterable[str]) -> Section:
-    runs, models, software, bundled = [], [], [], {}
-    compact: dict[str, set[str]] = {}
-    for name in names:
-        for run in results.runs(out, name):
-            dataset = run.get("dataset", {})
-            if "bundled" in dataset:
-                bundled[dataset["name"]] = dataset["bundled"]
-            settings = {**run["key"], **run.get("settings", {})}
-            runs.append(
-                {
-                    "table": name,
-                    "dataset": dataset.get("name", ""),
-                    "hash": dataset.get("hash", "")[:12],
-                    "settings": _listed(
-                        {k: v for k, v in settings.items() if not k.startswith(("model", "dataset"))}
-                    ),
-                    "rows left out": ", ".join(f"{n:,} {why}" for why, n in run.get("left_out", {}).items()),
-                }
-            )
-            for model in run.get("models", []):
-                if "compact" in model and model["label"] == run["key"].get("model", model["label"]):
-                    compact.setdefault(model["label"], set()).update(model["compact"])
-            software.append({"analysed with": _listed(run.get("versions", {}))})
-            models += [
-                {
-                    "model": model["label"],
-                    "id": model["id"][:12],
-                    "revision": (model["revision"] or "")[:12],
-                    "precision": model["precision"],
-                    "extracted with": _listed(model["versions"]),
-                }
-                for model in run.get("models", [])
-            ]
-    tables = {"Models": models, "Runs": runs, "Software": software}
-    mixed = [
-        f"Mixed results: this folder has runs on different versions of {what}, which cannot be "
-        "compared. Run the commands again with another --out."
-        for what in results.mixtures(out)
-    ]
-    for sentence in mixed:
-        log.warning("%s", sentence)
-    rounded = [
-        f"The store had compact values for {label} ({', '.join(sorted(features))}). Rounding moved each of "
-        "those vectors by up to 2%, so results that use them differ from those of a float16 store."
-        for label, features in compact.items()
+    named = [(name, run) for name in names for run in results.runs(out, name)]
+    runs = [run for _, run in named]
+    tables = {
+        "Models": [_model_line(model) for model in _models(runs)],
+        "Runs": [_run_line(name, run) for name, run in named],
+        "Software": [{"analysed with": _listed(run.get("versions", {}))} for run in runs],
+    }
+    items = [
+        Table(title, pd.DataFrame(lines).drop_duplicates())
+        for title, lines in tables.items()
+        if lines
     ]
     return Section(
         title="Provenance",
-        findings=mixed + rounded + [f"About {name}: {about}." for name, about in bundled.items()],
-        intro="What the tables were computed from. The JSON file beside each table has the full record.",
-        items=[Table(title, pd.DataFrame(rows).drop_duplicates()) for title, rows in tables.items() if rows],
+        intro="What the tables were computed from. The JSON file beside each table has the full "
+        "record.",
+        items=items,
+        findings=_conventions(runs) + _rounding(runs) + _bundled_sets(runs),
     )
+
+
+def warnings(out: Path, names: Iterable[str]) -> list[str]:
+    """What the commands warned of when they wrote these tables, each with its dataset."""
+    found = []
+    for name in names:
+        for run in results.runs(out, name):
+            dataset = run.get("dataset", {}).get("name", name)
+            found += [f"Warning ({dataset}): {sentence}" for sentence in run.get("warnings", [])]
+    return list(dict.fromkeys(found))
+
+
+def _models(runs: Iterable[Record]) -> list[Record]:
+    """Those whose lines are still in the tables."""
+    models = []
+    for run in runs:
+        for model in run.get("models", []):
+            if model["label"] == run["key"].get("model", model["label"]):
+                models.append(model)
+    return models
+
+
+def _model_line(model: Record) -> dict[str, str]:
+    return {
+        "model": model["label"],
+        "id": model["id"][:12],
+        "revision": (model["revision"] or "")[:12],
+        "precision": model["precision"],
+        "extracted with": _listed(model["versions"]),
+    }
+
+
+def _run_line(name: str, run: Record) -> dict[str, str]:
+    dataset = run.get("dataset", {})
+    settings = {
+        option: value
+        for option, value in {**run["key"], **run.get("settings", {})}.items()
+        if not option.startswith(("model", "dataset"))
+    }
+    left_out = ", ".join(f"{n:,} {why}" for why, n in run.get("left_out", {}).items())
+    return {
+        "table": name,
+        "dataset": dataset.get("name", ""),
+        "hash": dataset.get("hash", "")[:12],
+        "settings": _listed(settings),
+        "rows left out": left_out,
+    }
+
+
+def _conventions(runs: Iterable[Record]) -> list[str]:
+    """How each model's texts were framed, which moves a causal model's figures."""
+    framed = {model["label"]: model["convention"] for model in _models(runs)}
+    return [f"Texts for {label}: {convention}." for label, convention in framed.items()]
+
+
+def _rounding(runs: Iterable[Record]) -> list[str]:
+    compact: dict[str, set[str]] = {}
+    for model in _models(runs):
+        if "compact" in model:
+            compact.setdefault(model["label"], set()).update(model["compact"])
+    return [
+        f"The store had compact values for {label} ({', '.join(sorted(features))}). Rounding moved "
+        "each of those vectors by up to 2%, so results that use them differ from those of a "
+        "float16 store."
+        for label, features in compact.items()
+    ]
+
+
+def _bundled_sets(runs: Iterable[Record]) -> list[str]:
+    datasets = [run.get("dataset", {}) for run in runs]
+    about = {dataset["name"]: dataset["bundled"] for dataset in datasets if "bundled" in dataset}
+    return [f"About {name}: {text}." for name, text in about.items()]
 
 
 def _listed(values: Mapping[str, Any]) -> str:
     return ", ".join(
-        f"{name} {value}" for name, value in values.items() if value not in (None, "") and value is not False
+        f"{name} {value}"
+        for name, value in values.items()
+        if value not in (None, "") and value is not False
     )

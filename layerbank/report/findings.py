@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from layerbank import results
-from layerbank.analyze import records
+from layerbank.analyze.report_sections import report_sections
 from layerbank.figures import Section
 
 
-def sections(out: str | os.PathLike[str], names: Collection[str] | None = None) -> dict[str, Section]:
+def sections(
+    out: str | os.PathLike[str], names: Collection[str] | None = None
+) -> dict[str, Section]:
     """The sections for which OUT has a table: all, or those in `names`."""
     out = Path(out)
     with results.settled(out):
-        found = dict(records.report_sections(out, names))
+        found = dict(report_sections(out, names))
         if (names is None or "classify" in names) and any(out.glob("classify*.csv")):
             from layerbank.classify.section import section  # slow to import
 

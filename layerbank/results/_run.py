@@ -1,4 +1,4 @@
-"""A run of an analysis or of a classifier: its rows, its warnings, and the key of its lines in OUT."""
+"""A run of an analysis or of a classifier: its rows, its warnings, and its key in OUT."""
 
 from __future__ import annotations
 
@@ -41,29 +41,35 @@ class Run:
     """
 
     def __init__(
-        self, name: str, views: Sequence[View], options: Mapping[str, Option], given: Mapping[str, Any]
+        self,
+        name: str,
+        views: Sequence[View],
+        options: Mapping[str, Option],
+        given: Mapping[str, Any],
     ) -> None:
-        self.name, self.views = name, list(views)
+        self.name = name
+        self.views = list(views)
         self.left_out: dict[str, int] = {}
         self.warnings: list[str] = []
-        # The columns that, with the model and the dataset, tell this run's lines from those of others.
+        # The columns that, with the model and the dataset, tell this run's lines from others.
         # Where an option is left to the data, as a default split is, set what was chosen.
         self.key = key_of(options, given)
-        self._defaults = key_of(options, {})
+        if isinstance(store := given.get("store"), View) and not bulk.is_whole(store):
+            self.key["where"] = "; ".join(filter(None, [_subset(store), self.key["where"]]))
 
     @property
     def table(self) -> pd.DataFrame:
         return self.views[0].table
 
     def keep(self, rows: np.ndarray | pd.Series, unless: str, advice: str = "") -> None:
-        """Narrow the run to `rows`, a mask. `unless` describes the others, as in "without a label"."""
+        """Narrow the run to `rows`, a mask. `unless` describes the others: "without a label"."""
         rows = np.asarray(rows, bool)
         if not rows.all():
             self.left_out[unless] = self.left_out.get(unless, 0) + int((~rows).sum())
             self.views = [view.take(rows) for view in self.views]
         if not rows.any():
-            message = f"No row is left for `{self.name}`, after leaving out {self._reasons()}. {advice}"
-            raise NotApplicableError(message.strip())
+            message = f"No row is left for `{self.name}`, after leaving out {self._reasons()}."
+            raise NotApplicableError(f"{message} {advice}".strip())
 
     def keep_extracted(self, column: str = "sentence") -> None:
         """Keep the rows for which every model has this text's features."""
@@ -82,13 +88,15 @@ class Run:
             self.warn(f"`{self.name}` used {rows}, and left out {self._reasons()}.")
 
     def provenance(self, **settings: Any) -> dict[str, Any]:
-        """What a reader needs to repeat the run. `settings` are those that its key does not show."""
+        """What a reader needs to repeat the run. `settings` are those not in its key."""
         versions = {"python": platform.python_version()}
         for package in ("layerbank", "numpy", "scipy", "pandas"):
             with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
-        record, first = origin(self.views), self.views[0]
+        record = origin(self.views)
+        first = self.views[0]
         for view, model in zip(self.views, record["models"], strict=True):
+            model["convention"] = view.info.convention
             if features := bulk.compact_features(view):
                 model["compact"] = features
         if is_bundled(first.dataset, self.table["sentence"]):
@@ -102,40 +110,56 @@ class Run:
         }
 
     def saving(self, out: str | os.PathLike[str]) -> AbstractContextManager[Draft]:
-        """Tables saved in the block enter OUT together, and replace the lines that have this run's key.
-
-        Lines from before an option existed count as having its default.
-        """
-        return together(out, self._defaults, ["model", "dataset", *self.key])
+        """Tables saved in the block enter OUT together, and replace the lines with this key."""
+        return together(out, ["model", "dataset", *self.key])
 
     def _reasons(self) -> str:
-        return "; ".join(f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items())
+        return "; ".join(
+            f"{counted(count, 'row')} {reason}" for reason, count in self.left_out.items()
+        )
 
 
 def key_of(options: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A cell for each option that is part of a run's key, spelt the same however its value was given."""
-    cells: dict[str, Any] = {}
+    """A cell for each option in a run's key, spelt the same however its value was given."""
+    cells = {}
     for name, option in options.items():
         if option.key:
             value = option.checked(name, given.get(name, option.default))
-            if isinstance(option.default, bool):
-                value = bool(value)
-            elif value is None:
-                value = ""
-            elif isinstance(value, Mapping):
-                value = "; ".join(f"{key}={','.join(sorted(as_values(value[key])))}" for key in sorted(value))
-            elif option.parse is float:
-                value = f"{value:.15g}"
-            elif not isinstance(value, str) and isinstance(value, Iterable):
-                value = ",".join(map(str, sorted(value)))
-            cells[name if option.key is True else option.key] = value
+            cells[name if option.key is True else option.key] = _cell(option, value)
     return cells
 
 
+def _cell(option: Option, value: Any) -> Any:
+    if isinstance(option.default, bool):
+        return bool(value)
+    if value is None:
+        return ""
+    if isinstance(value, Mapping):
+        conditions = [f"{key}={_in_order(as_values(value[key]))}" for key in sorted(value)]
+        return "; ".join(conditions)
+    if option.parse is float:
+        return f"{value:.15g}"
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return _in_order(value)
+    return value
+
+
+def _in_order(values: Iterable[Any]) -> str:
+    return ",".join(map(str, sorted(values)))
+
+
+def _subset(view: View) -> str:
+    """A name for the rows of a view, so that other rows make another run."""
+    digest = hashlib.sha256(np.sort(view.rows).astype("<i8").tobytes()).hexdigest()
+    return f"{counted(len(view), 'row')} ({digest[:8]})"
+
+
 def fingerprint(*parts: str | int | np.ndarray) -> str:
-    """A name for a cached result, from all that it depends on: `parts`, and layerbank's own code."""
+    """A name for a cached result, from all that it depends on: `parts`, and layerbank's code."""
     plain = [
-        hashlib.sha256(part.astype("<f8" if part.dtype.kind == "f" else "<i8").tobytes()).hexdigest()
+        hashlib.sha256(
+            part.astype("<f8" if part.dtype.kind == "f" else "<i8").tobytes()
+        ).hexdigest()
         if isinstance(part, np.ndarray)
         else part
         for part in parts

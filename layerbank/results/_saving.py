@@ -19,7 +19,7 @@ from filelock import FileLock, SoftFileLock, Timeout
 from layerbank.errors import LayerbankError
 from layerbank.files import naming
 from layerbank.results._sources import check_sources, origin
-from layerbank.results._tables import copy_other_runs, foreign, stage
+from layerbank.results._tables import ForeignFileError, copy_other_runs, stage
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -31,13 +31,13 @@ log = logging.getLogger(__name__)
 
 
 class Draft:
-    """The tables of one run, on their way into OUT. `keys` are the columns that name its lines in each."""
+    """The tables of one run, on their way into OUT. The columns `keys` name its lines."""
 
-    def __init__(
-        self, out: Path, staged: Path, closing: ExitStack, added: Mapping[str, Any], keys: Sequence[str]
-    ) -> None:
+    def __init__(self, out: Path, staged: Path, closing: ExitStack, keys: Sequence[str]) -> None:
+        self._out = out
+        self._staged = staged
+        self._closing = closing
         self._keys = keys
-        self._out, self._staged, self._closing, self._added = out, staged, closing, added
         self._tables: dict[str, tuple[pd.DataFrame, list[str], Mapping[str, Any] | None]] = {}
         self._streams: dict[str, tuple[pq.ParquetWriter, set[tuple[Any, ...]]]] = {}
 
@@ -50,7 +50,7 @@ class Draft:
         provenance: Mapping[str, Any] | None = None,
         parquet: bool = False,
     ) -> None:
-        """Merge `table` into OUT/<name>.csv (or .parquet), where `keys` name its lines besides the run's."""
+        """Merge `table` into OUT/<name>.csv (or .parquet). `keys` are added to the run's."""
         self._tables[f"{name}.{'parquet' if parquet else 'csv'}"] = (
             table,
             list(dict.fromkeys([*self._keys, *keys])),
@@ -58,13 +58,17 @@ class Draft:
         )
 
     def append(self, name: str, piece: pa.Table) -> None:
-        """`save` for a Parquet table too large to hold. All rows of one piece have the same keys."""
+        """`save` for a Parquet table too large to hold. A piece's rows have the same keys."""
         file = f"{name}.parquet"
         with naming(self._out / file):
             if file not in self._streams:
-                # Trying a dictionary on measured values costs more than all the rest of the writing.
-                repeated = [field.name for field in piece.schema if not pa.types.is_floating(field.type)]
-                writer = pq.ParquetWriter(self._staged / file, piece.schema, use_dictionary=repeated)
+                # Trying a dictionary on measured values costs more than the rest of the writing.
+                repeated = [
+                    field.name for field in piece.schema if not pa.types.is_floating(field.type)
+                ]
+                writer = pq.ParquetWriter(
+                    self._staged / file, piece.schema, use_dictionary=repeated
+                )
                 self._closing.callback(_abandon, writer)
                 self._streams[file] = writer, set()
             writer, fresh = self._streams[file]
@@ -76,21 +80,19 @@ class Draft:
         check_sources(self._out, [record for _, _, record in self._tables.values() if record])
         for file, (table, keys, record) in self._tables.items():
             with naming(self._out / file):
-                stage(self._out / file, self._staged / file, table, keys, record, self._added)
+                stage(self._out / file, self._staged / file, table, keys, record)
         for file, (writer, fresh) in self._streams.items():
             with naming(self._out / file):
-                copy_other_runs(self._out / file, writer, list(self._keys), fresh, self._added)
+                copy_other_runs(self._out / file, writer, list(self._keys), fresh)
                 writer.close()
 
 
 @contextmanager
-def together(out: str | os.PathLike[str], added: Mapping[str, Any], keys: Sequence[str]) -> Iterator[Draft]:
-    """Yield a place for tables that all enter OUT if the block ends without an error, and otherwise none.
+def together(out: str | os.PathLike[str], keys: Sequence[str]) -> Iterator[Draft]:
+    """Yield a place for tables. All enter OUT if the block ends without an error, or else none.
 
-    They are written into a hidden folder, and renaming that to `.pending` is the one step that counts.
-    If the moves from there are cut short, the next job or report finishes them.
-
-    `added` has the keys that earlier releases did not write, each with the value that their lines stand for.
+    They are written into a hidden folder, and renaming that to `.pending` is the one step that
+    counts. If the moves from there are cut short, the next job or report finishes them.
     """
     out = folder(out)
     staged = out / f".{uuid.uuid4().hex}.partial"
@@ -98,7 +100,7 @@ def together(out: str | os.PathLike[str], added: Mapping[str, Any], keys: Sequen
         with naming(out):
             staged.mkdir()
         closing.callback(shutil.rmtree, staged, ignore_errors=True)
-        run = Draft(out, staged, closing, added, keys)
+        run = Draft(out, staged, closing, keys)
         yield run
         with _locked(out):
             run._stage()
@@ -116,7 +118,7 @@ def settled(out: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def folder(out: str | os.PathLike[str], views: Sequence[View] = ()) -> Path:
-    """Make an OUT that can take results of `views`. Jobs call this first, so a refusal costs no work."""
+    """Make an OUT that can take results of `views`. Call it first, so a refusal is quick."""
     if "://" in str(out):
         raise LayerbankError(f"Results go to a local folder, not to {out}. Give another --out.")
     try:
@@ -143,12 +145,14 @@ def _locked(out: Path) -> Iterator[None]:
                 held.enter_context(SoftFileLock(marker, timeout=_PATIENCE))
             except Timeout:
                 log.warning(
-                    "Waited %s seconds for the lock %s, and will go on without it. A killed job can leave "
-                    "this file behind: delete it if no other job is running.",
+                    "Waited %s seconds for the lock %s, and will go on without it. A killed job "
+                    "can leave this file behind: delete it if no other job is running.",
                     *(_PATIENCE, marker),
                 )
         if (out / _PENDING).exists():
-            log.warning("A run was cut short while its tables moved into %s. Moving the rest now.", out)
+            log.warning(
+                "A run was cut short while its tables moved into %s. Moving the rest now.", out
+            )
             _move_pending(out)
         yield
 
@@ -156,7 +160,7 @@ def _locked(out: Path) -> Iterator[None]:
 def _move_pending(out: Path) -> None:
     pending = out / _PENDING
     if pending.is_symlink():
-        raise foreign(pending)
+        raise ForeignFileError.at(pending)
     for file in sorted(pending.iterdir()):
         with naming(out / file.name):
             file.replace(out / file.name)
@@ -164,6 +168,8 @@ def _move_pending(out: Path) -> None:
 
 
 def _abandon(writer: pq.ParquetWriter) -> None:
-    with suppress(OSError):  # on a full disk this fails too, and would hide the error that names the path
+    with suppress(
+        OSError
+    ):  # on a full disk this fails too, and would hide the error that names the path
         writer.close()
     writer.is_open = False

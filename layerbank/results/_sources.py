@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerbank.errors import LayerbankError
-from layerbank.results._tables import runs
+from layerbank.results._tables import ForeignFileError, runs
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -26,11 +26,11 @@ def origin(views: Sequence[View]) -> dict[str, Any]:
 
 def check_sources(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
     """Lines name their model and dataset, so within one OUT each name must mean one thing."""
-    saved = _sources(_saved_runs(out)) if records else {}
+    saved = _sources(run for _, run in recorded(out))
     for (kind, name), ids in _sources(records).items():
         if saved.get((kind, name), ids) != ids:
             other = {
-                "dataset": f"another version of the dataset {name!r}, which has been edited since",
+                "dataset": f"another version of the dataset {name!r}, which was edited since",
                 "model": f"another model labelled {name!r}, with other weights or settings",
             }
             raise LayerbankError(
@@ -39,25 +39,14 @@ def check_sources(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
             )
 
 
-def mixtures(out: str | os.PathLike[str]) -> list[str]:
-    """The names that stand for two things in OUT, which releases without the check allowed."""
-    return [
-        f"the {kind} {name!r}" for (kind, name), ids in _sources(_saved_runs(out)).items() if len(ids) > 1
-    ]
-
-
 def recorded(out: str | os.PathLike[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """The provenance of every run in OUT, each with the name of its table."""
     files = sorted(path.name for path in Path(out).glob("*"))
     tables = [name for name in files if name.endswith((".csv", ".parquet"))]
     for name in (name.removesuffix(".json") for name in files if name.endswith(".json")):
         if any(table.startswith((f"{name}.", f"{name}_")) for table in tables):
-            with suppress(LayerbankError):  # the user's own file
+            with suppress(ForeignFileError):
                 yield from ((name, run) for run in runs(out, name))
-
-
-def _saved_runs(out: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    return [run for _, run in recorded(out)]
 
 
 def _sources(records: Iterable[Mapping[str, Any]]) -> dict[tuple[str, str], set[str]]:

@@ -10,29 +10,42 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layerbank.errors import LayerbankError
 from layerbank.files import escape, replacing, unescape
 
+# Raised when the meaning of a column changes, so that a folder never mixes two meanings.
+_FORMAT = 2
+
+
+class ForeignFileError(LayerbankError):
+    """A file in OUT has the name of a result, but is the user's own."""
+
+    @classmethod
+    def at(cls, path: Path) -> ForeignFileError:
+        return cls(
+            f"{path} is not a result file as layerbank writes it. "
+            "Move it away, or give another --out."
+        )
+
 
 def load(out: str | os.PathLike[str], name: str) -> pd.DataFrame | None:
-    """Read the result table `name` from an OUT folder, with text exactly as it was; None if absent."""
+    """The result table `name` of an OUT folder, with text exactly as it was; None if absent."""
     for suffix in ("csv", "parquet"):
         path = Path(out) / f"{name}.{suffix}"
-        if path.exists():
+        if path.exists() and not _is_users_own(path):
             return _read(path)
     return None
 
 
 def runs(out: str | os.PathLike[str], name: str) -> list[dict[str, Any]]:
-    """The provenance saved with a table: one entry for each combination of keys, which is under "key"."""
+    """The provenance saved with a table: an entry for each run, whose key is under "key"."""
     return list(_record(Path(out) / f"{name}.json")["runs"])
 
 
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> None:
-    """Write a CSV file in one step, with an apostrophe before any text that looks like a formula."""
+    """Write a CSV file in one step, with an apostrophe before text that looks like a formula."""
     with replacing(Path(path)) as partial:
         _write_csv(table, partial)
 
@@ -43,72 +56,62 @@ def stage(
     table: pd.DataFrame,
     keys: list[str],
     provenance: Mapping[str, Any] | None,
-    added: Mapping[str, Any],
 ) -> None:
-    parquet = path.suffix == ".parquet"
-    added = {key: value for key, value in added.items() if key in keys}
-    merged = _merge(_read(path), table, keys, added, path) if path.exists() else table
-    if provenance is not None or not parquet:
+    """Write to `staged` the table at `path` with a run merged into it, and its record."""
+    is_parquet = path.suffix == ".parquet"
+    merged = _merge(path, table, keys) if path.exists() else table
+    if provenance is not None or not is_parquet:
         record = _record(path)
         if not path.exists():
             record["runs"] = []  # they describe a table that was deleted
-        if not parquet:
+        if not is_parquet:
             record["text_columns"] = _text_columns(merged)
         if provenance is not None:
             fresh = json.loads(table[keys].drop_duplicates().to_json(orient="records"))
-            kept = [run for run in record["runs"] if added | run["key"] not in fresh]
+            kept = [run for run in record["runs"] if run["key"] not in fresh]
             record["runs"] = kept + [{"key": key, **provenance} for key in fresh]
         text = json.dumps(record, indent=1, ensure_ascii=False) + "\n"
         staged.with_suffix(".json").write_text(text, encoding="utf-8")
-    if parquet:
+    if is_parquet:
         merged.to_parquet(staged, index=False)
     else:
         _write_csv(merged, staged)
 
 
 def copy_other_runs(
-    path: Path,
-    writer: pq.ParquetWriter,
-    keys: list[str],
-    fresh: set[tuple[Any, ...]],
-    added: Mapping[str, Any],
+    path: Path, writer: pq.ParquetWriter, keys: list[str], fresh: set[tuple[Any, ...]]
 ) -> None:
-    if path.exists():
-        with _readable(path), pq.ParquetFile(path) as old:
-            lacking = [key for key in keys if key in added and key not in old.schema_arrow.names]
-            if list(old.schema_arrow) != [field for field in writer.schema if field.name not in lacking]:
-                raise foreign(path)
-            for batch in old.iter_batches():
-                for key in lacking:
-                    batch = batch.add_column(
-                        writer.schema.names.index(key), key, pa.repeat(added[key], len(batch))
-                    )
-                replaced = pd.MultiIndex.from_frame(batch.select(keys).to_pandas()).isin(fresh)
-                if not replaced.all():
-                    writer.write_batch(batch.filter(~replaced))
+    """Pass on the lines at `path` whose `keys` are not among `fresh`."""
+    if not path.exists():
+        return
+    with _readable(path), pq.ParquetFile(path) as old:
+        if list(old.schema_arrow) != list(writer.schema):
+            raise ForeignFileError.at(path)
+        for batch in old.iter_batches():
+            replaced = pd.MultiIndex.from_frame(batch.select(keys).to_pandas()).isin(fresh)
+            if not replaced.all():
+                writer.write_batch(batch.filter(~replaced))
 
 
-def foreign(path: Path) -> LayerbankError:
-    return LayerbankError(
-        f"{path} is not a result file as layerbank writes it. Move it away, or give another --out."
-    )
+def _is_users_own(path: Path) -> bool:
+    """Every CSV table of ours has a record beside it. An export of the same name has none."""
+    return path.suffix == ".csv" and not path.with_suffix(".json").exists()
 
 
 def _write_csv(table: pd.DataFrame, path: Path) -> None:
     safe = table.copy()
     for column in _text_columns(table):
         safe[column] = table[column].map(escape)
-    # With CRLF as the line end, the csv module quotes a lone CR in a cell, which could start a new row.
+    # With CRLF as the line end, a lone CR in a cell is quoted, and so cannot start a new row.
     safe.rename(columns=escape).to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n")
 
 
-def _merge(
-    old: pd.DataFrame, new: pd.DataFrame, keys: list[str], added: Mapping[str, Any], path: Path
-) -> pd.DataFrame:
-    old = old.assign(**{key: value for key, value in added.items() if key not in old})
-    if not set(keys) <= set(old.columns):
-        raise foreign(path)
-    both = pd.concat([old, new], ignore_index=True)[list(dict.fromkeys([*new.columns, *old.columns]))]
+def _merge(path: Path, new: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    old = _read(path)
+    if _is_users_own(path) or not set(keys) <= set(old.columns):
+        raise ForeignFileError.at(path)
+    columns = list(dict.fromkeys([*new.columns, *old.columns]))
+    both = pd.concat([old, new], ignore_index=True)[columns]
     text = _text_columns(both)
     both[text] = both[text].fillna("")
     # Runs are numbered by first appearance, so a repeated run keeps its place in the table.
@@ -139,11 +142,17 @@ def _read(path: Path) -> pd.DataFrame:
 def _record(path: Path) -> dict[str, Any]:
     path = path.with_suffix(".json")
     if not path.exists():
-        return {"text_columns": [], "runs": []}
+        return {"format": _FORMAT, "text_columns": [], "runs": []}
     with _readable(path):
         record = json.loads(path.read_text(encoding="utf-8"))
     if not isinstance(record, dict) or not {"text_columns", "runs"} <= record.keys():
-        raise foreign(path)
+        raise ForeignFileError.at(path)
+    if record.get("format") != _FORMAT:
+        release = "a later" if "format" in record else "an earlier"
+        raise LayerbankError(
+            f"{path.parent} holds results of {release} release, whose statistics differ. "
+            "It is left as it is. Run the commands again with another --out."
+        )
     return record
 
 
@@ -152,7 +161,7 @@ def _readable(path: Path) -> Iterator[None]:
     try:
         yield
     except ValueError as error:  # the base of pandas', pyarrow's and json's parse errors
-        raise foreign(path) from error
+        raise ForeignFileError.at(path) from error
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:

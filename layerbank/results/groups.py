@@ -1,4 +1,4 @@
-"""Groups: sets of rows that are not independent. Every split, test, interval and band uses the same ones."""
+"""Groups: sets of rows that are not independent. Splits, tests and intervals all use them."""
 
 from __future__ import annotations
 
@@ -28,27 +28,33 @@ _LINKING_TEXTS = (*TEXT_COLUMNS, "sentence_2")
 _COMMON = 1 / 5
 _EMPTY = -1  # the code of an empty cell
 
-# Punctuation, spaces, invisible characters, and accents typed alone, as the ` and ´ of quotations are.
+# Punctuation, spaces, invisible characters, and accents typed alone, such as ` and ´.
 _IGNORED_CATEGORIES = ("P", "Z", "C", "Sk")
-# Apostrophes that Unicode counts as letters, the minus sign, variation selectors, and the accents that
-# uncased tokenizers strip. Other marks stay: in kana and in Indic scripts they tell words apart.
+# Apostrophes that Unicode counts as letters, the minus sign, variation selectors, and the accents
+# that uncased tokenizers strip. Other marks stay: in kana and Indic scripts they tell words apart.
 _IGNORED = re.compile("[\u02b9-\u02bf\u2212\ufe00-\ufe0f\u0300-\u036f]")
 
 
+class UnclearGroupsError(LayerbankError):
+    """The table does not show which rows are independent."""
+
+
 def group_column(table: pd.DataFrame, group: str | None) -> str:
-    """The column that gives the groups: the one that --group names, else `idiom`, else "" for none."""
+    """The column that gives the groups: that of --group, else `idiom`, else "" for none."""
     if group is None:
         return "idiom" if _has_several_idioms(table) else ""
     column = find_column(table.columns, group, "--group")
     if is_word_column(table, column):
-        raise LayerbankError(f"A sentence's words stay together, and --group {column} is a word column.")
+        raise LayerbankError(
+            f"A sentence's words stay together, and --group {column} is a word column."
+        )
     return column
 
 
 def groups(table: pd.DataFrame, group: str | None = None) -> np.ndarray:
     """[row] The number of each row's group, from 0 in order of appearance.
 
-    Rows that have no value in `group_column`, and all rows if there is none, are grouped by `linked`.
+    Rows with no value in `group_column`, and all rows if there is none, are grouped by `linked`.
     """
     column = group_column(table, group)
     if not column:
@@ -62,23 +68,23 @@ def groups(table: pd.DataFrame, group: str | None = None) -> np.ndarray:
 
 
 def linked(table: pd.DataFrame) -> np.ndarray:
-    """[row] A number from 0 for each set of rows that share a sentence or a context, however retyped."""
+    """[row] A number from 0 for each set of rows that share a sentence or a context."""
     texts = _text_codes(table)  # [column, row]
     inputs = _input_codes(texts)
     links = np.where(_is_common(texts), _EMPTY, texts)
     codes = _components(inputs, links)
     largest = np.bincount(codes).max(initial=0)
     if largest > len(table) / 2 and largest > np.bincount(inputs).max():
-        raise LayerbankError(
-            f"Shared sentences and contexts link {largest:,} of the {len(table):,} rows to each other, so "
-            "it is not clear which rows are independent. Name a column that tells with --group, such as "
-            "the item or the source. With --group id, every row counts as independent."
+        raise UnclearGroupsError(
+            f"Shared sentences and contexts link {largest:,} of the {len(table):,} rows to each "
+            "other, so it is not clear which rows are independent. Name a column that tells with "
+            "--group, such as the item or the source. With --group id, every row is independent."
         )
     return codes
 
 
 def input_codes(table: pd.DataFrame) -> np.ndarray:
-    """[row] A number from 0 for each distinct input: a row's sentences and context, however retyped."""
+    """[row] A number from 0 for each distinct input: a row's sentences and its context."""
     return _input_codes(_text_codes(table))
 
 
@@ -95,7 +101,8 @@ def bare(sentences: Iterable[str]) -> list[str]:
     ignored = dict.fromkeys(
         ord(character)
         for character in set().union(*texts)
-        if unicodedata.category(character).startswith(_IGNORED_CATEGORIES) or _IGNORED.match(character)
+        if unicodedata.category(character).startswith(_IGNORED_CATEGORIES)
+        or _IGNORED.match(character)
     )
     return [text.translate(ignored) for text in texts]
 
@@ -111,14 +118,17 @@ def _contexts(table: pd.DataFrame) -> list[str]:
     """[row] What the model read before the row's sentence, or ""."""
     if messages_column("sentence") in table:
         earlier = [(as_list(cell) or [])[:-1] for cell in table[messages_column("sentence")]]
-        return [json.dumps(turns, ensure_ascii=False, sort_keys=True) if turns else "" for turns in earlier]
+        return [
+            json.dumps(turns, ensure_ascii=False, sort_keys=True) if turns else ""
+            for turns in earlier
+        ]
     if CONTEXT in table:
         return table[CONTEXT].tolist()
     return [""] * len(table)
 
 
 def _text_codes(table: pd.DataFrame) -> np.ndarray:
-    """[column, row] of the contexts and sentences. A text has one code, whichever column it is in."""
+    """[column, row] of the contexts and sentences. A text has one code in all columns."""
     cells = _contexts(table)
     names = [name for name in _LINKING_TEXTS if name in table]
     for name in names:

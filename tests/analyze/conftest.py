@@ -46,7 +46,14 @@ MORE_PAIRS = [
         "The sack is full.",
         "A sack of flour split.",
     ),
-    ("break the ice", "ice", "A joke can break the ice at work.", "", "Thick ice covers the lake.", ""),
+    (
+        "break the ice",
+        "ice",
+        "A joke can break the ice at work.",
+        "",
+        "Thick ice covers the lake.",
+        "",
+    ),
 ]
 USES = [
     ("blow whistle", "blew whistle", "idiomatic", "She blew the whistle on the fraud."),
@@ -93,12 +100,12 @@ def bank(tmp_path_factory, pairs, uses, tiny_bert, tiny_bert_b, tiny_gpt2):
 def blocks(request, monkeypatch):
     """Run the test twice: with all rows at once, and with a few at a time as on a large corpus."""
     if request.param == "in blocks":
-        monkeypatch.setattr("layerbank.analyze.shared.vectors.BLOCK_ROWS", 3)
-        monkeypatch.setattr("layerbank.analyze._ranking.BLOCK_SCORES", 40)
-        monkeypatch.setattr("layerbank.analyze.shared.pairs.BLOCK_VALUES", 4000)
-        monkeypatch.setattr("layerbank.analyze._neurons.BLOCK_VALUES", 150)
-        monkeypatch.setattr("layerbank.analyze._layers.GRAM_VALUES", 200)
-        monkeypatch.setattr("layerbank.analyze.shared.tables._LINES_AT_ONCE", 7)
+        monkeypatch.setattr("layerbank.analyze._vectors.BLOCK_ROWS", 3)
+        monkeypatch.setattr("layerbank.analyze.measures.ranking.BLOCK_SCORES", 40)
+        monkeypatch.setattr("layerbank.analyze._concat.BLOCK_VALUES", 4000)
+        monkeypatch.setattr("layerbank.analyze.measures.neurons.BLOCK_VALUES", 150)
+        monkeypatch.setattr("layerbank.analyze._cka.GRAM_VALUES", 200)
+        monkeypatch.setattr("layerbank.analyze._tables._LINES_AT_ONCE", 7)
 
 
 @pytest.fixture

@@ -8,15 +8,26 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from tests import tiny
 
-load = cache(tiny.plain)
+
+@cache
+def load(model):
+    """A causal model's tokenizer puts the start token first."""
+    tokenizer, network = tiny.plain(model)
+    if network.config.model_type in ("gpt2", "llama"):
+        tokenizer.add_bos_token = True
+    return tokenizer, network
 
 
 @cache
 def run(model, text, length=0):
     """Hidden states and attention of one text, really padded if `length` asks for it."""
     tokenizer, network = load(model)
-    encoded = tokenizer(text, padding="max_length", max_length=length) if length else tokenizer(text)
-    found = tiny.plain_call(tokenizer, network, ids=encoded["input_ids"], mask=encoded["attention_mask"])
+    encoded = (
+        tokenizer(text, padding="max_length", max_length=length) if length else tokenizer(text)
+    )
+    found = tiny.plain_call(
+        tokenizer, network, ids=encoded["input_ids"], mask=encoded["attention_mask"]
+    )
     return tuple(values.astype(np.float64) for values in found)
 
 
@@ -39,7 +50,9 @@ def cosines(a, b):
 
 def standardized(*columns):
     everything = np.concatenate(columns)
-    return [(np.array(column) - everything.mean(axis=0)) / everything.std(axis=0) for column in columns]
+    return [
+        (np.array(column) - everything.mean(axis=0)) / everything.std(axis=0) for column in columns
+    ]
 
 
 def tf_idf(table, *columns):
@@ -59,11 +72,19 @@ def pair_scores(model, table, layer, pooling):
     """[row] pair, baseline and rank."""
     found = []
     for row in table.itertuples():
-        rivals = set(table["paraphrase"]) - set(table["paraphrase"][table["sentence"] == row.sentence])
+        rivals = set(table["paraphrase"]) - set(
+            table["paraphrase"][table["sentence"] == row.sentence]
+        )
         pair = sentence_cosine(model, row.sentence, row.paraphrase, layer, pooling)
-        others = np.array([sentence_cosine(model, row.sentence, rival, layer, pooling) for rival in rivals])
+        others = np.array(
+            [sentence_cosine(model, row.sentence, rival, layer, pooling) for rival in rivals]
+        )
         found.append(
-            (pair, others.mean(), (others > pair + 1e-6).sum() + (abs(others - pair) <= 1e-6).sum() / 2)
+            (
+                pair,
+                others.mean(),
+                (others > pair + 1e-6).sum() + (abs(others - pair) <= 1e-6).sum() / 2,
+            )
         )
     return np.transpose(found)
 
@@ -95,7 +116,9 @@ def attention(model, text, spans, layer, causal):
     """[head] raw, [head] relative, and the number of tokens; None without a query."""
     weights, target = run(model, text)[1][layer - 1], whole_target(model, text, spans)
     length, special = weights.shape[-1], tokens(model, text, spans)[1]
-    queries = [q for q in range(length) if q not in {*special, *target} and (not causal or q > target[-1])]
+    queries = [
+        q for q in range(length) if q not in {*special, *target} and (not causal or q > target[-1])
+    ]
     if not queries:
         return None
     raw = np.mean([weights[:, q, target].sum(axis=1) for q in queries], axis=0)
@@ -113,31 +136,80 @@ def shift(model, text, spans, layer, against):
         masked = [tokenizer.mask_token_id if i in hidden else token for i, token in enumerate(ids)]
         other = tiny.plain_call(tokenizer, network, ids=masked)[0][layer]
     states = run(model, text)[0][layer]
-    return np.mean([cosine(states[target].mean(axis=0), other[target].mean(axis=0)) for target in targets])
+    return np.mean(
+        [cosine(states[target].mean(axis=0), other[target].mean(axis=0)) for target in targets]
+    )
+
+
+def hsic(x, y):
+    """Equation 5 of Song et al. (2012)."""
+    n = len(x)
+    k, m = (z @ z.T * (1 - np.eye(n)) for z in (x, y))
+    cross = k.sum() * m.sum() / ((n - 1) * (n - 2)) - 2 / (n - 2) * (k @ m).sum()
+    return (np.trace(k @ m) + cross) / (n * (n - 3))
 
 
 def cka(x, y):
-    centring = np.eye(len(x)) - 1 / len(x)
-    k, m = (centring @ z @ z.T @ centring for z in (x, y))
-    return np.trace(k @ m) / np.sqrt(np.trace(k @ k) * np.trace(m @ m))
+    return hsic(x, y) / np.sqrt(hsic(x, x) * hsic(y, y))
 
 
-def comparison(first, second, a, b, *, paired=True, suffix=""):
+def jackknife(statistic, groups):
+    """The standard error of `statistic(mask)`, by leaving out each group in turn."""
+    groups = np.asarray(groups)
+    whole = statistic(np.ones(len(groups), bool))
+    changes = np.array([statistic(groups != group) - whole for group in set(groups)])
+    return np.sqrt((len(changes) - 1) / len(changes) * np.sum(changes**2, axis=0))
+
+
+def freedom(groups):
+    """Satterthwaite's, from the matrix that takes independent values to the jackknife's changes."""
+    groups = np.asarray(groups)
+    changes = np.array(
+        [(groups != group) / np.sum(groups != group) - 1 / len(groups) for group in set(groups)]
+    )
+    eigenvalues = np.linalg.eigvalsh(changes @ changes.T)
+    return eigenvalues.sum() ** 2 / np.sum(eigenvalues**2)
+
+
+def against_zero(values, groups=None):
+    values = np.asarray(values)
+    groups = np.arange(len(values)) if groups is None else groups
+    error = jackknife(lambda rows: values[rows].mean(), groups)
+    reach = error * scipy.stats.t.ppf(0.975, freedom(groups))
+    t = values.mean() / error
+    return {
+        "t": t,
+        "p_clustered": 2 * scipy.stats.t.sf(abs(t), freedom(groups)),
+        "ci_low": values.mean() - reach,
+        "ci_high": values.mean() + reach,
+    }
+
+
+def comparison(first, second, a, b, groups=None, *, suffix=""):
+    """The columns of a paired test."""
     a, b = np.asarray(a), np.asarray(b)
-    if paired:
-        test, deviation = scipy.stats.ttest_rel(a, b), np.std(a - b, ddof=1)
-    else:
-        test = scipy.stats.ttest_ind(a, b, equal_var=False)
-        deviation = np.sqrt((a.var() * len(a) + b.var() * len(b)) / (len(a) + len(b) - 2))
-    low, high = test.confidence_interval()
-    found = {first: a.mean(), second: b.mean(), "t": test.statistic, "p": test.pvalue}
-    found |= {"effect": (a.mean() - b.mean()) / deviation, "ci_low": low, "ci_high": high}
+    found = {first: a.mean(), second: b.mean(), **against_zero(a - b, groups)}
+    found["effect"] = np.mean(a - b) / np.std(a - b, ddof=1)
     found = {name + suffix: value for name, value in found.items()}
-    return found | {f"{first}{suffix}_margin": margin(a), f"{second}{suffix}_margin": margin(b)}
+    margins = {f"{first}{suffix}_margin": a, f"{second}{suffix}_margin": b}
+    return found | {name: margin(values, groups) for name, values in margins.items()}
 
 
-def margin(values):
-    return scipy.stats.sem(values) * scipy.stats.t.ppf(0.975, len(values) - 1)
+def margin(values, groups=None):
+    return against_zero(values, groups)["ci_high"] - np.mean(values)
+
+
+def share_interval(scores, groups):
+    """Wilson's, by solving its quadratic, for the size that Korn and Graubard define."""
+    scores = np.asarray(scores, float)
+    share = scores.mean()
+    variance = jackknife(lambda rows: scores[rows].mean(), groups) ** 2
+    pull = scipy.stats.t.ppf(0.975, freedom(groups)) ** 2
+    if share in (0, 1):
+        pull /= freedom(groups) + 1
+    else:
+        pull /= min(share * (1 - share) / variance, len(scores))
+    return sorted(np.roots([1 + pull, -(2 * share + pull), share**2]))
 
 
 def holm(p):
@@ -148,4 +220,6 @@ def assert_line(line, expected):
     """Measures agree within 1e-4. Statistics divide by a small spread, which magnifies rounding."""
     for name, value in expected.items():
         statistic = name.split("_")[0] in ("t", "p", "effect")
-        np.testing.assert_allclose(line[name], value, atol=1e-4, rtol=2e-3 * statistic, err_msg=name)
+        np.testing.assert_allclose(
+            line[name], value, atol=1e-4, rtol=2e-3 * statistic, err_msg=name
+        )

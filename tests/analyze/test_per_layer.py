@@ -21,12 +21,25 @@ def test_a_closure_runs_on_workers_and_the_report_draws_it_later(
         dataset="pairs",
         workers=1,
     )
-    assert list(table) == ["model", "dataset", "where", "site", "layer", "-size <b>", "score"]
+    assert list(table) == [
+        "model",
+        "dataset",
+        "where",
+        "layers",
+        "site",
+        "layer",
+        "-size <b>",
+        "score",
+    ]
     assert table["layer"].tolist() == [1, 2, 3, 1, 2, 1, 2, 3] and set(table["score"]) == {12}
-    expected = np.mean([direct.pooled(tiny_bert, text, 2, "mean") ** 2 for text in pairs["sentence"]])
+    expected = np.mean(
+        [direct.pooled(tiny_bert, text, 2, "mean") ** 2 for text in pairs["sentence"]]
+    )
     assert table["-size <b>"][1] == pytest.approx(expected, rel=1e-5)
 
-    analyze.per_layer(lambda *_: {"-size <b>": 1}, bank, name="Mean square", out=tmp_path, dataset="uses")
+    analyze.per_layer(
+        lambda *_: {"-size <b>": 1}, bank, name="Mean square", out=tmp_path, dataset="uses"
+    )
     assert results.load(tmp_path, "Mean square")["-size <b>"].notna().sum() == 8 + 8
     assert stores.cli("report", tmp_path).exit_code == 0
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
@@ -39,7 +52,7 @@ def test_a_changed_function_replaces_its_columns(bank, tmp_path):
         analyze.per_layer(
             lambda *_, column=column: {column: 1}, bank, name="mine", out=tmp_path, dataset="uses"
         )
-    assert list(results.load(tmp_path, "mine"))[5:] == ["new"]
+    assert list(results.load(tmp_path, "mine"))[6:] == ["new"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +73,9 @@ def test_a_changed_function_replaces_its_columns(bank, tmp_path):
 )
 def test_a_name_that_is_a_path_or_taken_is_refused(bank, tmp_path, name):
     with pytest.raises(LayerbankError, match="name"):
-        analyze.per_layer(lambda *_: {"x": 1}, bank, name=name, out=tmp_path / "out", dataset="uses")
+        analyze.per_layer(
+            lambda *_: {"x": 1}, bank, name=name, out=tmp_path / "out", dataset="uses"
+        )
     assert not list(tmp_path.iterdir())
 
 

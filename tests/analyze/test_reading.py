@@ -1,4 +1,5 @@
 import sys
+from itertools import cycle
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import layerbank
 from layerbank import analyze, results
 from layerbank.errors import LayerbankError
 from tests import stores
+from tests.analyze import direct
 
 FEATURES = ("pooled", "surprisal", "corrected", "lens")
 
@@ -27,7 +29,9 @@ def write(store, words, features=FEATURES, **columns):
 def words(tmp_path_factory):
     """The time of a word is 300 ms, plus 4 a bit of its own surprisal and 2 a bit of the last word's."""
     random = np.random.default_rng(0)
-    words = pd.DataFrame({"text": np.repeat(list("abc"), 70), "word": random.choice(stores.WORDS, 210)})
+    words = pd.DataFrame(
+        {"text": np.repeat(list("abc"), 70), "word": random.choice(stores.WORDS, 210)}
+    )
     view = layerbank.open(write(tmp_path_factory.mktemp("reading") / "s", words)).view()
     bits = []
     for row in range(3):
@@ -51,20 +55,28 @@ def expected(words, bits, frequency, covariates=(), spillover=3):
     )
     used = np.isfinite(base.sum(axis=1) + more.sum(axis=1) + words["time"]).to_numpy()
     time, likelihoods = words["time"].to_numpy()[used], []
+    texts = words["text"].to_numpy()[used]
+    folds = np.array_split(np.arange(len(time)), 10)
+    if len(set(texts)) >= 10:
+        folds = [
+            np.flatnonzero(np.isin(texts, block)) for block in np.array_split(pd.unique(texts), 10)
+        ]
     for design in (base[used], np.hstack([base, more])[used]):
         likelihoods.append([])
-        for fold in np.array_split(np.arange(len(time)), 10):
+        for fold in folds:
             x, y = np.delete(design, fold, axis=0), np.delete(time, fold)
             fit = LinearRegression().fit(x, y)
             deviation = np.std(y - fit.predict(x))
-            likelihoods[-1] += [*scipy.stats.norm.logpdf(time[fold], fit.predict(design[fold]), deviation)]
+            likelihoods[-1] += [
+                *scipy.stats.norm.logpdf(time[fold], fit.predict(design[fold]), deviation)
+            ]
     gains = pd.Series(np.subtract(*likelihoods[::-1]))
-    error = np.sqrt(1.5 * ((gains - gains.mean()).groupby(words["text"].to_numpy()[used]).sum() ** 2).sum())
+    test = direct.against_zero(gains, texts)
     return {
         "n": len(time),
         "gain": gains.mean(),
-        "ci_low": gains.mean() - scipy.stats.t.ppf(0.975, 2) * error / len(time),
-        "p_clustered": 2 * scipy.stats.t.sf(abs(gains.sum()) / error, 2),
+        "ci_low": test["ci_low"],
+        "p_clustered": test["p_clustered"],
         "slope": LinearRegression().fit(design, time).coef_[-spillover - 1 :].sum(),
     }
 
@@ -74,7 +86,8 @@ def test_the_gain_equals_a_worked_regression(words, tmp_path, quick_figures):
     table = analyze.reading(store, score="time", covariates="trial", spillover=1)
     assert table["measure"].tolist() == ["surprisal", "corrected", "lens", "lens"]
     plain, lens = (
-        expected(words, bits, np.log(words["count"]), ["trial"], 1) for bits in ("bits", "lens_bits")
+        expected(words, bits, np.log(words["count"]), ["trial"], 1)
+        for bits in ("bits", "lens_bits")
     )
     for line, values in ((table.iloc[0], plain), (table.iloc[2], lens)):
         assert line[list(values)].to_dict() == pytest.approx(values, rel=1e-5)
@@ -100,10 +113,42 @@ def test_frequency_may_be_a_logarithm_or_come_from_wordfreq(words, tmp_path, mon
 
 
 def test_a_score_that_cannot_be_predicted_is_refused(words, tmp_path):
-    store = write(tmp_path / "s", words, frequency=words["count"], flat=1, slow=["1,288.25", *["2.5"] * 209])
+    store = write(
+        tmp_path / "s", words, frequency=words["count"], flat=1, slow=["1,288.25", *["2.5"] * 209]
+    )
     causes = {None: "--score: one of", "rt": "no column 'rt'", "flat": "differ", "slow": "1,288.25"}
     for score, cause in causes.items():
         with pytest.raises(LayerbankError, match=cause):
             analyze.reading(store, score=score)
     with pytest.raises(LayerbankError, match="both"):
         analyze.reading(store, score="time", covariates=["time"])
+
+
+def test_with_ten_groups_a_fold_is_whole_groups(words, tmp_path):
+    words = words.assign(text=np.repeat(np.arange(12), [9, 26] * 6))
+    store = write(tmp_path / "s", words, Frequency=words["count"])
+    view = layerbank.open(store).view()
+    words["bits"] = np.concatenate([_word_bits(view, row) for row in range(12)])
+    wanted = expected(words, "bits", np.log(words["count"]))
+    line = analyze.reading(store, score="time").iloc[0]
+    assert line[list(wanted)].to_dict() == pytest.approx(wanted, rel=1e-5)
+
+
+def _word_bits(view, row):
+    starts = [start for start, _ in view.token_spans(row)]
+    first = np.searchsorted(starts, [start for start, _ in view.word_spans(row)])
+    return np.add.reduceat(view.surprisal(row), first).astype(float)
+
+
+@pytest.mark.parametrize("language", ["af", "eu", "gsw", "Afrikaans"])
+def test_no_other_language_stands_in_for_one_that_wordfreq_lacks(words, tmp_path, language):
+    with pytest.raises(LayerbankError, match=f"no frequencies for the `language` '{language}'"):
+        analyze.reading(write(tmp_path / "s", words, Language=language), score="time")
+
+
+def test_words_that_are_not_english_need_their_language(words, tmp_path):
+    german = dict(zip(stores.WORDS, cycle(["Brücke", "gestern", "Fenster", "laufen", "schnell"])))
+    words = words.assign(word=words["word"].map(german))
+    with pytest.raises(LayerbankError, match="may be in another language"):
+        analyze.reading(write(tmp_path / "plain", words), score="time")
+    assert analyze.reading(write(tmp_path / "named", words, language="de-AT"), score="time")["n"][0]

@@ -31,18 +31,24 @@ def arcs(model, tree):
     """(relation, offset, {(layer, direction, head) that finds it}) for each arc."""
     _, text, heads, relations = tree
     ends = np.cumsum([len(word) + 1 for word in text.split()])
-    spans = " ".join(f"{end - len(word) - 1}:{end - 1}" for word, end in zip(text.split(), ends, strict=True))
+    spans = " ".join(
+        f"{end - len(word) - 1}:{end - 1}" for word, end in zip(text.split(), ends, strict=True)
+    )
     words, maps = direct.tokens(model, text, spans)[0], direct.run(model, text)[1]
 
     def points(layer, head, word):
-        weights = [maps[layer - 1, head - 1][words[word]][:, other].sum(axis=1).mean() for other in words]
+        weights = [
+            maps[layer - 1, head - 1][words[word]][:, other].sum(axis=1).mean() for other in words
+        ]
         weights[word] = 0
         return np.argmax(weights) if any(weights) else None
 
     for child, (parent, relation) in enumerate(zip(heads.split(), relations.split(), strict=True)):
         if parent not in "0_":
             ends = {"to": (child, int(parent) - 1), "from": (int(parent) - 1, child)}
-            found = {(n, way, h) for n, way, h in HEADS if points(n, h, ends[way][0]) == ends[way][1]}
+            found = {
+                (n, way, h) for n, way, h in HEADS if points(n, h, ends[way][0]) == ends[way][1]
+            }
             yield relation.split(":")[0], int(parent) - 1 - child, found
 
 
@@ -58,9 +64,13 @@ def test_heads_are_chosen_on_some_sentences_and_scored_on_others(
     for model, (_, lines) in zip(models, table.groupby("model", sort=False), strict=True):
         assert lines["relation"].tolist() == ["all", "nsubj", "det", "obj"]
         # The fourth sentence is also a test sentence, and so chooses nothing.
-        sides = [[arc for tree in trees for arc in arcs(model, tree)] for trees in (TREES[:3], TREES[4:])]
+        sides = [
+            [arc for tree in trees for arc in arcs(model, tree)] for trees in (TREES[:3], TREES[4:])
+        ]
         for line in lines.itertuples():
-            chosen, scored = ([arc for arc in side if line.relation in (arc[0], "all")] for side in sides)
+            chosen, scored = (
+                [arc for arc in side if line.relation in (arc[0], "all")] for side in sides
+            )
             best = max(HEADS, key=lambda head, chosen=chosen: sum(head in arc[2] for arc in chosen))
             offset = Counter(arc[1] for arc in chosen).most_common(1)[0][0]
             assert (line.layer, line.direction, line.head, line.n) == (*best, len(scored))

@@ -47,7 +47,7 @@ def test_a_mistake_is_a_sentence_on_stderr(tmp_path, pairs_csv, tiny_bert, optio
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("family", "pooling"), [("bert_b", "concat"), ("gpt2", "mean")])
+@pytest.mark.parametrize(("family", "pooling"), [("bert_b", "mean"), ("gpt2", "content")])
 def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, family, pooling):
     result = stores.cli("demo", "-o", tmp_path, "-m", request.getfixturevalue(f"tiny_{family}"))
     lines = result.stdout.strip().splitlines()

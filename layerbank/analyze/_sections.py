@@ -1,0 +1,132 @@
+"""The runs in a result table, and their tables on the page.
+
+A run is one dataset with one choice of settings, for any number of models.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from layerbank import results
+from layerbank.figures import Table, short_names
+from layerbank.messages import counted
+from layerbank.options import Option
+
+TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_clustered_holm")
+TEST_NOTE = (
+    "ci_low and ci_high (a 95% interval), effect (Cohen's d) and t describe the first value minus "
+    "the second. p_clustered_holm has Holm's correction for the number of the model's layers."
+)
+SIGNIFICANCE_NOTE = (
+    "A result is significant if p is under 0.05 after Holm's correction for the number of the "
+    "model's layers. Tests, intervals and bands allow for rows that are not independent: those "
+    "with the same --group, or else the same idiom, sentence or context."
+)
+# How a run's name spells an option, where that is not the option's name and its value.
+_SPELLINGS = {
+    "dataset": "{}",
+    "where": "{}",
+    "pooling": "{} pooling",
+    "standardize": "standardised",
+    "score": "against {}",
+    "group": "by {}",
+    "per_word": "per word",
+}
+TERMS = {
+    "mean pooling": "A sentence's vector is the mean over all its tokens.",
+    "content pooling": "A sentence's vector is the mean over its tokens, less special ones and a "
+    "causal model's first.",
+    "first pooling": "A sentence's vector is that of its first token, such as [CLS].",
+    "last pooling": "A sentence's vector is that of its last token.",
+    "concat pooling": "Two sentences are padded to one length, and each one's token vectors are "
+    "joined end to end.",
+    "target pooling": "A text's vector is the mean over the tokens of its target words.",
+    "standardised": "Each dimension is scaled to mean 0 and standard deviation 1, so that a few "
+    "large ones cannot dominate a cosine.",
+    "site attention_out": "The vectors are what each layer's attention adds to the hidden state.",
+    "site mlp_out": "The vectors are what each layer's MLP adds to the hidden state.",
+    "site heads": "The vectors are the outputs of each layer's attention heads, end to end.",
+    "site neurons": "The vectors are the activations inside each layer's MLP.",
+}
+
+
+def load(out: Path, name: str, options: Mapping[str, Option]) -> pd.DataFrame | None:
+    """A result table, with each line's run named in `run`."""
+    table = results.load(out, name)
+    if table is None:
+        return None
+    keys = table[["dataset", *results.key_of(options, {})]]
+    if "pooling" in keys:
+        keys = keys.assign(pooling=_shared_poolings(keys, table["model"]))
+    return table.assign(run=run_names(keys))
+
+
+def _shared_poolings(keys: pd.DataFrame, models: pd.Series) -> pd.Series:
+    """Models that each have their own default pooling belong in one figure."""
+    poolings = keys["pooling"].copy()
+    for _, lines in keys.groupby([name for name in keys if name != "pooling"]):
+        has_one_each = (lines["pooling"].groupby(models).nunique() == 1).all()
+        if has_one_each and set(lines["pooling"]) == {"mean", "content"}:
+            poolings[lines.index] = "mean pooling and content"
+    return poolings
+
+
+def run_names(keys: pd.DataFrame) -> pd.Series:
+    """For each line, a name such as "idioms, concat pooling"."""
+    names = [_run_name(key) for key in keys.drop_duplicates().to_dict("records")]
+    return pd.Series(np.array(names)[keys.groupby(list(keys), sort=False).ngroup()], keys.index)
+
+
+def _run_name(key: Mapping[str, object]) -> str:
+    words = []
+    for column, value in key.items():
+        is_usual = value == "" or value is False or (column, value) == ("site", "hidden")
+        if not is_usual:
+            words.append(_SPELLINGS.get(column, column + " {}").format(value))
+    return ", ".join(words)
+
+
+def runs(table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    return [(str(name), lines) for name, lines in table.groupby("run", sort=False)]
+
+
+def by_model(lines: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    return [(str(model), part) for model, part in brief(lines).groupby("model", sort=False)]
+
+
+def overall(lines: pd.DataFrame) -> pd.DataFrame:
+    """The lines for all rows, without those for each value of --group."""
+    return lines[lines["group_value"] == ""]
+
+
+def best_lines(lines: pd.DataFrame, scores: pd.Series) -> pd.DataFrame:
+    """Each model's line with the highest score, the first of equals."""
+    return lines.loc[scores.dropna().groupby(lines["model"], sort=False).idxmax()]
+
+
+def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE) -> list[Table]:
+    return by_run("Every layer", table, ["model", "layer", "n", *columns], note)
+
+
+def by_run(title: str, table: pd.DataFrame, columns: list[str], note: str) -> list[Table]:
+    """A folded table for each run."""
+    return [
+        Table(f"{title}: {name}", brief(lines)[columns], note, folded=True)
+        for name, lines in runs(table)
+    ]
+
+
+def brief(lines: pd.DataFrame) -> pd.DataFrame:
+    """With short names for the models."""
+    return lines.assign(model=lines["model"].map(short_names(lines["model"])))
+
+
+def size(lines: pd.DataFrame) -> str:
+    """Such as "838 rows"."""
+    unit = lines["unit"].iloc[0] if "unit" in lines else "row"
+    most = counted(lines["n"].max(), unit)
+    return most if lines["n"].nunique() == 1 else f"{lines['n'].min():,} to {most}"

@@ -1,0 +1,1 @@
+"""A module for each analysis: its definition, its section of the report, its public function."""

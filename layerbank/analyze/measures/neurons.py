@@ -1,0 +1,283 @@
+"""Which neurons, or dimensions of any site, tell the labels apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from layerbank.analyze import _checks as checks
+from layerbank.analyze import _columns as columns
+from layerbank.analyze import _findings as findings
+from layerbank.analyze import _options as options
+from layerbank.analyze import _panels as panels
+from layerbank.analyze import _sections as sections
+from layerbank.analyze._halves import held_out_half
+from layerbank.analyze._run import Analysis, AnalysisRun, Settings
+from layerbank.analyze._tables import Part
+from layerbank.data.table import find_column, is_word_column
+from layerbank.errors import LayerbankError
+from layerbank.figures import Colours, Plot, Section, curves
+from layerbank.messages import listing, quoted
+from layerbank.options import SITES, Option, checks_arguments
+from layerbank.results import NotApplicableError, stats
+from layerbank.results.classes import refuse_missing_as_class, word_tags
+from layerbank.store import StoreLike, View, bulk
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+BLOCK_VALUES = 2**25  # of the best dimensions, held at once: 128 MB
+_BEST = 20
+_MOST_CLASSES = 1000
+_TRUE, _SHUFFLED = range(2)
+
+Label = Annotated[str, Option(help="The column with the classes.", metavar="COLUMN")]
+PerWord = Annotated[bool, Option(help="Compare words. --label names a word column, such as upos.")]
+Site = Annotated[
+    str | None,
+    Option(
+        help="The part of each layer whose vectors are read. "
+        "Default: neurons if it is stored, or else hidden.",
+        choices=SITES,
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Half:
+    """Half of the rows. An example is one of its rows, or with --per-word one of their words."""
+
+    rows: np.ndarray  # [row] bool
+    labels: np.ndarray  # [true or shuffled, example] its class, or -1
+    groups: np.ndarray  # [example]
+
+    def read(self, view: View, layer: int, unit: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Blocks of the examples that have a class, each with their [example, width]."""
+        for block in bulk.vector_blocks(view.take(self.rows), layer, unit):
+            known = (self.labels[_TRUE, block.index] >= 0) & ~np.isnan(block.vectors[:, 0])
+            yield block.index[known], block.vectors if known.all() else block.vectors[known]
+
+
+def effects(view: View, layer: int, unit: str, half: Half, classes: int) -> np.ndarray:
+    """[true or shuffled, class, width] Cohen's d of each class against the rest; 0 if constant."""
+    n = np.zeros((2, classes, 1))
+    sums = np.zeros((2, classes, view.info.width))
+    squares = np.zeros(view.info.width)
+    for examples, vectors in half.read(view, layer, unit):
+        members = half.labels[:, None, examples] == np.arange(classes)[:, None]
+        values = vectors.astype(np.float64)
+        n += members.sum(axis=2, keepdims=True)
+        sums += members @ values
+        squares += np.einsum("ij,ij->j", values, values)
+    others = n.sum(axis=1, keepdims=True) - n
+    rest = sums.sum(axis=1, keepdims=True) - sums
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The floor keeps rounding from giving a constant dimension an effect, or a perfect none.
+        within = np.maximum(squares - sums**2 / n - rest**2 / others, 1e-10 * squares)
+        return np.nan_to_num((sums / n - rest / others) / np.sqrt(within / (n + others - 2)))
+
+
+def rank_test(values: np.ndarray, members: np.ndarray, groups: np.ndarray) -> float:
+    """The p-value of an AUC against 0.5, which is that of the difference in mean rank."""
+    ranks = stats.ranks(values)
+    return float(
+        stats.welch(ranks[members], ranks[~members], (groups[members], groups[~members])).p
+    )
+
+
+def measure(
+    view: View, layer: int, unit: str, ranking: Half, held_out: Half, classes: int
+) -> dict[str, np.ndarray]:
+    """Each [class, rank]: the dimensions with the largest effects, and their held-out scores."""
+    effect = effects(view, layer, unit, ranking, classes)
+    best = np.argsort(-effect, axis=2, kind="stable")[:, :, :_BEST]
+    auc = np.full(best.shape, np.nan)
+    p = np.full(best.shape[1:], np.nan)
+    is_wanted = np.ones(best.shape, bool)
+    is_wanted[_SHUFFLED, :, 1:] = False
+    wanted = np.argwhere(is_wanted)
+    step = max(BLOCK_VALUES // len(held_out.groups), 1)
+    for places in np.split(wanted, range(step, len(wanted), step)):
+        dimensions = best[*places.T]
+        read = [
+            (rows, vectors[:, dimensions].T) for rows, vectors in held_out.read(view, layer, unit)
+        ]
+        examples, values = map(np.hstack, zip(*read, strict=True))
+        for (labelling, label, rank), column in zip(places, values, strict=True):
+            members = held_out.labels[labelling, examples] == label
+            auc[labelling, label, rank] = np.nan_to_num(stats.auc(column, members), nan=0.5)
+            if labelling == _TRUE and rank == 0:
+                p[label, rank] = rank_test(column, members, held_out.groups[examples])
+    return {
+        "dimension": best[_TRUE],
+        "effect": np.take_along_axis(effect, best, axis=2)[_TRUE],
+        "auc": auc[_TRUE],
+        **columns.p_values(p),
+        "shuffled": auc[_SHUFFLED],
+    }
+
+
+def check(view: View, settings: Settings) -> None:
+    label = find_column(view.table.columns, settings.label, "--label")
+    if not settings.per_word:
+        if is_word_column(view.table, label):
+            raise NotApplicableError(f"Column {label!r} has a value for each word. Add --per-word.")
+        checks.require_pooling(view, settings.pooling)
+        return
+    if not is_word_column(view.table, label):
+        raise NotApplicableError(
+            f"With --per-word, --label must name a word column, and {label!r} is none."
+        )
+    if settings.pooling:
+        raise LayerbankError(
+            "--per-word reads the mean of each word's tokens. Leave out --pooling."
+        )
+    view.require("hidden")
+
+
+def _default_site(views: Sequence[View]) -> str:
+    return "neurons" if any("neurons" in bulk.sites(view) for view in views) else "hidden"
+
+
+def _examples(run: AnalysisRun, label: str) -> tuple[np.ndarray, np.ndarray]:
+    """[example] Its class as the table spells it, or "", and its row."""
+    if run.settings.per_word:
+        cells = word_tags(bulk.word_cells(run.views[0], label), run.warn)
+        rows = bulk.words(run.views[0]).rows
+    else:
+        cells = run.table[label]
+        rows = np.arange(len(cells))
+    try:
+        refuse_missing_as_class(cells)
+    except LayerbankError as error:
+        raise NotApplicableError(str(error)) from error
+    return cells.to_numpy(object), rows
+
+
+def _classes(run: AnalysisRun, cells: np.ndarray, held_out: np.ndarray) -> np.ndarray:
+    """Those that are in both halves."""
+    names = np.setdiff1d(np.intersect1d(cells[held_out], cells[~held_out]), [""])
+    if not 2 <= len(names) <= _MOST_CLASSES:
+        raise NotApplicableError(
+            f"`neurons` needs 2 to {_MOST_CLASSES:,} classes that are in both halves of the rows, "
+            f"and column {run.key['label']!r} has {len(names):,}. A group's rows stay in one half."
+        )
+    if rare := sorted(set(cells) - {"", *names}):
+        run.warn(f"`neurons` leaves out the classes that are in one half only: {listing(rare)}.")
+    return names
+
+
+def compute(run: AnalysisRun) -> Iterator[Part]:
+    per_word = run.settings.per_word
+    label = run.key["label"] = find_column(run.table.columns, run.settings.label, "--label")
+    run.keep_texts("sentence")
+    run.keep(run.table[label] != "", f"with an empty `{label}`")
+    cells, rows = _examples(run, label)
+    held_out = held_out_half(run.table, run.groups, None if per_word else cells)
+    names = _classes(run, cells, held_out[rows])
+    codes = pd.Index(names).get_indexer(pd.Index(cells))
+    groups = run.groups[rows]
+    random = np.random.default_rng(0)
+    halves = []
+    for half in (~held_out, held_out):
+        labels = np.tile(codes[half[rows]], (2, 1))
+        known = labels[_TRUE] >= 0
+        labels[_SHUFFLED, known] = random.permutation(labels[_TRUE, known])
+        halves.append(Half(half, labels, groups[half[rows]]))
+
+    def arguments(view: View) -> tuple[Any, ...]:
+        return "word" if per_word else run.pooling(view), *halves, len(names)
+
+    size = columns.size(groups[codes >= 0]) | {"unit": "word" if per_word else "row"}
+    for view, layer, found in run.each_layer(measure, arguments):
+        label_of, rank = np.indices(found["auc"].shape)
+        lines = {"class": names[label_of], "rank": rank + 1, **found}
+        yield run.part(view, layer, size | {name: values.ravel() for name, values in lines.items()})
+
+
+def section(table: pd.DataFrame) -> Section:
+    caption = (
+        "Each class's best dimension at each layer, averaged over the classes. An AUC of 1 "
+        "separates the class from the rest, and 0.5 is chance. The dashed line is the same search "
+        "with shuffled labels."
+    )
+    shown = ["model", "class", "layer", "dimension", "effect", "auc", "p_clustered", "shuffled"]
+    note = (
+        "effect is Cohen's d, on the half that chose the dimension. p_clustered tests auc against "
+        "0.5, on the other half. Dimensions count from 0."
+    )
+    first = table[table["rank"] == 1]
+    best = first.loc[first.groupby(["run", "model", "class"], sort=False)["effect"].idxmax()]
+    return Section(
+        title="Neurons",
+        intro="The single dimensions that are highest for each class. They are ranked on half of "
+        "the groups, and scored on the other half.",
+        items=[
+            Plot("neurons", caption, first, _draw),
+            *sections.by_run("Each class", best, shown, note),
+        ],
+        findings=findings.of_models("Neurons", best, _finding),
+        leads=True,
+    )
+
+
+def _finding(lines: pd.DataFrame) -> str:
+    # The other half had no part in this choice, so its one test needs no correction.
+    best = lines.loc[lines["effect"].idxmax()]
+    neuron = f"dimension {best['dimension']} of layer {best['layer']}"
+    auc = f"a held-out AUC of {best['auc']:.3f} ({best['shuffled']:.3f} with shuffled labels)"
+    label = quoted(best["class"])
+    if best["auc"] > 0.5 and best["p_clustered"] < stats.ALPHA:
+        return f"In {best['model']}, {neuron} is significantly higher for {label}, with {auc}."
+    return (
+        f"In {best['model']}, the held-out rows do not confirm the best candidate: {neuron}, for "
+        f"{label}, has {auc}."
+    )
+
+
+def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    styles = ["true labels", "shuffled labels"]
+    for lines, left, right in panels.of_runs(figure, table, colours, styles):
+        by_layer = lines.groupby(["model", "layer"], sort=False)
+        means = by_layer[["auc", "shuffled", "effect"]].mean().reset_index()
+        curves(left, means, ["auc", "shuffled"], colours)
+        left.set_ylabel("Held-out AUC")
+        curves(right, means, ["effect"], colours)
+        right.set_ylabel("Cohen's d")
+
+
+@checks_arguments
+def neurons(
+    store: StoreLike,
+    *,
+    out: options.Out = None,
+    models: options.Models = None,
+    dataset: options.Dataset = None,
+    where: options.Where = None,
+    group: options.Group = None,
+    layers: options.Layers = None,
+    pooling: options.Pooling = None,
+    label: Label = "label",
+    per_word: PerWord = False,
+    site: Site = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+) -> pd.DataFrame:
+    """For each layer and class, the 20 dimensions with the largest `effect`, and their `auc`."""
+    return ANALYSIS.run(**locals())
+
+
+ANALYSIS = Analysis(
+    neurons,
+    "Which neurons, or dimensions of any site, tell the labels apart. Needs a column of classes.",
+    check,
+    compute,
+    section,
+    wanted=lambda view, given: "neurons" in bulk.sites(view) and checks.has_columns(view, "label"),
+    default_site=_default_site,
+)
