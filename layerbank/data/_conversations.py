@@ -36,7 +36,7 @@ _ROLES = {
     "observation": "tool",
 }
 _ROLE_KEY = re.compile(r"""["'](?:role|from)["']\s*:""")
-_MESSAGES = re.compile(r"\[\s*\{.*" + _ROLE_KEY.pattern, re.DOTALL)
+_MESSAGES = re.compile(r"\[\s*\{.*?" + _ROLE_KEY.pattern, re.DOTALL)
 # The keys that may be null in a tool's JSON schema. Any other null was put there by Arrow.
 _MAY_BE_NULL = ("default", "const", "description", "strict")
 # NumPy prints no commas between a list's objects, and an inner list as array([...], dtype=object).
@@ -47,6 +47,7 @@ _NUMPY = re.compile(
     | ,\s*dtype=\w+(?=\))""",
     re.VERBOSE,
 )
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def read_conversations(raw: Raw) -> bool:
@@ -74,7 +75,7 @@ def _are_conversations(raw: Raw) -> bool:
     for name in raw.texts:
         column = raw.table[name]
         filled = (column != "").sum()
-        listed = sum(map(holds_messages, column[column.str.startswith("[")]))
+        listed = sum(map(holds_messages, column[column.str.startswith("[")].tolist()))
         # In a file without types, a few such cells may be ordinary texts that quote JSON.
         if listed > (0 if name in raw.nested else filled / 2):
             conversations.append(name)
@@ -92,7 +93,7 @@ def _read_column(raw: Raw, name: str, prompts: list[str]) -> None:
     table = raw.table
     texts = []
     lists = []
-    for row, cell, prompt in zip(table.index, table[name], prompts, strict=True):
+    for row, cell, prompt in zip(table.index, table[name].tolist(), prompts, strict=True):
         text = ""
         try:
             if cell:
@@ -112,10 +113,10 @@ def _read_column(raw: Raw, name: str, prompts: list[str]) -> None:
 def _canonical(value: list[Any]) -> str:
     """Compact JSON. Keys keep their order, since a template prints tools and arguments in it."""
     try:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        text = _compact_json(value)
     except (TypeError, RecursionError):
         raise RowError("a value is not one that JSON has") from None
-    if SURROGATE.search(text):
+    if not text.isascii() and SURROGATE.search(text):
         raise RowError("the list holds half a character")
     return text
 
@@ -145,9 +146,10 @@ def _conversation(prompt: str, cell: str) -> list[Message]:
 
 
 def _messages(cell: str) -> list[Message]:
-    count = len(_ROLE_KEY.findall(cell))  # before parsing, which takes far more memory
-    if count > MAX_MESSAGES:
-        raise RowError(f"there are {count:,} messages, and the limit is {MAX_MESSAGES:,}")
+    if cell.count("{") > MAX_MESSAGES:  # counted before parsing, which takes far more memory
+        count = len(_ROLE_KEY.findall(cell))
+        if count > MAX_MESSAGES:
+            raise RowError(f"there are {count:,} messages, and the limit is {MAX_MESSAGES:,}")
     items = _parse_list(cell)
     if not items:
         raise RowError("there is no list of messages")

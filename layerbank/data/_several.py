@@ -53,7 +53,7 @@ def join_files(paths: Sequence[Path], read: Callable[[Path], Raw]) -> Raw:
 
 def _spell_alike(part: Raw, headers: dict[str, str]) -> None:
     """`RT` in one file and `rt` in the next are one column."""
-    names = {}
+    names: dict[str, str] = {}
     for header in part.table.columns:
         first = headers.setdefault(header_key(header), header)
         if first not in part.table and first not in names.values():

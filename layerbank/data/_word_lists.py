@@ -59,9 +59,10 @@ def _lists(column: pd.Series) -> Lists | None:
 
 def _values(cell: str) -> list[str] | None:
     values = as_list(cell)
-    if values is None or not {list, dict}.isdisjoint(map(type, values)):
+    kinds = set(map(type, values or ()))
+    if values is None or kinds & {list, dict}:
         return None
-    texts = [value if type(value) is str else as_text(value) for value in values]
+    texts = values if kinds == {str} else list(map(as_text, values))
     if "\\u" in cell:
         return [SURROGATE.sub("\ufffd", text) for text in texts]
     return texts

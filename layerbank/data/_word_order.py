@@ -14,6 +14,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import listing, quoted
 
 _TEXTS_EXAMINED = 50  # for signs that one text is really several
+_NO_COUNTER = ("", np.zeros(0, bool))
 
 
 @dataclass(frozen=True)
@@ -187,7 +188,7 @@ def _check_runs(words: WordTable, texts: np.ndarray) -> None:
     examined = texts < _TEXTS_EXAMINED
     words = WordTable(words.source, words.table[examined], words.word, words.text, [])
     texts = texts[examined]
-    counter, restarts = _restarting_counter(words, texts) if is_in_order else ("", None)
+    counter, restarts = _restarting_counter(words, texts) if is_in_order else _NO_COUNTER
     for divider, parts in _dividers(words, texts):
         if not _are_runs(parts):
             continue
@@ -210,12 +211,12 @@ def _check_runs(words: WordTable, texts: np.ndarray) -> None:
         )
 
 
-def _restarting_counter(words: WordTable, texts: np.ndarray) -> tuple[str, np.ndarray | None]:
+def _restarting_counter(words: WordTable, texts: np.ndarray) -> tuple[str, np.ndarray]:
     """A column that numbers the words and starts again within a text, and [row - 1] where it does.
 
-    None counts if another column numbers the words of each whole text.
+    There is none if another column numbers the words of each whole text.
     """
-    found: tuple[str, np.ndarray | None] = ("", None)
+    found = _NO_COUNTER
     is_new_text = np.diff(texts) != 0
     for header, cells in words.table.items():
         if cells.iat[0].strip() not in ("0", "1", "0.0", "1.0"):
@@ -226,7 +227,7 @@ def _restarting_counter(words: WordTable, texts: np.ndarray) -> tuple[str, np.nd
         if not (restarts | counts_on).all() or counts_on.sum() <= restarts.sum():
             continue
         if is_new_text.any() and np.array_equal(restarts, is_new_text):
-            return "", None
+            return _NO_COUNTER
         if (restarts & ~is_new_text).any():
             found = (header, restarts)
     return found

@@ -150,12 +150,13 @@ def from_columns(source: str, headers: Sequence[Any], columns: Iterable[Sequence
     described = zip(headers, joined_lists(headers), columns, strict=True)
     for number, (header, joined, values) in enumerate(described, 1):
         name = SURROGATE.sub("\ufffd", as_text(header)).strip()
-        texts = [value if type(value) is str else as_text(value, joined) for value in values]
+        kinds = set(map(type, values))
+        texts = list(values) if kinds == {str} else [as_text(value, joined) for value in values]
         if not name and not any(texts):
             continue
         if not name or name in table:
             name = _free_name(raw, name, number, [*table, *headers])
-        if any(issubclass(kind, _CONTAINERS) for kind in set(map(type, values))):
+        if any(issubclass(kind, _CONTAINERS) for kind in kinds):
             raw.nested.add(name)
         _replace_half_characters(raw, name, texts)
         table[name] = pd.Series(texts, dtype=str)
@@ -261,8 +262,8 @@ def without_nulls(value: Any) -> Any:
 
 def as_text(value: Any, column: str | None = None) -> str:
     """A cell of a typed file as a CSV file would have it. `column` is from `joined_lists`."""
-    if type(value) is str:
-        return value
+    if type(value) in (str, int):  # the commonest, quickly
+        return str(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple) and column:

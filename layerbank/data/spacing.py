@@ -33,8 +33,10 @@ def script_has_space(before: str, after: str) -> bool:
 
 def needs_space(before: str, after: str) -> bool:
     """As `script_has_space`, but punctuation and clitics such as 's also join their word."""
-    is_plain = before[:1].isalnum() and after.isalnum()  # most words, which need no pattern
-    if not is_plain and (_CLOSING.fullmatch(after) or _OPENING.fullmatch(before)):
+    edge = before[-1:] + after
+    if edge.isascii() and edge.isalnum():  # most words, which need no pattern
+        return True
+    if _CLOSING.fullmatch(after) or _OPENING.fullmatch(before):
         return False
     return script_has_space(before, after)
 
@@ -43,17 +45,17 @@ def join_words(
     words: Sequence[str], has_space: Callable[[str, str], bool]
 ) -> tuple[str, list[Span]]:
     """The words as one text, and their places in it."""
-    pieces = []
+    text = ""
     spans = []
-    end = 0
-    for number, word in enumerate(words):
-        if number and has_space(words[number - 1], word):
-            pieces.append(" ")
-            end += 1
-        pieces.append(word)
-        spans.append((end, end + len(word)))
-        end += len(word)
-    return "".join(pieces), spans
+    before = None
+    for word in words:
+        if before is not None and has_space(before, word):
+            text += " "
+        start = len(text)
+        text += word
+        spans.append((start, len(text)))
+        before = word
+    return text, spans
 
 
 def join_tokens(tokens: Sequence[str]) -> str:

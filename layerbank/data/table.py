@@ -112,7 +112,7 @@ def parse_spans(cell: str) -> tuple[Span, ...]:
 
 
 def format_spans(spans: Iterable[Span]) -> str:
-    return " ".join(f"{start}:{end}" for start, end in spans)
+    return " ".join([f"{start}:{end}" for start, end in spans])
 
 
 def format_words(values: Iterable[str]) -> str:

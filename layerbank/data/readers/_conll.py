@@ -113,7 +113,8 @@ def _mostly(cells: Iterable[str], pattern: re.Pattern[str]) -> bool:
 
 def _cells(line: str, tabs: bool) -> list[str]:
     if tabs and "\t" in line:
-        return [cell.strip(" ") for cell in line.rstrip(" \t").split("\t", MAX_COLUMNS)]
+        cells = line.rstrip(" \t").split("\t", MAX_COLUMNS)
+        return [cell.strip(" ") for cell in cells] if " " in line else cells
     return _SPACES.split(line.replace("\t", " ").strip(" "), MAX_COLUMNS)
 
 

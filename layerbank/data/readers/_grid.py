@@ -98,9 +98,9 @@ def from_grid(source: str, rows: Rows, unit: str, faults: Mapping[int, str] | No
     surplus = {}  # by row of the body
     repeated = 0
     for number, row in rows[1:]:
-        if not any(map(str.strip, row)):
+        if not "".join(row).strip():
             continue
-        if tuple(row) == header and width > 1:
+        if row[0] == header[0] and tuple(row) == header and width > 1:
             repeated += 1
             continue
         if len(row) < width:
