@@ -1,4 +1,4 @@
-"""Writing the user's files: whole or not at all, and with text that no spreadsheet takes for a formula."""
+"""Writing the user's files: whole or not at all, and with no text that passes for a formula."""
 
 from __future__ import annotations
 
@@ -33,9 +33,10 @@ def replacing(path: Path, *, within: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def naming(path: Path, *, instead_of: Path | None = None) -> Iterator[None]:
-    """Name `path` in an error of the system, which names no file on a full disk, or a temporary one.
+    """Name `path` in an error of the system, which names a temporary file, or none at all.
 
-    With `instead_of`, an error that names another file is left alone: it comes from something being read.
+    With `instead_of`, an error that names another file is left alone: it comes from something being
+    read.
     """
     try:
         yield

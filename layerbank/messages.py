@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import groupby
 
 _LOG_EVERY_SECONDS = 15
 
@@ -17,14 +16,19 @@ log = logging.getLogger(__name__)
 
 def spell_layers(layers: Iterable[int]) -> str:
     """As `--layers` takes them: 0,8-12."""
-    neighbours = groupby(enumerate(sorted(layers)), key=lambda pair: pair[1] - pair[0])
-    runs = ([layer for _, layer in run] for _, run in neighbours)
+    runs: list[list[int]] = []
+    for layer in sorted(layers):
+        if not runs or layer != runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(layer)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def spell_bytes(size: float) -> str:
-    power = min(max(len(str(int(size))) - 1, 0) // 3, 4)
-    return f"{size / 1000**power:,.{1 if power else 0}f} {('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+    units = ("B", "kB", "MB", "GB", "TB")
+    power = min((len(str(int(size))) - 1) // 3, len(units) - 1)
+    decimals = 1 if power else 0
+    return f"{size / 1000**power:,.{decimals}f} {units[power]}"
 
 
 def listing(values: Iterable[str], most: int = 10) -> str:
@@ -44,7 +48,7 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def progress(text: str, total: float, unit: str) -> Iterator[Callable[[float], None]]:
-    """Yield a function that reports more units done: as a bar on a terminal, else as a line now and then.
+    """Yield a function that reports more units done: as a bar on a terminal, else in the log.
 
     Silent unless layerbank logs at INFO level.
     """
@@ -54,7 +58,8 @@ def progress(text: str, total: float, unit: str) -> Iterator[Callable[[float], N
     def status() -> str:
         rate = done / max(time.monotonic() - start, 1e-9)
         left = timedelta(seconds=round(max(total - done, 0) / rate)) if rate else "?"
-        return f"{done:,.0f} of {total:,.0f} {unit}, {rate:,.{0 if rate >= 10 else 2}f} a second, {left} left"
+        decimals = 0 if rate >= 10 else 2
+        return f"{done:,.0f} of {total:,.0f} {unit}, {rate:,.{decimals}f} a second, {left} left"
 
     if not (sys.stderr.isatty() and log.isEnabledFor(logging.INFO)):
 
@@ -71,8 +76,10 @@ def progress(text: str, total: float, unit: str) -> Iterator[Callable[[float], N
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn
 
-    label, figures = (TextColumn(f"{{task.{f}}}", markup=False) for f in ("description", "fields[status]"))
-    with Progress(label, BarColumn(20), figures, console=Console(stderr=True), transient=True) as bar:
+    label = TextColumn("{task.description}", markup=False)
+    figures = TextColumn("{task.fields[status]}", markup=False)
+    console = Console(stderr=True)
+    with Progress(label, BarColumn(20), figures, console=console, transient=True) as bar:
         task = bar.add_task(text, total=total, status="")
 
         def advance_bar(units: float) -> None:

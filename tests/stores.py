@@ -68,7 +68,7 @@ def snapshot(folder):
 
 @contextmanager
 def in_format(number):
-    """In format 2, even the smallest table is written as Parquet, in several groups of rows."""
+    """With 2, even the smallest table is written as Parquet, in several groups of rows."""
     from unittest.mock import patch
 
     from layerbank.store import _tables

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
+from layerbank.messages import spell_bytes, spell_layers
 from layerbank.options import Exporting, Extracting, Features, Option, Selection
 
 
@@ -21,15 +22,54 @@ def command() -> None:
     """Inspect, check, copy, export and trim stores."""
 
 
+def _printable(cell: object) -> str:
+    """Names come from the store, and must not reach the terminal as control codes."""
+    text = str(cell)
+    return text if text.isprintable() else ascii(text)
+
+
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    # Names come from the store, and must not reach the terminal as control codes.
-    lines = [
-        [cell if cell.isprintable() else ascii(cell) for cell in map(str, row)] for row in [header, *rows]
-    ]
+    lines = [list(map(_printable, row)) for row in [header, *rows]]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     click.echo()
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _model_row(model: dict[str, Any]) -> list[object]:
+    sites = [f"{site} ({width})" for site, width in model["sites"].items() if site != "hidden"]
+    return [
+        model["label"],
+        model["revision"][:12],
+        f"0-{model['depth']}",
+        model["width"],
+        model["heads"],
+        spell_bytes(model["bytes"]),
+        model["convention"],
+        ", ".join(sites),
+    ]
+
+
+def _dataset_row(dataset: dict[str, Any]) -> list[object]:
+    return [
+        dataset["name"],
+        f"{dataset['rows']:,}",
+        dataset["hash"][:12],
+        "messages" if dataset["conversations"] else dataset["context"],
+        ", ".join(dataset["columns"]),
+    ]
+
+
+def _feature_row(feature: dict[str, Any]) -> list[object]:
+    return [
+        feature["dataset"],
+        feature["model"],
+        feature["feature"],
+        spell_layers(feature["layers"]),
+        feature["dtype"],
+        f"{feature['present']:,} of {feature['wanted']:,}",
+        f"{feature['skipped']:,}",
+    ]
 
 
 @command.command()
@@ -38,7 +78,6 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def info(store: str, as_json: bool) -> None:
     """Show the models, datasets and features in STORE."""
     import layerbank.store
-    from layerbank.messages import spell_bytes, spell_layers
 
     found = layerbank.store.info(store)
     if as_json:
@@ -47,52 +86,22 @@ def info(store: str, as_json: bool) -> None:
     size = f"{found['segments']:,} segments, {spell_bytes(found['bytes'])}"
     click.echo(f"{found['location']}: format {found['format']}, {found['backend']}, {size}")
     _table(
-        ["Model", "Revision", "Layers", "Width", "Heads", "Size", "Other sites"],
-        (
-            [
-                m["label"],
-                m["revision"][:12],
-                f"0-{m['depth']}",
-                m["width"],
-                m["heads"],
-                spell_bytes(m["bytes"]),
-                ", ".join(f"{site} ({width})" for site, width in m["sites"].items() if site != "hidden"),
-            ]
-            for m in found["models"]
-        ),
+        ["Model", "Revision", "Layers", "Width", "Heads", "Size", "Input", "Other sites"],
+        map(_model_row, found["models"]),
     )
-    _table(
-        ["Dataset", "Rows", "Hash", "Context", "Columns"],
-        (
-            [
-                d["name"],
-                f"{d['rows']:,}",
-                d["hash"][:12],
-                "messages" if d["conversations"] else d["context"],
-                ", ".join(d["columns"]),
-            ]
-            for d in found["datasets"]
-        ),
-    )
+    _table(["Dataset", "Rows", "Hash", "Context", "Columns"], map(_dataset_row, found["datasets"]))
     _table(
         ["Dataset", "Model", "Feature", "Layers", "Type", "Present", "Rows skipped"],
-        (
-            [
-                *(f[name] for name in ("dataset", "model", "feature")),
-                spell_layers(f["layers"]),
-                f["dtype"],
-                f"{f['present']:,} of {f['wanted']:,}",
-                f"{f['skipped']:,}",
-            ]
-            for f in found["features"]
-        ),
+        map(_feature_row, found["features"]),
     )
 
 
 @command.command()
 @_options.store
 @click.option(
-    "--repair", is_flag=True, help="Delete damaged files. The next extract recomputes only what they held."
+    "--repair",
+    is_flag=True,
+    help="Delete damaged files. The next extract recomputes only what they held.",
 )
 def verify(store: str, repair: bool) -> None:
     """Check every checksum in STORE, and that no feature is missing."""
@@ -105,13 +114,12 @@ def verify(store: str, repair: bool) -> None:
         click.echo("The store's datasets are sound and complete.")
     elif (problems["status"] == "damaged").any():
         raise click.ClickException(
-            "Some damaged files were kept, because they hold data that this release does not know. "
-            "Repair them with a newer release."
-            if repair
-            else "The store is damaged. Pass --repair, then run `layerbank extract` again."
+            "The store is damaged. Pass --repair, then run `layerbank extract` again."
         )
     elif repair:
-        click.echo("What is left is sound. Run `layerbank extract` again to compute what is missing.")
+        click.echo(
+            "What is left is sound. Run `layerbank extract` again to compute what is missing."
+        )
     else:
         raise click.ClickException("The store is incomplete. Run the interrupted command again.")
 
@@ -138,15 +146,17 @@ def verify(store: str, repair: bool) -> None:
     "Default: keep each type.",
 )
 @_options.of(Extracting, "backend")
-@click.option("--replace", is_flag=True, help="Replace a different dataset of the same name in DESTINATION.")
+@click.option(
+    "--replace", is_flag=True, help="Replace a different dataset of the same name in DESTINATION."
+)
 def copy(**options: Any) -> None:
     """Copy, convert or merge SOURCE into DESTINATION.
 
     Each is a folder, a .h5 or .zip file, or a URL. Only what DESTINATION lacks is copied, so an
-    interrupted copy resumes. Copying a store onto itself merges its small segments and drops duplicates.
+    interrupted copy resumes. Copying a store onto itself merges its small segments and drops
+    duplicates.
     """
     import layerbank.store
-    from layerbank.messages import spell_bytes
 
     for row in layerbank.store.copy(**options).itertuples():
         click.echo(f"{row.model}: wrote {spell_bytes(row.bytes)}.")
@@ -155,7 +165,11 @@ def copy(**options: Any) -> None:
 @command.command()
 @_options.store
 @click.option(
-    "-o", "--out", required=True, metavar="FILE", help="A .h5 (NeuroX's layout), .npy, .parquet or .csv file."
+    "-o",
+    "--out",
+    required=True,
+    metavar="FILE",
+    help="A .h5 (NeuroX's layout), .npy, .parquet or .csv file.",
 )
 @_options.model
 @_options.of(Selection, "dataset")
@@ -183,6 +197,5 @@ def export(**options: Any) -> None:
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""
     import layerbank.store
-    from layerbank.messages import spell_bytes
 
     click.echo(f"Freed {spell_bytes(layerbank.store.remove(**options))}.")

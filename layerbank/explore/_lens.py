@@ -1,4 +1,4 @@
-"""The answers about how a row's tokens are predicted: each layer's guesses, and each part's share."""
+"""How a row's tokens are predicted: each layer's guesses, and each part's share."""
 
 from __future__ import annotations
 
@@ -15,25 +15,30 @@ from layerbank.store import bulk
 
 _PAGE = 500  # tokens
 
-# A byte-level vocabulary writes each byte that is no printable Latin-1 character as one from U+0100 on.
+# A byte-level vocabulary writes each byte that is no printable Latin-1 character as one from U+0100
+# on.
 _TO_BYTES = dict(enumerate([*range(33), *range(127, 161), 173], 256))
 _VISIBLE = str.maketrans(" ▁\n\t", "␣␣↵⇥")
 
 
 def _spelt(tokens: list[str]) -> list[str]:
-    if (text := "".join(tokens)).count("Ġ") > text.count("▁"):  # a byte-level space, and SentencePiece's
+    if (text := "".join(tokens)).count("Ġ") > text.count(
+        "▁"
+    ):  # a byte-level space, and SentencePiece's
         encoded = (token.translate(_TO_BYTES).encode("latin-1", "replace") for token in tokens)
         tokens = [token.decode(errors="backslashreplace") for token in encoded]
     return [token.translate(_VISIBLE) for token in tokens]
 
 
 def lens(query: Query) -> dict[str, Any]:
-    """The page of predicted tokens that holds the chosen one: that at `position`, or the first of `word`."""
-    view, i = query.view, query.row
+    """A page of predicted tokens: that with the one at `position`, or with the first of `word`."""
+    view = query.view
+    i = query.row
     layers = bulk.stored_layers(view, "lens") or view.layers
     answer: dict[str, Any] = {"layers": layers}
     try:
-        bits, guesses = view.lens(i, layers), view.guesses(i, layers)
+        bits = view.lens(i, layers)
+        guesses = view.guesses(i, layers)
     except MissingFeatureError as error:
         if not bulk.stored_layers(view, "attribution"):  # which needs only the tokens
             raise
@@ -43,16 +48,22 @@ def lens(query: Query) -> dict[str, Any]:
     chosen = next((position for position in wanted if position in predicted), None)
     positions, place = page_of(predicted, chosen, _PAGE)
     if answer["layers"]:
-        guesses = guesses[guesses["position"].isin(positions)].sort_values(["position", "layer", "rank"])
+        guesses = guesses[guesses["position"].isin(positions)]
+        guesses = guesses.sort_values(["position", "layer", "rank"])
+        tokens = view.tokens(i)
+        spelt = _spelt([*tokens, *guesses["token"]])
         answer["bits"] = bits[:, positions].T  # [token, layer]
-        spelt = _spelt([*view.tokens(i), *guesses["token"]])
-        answer["spelt"], answer["guesses"] = spelt[: bits.shape[1]], spelt[bits.shape[1] :]
-        # [token, layer, rank], as are the guesses
-        answer["chances"] = guesses["probability"].to_numpy(np.float32)
-    return answer | place | {"chosen": chosen, "positions": positions, "labels": token_labels(view, i)}
+        answer["spelt"] = spelt[: len(tokens)]
+        answer["guesses"] = spelt[len(tokens) :]  # [token, layer, rank]
+        answer["chances"] = guesses["probability"].to_numpy(np.float32)  # likewise
+    answer |= {"chosen": chosen, "positions": positions, "labels": token_labels(view, i)}
+    return answer | place
 
 
 def attribution(query: Query) -> dict[str, Any]:
     layers = bulk.stored_layers(query.view, "attribution") or [at for at in query.view.layers if at]
     shares = query.view.attribution(query.row, layers or None)  # [layer, part, token]
-    return {"layers": layers, "shares": shares[:, :, query.among("position", range(shares.shape[-1]))]}
+    return {
+        "layers": layers,
+        "shares": shares[:, :, query.among("position", range(shares.shape[-1]))],
+    }

@@ -1,7 +1,8 @@
-"""The answers for the map: each row's place in a layer's first two principal components, and its colour."""
+"""The map: each row's place in a layer's first two principal components, and its colour."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -40,7 +41,9 @@ def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
     if vectors.ndim == 2:
         return vectors
     with np.errstate(invalid="ignore"):
-        return np.nansum(vectors, axis=1) / (~np.isnan(vectors[:, :, :1])).sum(axis=1, dtype=np.float32)
+        return np.nansum(vectors, axis=1) / (~np.isnan(vectors[:, :, :1])).sum(
+            axis=1, dtype=np.float32
+        )
 
 
 def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
@@ -49,9 +52,12 @@ def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
     rows = _sample(view)
     vectors = _vectors(view.take(rows), layer, kind)
     present = ~np.isnan(vectors[:, 0])
-    rows, vectors = rows[present], vectors[present]
+    rows = rows[present]
+    vectors = vectors[present]
     if len(rows) < 2:
-        raise LayerbankError(f"A map needs two rows with such vectors, and this view has {len(rows)}.")
+        raise LayerbankError(
+            f"A map needs two rows with such vectors, and this view has {len(rows)}."
+        )
     vectors -= vectors[0].copy()  # first, so that equal vectors become exact zeros
     vectors -= vectors.mean(axis=0)
     if standardised:
@@ -59,7 +65,9 @@ def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
     scatter = (vectors.T @ vectors).astype(np.float64)
     if not scatter.any():
         return _Plane(rows, vectors[:, :2].copy(), [0, 0])
-    variances, axes = eigsh(scatter, 2, v0=np.random.default_rng(0).normal(size=len(scatter)), tol=1e-9)
+    variances, axes = eigsh(
+        scatter, 2, v0=np.random.default_rng(0).normal(size=len(scatter)), tol=1e-9
+    )
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
     explained = variances[::-1].clip(0) / np.trace(scatter)
     return _Plane(rows, vectors @ axes[:, ::-1].astype(np.float32), explained.tolist())
@@ -73,16 +81,7 @@ def points(query: Query) -> dict[str, Any]:
         kind = bulk.choose_pooling(view, kind or None)
     plane_at = partial(query.shelf.kept, _plane, view, kind, query.standardised)
     shown = plane_at(layer)
-    # Each layer is turned to fit the one before it on the way from the middle layer. So neighbouring
-    # layers look alike, and a layer looks the same however the reader came to it.
-    middle = view.layers[len(view.layers) // 2]
-    way = [at for at in sorted({layer, *view.layers}) if min(layer, middle) <= at <= max(layer, middle)]
-    planes = list(map(plane_at, way if layer > middle else way[::-1]))
-    turn, placed = np.eye(2), planes[0].points
-    for plane in planes[1:]:
-        left, _, right = np.linalg.svd(plane.points.T.astype(np.float64) @ placed)
-        turn = left @ right
-        placed = plane.points @ turn
+    turn, placed = _aligned([plane_at(at) for at in _way_from_middle(view.layers, layer)])
     valid = int(view.valid.sum())
     return {
         "rows": shown.rows.astype(np.int32),
@@ -93,26 +92,62 @@ def points(query: Query) -> dict[str, Any]:
     }
 
 
-def colours(query: Query) -> dict[str, Any]:
-    """Classes of a column, and each row's: past the last for any other value, and -1 if it does not match.
+def _way_from_middle(layers: Sequence[int], layer: int) -> list[int]:
+    """Starting there, a layer looks the same however the reader came to it."""
+    middle = layers[len(layers) // 2]
+    low, high = sorted([layer, middle])
+    return sorted((at for at in {layer, *layers} if low <= at <= high), reverse=layer < middle)
 
+
+def _aligned(planes: Sequence[_Plane]) -> tuple[np.ndarray, np.ndarray]:
+    """The last plane's rotation and points, after each is turned to fit the one before it."""
+    turn = np.eye(2)
+    placed = planes[0].points
+    for plane in planes[1:]:
+        # Orthogonal Procrustes.
+        left, _, right = np.linalg.svd(plane.points.T.astype(np.float64) @ placed)
+        turn = left @ right
+        placed = plane.points @ turn
+    return turn, placed
+
+
+def colours(query: Query) -> dict[str, Any]:
+    """The classes of a column, and each row's code among them.
+
+    The code is past the last class for any other value, and -1 for a row that does not match.
     A value's class depends on the whole column alone, so that no filter changes its colour.
     """
-    matching, column = query.matching, query.text("colour")
+    matching = query.matching
+    column = query.text("colour")
     cells = query.cells(column) if column else pd.Series("", index=range(len(matching)))
     filled = cells[cells != ""]
-    values = filled.value_counts().sort_index().sort_values(ascending=False, kind="stable").index.tolist()
-    numbers, unnamed = pd.to_numeric(cells, errors="coerce").to_numpy(float), 0
+    counts = filled.value_counts().sort_index()
+    values = counts.sort_values(ascending=False, kind="stable").index.tolist()
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
     ordered = len(values) > _COLOURS and bool(np.isfinite(numbers[filled.index]).all())
+    unnamed = 0
     if ordered:
         edges = np.linspace(np.nanmin(numbers), np.nanmax(numbers), _COLOURS + 1)
         names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
         codes = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
     else:
-        # Past the last style they start again, and the first value that has a matching row takes each.
-        values, present = sorted(values[:_STYLES]) + values[_STYLES:], set(cells[matching]) - {""}
-        rivals = [values[style::_STYLES] for style in range(min(len(values), _STYLES))]
-        names = [next((value for value in group if value in present), group[0]) for group in rivals]
-        codes, unnamed = pd.Index(names, dtype=cells.dtype).get_indexer(cells), len(present - set(names))
-    codes = np.where(matching, np.where(codes < 0, len(names), codes), -1)
-    return {"names": names, "ordered": ordered, "codes": codes.astype(np.int8), "unnamed": unnamed}
+        present = set(cells[matching]) - {""}
+        names = _styled_values(values, present)
+        codes = pd.Index(names, dtype=cells.dtype).get_indexer(cells)
+        unnamed = len(present - set(names))
+    codes = np.where(codes < 0, len(names), codes)
+    codes = np.where(matching, codes, -1).astype(np.int8)
+    return {"names": names, "ordered": ordered, "codes": codes, "unnamed": unnamed}
+
+
+def _styled_values(values: list[str], present: set[str]) -> list[str]:
+    """The value that gets each style. `values` has the most frequent first.
+
+    Past the last style they start again, and the first value that is `present` takes each.
+    """
+    values = sorted(values[:_STYLES]) + values[_STYLES:]
+    styled = []
+    for style in range(min(len(values), _STYLES)):
+        rivals = values[style::_STYLES]
+        styled.append(next((value for value in rivals if value in present), rivals[0]))
+    return styled

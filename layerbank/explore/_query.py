@@ -13,9 +13,8 @@ from urllib.parse import parse_qsl
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import SPANS_COLUMNS
 from layerbank.errors import DamagedStoreError, LayerbankError, MissingFeatureError
-from layerbank.store import Store, StoreLike, View, as_store, open_view, open_views
+from layerbank.store import Store, StoreLike, View, as_store, bulk, open_view, open_views
 
 _STRAIGHT = str.maketrans("’‘ʼ´“”", "''''\"\"")
 
@@ -34,7 +33,8 @@ def folded(text: str) -> str:
 
 def searched_columns(view: View) -> list[str]:
     """All but those of character offsets, in which any number would be found."""
-    return [name for name in view.table if name not in (*SPANS_COLUMNS.values(), "word_spans")]
+    offsets = {name for text in bulk.schema(view).texts for name in (text.spans, text.words)}
+    return [name for name in view.table if name not in offsets]
 
 
 def _searched_texts(view: View) -> pd.Series:
@@ -61,7 +61,9 @@ class Shelf:
         self._view = lru_cache(16)(partial(open_view, self._source))
         self._lock = threading.Lock()
         self.kept: Callable = lru_cache(256)(lambda function, *arguments: function(*arguments))
-        self.large: Callable = lru_cache(4)(lambda function, view: function(view))  # grows with the rows
+        self.large: Callable = lru_cache(4)(
+            lambda function, view: function(view)
+        )  # grows with the rows
 
     def reopened(self) -> Shelf:
         """With later extractions. A view stays as it is, since its rows are those of one table."""
@@ -87,19 +89,25 @@ class Query:
         try:
             return int(self.fields.get(name) or str(default))
         except ValueError:
-            raise LayerbankError(f"The {name} must be a whole number, not {self.text(name)!r}.") from None
+            raise LayerbankError(
+                f"The {name} must be a whole number, not {self.text(name)!r}."
+            ) from None
 
     def among(self, name: str, numbers: range) -> int:
         number = self.number(name)
         if number not in numbers:
-            raise LayerbankError(f"There is no {name} {number}: they run from {numbers[0]} to {numbers[-1]}.")
+            raise LayerbankError(
+                f"There is no {name} {number}: they run from {numbers[0]} to {numbers[-1]}."
+            )
         return number
 
     @property
     def view(self) -> View:
         dataset = self.text("dataset", self.shelf.datasets[0])
         model = self.text("model") or self.shelf.views(dataset)[0].model
-        return self.shelf.view(model, dataset, self.text("column") or None, self.text("site") or None)
+        return self.shelf.view(
+            model, dataset, self.text("column") or None, self.text("site") or None
+        )
 
     @property
     def standardised(self) -> bool:
@@ -120,7 +128,7 @@ class Query:
 
     @property
     def matching(self) -> np.ndarray:
-        """[row]: whether it has the `search` text, and one of the values that `where` gives each column."""
+        """[row]: whether it has the `search` text, and a value of `where` in each column."""
         found = np.ones(len(self.view), bool)
         if self.search:
             texts = self.shelf.large(_searched_texts, self.view)
@@ -128,6 +136,8 @@ class Query:
         where = parse_qsl(self.text("where"), keep_blank_values=True)
         for column in dict(where):
             found &= (
-                self.cells(column).isin([value for name, value in where if name == column]).to_numpy(bool)
+                self.cells(column)
+                .isin([value for name, value in where if name == column])
+                .to_numpy(bool)
             )
         return found

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import Span, parse_spans, spans_column
+from layerbank.data.table import Span, parse_spans
 from layerbank.explore._query import Query, folded, searched_columns
 from layerbank.store import View, bulk
-from layerbank.store.format import ATTENTION, digest, text_columns
+from layerbank.store.format import ATTENTION, digest
 
 _PAGE = 50
 _SUGGESTED = 500
@@ -33,7 +33,7 @@ def describe(query: Query) -> dict[str, Any]:
     views = shelf.views(chosen("dataset", shelf.datasets))
     first = views[0]
     models = [view.model for view in views]
-    texts = list(text_columns(first.table, bulk.dataset_info(first)))
+    texts = list(bulk.schema(first).text_names)
     model = chosen("model", models)
     column = chosen("column", texts, first.column)
     sites = [first.site]
@@ -65,21 +65,32 @@ def describe(query: Query) -> dict[str, Any]:
 
 def attending(view: View) -> tuple[int, ...]:
     """The layers with attention. Where none is stored, those for which the store then says why."""
-    return bulk.stored_layers(view, "attention") or ATTENTION.layers_among(view.layers, view.info) or (1,)
+    return (
+        bulk.stored_layers(view, "attention")
+        or ATTENTION.layers_among(view.layers, view.info)
+        or (1,)
+    )
 
 
 def target_spans(view: View, table: pd.DataFrame) -> list[tuple[Span, ...]]:
     """The targets in some rows of the view's table."""
-    return [parse_spans(cell) for cell in table.get(spans_column(view.column), [""] * len(table))]
+    column = bulk.schema(view).text(view.column).spans
+    return [parse_spans(cell) for cell in table[column]] if column else [()] * len(table)
 
 
 def summaries(view: View, rows: list[int], search: str = "") -> list[dict[str, Any]]:
     """What a list shows of each row, with the cell that has `search` if none shown does."""
-    valid, table, columns = view.valid, view.table.iloc[rows], searched_columns(view)
+    valid = view.valid
+    table = view.table.iloc[rows]
+    columns = searched_columns(view)
 
     def found(cells: dict[str, str]) -> tuple[str, str] | None:
         names = [name for name in columns if search and search in folded(cells[name])]
-        return (names[0], cells[names[0]]) if names and not {view.column, "id", "label"} & {*names} else None
+        return (
+            (names[0], cells[names[0]])
+            if names and not {view.column, "id", "label"} & {*names}
+            else None
+        )
 
     return [
         {
@@ -91,16 +102,23 @@ def summaries(view: View, rows: list[int], search: str = "") -> list[dict[str, A
             "valid": bool(valid[row]),
             "found": found(cells),
         }
-        for row, cells, targets in zip(rows, table.to_dict("records"), target_spans(view, table), strict=True)
+        for row, cells, targets in zip(
+            rows, table.to_dict("records"), target_spans(view, table), strict=True
+        )
     ]
 
 
 def page_of(items: list[int], item: int | None, size: int) -> tuple[list[int], dict[str, Any]]:
-    """The page that holds `item`, or else the first, and its place: with the items to either side of it."""
+    """The page that holds `item`, or else the first, and its place among all items."""
     start = items.index(item) // size * size if item in items else 0
-    before, after = items[start - 1] if start else None, next(iter(items[start + size :]), None)
-    place = {"count": len(items), "start": start, "before": before, "after": after}
-    return items[start : start + size], place
+    stop = start + size
+    place = {
+        "count": len(items),
+        "start": start,
+        "before": items[start - 1] if start else None,
+        "after": items[stop] if stop < len(items) else None,
+    }
+    return items[start:stop], place
 
 
 def page(query: Query) -> dict[str, Any]:
@@ -111,5 +129,7 @@ def page(query: Query) -> dict[str, Any]:
 def values(query: Query) -> dict[str, Any]:
     """A column's most frequent values among those that hold `typed`, to suggest in a filter."""
     typed = folded(query.text("typed"))
-    found = [cell for cell in query.cells(query.text("of")).value_counts().index if typed in folded(cell)]
+    found = [
+        cell for cell in query.cells(query.text("of")).value_counts().index if typed in folded(cell)
+    ]
     return {"values": sorted(found[:_SUGGESTED]), "total": len(found)}

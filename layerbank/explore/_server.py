@@ -72,17 +72,23 @@ def _guard(token: str) -> Middleware:
         # Another site can point its name at loopback. Any port passes, as a tunnel may change it.
         host = request.headers.get("Host", "").lower().partition(":")[0]
         if host not in ("127.0.0.1", "localhost"):
-            raise web.HTTPForbidden(text="layerbank explore answers only at 127.0.0.1 and localhost.")
+            raise web.HTTPForbidden(
+                text="layerbank explore answers only at 127.0.0.1 and localhost."
+            )
         sender = request.headers.get("Sec-Fetch-Site", "none")
         if request.path != "/" and sender not in ("same-origin", "none"):
             raise web.HTTPForbidden(text="layerbank explore answers only its own page.")
         in_address = is_token(request.query.get("token", ""))
         if not (in_address or is_token(request.cookies.get(cookie, ""))):
-            raise web.HTTPForbidden(text="Open the address that layerbank explore printed, with its token.")
+            raise web.HTTPForbidden(
+                text="Open the address that layerbank explore printed, with its token."
+            )
         response = await handler(request)
         response.headers.update(_HEADERS)
         if in_address:
-            response.set_cookie(cookie, token, max_age=_COOKIE_SECONDS, httponly=True, samesite="Lax")
+            response.set_cookie(
+                cookie, token, max_age=_COOKIE_SECONDS, httponly=True, samesite="Lax"
+            )
         return response
 
     return guard
@@ -95,7 +101,11 @@ def _packed(array: np.ndarray) -> dict[str, str]:
 def _application(
     shelf: Shelf, token: str, quick: ThreadPoolExecutor, slow: ThreadPoolExecutor
 ) -> web.Application:
-    files = {path.name: path for path in Path(__file__).with_name("page").iterdir() if path.suffix in _TYPES}
+    files = {
+        path.name: path
+        for path in Path(__file__).with_name("page").iterdir()
+        if path.suffix in _TYPES
+    }
 
     def answer(name: str, fields: Mapping[str, str]) -> web.Response:
         nonlocal shelf
@@ -103,17 +113,23 @@ def _application(
         try:
             if "reopen" in fields:
                 query = Query(shelf := shelf.reopened(), fields)
-            status, body = 200, json.dumps(_ANSWERS[name](query), default=_packed, allow_nan=False)
+            status = 200
+            body = json.dumps(_ANSWERS[name](query), default=_packed, allow_nan=False)
         except (LayerbankError, OSError) as error:
-            status, body = 422, json.dumps(trouble(error))
+            status = 422
+            body = json.dumps(trouble(error))
         # By this header, a page sees that its earlier answers are out of date.
-        return web.json_response(text=body, status=status, headers={"Store-Opening": query.shelf.opening})
+        return web.json_response(
+            text=body, status=status, headers={"Store-Opening": query.shelf.opening}
+        )
 
     async def file(request: web.Request) -> web.Response:
         path = files.get(request.match_info["name"] or "index.html")
         if path is None:
             raise web.HTTPNotFound
-        return web.Response(body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8")
+        return web.Response(
+            body=path.read_bytes(), content_type=_TYPES[path.suffix], charset="utf-8"
+        )
 
     async def api(request: web.Request) -> web.Response:
         name = request.match_info["name"]
@@ -134,17 +150,24 @@ def _listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server(("127.0.0.1", port or 0))
     except (OSError, OverflowError) as error:
-        raise LayerbankError(f"Port {port} cannot be used: {error}. Choose another with --port.") from error
+        raise LayerbankError(
+            f"Port {port} cannot be used: {error}. Choose another with --port."
+        ) from error
 
 
 @contextmanager
 def serving(store: StoreLike, port: int | None) -> Iterator[str]:
-    """Serve within the block, and give the address. The loop has its own thread: a notebook's is taken."""
+    """Serve within the block, and give the address.
+
+    The event loop has a thread of its own, since a notebook's is taken.
+    """
     shelf = Shelf(store)
     token = user_token()
     with _listen(port) as listener, ThreadPoolExecutor(4) as quick, ThreadPoolExecutor(1) as slow:
         application = _application(shelf, token, quick, slow)
-        runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            application, access_log=None, handler_cancellation=True, shutdown_timeout=0.1
+        )
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()

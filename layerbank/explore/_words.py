@@ -23,7 +23,7 @@ _UNBROKEN = regex.compile(r"\S+")
 
 
 def _split(text: str, tokens: Sequence[Span], targets: Sequence[Span]) -> list[Span]:
-    """Cut at white space, and between pieces wherever that divides no token. Each target is one word."""
+    """Cut at white space, and between pieces unless that divides a token. A target is one word."""
 
     def inside(spans: Sequence[Span]) -> set[int]:
         return {at for start, stop in spans for at in range(start + 1, stop)}
@@ -35,19 +35,21 @@ def _split(text: str, tokens: Sequence[Span], targets: Sequence[Span]) -> list[S
 
 
 def words_of(view: View) -> bulk.Spans:
-    """The words of the valid rows: the corpus's where it has them, and else as `_split` gives them."""
-    rows, offsets = np.flatnonzero(view.valid), view.offsets
-    tokens, targets = bulk.token_table(view)[:, [START, STOP]], target_spans(view, view.table)
-    has_words = bulk.dataset_info(view).has_words and view.column == "sentence"
-    given = view.table["word_spans"].tolist() if has_words else [""] * len(view)
+    """The words of the valid rows: the corpus's where it has them, and else those of `_split`."""
+    offsets = view.offsets
+    tokens = bulk.token_table(view)[:, [START, STOP]]
+    targets = target_spans(view, view.table)
     texts = view.table[view.column].tolist()
-    words = (
-        view.word_spans(i)
-        if given[i]
-        else _split(texts[i], tokens[offsets[i] : offsets[i + 1]].tolist(), targets[i])
-        for i in rows.tolist()
-    )
-    return bulk.Spans.of(rows, words)
+    column = bulk.schema(view).text(view.column).words
+    given = view.table[column].tolist() if column else [""] * len(view)
+
+    def words(i: int) -> list[Span]:
+        if given[i]:
+            return view.word_spans(i)
+        return _split(texts[i], tokens[offsets[i] : offsets[i + 1]].tolist(), targets[i])
+
+    rows = np.flatnonzero(view.valid)
+    return bulk.Spans.of(rows, map(words, rows.tolist()))
 
 
 def word_tokens(view: View, i: int) -> list[tuple[Span, np.ndarray]]:
@@ -65,9 +67,15 @@ def chosen_tokens(query: Query) -> np.ndarray:
 
 
 def row(query: Query) -> dict[str, Any]:
-    view, i = query.view, query.row
-    (answer,), single = summaries(view, [i]), view.take([i])
-    answer |= {"cells": view.table.iloc[i].to_dict(), "context": bulk.contexts(single)[0], "words": []}
+    view = query.view
+    i = query.row
+    (answer,) = summaries(view, [i])
+    single = view.take([i])
+    answer |= {
+        "cells": view.table.iloc[i].to_dict(),
+        "context": bulk.contexts(single)[0],
+        "words": [],
+    }
     if not answer["valid"]:
         return answer | {"reason": view.skipped.get(i, f"Its {view.column} is empty.")}
     words = words_of(single)
@@ -82,23 +90,30 @@ def row(query: Query) -> dict[str, Any]:
 
 
 def _standardiser(shelf: Shelf, view: View, layer: int) -> Callable[[np.ndarray], np.ndarray]:
-    """What gives each dimension a mean of 0 and a variance of 1 over all words, unless it is constant."""
-    count, sums = 0, np.zeros((2, view.info.width))
+    """Gives each dimension mean 0 and variance 1 over all words, unless it is constant."""
+    count = 0
+    sums = np.zeros((2, view.info.width))
     for block in bulk.vector_blocks(view, layer, "word", shelf.large(words_of, view)):
         vectors = block.vectors[~np.isnan(block.vectors[:, 0])].astype(np.float64)
         count += len(vectors)
         sums += vectors.sum(axis=0), np.einsum("wd,wd->d", vectors, vectors)
     mean, squares = sums / max(count, 1)
     deviation = np.sqrt(np.maximum(squares - mean**2, 0))
-    centre, unit = np.array([mean, np.where(deviation > 1e-6 * abs(mean), deviation, 1)], np.float32)
+    centre, unit = np.array(
+        [mean, np.where(deviation > 1e-6 * abs(mean), deviation, 1)], np.float32
+    )
     return lambda vectors: (vectors - centre) / unit
 
 
 def closest(query: Query) -> list[dict[str, Any]]:
-    view, layer, shelf = query.view, query.number("layer"), query.shelf
+    view = query.view
+    layer = query.number("layer")
+    shelf = query.shelf
     words = shelf.large(words_of, view)
     transform = shelf.kept(_standardiser, shelf, view, layer) if query.standardised else np.asarray
-    found = bulk.neighbours(view, query.row, query.number("word"), layer, _NEIGHBOURS, words, transform)
+    found = bulk.neighbours(
+        view, query.row, query.number("word"), layer, _NEIGHBOURS, words, transform
+    )
     index = np.searchsorted(words.rows, found["row"]) + found["word"]
     spans = np.c_[words.starts[index], words.stops[index]].tolist()
     return [

@@ -61,7 +61,9 @@ class Selection(Filtering):
 
 @dataclass(frozen=True)
 class Workers(Options):
-    workers: int | None = option(None, "Start N local worker processes.", metavar="N", least=1, key=False)
+    workers: int | None = option(
+        None, "Start N local worker processes.", metavar="N", least=1, key=False
+    )
     scheduler: str | None = option(
         None, "Run on the Dask cluster that has this scheduler.", metavar="ADDRESS", key=False
     )

@@ -4,6 +4,7 @@ from layerbank.store._copy import copy
 from layerbank.store._export import export
 from layerbank.store._info import info
 from layerbank.store._opening import StoreLike as StoreLike
+from layerbank.store._opening import as_names as as_names
 from layerbank.store._opening import as_store as as_store
 from layerbank.store._opening import open
 from layerbank.store._opening import open_view as open_view

@@ -14,15 +14,16 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import listing, spell_bytes
 from layerbank.store import bulk
 from layerbank.store import format as stored
-from layerbank.store._catalog import Catalog
+from layerbank.store._catalog import Catalog, sorted_keys
 from layerbank.store._excerpt import Excerpt, columns_to_drop
+from layerbank.store._info import readable_features
 from layerbank.store._merge import merge_segments
 from layerbank.store._naming import choose_models
 from layerbank.store._opening import StoreLike, as_names, check_choice, path_of
 from layerbank.store._rewrite import Wanted, lacking, rewrite
-from layerbank.store._tables import same_texts
+from layerbank.store._versions import same_texts
 from layerbank.store._view import View
-from layerbank.store.format import DTYPES, FEATURES, Extraction, ModelInfo
+from layerbank.store.format import DTYPES, Extraction, ModelInfo
 from layerbank.store.places import Location
 from layerbank.store.writing import Destination, writing
 
@@ -73,7 +74,8 @@ def copy(
                 infos, excerpts = _choose_view(source, view, as_names(models), as_names(datasets))
             excerpts = _without_columns(excerpts, as_names(drop_columns))
             features = _features(view, attention=attention, tokens=tokens)
-            wanted = Wanted(_keys(excerpts), features, layers, dtype or DTYPES[-1])
+            keys = sorted_keys(excerpt.columns for excerpt in excerpts)
+            wanted = Wanted(keys, features, layers, dtype or DTYPES[-1])
             _check_conflicts(target.catalog(), infos, excerpts, replace)
             written = _copy(source, target, infos, excerpts, wanted)
             _describe(excerpts)
@@ -122,28 +124,16 @@ def _without_columns(excerpts: list[Excerpt], names: Sequence[str]) -> list[Exce
     if unknown := [name for name in names if header_key(name) not in found]:
         columns = dict.fromkeys(column for excerpt in excerpts for column in excerpt.table)
         raise LayerbankError(
-            f"--drop-column: there is no column {unknown[0]!r}. The columns are {listing(columns, 30)}."
+            f"--drop-column: there is no column {unknown[0]!r}. The columns are "
+            f"{listing(columns, 30)}."
         )
     return trimmed
 
 
 def _features(view: View | None, **options: bool) -> frozenset[str]:
     """Those that the options leave on, and for a view those that it can read."""
-    features = list(FEATURES.values())
-    if view is not None:
-        features = [one.at(view.site) for one in features if one.site == "hidden"]
     off = {option for option, is_on in options.items() if not is_on}
-    return frozenset(one.name for one in features if off.isdisjoint(one.options))
-
-
-def _keys(excerpts: Sequence[Excerpt]) -> dict[str, np.ndarray]:
-    keys = dict.fromkeys(stored.KEY_KINDS, np.empty(0, stored.KEY))
-    for excerpt in excerpts:
-        every_row = np.ones(excerpt.info.rows, bool)
-        for kind in keys:
-            cells = stored.distinct_cells(excerpt.columns, kind, every_row)
-            keys[kind] = np.union1d(keys[kind], cells.keys)
-    return keys
+    return frozenset(one.name for one in readable_features(view) if off.isdisjoint(one.options))
 
 
 def _check_conflicts(

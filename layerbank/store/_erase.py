@@ -109,7 +109,9 @@ def delete_segments(destination: Destination, segments: Sequence[Manifest]) -> i
     return sum(manifest.size for manifest in segments)
 
 
-def _forget_old_versions(destination: Destination, extractions: Sequence[Extraction], in_use: _InUse) -> None:
+def _forget_old_versions(
+    destination: Destination, extractions: Sequence[Extraction], in_use: _InUse
+) -> None:
     """The reason why a row was skipped can quote it."""
     current = [done for done in extractions if (done.dataset, done.table) in in_use.versions]
     up_to_date = {
@@ -128,7 +130,9 @@ def _forget_old_versions(destination: Destination, extractions: Sequence[Extract
             destination.delete(done.path)
 
 
-def _delete_old_tables(destination: Destination, tables: Mapping[str, Entry], in_use: _InUse) -> int:
+def _delete_old_tables(
+    destination: Destination, tables: Mapping[str, Entry], in_use: _InUse
+) -> int:
     used = {path for _, table in in_use.versions for path in stored.table_paths(table)}
     old = [path for path in tables if stored.is_record(path) and path not in used]
     destination.delete(*old)

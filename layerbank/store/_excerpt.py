@@ -61,7 +61,9 @@ class Excerpt:
     def extraction(self, done: Extraction) -> Extraction:
         """The record of what was extracted for the source, as it applies to the excerpt."""
         texts = tuple(name for name in done.texts or () if name not in self.dropped)
-        return replace(done, table=self.info.table, skipped=self._reasons(done.skipped), texts=texts)
+        return replace(
+            done, table=self.info.table, skipped=self._reasons(done.skipped), texts=texts
+        )
 
     def _reasons(self, reasons: Reasons) -> Reasons:
         if self.rows is not None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from layerbank.store._catalog import Catalog
+from layerbank.store._opening import StoreLike, path_of
+from layerbank.store._view import View, reader_of
 from layerbank.store.format import (
     DTYPES,
     FEATURES,
@@ -22,81 +23,128 @@ from layerbank.store.format import (
 from layerbank.store.places import Location, read_marker
 
 
-def info(store: str | os.PathLike[str]) -> dict[str, Any]:
-    """The store's `models`, `datasets` and `features`, with sizes in bytes, as plain lists and dicts."""
-    location = Location.parse(store)
+def info(store: StoreLike) -> dict[str, Any]:
+    """The store's `models`, `datasets` and `features` as plain lists and dicts. Sizes are in bytes.
+
+    For a view, only its model and dataset are listed, with the features of its site and rows.
+    """
+    location = Location.parse(path_of(store))
     files = location.files()
     marker = read_marker(files)
     catalog = Catalog(files, marker.backend if marker else None)
-    models = []
-    for model in catalog.models.values():
-        coverage = catalog.coverage(model.id)
-        sizes = [manifest.size for manifest in coverage.manifests]
-        sites = {"hidden": model.width} | coverage.site_widths
-        models.append(asdict(model) | {"sites": sites, "segments": len(sizes), "bytes": sum(sizes)})
-    datasets = [
-        {
-            "name": name,
-            "hash": dataset.table,
-            "rows": dataset.rows,
-            "columns": catalog.stored_table(dataset).names,
-            "texts": catalog.stored_table(dataset).text_names,
-            "context": dataset.context,
-            "conversations": dataset.conversations,
-        }
-        for name, dataset in sorted(catalog.datasets.items())
-    ]
+    view = store if isinstance(store, View) else None
+    models, datasets = _models_and_datasets(catalog, view)
     return {
         "location": location.name,
         "format": marker and marker.format,
         "backend": catalog.backend,
         "segments": len(catalog.manifests),
         "bytes": sum(manifest.size for manifest in catalog.manifests),
-        "models": models,
-        "datasets": datasets,
-        "features": list(coverage_of(catalog)),
+        "models": [_describe_model(catalog, model) for model in models],
+        "datasets": [_describe_dataset(catalog, dataset) for dataset in datasets],
+        "features": list(coverage_of(catalog, view)),
     }
 
 
-def coverage_of(catalog: Catalog) -> Iterator[dict[str, Any]]:
-    """For each dataset, model and feature that was asked for: how many of its keys are there in full."""
-    for _, dataset in sorted(catalog.datasets.items()):
-        for model in catalog.models.values():
-            # What was asked of an older version counts until the model is run on the newest.
-            asked = catalog.asked(model.id, dataset.table) or [
-                done for done in catalog.extractions if (done.model, done.dataset) == (model.id, dataset.name)
-            ]
-            for feature in FEATURES.values():
-                if with_feature := [done for done in asked if feature.name in done.features]:
-                    yield _coverage(catalog, dataset, model, feature, with_feature)
+def _models_and_datasets(
+    catalog: Catalog, view: View | None
+) -> tuple[list[ModelInfo], list[DatasetInfo]]:
+    models = list(catalog.models.values())
+    if view is None:
+        return models, [catalog.datasets[name] for name in sorted(catalog.datasets)]
+    datasets = [reader_of(view).dataset] if view.dataset in catalog.datasets else []
+    return [model for model in models if model.id == view.info.id], datasets
+
+
+def _describe_model(catalog: Catalog, model: ModelInfo) -> dict[str, Any]:
+    coverage = catalog.coverage(model.id)
+    return asdict(model) | {
+        "convention": model.convention,
+        "sites": {"hidden": model.width} | coverage.site_widths,
+        "segments": len(coverage.manifests),
+        "bytes": sum(manifest.size for manifest in coverage.manifests),
+    }
+
+
+def _describe_dataset(catalog: Catalog, dataset: DatasetInfo) -> dict[str, Any]:
+    table = catalog.stored_table(dataset)
+    return {
+        "name": dataset.name,
+        "hash": dataset.table,
+        "rows": dataset.rows,
+        "columns": table.names,
+        "texts": table.text_names,
+        "context": dataset.context,
+        "conversations": dataset.conversations,
+    }
+
+
+def readable_features(view: View | None) -> list[Feature]:
+    """Those that a view can read at its site, or else all."""
+    if view is None:
+        return list(FEATURES.values())
+    return [feature.at(view.site) for feature in FEATURES.values() if feature.site == "hidden"]
+
+
+def coverage_of(catalog: Catalog, view: View | None = None) -> Iterator[dict[str, Any]]:
+    """For each dataset, model and feature that was asked for: how many keys are there in full."""
+    models, datasets = _models_and_datasets(catalog, view)
+    for dataset in datasets:
+        rows = np.ones(len(catalog.table(dataset)), bool)
+        if view is not None:
+            rows = np.isin(np.arange(len(rows)), view.rows)
+        for model in models:
+            asked = _asked(catalog, model, dataset)
+            for feature in readable_features(view):
+                with_feature = [done for done in asked if feature.name in done.features]
+                if with_feature:
+                    yield _coverage(catalog, dataset, rows, model, feature, with_feature)
+
+
+def _asked(catalog: Catalog, model: ModelInfo, dataset: DatasetInfo) -> list[Extraction]:
+    """What was asked of an older version counts until the model is run on the newest."""
+    of_model = [done for done in catalog.extractions if done.model == model.id]
+    of_any_version = [done for done in of_model if done.dataset == dataset.name]
+    return catalog.asked(model.id, dataset.table) or of_any_version
 
 
 def _coverage(
-    catalog: Catalog, dataset: DatasetInfo, model: ModelInfo, feature: Feature, asked: list[Extraction]
+    catalog: Catalog,
+    dataset: DatasetInfo,
+    rows: np.ndarray,
+    model: ModelInfo,
+    feature: Feature,
+    asked: Sequence[Extraction],
 ) -> dict[str, Any]:
-    coverage, kept = catalog.coverage(model.id), catalog.kept(model.id, dataset)
+    """`rows` is a mask of those that count."""
+    coverage = catalog.coverage(model.id)
+    kept = catalog.kept(model.id, dataset)
+    columns = catalog.stored_table(dataset).columns
     length = catalog.pad_length(model.id, dataset) if feature.kind == "pad" else 0
-    columns, wanted, lacking = catalog.stored_table(dataset).columns, [], []
+    wanted = []
+    lacking = []
+    layers = set[int]()
     for done in asked:
         unasked = set(dataset.texts).difference(done.texts or ())
         taken = {name: column for name, column in columns.items() if name not in unasked}
-        keys = distinct_cells(taken, feature.kind, kept).keys
+        keys = distinct_cells(taken, feature.kind, rows & kept).keys
         if feature.kind == "pad":
             keys = keys[coverage.token_counts(keys) < length]
-        _, needs = coverage.missing(
-            keys, {feature.name: feature.layers_among(done.layers, model)}, done.dtype, length
-        )
+        need = {feature.name: feature.layers_among(done.layers, model)}
+        _, needs = coverage.missing(keys, need, done.dtype, length)
         wanted.append(keys)
         lacking.append(keys[needs > 0])
-    total, absent = (len(np.unique(np.concatenate(keys))) for keys in (wanted, lacking))
-    layers = {layer for done in asked for layer in feature.layers_among(done.layers, model)}
+        layers.update(need[feature.name])
+    total = len(np.unique(np.concatenate(wanted)))
+    absent = len(np.unique(np.concatenate(lacking)))
+    narrowest = min((done.dtype for done in asked), key=DTYPES.index)
     return {
         "dataset": dataset.name,
         "model": model.label,
         "feature": feature.name,
         "layers": sorted(layers) if feature.layered else [],
-        "dtype": feature.dtype_for(min((done.dtype for done in asked), key=DTYPES.index)),
+        "dtype": feature.dtype_for(narrowest),
         "present": total - absent,
         "wanted": total,
-        "skipped": int((~kept).sum()),
+        "skipped": int((rows & ~kept).sum()),
     }

@@ -10,6 +10,7 @@ from layerbank.errors import LayerbankError
 from layerbank.options import Where
 from layerbank.store._view import Store, View, reader_of
 
+Name = str | os.PathLike[str]  # a local model is named by its folder
 StoreLike = Store | View | str | os.PathLike[str]
 
 
@@ -29,7 +30,7 @@ def path_of(store: StoreLike) -> str | os.PathLike[str]:
     return store.store if isinstance(store, View) else store
 
 
-def as_names(names: Sequence[str] | None) -> tuple[str, ...]:
+def as_names(names: Name | Sequence[Name] | None) -> tuple[str, ...]:
     """An argument that takes several names also takes one by itself."""
     several = [names] if isinstance(names, str | os.PathLike) else names
     try:
@@ -89,7 +90,8 @@ def check_choice(view: View, models: Sequence[str] | None, dataset: str | None) 
     """Refuse a model or a dataset that is not the view's."""
     if dataset not in (None, view.dataset):
         raise LayerbankError(
-            f"The view is of dataset {view.dataset!r}, not {dataset!r}. Name no dataset, or pass view.store."
+            f"The view is of dataset {view.dataset!r}, not {dataset!r}. Name no dataset, or pass "
+            "view.store."
         )
     for other in view.store.views(models, view.dataset) if models else ():
         if other.info.id != view.info.id:

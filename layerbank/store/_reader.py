@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,16 @@ from layerbank.store._catalog import Catalog
 from layerbank.store._naming import missing_feature
 from layerbank.store._spans import Spans
 from layerbank.store._tables import StoredTable
-from layerbank.store.format import FEATURES, POOLED, TOKENS, Column, DatasetInfo, Feature, ModelInfo, Places
+from layerbank.store.format import (
+    FEATURES,
+    POOLED,
+    TOKENS,
+    Column,
+    DatasetInfo,
+    Feature,
+    ModelInfo,
+    Places,
+)
 
 _SUBNORMAL = np.ones(1, np.int32).view(np.float32)
 _RESCALE = np.float32(2.0**112)
@@ -31,11 +40,12 @@ def widen(values: np.ndarray) -> np.ndarray:
     """Stored float16 values as float32."""
     if values.dtype != np.float16:
         return values
-    # The short cut below passes through subnormal numbers, which any library can make a thread read as zero.
+    # The short cut below passes through subnormal numbers, which any library can make a thread read
+    # as zero.
     if not (_SUBNORMAL * _RESCALE)[0]:
         return values.astype(np.float32)
-    # NumPy converts one value at a time. Moving the bits and rescaling the exponent is exact for all
-    # finite values, which are the only ones stored, and several times faster.
+    # NumPy converts one value at a time. Moving the bits and rescaling the exponent is exact for
+    # all finite values, which are the only ones stored, and several times faster.
     wide = np.left_shift(values.view(np.int16), 13, dtype=np.int32)
     wide &= np.int32(-0x70002000)  # keeps the sign, and clears its copies
     floats = wide.view(np.float32)
@@ -44,22 +54,38 @@ def widen(values: np.ndarray) -> np.ndarray:
 
 
 def choose(value: str, allowed: Collection[str], what: str) -> None:
-    if value not in allowed:
+    if not isinstance(value, str) or value not in allowed:
         raise LayerbankError(f"There is no {what} {value!r}. Choose from: {', '.join(allowed)}.")
+
+
+def whole_number(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise LayerbankError(f"{what} must be a whole number, not {value!r}.") from None
+
+
+def _lacking_layers(located: Located) -> list[int]:
+    return [layer for alike, places in located if not places.found.all() for layer in alike]
 
 
 class Block(NamedTuple):
     """What one segment holds of some rows."""
 
     rows: np.ndarray
-    values: np.ndarray  # [plane, entry, width], in the stored type. A text that two rows share is there once.
+    values: (
+        np.ndarray
+    )  # [plane, entry, width], in the stored type. A text that two rows share is there once.
     starts: np.ndarray  # [row]: where its entries begin in `values`
     sizes: np.ndarray  # [row]
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureReader:
-    """What is behind a view. Its methods take and give positions in `rows`, and features at their site."""
+    """What is behind a view.
+
+    Its methods take and give positions in `rows`, and features at their site.
+    """
 
     location: str
     catalog: Catalog
@@ -85,7 +111,7 @@ class FeatureReader:
 
     def cell(self, i: int) -> tuple[Column, int]:
         """As `column` and `rows[i]`, without reading all of a large table."""
-        return self.table.cell(self.name, int(self.rows[i]))
+        return self.table.cell(self.name, int(self.rows[whole_number(i, "A row")]))
 
     @cached_property
     def reasons(self) -> dict[int, str]:
@@ -107,11 +133,14 @@ class FeatureReader:
 
     def layers_at(self, site: str) -> tuple[int, ...]:
         """The layers that were extracted at a site."""
-        pooled, asked = POOLED.at(site), self.catalog.asked(self.info.id, self.dataset.table)
+        pooled = POOLED.at(site)
+        asked = self.catalog.asked(self.info.id, self.dataset.table)
         if not asked:  # the texts may still be there, from another dataset
             return self.stored_layers(pooled)
         names = {name for name, feature in FEATURES.items() if feature.site == site}
-        layers = {layer for done in asked if names.intersection(done.features) for layer in done.layers}
+        layers = {
+            layer for done in asked if names.intersection(done.features) for layer in done.layers
+        }
         return pooled.layers_among(sorted(layers), self.info)
 
     @cached_property
@@ -122,7 +151,7 @@ class FeatureReader:
         """The layers at which every valid row has the feature."""
         every = feature.layers_among(range(self.info.depth + 1), self.info)
         located = self.find(feature, every, self.having(feature))
-        return tuple(sorted(layer for layers, places in located if places.found.all() for layer in layers))
+        return tuple(sorted(set(every) - set(_lacking_layers(located))))
 
     def checked_layers(self, feature: Feature, layers: Sequence[int] | None) -> tuple[int, ...]:
         """By default, all that the model has."""
@@ -131,7 +160,8 @@ class FeatureReader:
             raise self.missing(feature, ())
         if layers is None or not feature.layered:
             return every
-        chosen = tuple(map(operator.index, np.atleast_1d(np.asarray(layers, object))))
+        given = np.atleast_1d(np.asarray(layers, object))
+        chosen = tuple(whole_number(layer, "A layer") for layer in given)
         if not chosen or not set(chosen) <= set(every):
             absent = spell_layers(set(chosen) - set(every)) or "an empty list"
             raise LayerbankError(
@@ -171,16 +201,20 @@ class FeatureReader:
         choose(self.name, stored.PADDED_COLUMNS, "column with pad states named")
         return self.catalog.pad_length(self.info.id, self.dataset)
 
-    def find(self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0) -> Located:
+    def find(
+        self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0
+    ) -> Located:
         keys = self.column.keys(feature.kind, self.rows[rows])
         return self.catalog.coverage(self.info.id).locate(keys, feature.name, layers, length=length)
 
-    def locate(self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0) -> Located:
+    def locate(
+        self, feature: Feature, layers: Sequence[int], rows: np.ndarray, length: int = 0
+    ) -> Located:
         """As `find`, but raises if anything is missing."""
         return self._complete(feature, self.find(feature, layers, rows, length))
 
     def _complete(self, feature: Feature, located: Located) -> Located:
-        if lacking := [layer for alike, places in located if not places.found.all() for layer in alike]:
+        if lacking := _lacking_layers(located):
             raise self.missing(feature, lacking)
         return located
 
@@ -190,8 +224,9 @@ class FeatureReader:
         )
 
     def unstored(self, feature: Feature, layers: Sequence[int], length: int = 0) -> np.ndarray:
-        """[row]: True where the feature must be computed from its source. Raises if it cannot be."""
-        rows, unstored = self.having(feature, length), np.zeros(len(self), bool)
+        """[row]: True where the feature must be computed from its source. Raises if it cannot."""
+        rows = self.having(feature, length)
+        unstored = np.zeros(len(self), bool)
         if feature.source is None:
             self.locate(feature, layers, rows, length)
             return unstored
@@ -201,7 +236,9 @@ class FeatureReader:
             except MissingFeatureError:
                 if feature.obstacle(self.info):
                     raise
-                raise self.missing(feature, alike) from None  # which takes less room than its source
+                raise self.missing(
+                    feature, alike
+                ) from None  # which takes less room than its source
             unstored[rows[~places.found]] = True
         return unstored
 
@@ -217,8 +254,10 @@ class FeatureReader:
         """The blocks' rows are positions in `places`."""
         for manifest, positions in places.by_segment():
             entries, back = np.unique(places.entries[positions], return_inverse=True)
-            starts, stops = manifest.offsets(feature)[entries], manifest.offsets(feature)[entries + 1]
-            planes, sizes = manifest.planes(feature, layers, pooling), stops - starts
+            starts = manifest.offsets(feature)[entries]
+            stops = manifest.offsets(feature)[entries + 1]
+            planes = manifest.planes(feature, layers, pooling)
+            sizes = stops - starts
             values = self.catalog.array(manifest, feature).read(planes, starts, stops)
             yield Block(positions, values, (np.cumsum(sizes) - sizes)[back], sizes[back])
 
@@ -229,17 +268,21 @@ class FeatureReader:
     def blocks(
         self, feature: Feature, layer: int, length: int = 0, pooling: str | None = None
     ) -> Iterator[Block]:
-        """One layer of all rows. Raises at once if any is missing, and reads as the result is consumed."""
-        rows, layers = self.having(feature, length), self.checked_layers(feature, [layer])
-        blocks = self._read(feature.name, layers, self.places(feature, layer, rows, length), pooling)
+        """One layer of all rows. Raises at once if any is missing, and reads as it is consumed."""
+        rows = self.having(feature, length)
+        layers = self.checked_layers(feature, [layer])
+        blocks = self._read(
+            feature.name, layers, self.places(feature, layer, rows, length), pooling
+        )
         return (block._replace(rows=rows[block.rows]) for block in blocks)
 
     def check_row(self, i: int) -> np.ndarray:
         """Returns the row's key. Raises if the row has no features."""
         column, position = self.cell(i)
         reason = self.reasons.get(self.rows[i])
-        if reason is not None or not column.texts.iat[position]:
-            reason = f"its {self.name} is empty" if reason is None else reason
+        if reason is None and not column.texts.iat[position]:
+            reason = f"its {self.name} is empty"
+        if reason is not None:
             raise LayerbankError(f"Row {i} has no features for {self.info.label}: {reason}")
         return column.text_key(position)
 
@@ -248,11 +291,14 @@ class FeatureReader:
         if all(places.found[0] for _, places in located):
             return located
         # The index may be out of date, so only the manifests can say that something is missing.
-        return self._complete(feature, self.catalog.coverage(self.info.id).locate(key, feature.name, layers))
+        return self._complete(
+            feature, self.catalog.coverage(self.info.id).locate(key, feature.name, layers)
+        )
 
     def row(self, feature: Feature, i: int, layers: Sequence[int] | None) -> np.ndarray:
         """[layer, the text's entries, width]"""
-        key, chosen = self.check_row(i), self.checked_layers(feature, layers)
+        key = self.check_row(i)
+        chosen = self.checked_layers(feature, layers)
         planes: dict[int, np.ndarray] = {}
         for alike, places in self._locate_key(feature, sorted(set(chosen)), key):
             (block,) = self._read(feature.name, alike, places, None)
@@ -274,11 +320,14 @@ class FeatureReader:
     def tokens(self, i: int) -> np.ndarray:
         """A row's token table."""
         places = None
-        if self.catalog.has_all_manifests and self.table.in_memory and self.valid[i]:  # quicker in a loop
-            with suppress(MissingFeatureError):  # other rows may be missing, while this one is there
+        at = whole_number(i, "A row")
+        # In a loop over the rows, it is quicker to have found them all at once.
+        if self.catalog.has_all_manifests and self.table.in_memory and self.valid[i]:
+            with suppress(MissingFeatureError):  # other rows may be missing while this one is there
                 places = self._token_places
         if places is None:
-            ((_, places),), i = self._locate_key(TOKENS, [0], self.check_row(i)), 0
-        manifest = places.manifests[places.segments[i]]
-        start = manifest.offsets(TOKENS.name)[places.entries[i]]
-        return self.catalog.tokens(manifest)[start : start + places.counts[i]]
+            ((_, places),) = self._locate_key(TOKENS, [0], self.check_row(i))
+            at = 0
+        manifest = places.manifests[places.segments[at]]
+        start = manifest.offsets(TOKENS.name)[places.entries[at]]
+        return self.catalog.tokens(manifest)[start : start + places.counts[at]]

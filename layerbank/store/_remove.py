@@ -39,7 +39,9 @@ def remove(
     if not (removal.models or removal.datasets or abandoned):
         raise LayerbankError("Say what to remove: -m MODEL, --dataset NAME or --abandoned.")
     if removal.models and removal.datasets:
-        raise LayerbankError("-m removes a whole model, and --dataset a whole dataset. Give one at a time.")
+        raise LayerbankError(
+            "-m removes a whole model, and --dataset a whole dataset. Give one at a time."
+        )
     if isinstance(store, View) and (removal.models or removal.datasets):
         raise LayerbankError(
             "A view is only a part of a model's features and of a dataset's, and remove deletes "
@@ -75,7 +77,9 @@ def _finish_segments(destination: Destination, stopped: Sequence[Removal]) -> in
     committed = destination.files.list("manifests")
     doomed = set[str]()
     for removal in stopped:
-        doomed.update(name for name in removal.segments if f"manifests/{name}.json" not in committed)
+        doomed.update(
+            name for name in removal.segments if f"manifests/{name}.json" not in committed
+        )
     return erase_uncommitted(destination, only=doomed)
 
 
@@ -124,8 +128,8 @@ def _remove_records(
             kept = kept[~contains(np.sort(keys), kept)]
         if len(kept) < len(claim.keys):
             replace(claim, keys=kept).write(destination.files)
-    asked = [done for done in catalog.extractions if done.dataset in removal.datasets]
-    destination.delete(*(record.path for record in [*asked, *leaving]))
+    asked = [done.path for done in catalog.extractions if done.dataset in removal.datasets]
+    destination.delete(*asked, *(dataset.path for dataset in leaving))
 
 
 def _mention_unfinished(destination: Destination) -> None:

@@ -30,13 +30,21 @@ class Spans:
         each = list(spans)
         counts = np.fromiter(map(len, each), np.int64, len(each))
         ends = np.fromiter(chain.from_iterable(chain.from_iterable(each)), np.int64).reshape(-1, 2)
-        return cls(np.repeat(rows, counts), runs(np.zeros_like(counts), counts), ends[:, 0], ends[:, 1])
+        return cls(
+            np.repeat(rows, counts), runs(np.zeros_like(counts), counts), ends[:, 0], ends[:, 1]
+        )
+
+    def cut(self, texts: Sequence[str]) -> list[str]:
+        """Each span's characters, from the text of its row."""
+        spans = zip(self.rows.tolist(), self.starts.tolist(), self.stops.tolist(), strict=True)
+        return [texts[row][start:stop] for row, start, stop in spans]
 
     def take(self, rows: np.ndarray) -> tuple[np.ndarray, Spans]:
         """Which spans are in `rows`, and those spans with the rows numbered from 0."""
         first = np.searchsorted(self.rows, rows)
         counts = np.searchsorted(self.rows, rows, "right") - first
-        index, numbers = runs(first, counts), np.repeat(np.arange(len(rows)), counts)
+        index = runs(first, counts)
+        numbers = np.repeat(np.arange(len(rows)), counts)
         return index, Spans(numbers, self.positions[index], self.starts[index], self.stops[index])
 
 
@@ -54,13 +62,16 @@ class Groups:
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """[token] to [group], with NaN for a group without tokens."""
-        return np.where(self.sizes > 0, np.bincount(self.owners, values[self.members], self.count), np.nan)
+        return np.where(
+            self.sizes > 0, np.bincount(self.owners, values[self.members], self.count), np.nan
+        )
 
     def means(self, states: np.ndarray) -> np.ndarray:
         """[token, width] to [group, width], with NaN for a group without tokens."""
         sizes = self.sizes
         first = np.cumsum(sizes) - sizes
-        # One gather makes the whole array. An empty group gets any token's state until it is overwritten.
+        # One gather makes the whole array. An empty group gets any token's state until it is
+        # overwritten.
         means = states[np.append(self.members, 0)[first]]
         means[sizes == 0] = np.nan
         # Most words have one token, so this does far less than np.add.reduceat would.
@@ -93,28 +104,37 @@ def by_span(tokens: np.ndarray, offsets: np.ndarray, spans: Spans) -> Groups:
     # With the rows laid far apart on one line, a single search serves them all.
     starts, stops = rows_of(offsets)[usable] * _ROW + tokens[usable, START : STOP + 1].T
     begins, ends = spans.rows * _ROW + np.clip([spans.starts, spans.stops], 0, _ROW - 1)
-    # Tokens need not be in the order of their offsets, so these are bounds, and each pair is then checked.
+    # Tokens need not be in the order of their offsets, so these are bounds, and each pair is then
+    # checked.
     first = np.searchsorted(np.maximum.accumulate(stops), begins, "right")
     counts = np.maximum(np.searchsorted(np.minimum.accumulate(starts[::-1])[::-1], ends) - first, 0)
-    owners, members = np.repeat(np.arange(len(spans)), counts), runs(first, counts)
+    owners = np.repeat(np.arange(len(spans)), counts)
+    members = runs(first, counts)
     shared = (starts[members] < ends[owners]) & (stops[members] > begins[owners])
     return Groups(len(spans), owners[shared], usable[members[shared]])
 
 
 def with_blanks_joined(tokens: np.ndarray, offsets: np.ndarray, texts: Sequence[str]) -> np.ndarray:
-    """The token table, in which a token of white space alone has the offsets of the row's next other token.
+    """The token table, with each token of white space alone moved into a word.
 
-    At the end of a row it has those of the last. Each then falls within a word.
+    It gets the offsets of the row's next other token, or at the end of a row those of the last.
     """
-    rows, real = rows_of(offsets), tokens[:, SPECIAL] == 0
+    rows = rows_of(offsets)
+    real = tokens[:, SPECIAL] == 0
     characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
     visible = np.r_[0, np.cumsum(~np.char.isspace(characters))]  # before each character
     bounds = np.r_[0, np.cumsum(list(map(len, texts)), dtype=np.int64)]
-    starts, stops = np.clip(bounds[rows] + tokens[:, START : STOP + 1].T, bounds[rows], bounds[rows + 1])
+    starts, stops = np.clip(
+        bounds[rows] + tokens[:, START : STOP + 1].T, bounds[rows], bounds[rows + 1]
+    )
     filled = real & (visible[stops] > visible[starts])
-    blanks, others, joined = np.flatnonzero(real & ~filled), np.flatnonzero(filled), tokens.copy()
+    blanks = np.flatnonzero(real & ~filled)
+    others = np.flatnonzero(filled)
+    joined = tokens.copy()
     after = np.searchsorted(others, blanks)
-    for side in (after - 1, after) if len(others) else ():  # the next token overrides the one before
+    for side in (
+        (after - 1, after) if len(others) else ()
+    ):  # the next token overrides the one before
         nearest = others[side.clip(0, len(others) - 1)]
         same_row = rows[nearest] == rows[blanks]
         joined[blanks[same_row]] = tokens[nearest[same_row]]

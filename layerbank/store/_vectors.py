@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from layerbank.errors import LayerbankError
 from layerbank.store._reader import Block, FeatureReader, choose, widen
@@ -25,8 +23,15 @@ from layerbank.store.format import (
 )
 
 # What a vector can stand for, with the feature that it is read from.
-UNITS = {"token": HIDDEN, "word": HIDDEN, **POOLINGS, **{kind: FEATURES[kind] for kind in TARGET_KINDS}}
-_PART_BYTES = 16 * 2**20  # small enough that the allocator reuses it, and no part waits for new pages
+UNITS = {
+    "token": HIDDEN,
+    "word": HIDDEN,
+    **POOLINGS,
+    **{kind: FEATURES[kind] for kind in TARGET_KINDS},
+}
+_PART_BYTES = (
+    16 * 2**20
+)  # small enough that the allocator reuses it, and no part waits for new pages
 
 
 class VectorBlock(NamedTuple):
@@ -69,28 +74,42 @@ def vectors(reader: FeatureReader, layer: int, unit: str) -> np.ndarray:
 def vector_blocks(
     reader: FeatureReader, layer: int, unit: str, words: Spans | None = None
 ) -> Iterator[VectorBlock]:
-    feature = UNITS[unit]
-    rows = reader.having(feature)
-    if feature is not HIDDEN:
-        step = max(_PART_BYTES // (4 * feature.width(reader.info)), 1)
-        for lot in (rows[start : start + step] for start in range(0, len(rows), step)):
-            found = vectors(reader.take(lot), layer, unit).reshape(len(lot), -1, feature.width(reader.info))
-            kept, positions = np.nonzero(~np.isnan(found[:, :, 0]))
-            yield VectorBlock(
-                lot[kept] * found.shape[1] + positions, lot[kept], positions, found[kept, positions]
-            )
-        return
+    if unit == "token":
+        return _token_blocks(reader, layer)
+    if unit == "word":
+        return _word_blocks(reader, layer, reader.words if words is None else words)
+    return _row_blocks(reader, layer, unit)
+
+
+def _token_blocks(reader: FeatureReader, layer: int) -> Iterator[VectorBlock]:
     offsets = reader.offsets
-    for lot in _lots(reader, rows, layer):
+    for lot in _lots(reader, reader.having(HIDDEN), layer):
         part = reader.take(lot)
-        states = per_token(part, HIDDEN, layer)
-        if unit == "word":
-            index, spans = (reader.words if words is None else words).take(lot)
-            means = by_span(per_token(part, TOKENS), part.offsets, spans).means(states)
-            yield VectorBlock(index, lot[spans.rows], spans.positions, means)
-        else:
-            index, owners = runs(offsets[lot], np.diff(part.offsets)), lot[rows_of(part.offsets)]
-            yield VectorBlock(index, owners, index - offsets[owners], states)
+        index = runs(offsets[lot], np.diff(part.offsets))
+        rows = lot[rows_of(part.offsets)]
+        yield VectorBlock(index, rows, index - offsets[rows], per_token(part, HIDDEN, layer))
+
+
+def _word_blocks(reader: FeatureReader, layer: int, words: Spans) -> Iterator[VectorBlock]:
+    for lot in _lots(reader, reader.having(HIDDEN), layer):
+        part = reader.take(lot)
+        index, spans = words.take(lot)
+        tokens = by_span(per_token(part, TOKENS), part.offsets, spans)
+        means = tokens.means(per_token(part, HIDDEN, layer))
+        yield VectorBlock(index, lot[spans.rows], spans.positions, means)
+
+
+def _row_blocks(reader: FeatureReader, layer: int, unit: str) -> Iterator[VectorBlock]:
+    """Of pooled or target vectors."""
+    rows = reader.having(UNITS[unit])
+    width = UNITS[unit].width(reader.info)
+    step = max(_PART_BYTES // (4 * width), 1)
+    for start in range(0, len(rows), step):
+        lot = rows[start : start + step]
+        found = vectors(reader.take(lot), layer, unit).reshape(len(lot), -1, width)
+        kept, positions = np.nonzero(~np.isnan(found[:, :, 0]))
+        index = lot[kept] * found.shape[1] + positions
+        yield VectorBlock(index, lot[kept], positions, found[kept, positions])
 
 
 def _unfilled(width: int, missing: np.ndarray) -> np.ndarray:
@@ -109,21 +128,25 @@ def _scatter(
     step = max(128, 2**16 // into.shape[-1])  # which stays in the CPU's cache
     for block in blocks:
         sizes = block.sizes if most is None else np.minimum(block.sizes, most[block.rows])
-        sources, targets = runs(block.starts, sizes), runs(starts[block.rows], sizes)
+        sources = runs(block.starts, sizes)
+        targets = runs(starts[block.rows], sizes)
         for first in range(0, len(sources), step):
-            into[targets[first : first + step]] = widen(block.values[0][sources[first : first + step]])
+            into[targets[first : first + step]] = widen(
+                block.values[0][sources[first : first + step]]
+            )
 
 
 def per_token(reader: FeatureReader, feature: Feature, layer: int = 0) -> np.ndarray:
     """[all tokens, width], with each row's at `reader.offsets`."""
-    blocks, offsets = reader.blocks(feature.at(reader.site), layer), reader.offsets
+    blocks = reader.blocks(feature.at(reader.site), layer)
+    offsets = reader.offsets
     values = np.empty((offsets[-1], feature.width(reader.info)), feature.dtype or np.float32)
     _scatter(blocks, values, offsets)
     return values
 
 
 def _lots(reader: FeatureReader, rows: np.ndarray, layer: int) -> list[np.ndarray]:
-    """`rows` in lots whose token states lie together in the store, and are few enough to hold at once."""
+    """`rows` in lots whose token states lie together in the store, and fit in memory."""
     places = reader.places(HIDDEN.at(reader.site), layer, rows)
     order = places.order
     lots = np.cumsum(places.counts[order], dtype=np.int64) * (4 * reader.info.width) // _PART_BYTES
@@ -132,21 +155,26 @@ def _lots(reader: FeatureReader, rows: np.ndarray, layer: int) -> list[np.ndarra
 
 def _pooled(reader: FeatureReader, layer: int, pooling: str) -> np.ndarray:
     """[row, width]"""
-    feature, stored, rows = POOLINGS[pooling].at(reader.site), reader, np.arange(len(reader))
+    feature = POOLINGS[pooling].at(reader.site)
+    stored = reader
+    rows = np.arange(len(reader))
     vectors = _unfilled(reader.info.width, missing=~reader.valid)
     if feature.source:
         unstored = reader.unstored(feature, reader.checked_layers(feature, [layer]))
         for lot in _lots(reader, rows[unstored], layer):
             vectors[lot] = _content(reader.take(lot), layer)
-        stored, rows = reader.take(~unstored), rows[~unstored]
+        stored = reader.take(~unstored)
+        rows = rows[~unstored]
     _scatter(stored.blocks(feature, layer, pooling=pooling), vectors, rows)
     return vectors
 
 
 def _content(reader: FeatureReader, layer: int) -> np.ndarray:
-    """The mean without special tokens, and without a causal model's position 0, as far as any is left."""
+    """The mean without special tokens and the attention sink, as far as any token is left."""
     offsets = reader.offsets
-    rank = 2 * (per_token(reader, TOKENS)[:, SPECIAL] != 0)  # each row keeps its tokens of the lowest rank
+    rank = 2 * (
+        per_token(reader, TOKENS)[:, SPECIAL] != 0
+    )  # each row keeps its tokens of the lowest rank
     rank[offsets[:-1]] += reader.opens_with_sink
     chosen = rank == np.minimum.reduceat(rank, offsets[:-1])[rows_of(offsets)]
     return by_row(offsets, chosen).means(per_token(reader, HIDDEN, layer))
@@ -156,7 +184,8 @@ def _targets(reader: FeatureReader, feature: Feature, layer: int) -> np.ndarray:
     """[row, target, width]"""
     blocks = reader.blocks(feature, layer)
     # As many targets as any row of the dataset has, so that parts of a view agree in shape.
-    most, width = int(reader.column.target_counts.max()), feature.width(reader.info)
+    most = int(reader.column.target_counts.max())
+    width = feature.width(reader.info)
     counts = reader.column.target_counts[reader.rows] * reader.valid
     vectors = _unfilled(width, missing=np.arange(most) >= counts[:, None])
     _scatter(blocks, vectors.reshape(-1, width), np.arange(len(reader)) * most)
@@ -165,56 +194,18 @@ def _targets(reader: FeatureReader, feature: Feature, layer: int) -> np.ndarray:
 
 def padded(reader: FeatureReader, layer: int, length: int) -> np.ndarray:
     """[row, position, width]"""
-    counts, width = np.diff(reader.offsets), reader.info.width
+    counts = np.diff(reader.offsets)
+    width = reader.info.width
     if not counts.max(initial=0) <= length <= reader.pad_length:
         raise LayerbankError(
-            f"The padded length must be from {counts.max(initial=0)} to {reader.pad_length}: the tokens "
-            "of the longest text in this view, and of the longest sentence or paraphrase in its dataset."
+            f"The padded length must be from {counts.max(initial=0)} to {reader.pad_length}: the "
+            "tokens of the longest text in this view, and of the longest sentence or paraphrase "
+            "in its dataset."
         )
-    real, pads = reader.blocks(HIDDEN, layer), reader.blocks(PAD_STATES, layer, length)
+    real = reader.blocks(HIDDEN, layer)
+    pads = reader.blocks(PAD_STATES, layer, length)
     states = _unfilled(length * width, missing=~reader.valid).reshape(-1, width)
     starts = np.arange(len(reader)) * length
     _scatter(real, states, starts)
     _scatter(pads, states, starts + counts, most=length - counts)
     return states.reshape(len(reader), length, width)
-
-
-def neighbours(
-    reader: FeatureReader,
-    i: int,
-    word: int,
-    layer: int,
-    k: int,
-    words: Spans,
-    transform: Callable[[np.ndarray], np.ndarray] = np.asarray,
-) -> pd.DataFrame:
-    if operator.index(k) < 1:
-        raise LayerbankError(f"k must be at least 1, not {k}.")
-    if not -len(reader) <= i < len(reader):
-        raise LayerbankError(f"There is no row {i}: the view has {len(reader):,} rows, counted from 0.")
-    reader.check_row(i)
-    row = np.array([i % len(reader)])
-    index, spans = words.take(row)
-    if not -len(spans) <= word < len(spans):
-        raise LayerbankError(f"Row {i} has no word {word}: it has {len(spans):,}, counted from 0.")
-    query = transform(next(vector_blocks(reader.take(row), layer, "word", spans)).vectors)[word]
-    if not (length := np.linalg.norm(query)) > 0:
-        raise LayerbankError(
-            f"Word {word} of row {i} has no vector for {reader.info.label}, so it has no neighbours."
-        )
-    best, cosines = np.empty(0, np.int64), np.empty(0, np.float32)
-    for block in vector_blocks(reader, layer, "word", words):
-        others = transform(block.vectors)
-        # Unlike BLAS, einsum gives equal vectors equal results wherever they stand, so ties stay ties.
-        lengths = np.sqrt(np.einsum("wd,wd->w", others, others))
-        kept = (lengths > 0) & (block.index != index[word])
-        found = np.einsum("wd,d->w", others, query / length)[kept] / lengths[kept]
-        best, cosines = np.r_[best, block.index[kept]], np.r_[cosines, found.clip(-1, 1)]
-        order = np.lexsort((best, -cosines))[:k]
-        best, cosines = best[order], cosines[order]
-    rows = words.rows[best]
-    cuts = zip(
-        reader.column.texts.iloc[reader.rows[rows]], words.starts[best], words.stops[best], strict=True
-    )
-    texts = pd.Series([text[start:stop] for text, start, stop in cuts], dtype=str)
-    return pd.DataFrame({"row": rows, "word": words.positions[best], "text": texts, "cosine": cosines})

@@ -1,4 +1,4 @@
-"""The read API: a store, and a view of one model's features of one text column. Each leads to the other."""
+"""The read API: a store, and a view of one model's features of one text column."""
 
 from __future__ import annotations
 
@@ -19,23 +19,29 @@ from layerbank.options import SITES, Where
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
 from layerbank.store._naming import choose_models
+from layerbank.store._neighbours import neighbours
 from layerbank.store._reader import FeatureReader, choose, widen
 from layerbank.store._shuffled import batches
 from layerbank.store._spans import Spans, by_span
-from layerbank.store._vectors import choose_pooling, neighbours, padded, vectors
+from layerbank.store._vectors import choose_pooling, padded, vectors
 from layerbank.store.format import ATTENTION, FEATURES, HIDDEN, DatasetInfo, ModelInfo
 from layerbank.store.places import Location
 
 _DASK_CHUNK_BYTES = 128 * 2**20
-_FEATURE_NAMES = [name for name, one in FEATURES.items() if one.site == "hidden" and not one.implicit]
+_FEATURE_NAMES = [
+    name for name, one in FEATURES.items() if one.site == "hidden" and not one.implicit
+]
 
 
 class Store:
     """A store as it stood when it was opened. Open it again to see later extractions."""
 
     def __init__(self, store: str | os.PathLike[str]) -> None:
-        self._location, self._token = Location.parse(store).path, secrets.token_hex(8)
-        self._landmarks: frozenset[str] = frozenset()  # records by which a worker tells it from an old copy
+        self._location = Location.parse(store).path
+        self._token = secrets.token_hex(8)
+        self._landmarks: frozenset[str] = (
+            frozenset()
+        )  # records by which a worker tells it from an old copy
         manifests, others = self._catalog.paths
         self._landmarks = frozenset(manifests[-1:] + others)
 
@@ -44,9 +50,9 @@ class Store:
         catalog = Catalog(Location(self._location).files(), lazy=True)
         if lacking := self._landmarks.difference(*catalog.paths):
             raise LayerbankError(
-                f"The store at {self._location} is not the one that the job was started on: it lacks "
-                f"{min(lacking)}. It is another copy, or was changed since. Every worker must see the same "
-                "files at that path."
+                f"The store at {self.location} is not the one that the job was started on: it "
+                f"lacks {min(lacking)}. It is another copy, or was changed since. Every worker "
+                "must see the same files at that path."
             )
         return catalog
 
@@ -90,7 +96,7 @@ class Store:
         where: Where | None = None,
         site: str = "hidden",
     ) -> View:
-        """The features of one text column of a dataset, for one model. Its vectors are those of `site`."""
+        """One model's features of one text column of a dataset. Its vectors are those of `site`."""
         views = self.views([model] if model else None, dataset, column, where=where, site=site)
         if len(views) > 1:
             raise self._catalog.no_choice("model", "-m", None, [view.model for view in views])
@@ -101,7 +107,9 @@ class Store:
         return self._location
 
     def __repr__(self) -> str:
-        return f"<layerbank store {self.location!r}: models {self.models}, datasets {self.datasets}>"
+        return (
+            f"<layerbank store {self.location!r}: models {self.models}, datasets {self.datasets}>"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self._location, self._token, self._landmarks)
@@ -114,39 +122,64 @@ def _unpickled(location: str, token: str, landmarks: frozenset[str]) -> Store:
     An error while Dask unpickles a task would end the worker, so nothing is read here.
     """
     store = Store.__new__(Store)
-    store._location, store._token, store._landmarks = location, token, landmarks
+    store._location = location
+    store._token = token
+    store._landmarks = landmarks
     return store
 
 
 class View:
-    """Rows are numbered from 0 within the view. Values come as float32, and layers by the model's numbers."""
+    """One model's features of some rows.
+
+    Rows are numbered from 0 within the view, and layers by the model's own numbers. Values come as
+    float32.
+    """
 
     def __init__(
-        self, store: Store, info: ModelInfo, dataset: DatasetInfo, column: str, rows: np.ndarray, site: str
+        self,
+        store: Store,
+        info: ModelInfo,
+        dataset: DatasetInfo,
+        column: str,
+        rows: np.ndarray,
+        site: str,
     ) -> None:
-        self._store, self._info, self._dataset = store, info, dataset
-        self._column, self._rows, self._site = column, rows, site
+        self._store = store
+        self._info = info
+        self._dataset = dataset
+        self._column = column
+        self._rows = rows
+        self._site = site
 
     @cached_property
     def _reader(self) -> FeatureReader:
-        store = self._store.location, self._store._catalog
-        return FeatureReader(*store, self._info, self._dataset, self._column, self._rows, self._site)
+        return FeatureReader(
+            location=self._store.location,
+            catalog=self._store._catalog,
+            info=self._info,
+            dataset=self._dataset,
+            name=self._column,
+            rows=self._rows,
+            site=self._site,
+        )
 
     def _checked(self) -> View:
         """The view with its site's width, if its column and its site are stored."""
         reader = self._reader
-        choose(self.column, reader.table.text_names, f"text column in dataset {self.dataset!r} named")
+        choose(
+            self.column, reader.table.text_names, f"text column in dataset {self.dataset!r} named"
+        )
         if self.site == "hidden":
             return self
         width = reader.catalog.width(self.info.id, self.site)
-        if not (width and self.layers):
-            # A store that does without token states is not told to add a site's, which can be huge.
-            feature = (HIDDEN if reader.stored_layers(HIDDEN) else stored.POOLED).at(self.site)
-            layers = feature.layers_among(reader.layers_at("hidden"), self.info)
-            raise reader.missing(feature, layers or feature.layers_among(range(self.info.depth + 1)))
-        return View(
-            self._store, replace(self.info, width=width), self._dataset, self.column, self._rows, self.site
-        )
+        if width and self.layers:
+            info = replace(self.info, width=width)
+            return View(self._store, info, self._dataset, self.column, self._rows, self.site)
+        # A store that does without token states is not told to add a site's, which can be huge.
+        unit = HIDDEN if reader.stored_layers(HIDDEN) else stored.POOLED
+        feature = unit.at(self.site)
+        extracted = feature.layers_among(reader.layers_at("hidden"), self.info)
+        raise reader.missing(feature, extracted or feature.layers_among(range(self.info.depth + 1)))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -208,7 +241,10 @@ class View:
     def skipped(self) -> dict[int, str]:
         """The reason for each row that was skipped for this model."""
         reasons = self._reader.reasons
-        return {int(i): reasons[self._rows[i]] for i in np.flatnonzero(np.isin(self._rows, list(reasons)))}
+        return {
+            int(i): reasons[self._rows[i]]
+            for i in np.flatnonzero(np.isin(self._rows, list(reasons)))
+        }
 
     @property
     def layers(self) -> tuple[int, ...]:
@@ -218,11 +254,15 @@ class View:
     def take(self, rows: Sequence[int] | np.ndarray) -> View:
         """A view of some rows, given as positions or as a mask."""
         chosen = np.asarray(rows) if len(rows) else np.empty(0, np.int64)
-        return View(self._store, self._info, self._dataset, self.column, self._rows[chosen], self.site)
+        return View(
+            self._store, self._info, self._dataset, self.column, self._rows[chosen], self.site
+        )
 
     def with_column(self, column: str) -> View:
         """The same rows in another text column, such as `paraphrase`."""
-        return View(self._store, self._info, self._dataset, column, self._rows, self.site)._checked()
+        return View(
+            self._store, self._info, self._dataset, column, self._rows, self.site
+        )._checked()
 
     def has(self, feature: str) -> bool:
         """Whether every valid row has the feature at every extracted layer."""
@@ -233,7 +273,7 @@ class View:
         return True
 
     def require(self, feature: str, layers: Sequence[int] | None = None) -> None:
-        """Raise MissingFeatureError unless the feature is there, by default at every extracted layer."""
+        """Raise MissingFeatureError unless the feature is at `layers`, or at all extracted."""
         choose(feature, _FEATURE_NAMES, "feature")
         self._reader.require(FEATURES[feature].at(self.site), layers)
 
@@ -249,7 +289,8 @@ class View:
     def token_spans(self, i: int) -> list[tuple[int, int]]:
         """Each token's character offsets; (0, 0) for a special one."""
         return [
-            (start, stop) for start, stop in self._reader.tokens(i)[:, [stored.START, stored.STOP]].tolist()
+            (start, stop)
+            for start, stop in self._reader.tokens(i)[:, [stored.START, stored.STOP]].tolist()
         ]
 
     def special(self, i: int) -> np.ndarray:
@@ -267,7 +308,7 @@ class View:
         return stored.overlapping(self._reader.tokens(i), parse_spans(column.spans.iat[position]))
 
     def hidden(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
-        """[layer, token, width]. Layer 0 is the embedding output; the other sites begin at layer 1."""
+        """[layer, token, width]. Layer 0 is the embedding output. Other sites begin at 1."""
         return self._reader.row(HIDDEN.at(self.site), i, layers)
 
     def attention(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
@@ -275,13 +316,15 @@ class View:
         return _square(self._reader.row(ATTENTION, i, layers))
 
     def words(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
-        """[layer, word, width]: the mean of each word's tokens, or NaN for a word that has none."""
-        hidden, tokens = self.hidden(i, layers), self._reader.tokens(i)
-        words = by_span(tokens, np.array([0, len(tokens)]), Spans.of(np.zeros(1, int), [self.word_spans(i)]))
+        """[layer, word, width]: the mean of each word's tokens, or NaN for a word without any."""
+        hidden = self.hidden(i, layers)
+        tokens = self._reader.tokens(i)
+        spans = Spans.of(np.zeros(1, int), [self.word_spans(i)])
+        words = by_span(tokens, np.array([0, len(tokens)]), spans)
         return np.stack([words.means(states) for states in hidden])
 
     def neighbours(self, i: int, word: int, layer: int, k: int = 10) -> pd.DataFrame:
-        """The `k` other words with the highest cosine to a word of row `i`: row, word, text and cosine."""
+        """The `k` other words closest to a word of row `i`: row, word, text and cosine."""
         return neighbours(self._reader, i, word, layer, k, self._reader.words)
 
     def surprisal(self, i: int) -> np.ndarray:
@@ -293,18 +336,27 @@ class View:
         return self._reader.row(stored.LENS, i, layers)[..., 0]
 
     def guesses(self, i: int, layers: Sequence[int] | None = None) -> pd.DataFrame:
-        """Each layer's five likeliest tokens for each position: layer, position, rank, token, probability."""
+        """Each layer's five likeliest tokens: layer, position, rank, token and probability."""
         chosen = np.array(self._reader.checked_layers(stored.GUESSES, layers))
-        ids, chances = (self._reader.row(feature, i, layers) for feature in (stored.GUESSES, stored.CHANCES))
-        made = layer, position, rank = np.nonzero(ids >= 0)
+        ids = self._reader.row(stored.GUESSES, i, layers)  # [layer, position, rank]
+        probabilities = self._reader.row(stored.CHANCES, i, layers)
+        guessed = ids >= 0
+        layer, position, rank = np.nonzero(guessed)
         vocabulary = self._store._catalog.vocabulary(self.info)
         # A head can have more rows than the tokenizer has tokens.
-        tokens = pd.Series([vocabulary[n] if n < len(vocabulary) else "" for n in ids[made]], dtype=str)
-        place = {"layer": chosen[layer], "position": position, "rank": rank + 1}
-        return pd.DataFrame(place | {"token": tokens, "probability": chances[made]})
+        tokens = [vocabulary[token] if token < len(vocabulary) else "" for token in ids[guessed]]
+        return pd.DataFrame(
+            {
+                "layer": chosen[layer],
+                "position": position,
+                "rank": rank + 1,
+                "token": pd.Series(tokens, dtype=str),
+                "probability": probabilities[guessed],
+            }
+        )
 
     def attribution(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
-        """[layer, part, token], from layer 1: what each head, and last the MLP, adds to the token's logit."""
+        """[layer, part, token], from layer 1: what each head, and last the MLP, adds to a logit."""
         return self._reader.row(stored.ATTRIBUTION, i, layers).swapaxes(1, 2)
 
     def pooled(self, layer: int, pooling: str | None = None) -> np.ndarray:
@@ -316,7 +368,7 @@ class View:
         return vectors(self._reader, layer, choose_pooling(self.info, pooling))
 
     def targets(self, layer: int, kind: str = "contextual") -> np.ndarray:
-        """[row, target, width], with NaN where a row has fewer. Static vectors are the same at any layer."""
+        """[row, target, width], with NaN where a row has fewer. Static vectors have no layer."""
         choose(kind, stored.TARGET_KINDS, "kind of target vector")
         return vectors(self._reader, layer, kind)
 
@@ -325,10 +377,12 @@ class View:
         return padded(self._reader, layer, length)
 
     def iter_attention(self, layer: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield each valid row with its [head, query, key], in the order that is fastest to read."""
+        """Yield each valid row with its [head, query, key], in the order fastest to read."""
         for rows, values, starts, sizes in self._reader.blocks(ATTENTION, layer):
             cells = widen(values[0])
-            for row, start, size in zip(rows.tolist(), starts.tolist(), sizes.tolist(), strict=True):
+            for row, start, size in zip(
+                rows.tolist(), starts.tolist(), sizes.tolist(), strict=True
+            ):
                 yield row, _square(cells[start : start + size])
 
     @property
@@ -337,13 +391,19 @@ class View:
         return self._reader.offsets
 
     def batches(
-        self, layer: int, size: int, *, seed: int = 0, part: tuple[int, int] = (0, 1), positions: bool = False
+        self,
+        layer: int,
+        size: int,
+        *,
+        seed: int = 0,
+        part: tuple[int, int] = (0, 1),
+        positions: bool = False,
     ) -> Iterator[Any]:
         """Yield [size, width] of shuffled token vectors, until each has come once.
 
         Special tokens are left out, and so is a causal model's first token if nothing precedes it.
-        `part=(k, n)` gives the k-th of n disjoint shares, counted from 0. With `positions`, each batch is
-        a tuple: the vectors, their rows and their positions among the rows' tokens.
+        `part=(k, n)` gives the k-th of n disjoint shares, counted from 0. With `positions`, each
+        batch is a tuple: the vectors, their rows and their positions among the rows' tokens.
         """
         shuffled = batches(self._reader, layer, size, seed, part)
         return shuffled if positions else (batch[0] for batch in shuffled)
@@ -353,14 +413,16 @@ class View:
         import dask.array
 
         self._reader.require(HIDDEN.at(self.site), [layer])
-        offsets, width = self.offsets, self.info.width
-        cuts = np.flatnonzero(np.diff(offsets[:-1] // max(_DASK_CHUNK_BYTES // (4 * width), 1))) + 1
-        parts = []
+        chunk_tokens = max(_DASK_CHUNK_BYTES // (4 * self.info.width), 1)
+        chunk_of_row = self.offsets[:-1] // chunk_tokens
+        cuts = np.flatnonzero(np.diff(chunk_of_row)) + 1
+        chunks = []
         for rows in np.split(np.arange(len(self)), cuts):
             part = self.take(rows)
             read = dask.delayed(_all_tokens, pure=False)(part, layer)
-            parts.append(dask.array.from_delayed(read, (int(part.offsets[-1]), width), np.float32))
-        return dask.array.concatenate(parts)
+            shape = int(part.offsets[-1]), self.info.width
+            chunks.append(dask.array.from_delayed(read, shape, np.float32))
+        return dask.array.concatenate(chunks)
 
 
 def reader_of(view: View) -> FeatureReader:

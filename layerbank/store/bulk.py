@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import as_list, find_column, is_word_column
+from layerbank.data.schema import Schema
+from layerbank.data.table import as_list, find_column
 from layerbank.options import SITES
-from layerbank.store import _vectors
+from layerbank.store import _neighbours, _vectors
 from layerbank.store._reader import choose, widen
 from layerbank.store._spans import Groups, Spans, by_row, by_span, runs, with_blanks_joined
 from layerbank.store._vectors import UNITS, VectorBlock
@@ -36,7 +37,9 @@ def vectors(view: View, layer: int, unit: str) -> np.ndarray:
     return _vectors.vectors(reader_of(view), layer, unit)
 
 
-def vector_blocks(view: View, layer: int, unit: str, words: Spans | None = None) -> Iterator[VectorBlock]:
+def vector_blocks(
+    view: View, layer: int, unit: str, words: Spans | None = None
+) -> Iterator[VectorBlock]:
     """`vectors` of the valid rows, about 16 MB at a time, in the order that is fastest to read.
 
     `words` replaces `words(view)`.
@@ -55,7 +58,7 @@ def neighbours(
     transform: Callable[[np.ndarray], np.ndarray],
 ) -> pd.DataFrame:
     """`view.neighbours` among other `words`, whose [word, width] go through `transform` first."""
-    return _vectors.neighbours(reader_of(view), i, word, layer, k, words, transform)
+    return _neighbours.neighbours(reader_of(view), i, word, layer, k, words, transform)
 
 
 def words(view: View) -> Spans:
@@ -64,12 +67,16 @@ def words(view: View) -> Spans:
 
 
 def word_cells(view: View, name: str) -> pd.Series:
-    """[word]: a word column's cells, as in `words(view)`. Any other column gives each word its row's cell."""
+    """[word]: a word column's cells, as in `words(view)`.
+
+    Any other column gives each word its row's cell.
+    """
     column = find_column(view.table.columns, name, "Word column")
-    lists, cells = is_word_column(view.table, column), list[object]()
+    is_list = column in schema(view).word_columns
     counts = np.bincount(words(view).rows, minlength=len(view)).tolist()
+    cells: list[object] = []
     for cell, count in zip(view.table[column].tolist(), counts, strict=True):
-        values = (as_list(cell) or []) if lists else [cell] * count
+        values = (as_list(cell) or []) if is_list else [cell] * count
         cells += values if len(values) == count else [""] * count
     return pd.Series(cells, name=column, dtype=str)
 
@@ -92,12 +99,15 @@ def special(view: View) -> np.ndarray:
 def tokens_of(view: View, spans: Spans, *, scored: bool = False) -> Groups:
     """The tokens that share a character with each span.
 
-    With `scored`, those that make up its surprisal: also the tokens of white space alone before it, and
-    those after it if it ends the text.
+    With `scored`, those that make up its surprisal: also the tokens of white space alone before it,
+    and those after it if it ends the text.
     """
-    reader, tokens = reader_of(view), token_table(view)
+    reader = reader_of(view)
+    tokens = token_table(view)
     if scored:
-        tokens = with_blanks_joined(tokens, view.offsets, reader.column.texts.iloc[reader.rows].tolist())
+        tokens = with_blanks_joined(
+            tokens, view.offsets, reader.column.texts.iloc[reader.rows].tolist()
+        )
     return by_span(tokens, view.offsets, spans)
 
 
@@ -108,7 +118,7 @@ def in_targets(view: View, *, scored: bool = False) -> np.ndarray:
 
 
 def token_surprisal(view: View, feature: str = "surprisal", layer: int = 0) -> np.ndarray:
-    """[all tokens], in bits. Here and below, `feature` may also be `corrected`, or `lens` with a layer."""
+    """[all tokens], in bits. Here and below, `feature` may also be `corrected` or `lens`."""
     return per_token(view, feature, layer)[:, 0]
 
 
@@ -138,8 +148,19 @@ def dataset_info(view: View) -> DatasetInfo:
     return reader_of(view).dataset
 
 
+def schema(view: View) -> Schema:
+    """What the columns of the view's table mean."""
+    return reader_of(view).table.schema
+
+
+def parts(view: View, rows: int) -> Iterator[View]:
+    """The view, so many rows at a time."""
+    for start in range(0, len(view), rows):
+        yield view.take(np.arange(start, min(start + rows, len(view))))
+
+
 def contexts(view: View) -> list[Any]:
-    """[row]: the text that the model saw first, or "". In conversations, the earlier messages as dicts."""
+    """[row]: the text that the model saw first, or "". In conversations, the earlier messages."""
     column = reader_of(view).column
     cells = column.contexts.iloc[view.rows].tolist()
     return [(as_list(cell) or [])[:-1] for cell in cells] if column.conversations else cells
@@ -147,30 +168,49 @@ def contexts(view: View) -> list[Any]:
 
 def compact_features(view: View) -> list[str]:
     """The features that readers get as compact, for any text of the view's dataset."""
-    reader, found = reader_of(view), []
+    reader = reader_of(view)
     coverage = reader.catalog.coverage(view.info.id)
-    names = {name for one in coverage.manifests for name, array in one.arrays.items() if array.compact}
-    keys = reader.catalog.keys([reader.dataset]) if names else {}
-    for name in sorted(name for name in names if FEATURES[name].site in ("hidden", view.site)):
+    names = set[str]()
+    for manifest in coverage.manifests:
+        names.update(name for name, array in manifest.arrays.items() if array.compact)
+    if not names:
+        return []
+    keys = reader.catalog.keys([reader.dataset])
+
+    def is_served_compact(name: str) -> bool:
         located = coverage.locate(keys[FEATURES[name].kind], name, view.layers)
-        if any(one.arrays[name].compact for _, places in located for one, _ in places.by_segment()):
-            found.append(name)
-    return found
+        manifests = (manifest for _, places in located for manifest, _ in places.by_segment())
+        return any(manifest.arrays[name].compact for manifest in manifests)
+
+    readable = sorted(name for name in names if FEATURES[name].site in ("hidden", view.site))
+    return list(filter(is_served_compact, readable))
 
 
 def attention_sums(view: View, layer: int, queries: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """[row, head] Attention from `queries` to `keys`, which mask all tokens. NaN if a row lacks either."""
-    offsets, sums = view.offsets, np.full((len(view), view.info.heads), np.nan, np.float32)
+    """[row, head]: the attention from `queries` to `keys`, which are masks of all tokens.
+
+    NaN in a row that lacks either.
+    """
+    offsets = view.offsets
+    sums = np.full((len(view), view.info.heads), np.nan, np.float32)
     for rows, values, starts, _ in reader_of(view).blocks(ATTENTION, layer):
         lengths = offsets[rows + 1] - offsets[rows]
-        tokens, owners = runs(offsets[rows], lengths), np.repeat(np.arange(len(rows)), lengths)
-        places, query, key = tokens - offsets[rows][owners], queries[tokens], keys[tokens]
-        counts = np.bincount(owners[key], minlength=len(rows))
-        # Each query's line in its map, once for each key of its row. Only these cells are converted.
-        lines, each = (starts[owners] + places * lengths[owners])[query], counts[owners[query]]
-        cells = np.repeat(lines, each) + places[key][runs((np.cumsum(counts) - counts)[owners[query]], each)]
-        found, first = np.unique(np.repeat(owners[query], each), return_index=True)
-        sums[rows[found]] = np.add.reduceat(widen(values[0][cells]), first)
+        tokens = runs(offsets[rows], lengths)
+        owners = np.repeat(np.arange(len(rows)), lengths)  # [token]: its row in the block
+        positions = tokens - offsets[rows][owners]
+        is_query = queries[tokens]
+        is_key = keys[tokens]
+
+        key_counts = np.bincount(owners[is_key], minlength=len(rows))  # [row]
+        first_keys = np.cumsum(key_counts) - key_counts
+        query_rows = owners[is_query]
+        pairs = key_counts[query_rows]  # [query]: it is paired with each key of its row
+        # A pair's cell is where the query's line of the map begins, plus the key's position.
+        lines = starts[query_rows] + positions[is_query] * lengths[query_rows]
+        cells = np.repeat(lines, pairs) + positions[is_key][runs(first_keys[query_rows], pairs)]
+
+        found, first_cells = np.unique(np.repeat(query_rows, pairs), return_index=True)
+        sums[rows[found]] = np.add.reduceat(widen(values[0][cells]), first_cells)
     return sums
 
 
@@ -198,8 +238,8 @@ def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content")
         and (reader_of(view).column.contexts.iloc[view.rows] == "").any()
     ):
         log.warning(
-            "%s is causal, so the huge state of its first token swamps the mean, and all sentences look "
-            "alike. Use %s, which leaves that token out.",
+            "%s is causal, so the huge state of its first token swamps the mean, and all "
+            "sentences look alike. Use %s, which leaves that token out.",
             view.model,
             remedy,
         )

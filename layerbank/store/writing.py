@@ -1,7 +1,7 @@
 """Opening a store to change it.
 
-`writing` opens a `Destination`, whose `Catalog` says what is there. Each worker is sent the destination's
-`segment_folder`, and hands each `Piece` to a `SegmentWriter`.
+`writing` opens a `Destination`, whose `Catalog` says what is there. Each worker is sent the
+destination's `segment_folder`, and hands each `Piece` to a `SegmentWriter`.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import filelock
 import pandas as pd
@@ -26,9 +26,18 @@ from layerbank.messages import spell_bytes
 from layerbank.store import _pending, places
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
-from layerbank.store._tables import same_texts, write_table
+from layerbank.store._tables import write_table
+from layerbank.store._versions import check_new_version
 from layerbank.store.format import MARKER, Column, DatasetInfo, Extraction, ModelInfo
-from layerbank.store.places import Files, Folder, Location, Staged, read_backend, read_marker, update_index
+from layerbank.store.places import (
+    Files,
+    Folder,
+    Location,
+    Staged,
+    read_backend,
+    read_marker,
+    update_index,
+)
 from layerbank.store.segments import SMALLEST_PEAK, Piece, SegmentWriter, pack
 
 _RESERVE = 64 * 2**20  # for records and file system overhead
@@ -50,32 +59,40 @@ class Destination:
     def __init__(self, location: Location, backend: str | None, stack: ExitStack) -> None:
         if backend is not None and backend not in stored.BACKENDS:
             raise LayerbankError(f"There is no back end {backend!r}. Choose zarr or hdf5.")
-        self.location, self._stack, self._begun = location, stack, False
+        self.location = location
+        self._stack = stack
+        self._begun = False
         self._claims: dict[str, str] = {}  # the path of each, by its dataset
         self._folder = Location(str(location.staging)) if location.packed_backend else location
         self.files = self._open()
-        found = read_backend(self.files)
-        if found is None:
-            self._check_writable()
-            # The marker is read again, since another process may just have made this a store.
-            if not self.files.is_empty() and (found := read_backend(self.files)) is None:
-                raise LayerbankError(
-                    f"{location.path} exists and is not a store (it has no {MARKER}), so nothing is "
-                    "written there. Name a new path or an empty folder."
-                )
+        found = self._existing_backend()
         fixed = location.packed_backend or found
         if backend and fixed and backend != fixed:
             raise LayerbankError(
-                f"{location.path} uses the {fixed} back end. Leave out --backend, or convert the store "
-                "with `layerbank store copy`."
+                f"{location.name} uses the {fixed} back end. Leave out --backend, or convert the "
+                "store with `layerbank store copy`."
             )
         self.backend = fixed or backend or "zarr"
+
+    def _existing_backend(self) -> str | None:
+        """None for a new store. Refuses a place that holds anything else."""
+        if found := read_backend(self.files):
+            return found
+        self._check_writable()
+        if self.files.is_empty():
+            return None
+        if found := read_backend(self.files):  # another process has just made it a store
+            return found
+        raise LayerbankError(
+            f"{self.location.name} exists and is not a store (it has no {MARKER}), so nothing is "
+            "written there. Name a new path or an empty folder."
+        )
 
     def _check_writable(self) -> None:
         if self.location.read_only:
             raise LayerbankError(
-                f"{self.location.path} is read-only. Write to a local folder, and upload that. To start "
-                "from a published store, download it with `layerbank store copy`."
+                f"{self.location.path} is read-only. Write to a local folder, and upload that. To "
+                "start from a published store, download it with `layerbank store copy`."
             )
 
     def _open(self) -> Files:
@@ -90,7 +107,8 @@ class Destination:
     def _token(self) -> str:
         """A file that lasts for this run, and so is in no copy of the store."""
         self.begin()
-        path, files = f"segments/.{secrets.token_hex(16)}{TEMPORARY}", self._folder.folder()
+        path = f"segments/.{secrets.token_hex(16)}{TEMPORARY}"
+        files = self._folder.folder()
 
         def remove() -> None:
             with suppress(OSError, LayerbankError):  # `store remove --abandoned` can do it later
@@ -111,12 +129,13 @@ class Destination:
             # The staged segments, and then a new file with everything, stand beside the old file.
             size = 2 * size + sum(manifest.size for manifest in self.catalog().manifests)
         folder = Path(self._folder.path)
-        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        free = shutil.disk_usage(existing).free
         if size + _RESERVE > free:
             raise LayerbankError(
-                f"This needs {spell_bytes(size + _RESERVE)} of disk for {self.location.path}, and "
-                f"{spell_bytes(free)} is free. Make room, or keep less with --no-attention, --no-tokens or "
-                "--layers."
+                f"This needs {spell_bytes(size + _RESERVE)} of disk for {self.location.name}, and "
+                f"{spell_bytes(free)} is free. Make room, or keep less with --no-attention, "
+                "--no-tokens or --layers."
             )
 
     def begin(self) -> None:
@@ -127,15 +146,16 @@ class Destination:
             self._begun = True
 
     def _prepare(self) -> None:
-        if read_marker(folder := self._folder.folder()) is None:
-            places.write_marker(folder, places.Marker(1, self.backend))
-
-    def raise_format(self, needed: int) -> None:
-        self.begin()
-        places.raise_marker(self.files, needed)
+        """Mark the store as of today's format, which keeps out releases that would misread it."""
+        folder = self._folder.folder()
+        marker = read_marker(folder)
+        if marker is None:
+            places.write_marker(folder, places.Marker(stored.FORMAT, self.backend))
+        elif marker.format < stored.FORMAT:
+            places.write_marker(folder, marker._replace(format=stored.FORMAT))
 
     def put(self, record: Any) -> None:
-        self.raise_format(stored.format_of(record))
+        self.begin()
         self.files.write(stored.path_of(record), stored.encode(stored.as_record(record)))
 
     def delete(self, *paths: str) -> None:
@@ -164,22 +184,28 @@ class Destination:
             self._claims[dataset.name] = claim.path
 
     def add_dataset(
-        self, catalog: Catalog, dataset: DatasetInfo, table: pd.DataFrame, extractions: Iterable[Extraction]
+        self,
+        catalog: Catalog,
+        dataset: DatasetInfo,
+        table: pd.DataFrame,
+        extractions: Iterable[Extraction],
     ) -> None:
-        """Writes only the records that the store lacks."""
+        """Commit a dataset. Writes only the records that the store lacks."""
         if self.files.list("tables").keys().isdisjoint(stored.table_paths(dataset.table)):
             self.begin()
             write_table(self.files, dataset.table, table)
-        for extraction in extractions:
-            asked = replace(extraction, texts=dataset.texts) if extraction.texts is None else extraction
+        for asked in extractions:
+            if asked.texts is None:
+                asked = replace(asked, texts=dataset.texts)
             if not any(done.includes(asked) for done in catalog.extractions):
                 self.put(asked)
-        dataset = dataset.joined(catalog.datasets.get(dataset.name))
-        if catalog.datasets.get(dataset.name) != dataset:
+        old = catalog.datasets.get(dataset.name)
+        dataset = dataset.joined(old)
+        if dataset != old:
             # The records are read again, since another writer may have taken up an old table.
-            old_versions = self.catalog().superseded(dataset) if dataset.name in catalog.datasets else []
+            superseded = self.catalog().superseded(dataset) if old else []
             self.put(dataset)
-            self.delete(*old_versions)
+            self.delete(*superseded)
         if dataset.name in self._claims:
             self.delete(self._claims.pop(dataset.name))
 
@@ -189,12 +215,7 @@ class Destination:
         self.files.write(stored.vocabulary_path(info.id), stored.encode(vocabulary))
         if info.id in catalog.models:
             return catalog.models[info.id]
-        base, plus, settings = info.label.partition("+")
-        others = [other for other in catalog.models.values() if other.label.partition("+")[0] == base]
-        if any(other.revision != info.revision for other in others):
-            info = replace(info, label=f"{base}@{info.revision[:7]}{plus}{settings}")
-        if any(other.label == info.label for other in catalog.models.values()):
-            info = replace(info, label=f"{info.label}#{info.id[:7]}")
+        info = stored.labelled(info, catalog.models.values())
         self.put(info)
         return info
 
@@ -203,14 +224,15 @@ class Destination:
         if self._begun:
             update_index(self.files)
         elif not self.location.read_only:
-            # A run with nothing to do makes up for one that was killed, but must work in a read-only place.
+            # A run with nothing to do makes up for one that was killed, but must work in a
+            # read-only place.
             with suppress(OSError, LayerbankError):
                 if read_marker(self.files):
                     update_index(self.files)
 
 
 class _SingleFile(Destination):
-    """A `.zip` or `.h5` store. Its one writer stages changes in a folder, and then packs a new file."""
+    """A `.zip` or `.h5` store. Its one writer stages changes in a folder, then packs a new file."""
 
     files: Staged
 
@@ -225,15 +247,10 @@ class _SingleFile(Destination):
         self._stack.callback(self._drop_empty_staging)
         if read_marker(self.files.new) is None and not self.files.new.is_empty():
             raise LayerbankError(
-                f"{self._folder.path} is needed for writing {self.location.path}, but holds other files. "
-                "Move it."
+                f"{self._folder.path} is needed for writing {self.location.path}, but holds other "
+                "files. Move it."
             )
         super()._prepare()
-        places.raise_marker(self.files.new, self._packed_format())  # this marker will replace the file's
-
-    def _packed_format(self) -> int:
-        marker = read_marker(self.files.old) if self.files.old else None
-        return marker.format if marker else 1
 
     def _lock(self) -> None:
         staging = self.location.staging
@@ -243,8 +260,8 @@ class _SingleFile(Destination):
             self._stack.enter_context(filelock.FileLock(path, timeout=0))
         except filelock.Timeout as error:
             raise LayerbankError(
-                f"Another process is writing {self.location.path}, and a single file has one writer. "
-                "Wait for it, or use a folder store, which allows many."
+                f"Another process is writing {self.location.path}, and a single file has one "
+                "writer. Wait for it, or use a folder store, which allows many."
             ) from error
         if os.name == "posix":  # elsewhere filelock removes it
             self._stack.callback(path.unlink, missing_ok=True)
@@ -258,46 +275,54 @@ class _SingleFile(Destination):
         return staged == {MARKER}
 
     def finish(self) -> None:
-        """Pack the file, if this run or an interrupted one staged anything."""
+        """Pack the file, if this run or an interrupted one changed anything."""
         if read_backend(self.files.new) is None:
             return
         self.begin()
-        unchanged = self.files.old and not self.files.deleted and self._staged_nothing()
-        if unchanged and read_marker(self.files) == (self._packed_format(), self.backend):
+        has_same_marker = self.files.old and read_marker(self.files.old) == read_marker(
+            self.files.new
+        )
+        if has_same_marker and not self.files.deleted and self._staged_nothing():
             return
         update_index(self.files)
-        manifests, staging = self.catalog(tolerant=True).manifests, self.location.staging
+        manifests = self.catalog(tolerant=True).manifests
         for path in self.files.new.list():
             if path.endswith(TEMPORARY):
                 self.files.new.delete(path)
-        # A local file is packed inside the staging folder, so that a kill leaves nothing else behind.
-        with (
-            places.Remote(self.location.path).create("")
-            if self.location.remote
-            else places.durable_file(Path(self.location.path), within=staging)
-        ) as file:
+        with self._new_file() as file:
             pack(self.files, manifests, self.backend, file)
-        # Manifests go first and the marker last, so that a kill in between leaves a sound staging folder.
-        for name in sorted(os.listdir(staging), key=lambda name: (name != "manifests", name == MARKER)):
+        self._clear_staging()
+
+    def _new_file(self) -> AbstractContextManager[IO[bytes]]:
+        if self.location.remote:
+            return places.Remote(self.location.path).create("")
+        # It is packed inside the staging folder, so that a kill leaves nothing else behind.
+        return places.durable_file(Path(self.location.path), within=self.location.staging)
+
+    def _clear_staging(self) -> None:
+        # Manifests go first and the marker last, so that a kill leaves a sound staging folder.
+        names = os.listdir(self.location.staging)
+        for name in sorted(names, key=lambda name: (name != "manifests", name == MARKER)):
             self.files.new.delete(name)
-        staging.rmdir()
+        self.location.staging.rmdir()
 
 
 @contextmanager
 def writing(
     store: str | os.PathLike[str], backend: str | None = None, *, create: bool = True
 ) -> Iterator[Destination]:
-    """Call `finish` on the result. Without it, the index and a single file wait for the next run."""
+    """Call `finish` on the result, or else the index and a single file wait for the next run."""
     with ExitStack() as stack:
         location = Location.parse(store)
         if not create and read_marker(files := location.files()) is None:
             raise places.no_store(files)
         try:
-            yield (_SingleFile if location.packed_backend else Destination)(location, backend, stack)
+            kind = _SingleFile if location.packed_backend else Destination
+            yield kind(location, backend, stack)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise
             raise LayerbankError(
-                f"The disk of {location.path} is full ({error.strerror}). What was committed is kept: "
-                "make room, and run the same command again."
+                f"The disk of {location.path} is full ({error.strerror}). What was committed is "
+                "kept: make room, and run the same command again."
             ) from error

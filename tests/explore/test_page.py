@@ -317,7 +317,7 @@ def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, causal):
     assert "--surprisal" in page.inner_text(".message code")
     visit(page, "view=surprisal&model=tiny-gpt2")
     words = np.searchsorted([3, 7, 11, 16, 17, 26, 32, 33], [stop for _, stop in causal.token_spans(0)])
-    sums = np.bincount(words, causal.surprisal(0))
+    sums = np.bincount(words, np.nan_to_num(causal.surprisal(0)))
     shown = [text.replace("–", "nan") for text in texts(page, ".bits .number")]
     np.testing.assert_allclose(list(map(float, shown)), sums, atol=0.0051)
     assert texts(page, "h2") == [f"Surprisal, in bits · the target: {sums[3]:.2f}"]

@@ -164,7 +164,7 @@ def test_words_end_at_punctuation_targets_and_unspaced_tokens_and_add_up(address
     assert "|".join(text[slice(*span)] for span in row["words"]) == words
     # A token belongs to the first word that does not end before it, so white space goes to the next.
     ends = [stop for _, stop in causal.token_spans(i)]
-    expected = np.bincount(np.searchsorted([stop for _, stop in row["words"]], ends), causal.surprisal(i))
+    expected = np.bincount(np.searchsorted([stop for _, stop in row["words"]], ends), np.nan_to_num(causal.surprisal(i)))
     np.testing.assert_allclose(np.array(row["surprisal"], float), expected, rtol=1e-5)
     for target in row["targets"]:
         assert row["target_surprisal"] == pytest.approx(expected[row["words"].index(target)])
@@ -172,7 +172,7 @@ def test_words_end_at_punctuation_targets_and_unspaced_tokens_and_add_up(address
 
 def test_byte_level_tokens_are_labelled_by_their_text(address):
     units = ask(address, "head", model="tiny-gpt2", row=3, layer=1, head=1)["units"]
-    assert [unit["label"] for unit in units[:4]] == ["二 1/3", "二 2/3", "二 3/3", "人 1/3"]
+    assert [unit["label"] for unit in units[1:5]] == ["二 1/3", "二 2/3", "二 3/3", "人 1/3"]
 
 
 def test_a_long_rows_thumbnails_keep_each_heads_peak(address, view, monkeypatch):

@@ -150,7 +150,7 @@ def test_missing_content_asks_for_the_least_that_gives_it(tmp_path, causal, endi
 
 
 def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
-    monkeypatch.setattr("layerbank.store._export._BLOCK_ROWS", 1)
+    monkeypatch.setattr("layerbank.store._surprisal_files._BLOCK_ROWS", 1)
     view, values = made
     table = pd.read_parquet(export(view.store, tmp_path / "w.parquet", feature="surprisal"))
     assert table[table["row"] == 3].drop(columns=["surprisal", "corrected"]).to_numpy().tolist() == [

@@ -317,9 +317,9 @@ def test_a_dropped_column_leaves_no_cell_feature_or_message_in_the_copy(tmp_path
     for column, message in [("anotator", "no column 'anotator'"), ("sentence", "cannot do without")]:
         with pytest.raises(LayerbankError, match=message):
             copy(source, out, drop_columns=[column])
-    flags = [f"--drop-column={name}" for name in ("annotator", "paraphrase", "target")]
+    flags = [f"--drop-column={name}" for name in ("annotator", "paraphrase", "target", "lemmas")]
     assert (
-        "columns 'id', 'lemmas', 'sentence', 'spans'."
+        "columns 'id', 'sentence', 'spans'."
         in stores.cli("store", "copy", source, out, *flags).stderr
     )
     view = layerbank.open(out).view()

@@ -282,6 +282,6 @@ def test_what_is_not_a_store_is_never_written_into_or_deleted(tmp_path, referenc
 
 
 def test_a_newer_format_is_refused_by_name(folder):
-    rewrite(folder / "layerbank.json", lambda record: record.update(format=4))
-    with pytest.raises(LayerbankError, match=r"format 4.*Upgrade"):
+    rewrite(folder / "layerbank.json", lambda record: record.update(format=5))
+    with pytest.raises(LayerbankError, match=r"format 5.*Upgrade"):
         layerbank.open(folder)

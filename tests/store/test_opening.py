@@ -1,12 +1,14 @@
 """A view serves wherever a store does, and the defaults follow its model."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.store import export, open_view, open_views
+from layerbank.store import export, info, open_view, open_views, remove, verify
 from tests import stores
 
 ROWS = {"sentence": ["the cat sat", "a hot roof", "cold feet", "ice"], "kind": list("abab")}
@@ -73,3 +75,34 @@ def test_an_export_replaces_an_earlier_export_but_no_other_table(made, tmp_path,
     with pytest.raises(LayerbankError, match="holds another table"):
         export(view, result, feature="surprisal")
     assert result.read_bytes() == before
+
+
+def test_info_and_verify_of_a_view_cover_its_model_site_and_rows(made, tmp_path):
+    path = shutil.copytree(made[0].location, tmp_path / "store")
+    stores.handmade(path, {"sentence": ["a later text"]}, name="later", causal=True)
+    newest = max(path.glob("segments/*"))
+    next(newest.glob("hidden/c.*")).write_bytes(b"damaged")
+    view = layerbank.open(path).view("org/toy", "made", site="neurons").take([0, 1])
+    assert verify(view).empty and len(verify(path)) == 1
+    found = info(view)
+    assert [model["label"] for model in found["models"]] == ["org/toy"]
+    present = {row["feature"]: row["present"] for row in found["features"]}
+    assert present == {"neurons": 2, "neurons_pooled": 2, "surprisal": 2}
+    with pytest.raises(LayerbankError, match=r"pass view\.store"):
+        remove(view, datasets=["made"])
+
+
+def test_a_wrong_type_of_layer_row_or_name_is_our_error(made):
+    view = made[0].view("org/toy")
+    for call in [
+        lambda: view.pooled("1"),
+        lambda: view.pooled(1, ["mean"]),
+        lambda: view.hidden("0"),
+        lambda: view.tokens(0.5),
+        lambda: view.batches(1, 8, part=3),
+        lambda: view.batches(1, 8, seed=None),
+        lambda: made[0].view(dataset=["made"]),
+        lambda: remove(made[0], datasets=3),
+    ]:
+        with pytest.raises(LayerbankError):
+            call()

@@ -148,13 +148,13 @@ def test_the_command_that_a_missing_feature_prints_adds_it(tmp_path, tiny_bert, 
 
 
 def test_the_command_that_adds_surprisal_keeps_the_model_and_the_text_columns(tmp_path, tiny_gpt2):
-    extract([{"sentence": "a cat", "aside": "a roof"}], tmp_path, tiny_gpt2, bos=True, texts="aside")
+    extract([{"sentence": "a cat", "aside": "a roof"}], tmp_path, tiny_gpt2, bos=False, texts="aside")
     with pytest.raises(MissingFeatureError) as caught:
         layerbank.open(tmp_path).view(column="aside").surprisal(0)
     command = str(caught.value).partition("with: layerbank ")[2].replace("PATH/TO/tiny-gpt2", tiny_gpt2)
     assert stores.cli(*shlex.split(command)).exit_code == 0
     view = layerbank.open(tmp_path).view(column="aside")
-    assert view.model == "tiny-gpt2+bos" and np.array_equal(np.isnan(view.surprisal(0)), view.special(0))
+    assert view.model == "tiny-gpt2+no-bos" and np.isnan(view.surprisal(0)).nonzero()[0].tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -210,9 +210,9 @@ def test_widening_equals_numpys_for_every_finite_float16(flush_to_zero):
 
 def test_a_model_with_a_suffix_is_found_by_its_revision_or_as_the_only_one_of_its_name(tmp_path, caplog):
     stores.handmade(tmp_path, [{"sentence": "a cat"}], bos=True)
-    names = ["org/toy", "org/toy@aaaa", "org/toy@aaaa+bos", "org/toy+bos@aaaa"]
+    names = ["org/toy", "org/toy@aaaa", "org/toy@aaaa+bos"]
     assert {layerbank.open(tmp_path).view(name).model for name in names} == {"org/toy+bos"}
-    assert caplog.text.count("is taken to mean org/toy+bos") == 2
+    assert not caplog.text
     for name in ("org/toy@bbbb+bos", "org/toy+chat"):
         with pytest.raises(LayerbankError, match="has no model"):
             layerbank.open(tmp_path).view(name)

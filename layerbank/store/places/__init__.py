@@ -18,7 +18,6 @@ from layerbank.store.places._location import (
     Location,
     Marker,
     no_store,
-    raise_marker,
     read_backend,
     read_marker,
     write_marker,

@@ -1,4 +1,4 @@
-"""What every place offers (list files, read byte ranges, write atomically), and a local folder that does."""
+"""What every place offers (listing, byte ranges, atomic writes), and a local folder that does."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ from layerbank.store.format import damaged
 Ranges = Sequence[tuple[int, int]]
 
 _RELEASE_BYTES = 16 * 2**20
-_PARSED_BLOCK = 8 * 2**10  # small, so that parsing adds little to the bytes that a remote read moves
+_PARSED_BLOCK = (
+    8 * 2**10
+)  # small, so that parsing adds little to the bytes that a remote read moves
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Blob:
             if error.errno and not error.filename:  # a failed read does not say of which file
                 error.filename = self.name
             raise
-        if any(len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)):
+        if any(
+            len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)
+        ):
             raise damaged(self.name, "is cut short")
         return parts
 
@@ -59,8 +63,10 @@ class Seekable(io.RawIOBase):
     """A blob as a file object, for the libraries that parse HDF5, zip and Parquet files."""
 
     def __init__(self, blob: Blob) -> None:
-        self._blob, self._position = blob, 0
-        self._start, self._block = 0, b""
+        self._blob = blob
+        self._position = 0
+        self._start = 0
+        self._block = b""
         self.failure: BaseException | None = None
 
     def readable(self) -> bool:
@@ -77,7 +83,8 @@ class Seekable(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        start, stop = self._position, min(self._position + len(buffer), self._blob.size)
+        start = self._position
+        stop = min(self._position + len(buffer), self._blob.size)
         if stop <= start:
             return 0
         if start < self._start or stop > self._start + len(self._block):
@@ -88,21 +95,24 @@ class Seekable(io.RawIOBase):
                 self.failure = self.failure or error
                 raise
             self._start = start
-        memoryview(buffer)[: stop - start] = memoryview(self._block)[start - self._start : stop - self._start]
+        memoryview(buffer)[: stop - start] = memoryview(self._block)[
+            start - self._start : stop - self._start
+        ]
         self._position = stop
         return stop - start
 
 
 @contextmanager
 def parsing(blob: Blob) -> Iterator[Seekable]:
-    """Raises a failed read as it was. Parsers report one as a malformed file, or as an absent member."""
+    """Raises a failed read as it was. Parsers take one for a malformed file or absent member."""
     file = Seekable(blob)
     try:
         yield file
     finally:
-        # HDF5 holds the file, and the failure's traceback holds HDF5's objects. Python cannot collect
-        # that cycle, and HDF5 would crash on it at exit.
-        failure, file.failure = file.failure, None
+        # HDF5 holds the file, and the failure's traceback holds HDF5's objects. Python cannot
+        # collect that cycle, and HDF5 would crash on it at exit.
+        failure = file.failure
+        file.failure = None
         if failure:
             raise failure
 
@@ -114,11 +124,11 @@ class Entry:
 
 
 class LinkError(DamagedStoreError):
-    """A link that is not followed. What lies behind it may be sound, so this is never a reason to delete."""
+    """A link that is not followed. Its target may be sound, so it is no reason to delete."""
 
 
 def status(path: str | Path, *, follow: bool = True) -> os.stat_result | None:
-    """None only if nothing is there. `os.path.exists`, `isdir` and `os.walk` take any error for absence."""
+    """None only if nothing is there. `os.path.exists` and its kin take any error for absence."""
     try:
         return os.stat(path, follow_symlinks=follow)
     except (FileNotFoundError, NotADirectoryError):
@@ -137,16 +147,17 @@ def is_link(path: str | Path) -> bool:
 
 def refused_link(path: str) -> LinkError:
     return LinkError(
-        f"{path} is a symbolic link. Only links to files are followed, and only for reading. To change a "
-        "store of links, make a plain one with `layerbank store copy`, or `cp -rL` if you trust them."
+        f"{path} is a symbolic link. Only links to files are followed, and only for reading. To "
+        "change a store of links, make a plain one with `layerbank store copy`, or `cp -rL` if "
+        "you trust them."
     )
 
 
 class Files:
     """The files of one store, by relative paths that are built from validated ids and use `/`.
 
-    A file counts as absent only when the system says so. Every other failure is raised, since callers
-    delete on the strength of what they do not find.
+    A file counts as absent only when the system says so. Every other failure is raised, since
+    callers delete on the strength of what they do not find.
     """
 
     location: str
@@ -161,7 +172,7 @@ class Files:
         raise NotImplementedError
 
     def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
-        """A seekable file that appears at `path`, whole and durable, when the block ends without error."""
+        """A seekable file that appears at `path`, whole and durable, if the block ends well."""
         raise NotImplementedError
 
     def delete(self, path: str) -> None:
@@ -173,7 +184,7 @@ class Files:
         return self.blob(path), ""
 
     def read(self, paths: Sequence[str]) -> dict[str, bytes]:
-        """Whole files. One that is not there is left out, since another process may just have removed it."""
+        """Whole files, less any that is not there: another process may just have removed it."""
         found = {}
         for path in paths:
             with suppress(FileNotFoundError):
@@ -204,8 +215,8 @@ def read_ranges(path: str, ranges: Ranges) -> list[bytes]:
 class _Streamed(io.FileIO):
     """Sends a large file to disk while it is being written, and frees the pages that have arrived.
 
-    The same few pages then serve the whole store. Fresh ones are slow to get on a virtual machine, and
-    would push everything else out of the cache.
+    The same few pages then serve the whole store. Fresh ones are slow to get on a virtual machine,
+    and would push everything else out of the cache.
     """
 
     _unreleased = 0
@@ -221,12 +232,14 @@ class _Streamed(io.FileIO):
 
 class Folder(Files):
     def __init__(self, root: str | Path, *, follow: bool = False) -> None:
-        """`follow` is for readers: a download in the Hugging Face cache has a link in place of each file."""
-        self.location, self._follow = os.path.realpath(root), follow
+        """`follow` is for readers: in the Hugging Face cache, each file is a link."""
+        self.location = os.path.realpath(root)
+        self._follow = follow
 
     def resolve(self, path: str, *, follow: bool = False) -> str:
         """The full path, which has no link on the way. With `follow` it may end in one."""
-        full, parts = self.location, Path(path).parts
+        full = self.location
+        parts = Path(path).parts
         for depth, part in enumerate(parts, 1):
             full = os.path.join(full, part)
             if not (follow and depth == len(parts)) and is_link(full):
@@ -234,7 +247,8 @@ class Folder(Files):
         return full
 
     def list(self, folder: str = "") -> dict[str, Entry]:
-        found, pending = {}, [self.resolve(folder)]
+        found = {}
+        pending = [self.resolve(folder)]
         while pending:
             parent = pending.pop()
             prefix = "".join(f"{part}/" for part in Path(parent).relative_to(self.location).parts)
@@ -256,7 +270,9 @@ class Folder(Files):
         found = status(full)
         if found is None or not stat.S_ISREG(found.st_mode):
             if is_link(full):
-                raise LinkError(f"{full} is a symbolic link to no file. Restore that, or download it again.")
+                raise LinkError(
+                    f"{full} is a symbolic link to no file. Restore that, or download it again."
+                )
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), full)
         return Blob(full, found.st_size, partial(read_ranges, full))
 

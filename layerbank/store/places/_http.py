@@ -1,7 +1,7 @@
 """The files of a store on a static web server or in a Hugging Face dataset repository, for reading.
 
-httpx2 follows redirects and handles proxies and credentials, and huggingface_hub does so for the Hub.
-obstore would not do: it hangs after a fork, and refuses a whole file as the answer to a range.
+httpx2 follows redirects and handles proxies and credentials, and huggingface_hub does so for the
+Hub. obstore would not do: it hangs after a fork, and refuses a whole file as the answer to a range.
 """
 
 from __future__ import annotations
@@ -58,7 +58,9 @@ class Http(Files):
         parts = urlsplit(url)
         self._url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self._credentials = unquote(parts.username or ""), unquote(parts.password or "")
-        self._clients: dict[int, Any] = {}  # by process, since a fork must not share its parent's connections
+        self._clients: dict[
+            int, Any
+        ] = {}  # by process, since a fork must not share its parent's connections
         self._blobs: dict[str, Blob] = {}
         self._index_bytes: dict[str, bytes] = {}  # fetched once, for the catalog and for listing
 
@@ -77,11 +79,13 @@ class Http(Files):
         return self._clients[os.getpid()].stream("GET", url, headers=headers)
 
     def get(self, path: str, headers: dict[str, str], consume: Callable[[Any], T]) -> T:
-        """What `consume` makes of the response. If the body breaks off, the request is made again."""
+        """What `consume` makes of the response. If the body breaks off, it is asked for again."""
         root, mark, query = self._url.partition("?")
 
         def request() -> T:
-            with self._stream(f"{root.rstrip('/')}/{path}".rstrip("/") + mark + query, headers) as response:
+            with self._stream(
+                f"{root.rstrip('/')}/{path}".rstrip("/") + mark + query, headers
+            ) as response:
                 if response.status_code == 404:
                     raise FileNotFoundError(self.name(path))
                 if response.status_code != 416:  # which is the answer to any range of an empty file
@@ -106,8 +110,8 @@ class Http(Files):
         if index := sound_index(self):
             return index
         raise LayerbankError(
-            f"{self.name(INDEX)} is missing or damaged, and a web server cannot list a store without it. "
-            "Its publisher can make it with `layerbank store copy FOLDER FOLDER`."
+            f"{self.name(INDEX)} is missing or damaged, and a web server cannot list a store "
+            "without it. Its publisher can make it with `layerbank store copy FOLDER FOLDER`."
         )
 
     def list(self, folder: str = "") -> dict[str, Entry]:
@@ -123,25 +127,33 @@ class Http(Files):
     def downloads(self) -> str:
         """A folder that lasts as long as this object does in the process that made it."""
         log.warning(
-            "The server of %s does not serve byte ranges, so a file that is read is first downloaded "
-            "whole, into the temporary folder.",
+            "The server of %s does not serve byte ranges, so a file that is read is first "
+            "downloaded whole, into the temporary folder.",
             self.location,
         )
-        folder, maker = tempfile.mkdtemp(prefix="layerbank-"), os.getpid()
-        weakref.finalize(self, lambda: shutil.rmtree(folder, True) if os.getpid() == maker else None)
+        folder = tempfile.mkdtemp(prefix="layerbank-")
+        maker = os.getpid()
+        weakref.finalize(
+            self, lambda: shutil.rmtree(folder, True) if os.getpid() == maker else None
+        )
         return folder
 
 
 class _WebFile:
-    """One file, read in ranges. If the server ever sends all of it, that copy is read from then on."""
+    """One file, read in ranges. If the server ever sends all of it, that copy is read instead."""
 
     def __init__(self, server: Http, path: str) -> None:
-        self._server, self._path, self.name = server, path, server.name(path).rstrip("/")
+        self._server = server
+        self._path = path
+        self.name = server.name(path).rstrip("/")
         self.size = -1  # until the server says
         self.copy: str | None = None
         self._version: object = None
         self._downloading = threading.Lock()
-        self._head = self._recent = (0, self._request(0, _HEAD))  # bytes in hand, after their offset
+        self._head = self._recent = (
+            0,
+            self._request(0, _HEAD),
+        )  # bytes in hand, after their offset
         if self.size < 0:
             server.get(path, {"Accept-Encoding": "identity"}, self._measure)
 
@@ -170,7 +182,8 @@ class _WebFile:
         def consume(response: Any) -> bytes:
             version = response.headers.get("ETag"), response.headers.get("Last-Modified")
             self._version = self._version or version
-            # A single-file store can be replaced, and the same offsets then hold other, intact chunks.
+            # A single-file store can be replaced, and the same offsets then hold other, intact
+            # chunks.
             if not self._path and version != self._version:
                 raise replaced(self.name)
             if response.status_code == 416:
@@ -191,9 +204,12 @@ class _WebFile:
         return self._server.get(self._path, headers, consume)
 
     def _span(self, span: tuple[int, int]) -> tuple[int, bytes]:
-        (start, stop), content = span, b""
+        (start, stop) = span
+        content = b""
         while (at := start + len(content)) < stop:
-            content += read_ranges(self.copy, [(at, stop)])[0] if self.copy else self._request(at, stop)
+            content += (
+                read_ranges(self.copy, [(at, stop)])[0] if self.copy else self._request(at, stop)
+            )
         return start, content
 
     def fetch(self, ranges: Ranges) -> list[bytes]:
@@ -233,13 +249,20 @@ def _cut(held: Sequence[tuple[int, bytes]], start: int, stop: int) -> bytes | No
 
 
 class Hub(Http):
-    """Read through the Hub's download addresses. fsspec's `hf://` caches listings and reads far ahead."""
+    """Read through the Hub's download addresses.
+
+    fsspec's `hf://` would not do: it caches listings, and reads far ahead.
+    """
 
     def __init__(self, url: str, repository: str, revision: str | None, folder: str | None) -> None:
         from huggingface_hub import constants
 
-        self._repository, self._revision, self._folder = repository, unquote(revision or "main"), folder or ""
-        address = f"datasets/{repository}/resolve/{quote(self._revision, safe='')}{quote(self._folder)}"
+        self._repository = repository
+        self._revision = unquote(revision or "main")
+        self._folder = folder or ""
+        address = (
+            f"datasets/{repository}/resolve/{quote(self._revision, safe='')}{quote(self._folder)}"
+        )
         super().__init__(f"{constants.ENDPOINT}/{address}")
         self.location = without_secrets(url)
 
@@ -248,12 +271,22 @@ class Hub(Http):
         from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
         from huggingface_hub.utils import build_hf_headers, http_stream_backoff
 
-        # A failed connection is left to `get`, since this call would close the client of the other threads.
-        options = {"base_wait_time": _remote.FIRST_PAUSE, "retry_on_exceptions": (), "timeout": _TIMEOUT}
+        # A failed connection is left to `get`, since this call would close the client of the other
+        # threads.
+        options = {
+            "base_wait_time": _remote.FIRST_PAUSE,
+            "retry_on_exceptions": (),
+            "timeout": _TIMEOUT,
+        }
         try:
-            with http_stream_backoff("GET", url, headers=build_hf_headers() | headers, **options) as response:
+            with http_stream_backoff(
+                "GET", url, headers=build_hf_headers() | headers, **options
+            ) as response:
                 yield response
-        except (HfHubHTTPError, OfflineModeIsEnabled) as error:  # it has tried again, and waited, already
+        except (
+            HfHubHTTPError,
+            OfflineModeIsEnabled,
+        ) as error:  # it has tried again, and waited, already
             raise failed(self.location, error) from error
 
     def list(self, folder: str = "") -> dict[str, Entry]:
@@ -261,12 +294,21 @@ class Hub(Http):
         from huggingface_hub.errors import EntryNotFoundError
 
         def request() -> dict[str, Entry]:
-            below, root = f"{self._folder}/{folder}".strip("/"), f"{self._folder}/".lstrip("/")
+            below = f"{self._folder}/{folder}".strip("/")
+            root = f"{self._folder}/".lstrip("/")
             tree = HfApi().list_repo_tree(
-                self._repository, below or None, recursive=True, revision=self._revision, repo_type="dataset"
+                self._repository,
+                below or None,
+                recursive=True,
+                revision=self._revision,
+                repo_type="dataset",
             )
             with suppress(EntryNotFoundError):
-                return {one.path.removeprefix(root): Entry(one.size) for one in tree if hasattr(one, "size")}
+                return {
+                    one.path.removeprefix(root): Entry(one.size)
+                    for one in tree
+                    if hasattr(one, "size")
+                }
             return {}
 
         return ask(self.location, request, attempts=2)

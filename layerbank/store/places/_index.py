@@ -1,7 +1,7 @@
 """The index: where a reader should look for a key, and a listing for servers that give none.
 
-It is made from the other records and decides nothing. Values are always found through a manifest, and no
-command that changes a store consults it.
+It is made from the other records and decides nothing. Values are always found through a manifest,
+and no command that changes a store consults it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from layerbank.errors import DamagedStoreError
-from layerbank.store.format import INDEX, Manifest, UnknownRecordError, check, decode, encode, is_record
+from layerbank.store.format import (
+    INDEX,
+    Manifest,
+    check,
+    decode,
+    encode,
+    is_record,
+)
 from layerbank.store.places._files import Entry, Files
 
 # In the reverse of the order of writing, so that what a record refers to is seen too.
@@ -59,7 +66,8 @@ class Index:
 
     @classmethod
     def parse(cls, record: Any) -> Index:
-        paths, keys = record["paths"], {path: b64decode(packed) for path, packed in record["keys"].items()}
+        paths = record["paths"]
+        keys = {path: b64decode(packed) for path, packed in record["keys"].items()}
         check(all(isinstance(text, str | None) for text in paths.values()), "a record is not text")
         check(all(len(packed) % 4 == 0 for packed in keys.values()), "a key is cut short")
         return cls({path: text for path, text in paths.items() if is_record(path)}, keys)
@@ -87,7 +95,7 @@ def build_index(files: Files, old: Index | None) -> Index:
     new = [path for path in paths if path.startswith("manifests/") and path not in keys]
     for start in range(0, len(new), _AT_ONCE):
         for path, data in files.read(new[start : start + _AT_ONCE]).items():
-            with suppress(DamagedStoreError, UnknownRecordError):  # readers then read it for themselves
+            with suppress(DamagedStoreError):  # readers then read it for themselves
                 keys[path] = _prefixes(decode(path, data, Manifest.parse).keys).tobytes()
     return Index(
         {path: copied[path].decode(errors="replace") if path in copied else None for path in paths},
@@ -96,7 +104,7 @@ def build_index(files: Files, old: Index | None) -> Index:
 
 
 def update_index(files: Files) -> None:
-    """Looks again after writing, since this index may have replaced that of a writer who finished later."""
+    """Looks again after writing, since it may have replaced the index of a later writer."""
     old = sound_index(files)
     for _ in range(5):
         new = build_index(files, old)

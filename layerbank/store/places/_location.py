@@ -1,4 +1,4 @@
-"""What a STORE argument names (a folder, a single file or a URL), and the marker that makes it a store."""
+"""What a STORE argument names (a folder, a single file or a URL), and the marker of a store."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ def _backend_of(path: str) -> str | None:
 @dataclass(frozen=True, repr=False)
 class Location:
     path: str  # absolute, or a URL
-    token: str = ""  # a file by which a worker tells the client's store from a copy at the same path
+    token: str = (
+        ""  # a file by which a worker tells the client's store from a copy at the same path
+    )
 
     @classmethod
     def parse(cls, store: str | os.PathLike[str]) -> Location:
@@ -83,7 +85,11 @@ class Location:
     @property
     def staging(self) -> Path:
         """The folder where a single file's new content gathers."""
-        return cache_folder() / "staging" / digest(self.path) if self.remote else Path(f"{self.path}.staging")
+        return (
+            cache_folder() / "staging" / digest(self.path)
+            if self.remote
+            else Path(f"{self.path}.staging")
+        )
 
     def folder(self, *, follow: bool = False) -> Files:
         """The files below the path. With `follow`, links to files can be read."""
@@ -134,8 +140,8 @@ def read_marker(files: Files) -> Marker | None:
     def parse(record: Any) -> Marker:
         if record["format"] > FORMAT:
             raise LayerbankError(
-                f"{files.location} has store format {record['format']}, and this release reads up to "
-                f"{FORMAT}. Upgrade layerbank."
+                f"{files.location} has store format {record['format']}, and this release reads up "
+                f"to {FORMAT}. Upgrade layerbank."
             )
         check(record["backend"] in BACKENDS, "unknown back end")
         return Marker(record["format"], record["backend"])
@@ -145,8 +151,8 @@ def read_marker(files: Files) -> Marker | None:
     except DamagedStoreError as error:
         raise DamagedStoreError(
             f"{files.name(MARKER)} is damaged, or this is not a store. That file holds only the "
-            "format's version and the back end. To mend it, copy it from another store, then run "
-            "`layerbank store verify --repair`."
+            "format's version and the back end. To mend it, copy it from another store, "
+            "then run `layerbank store verify --repair`."
         ) from error
 
 
@@ -156,21 +162,6 @@ def no_store(files: Files) -> LayerbankError:
 
 def write_marker(files: Files, marker: Marker) -> None:
     files.write(MARKER, encode(marker._asdict()))
-
-
-def raise_marker(files: Files, needed: int) -> None:
-    """Call before each write of something that needs a format, so that older releases refuse the store.
-
-    layerbank 1.0 takes an array that it does not know for damage, and its `verify --repair` deletes that.
-    The marker is read anew each time: a process that was creating the store may just have written it.
-    """
-    if needed == 1:
-        return
-    marker = read_marker(files)
-    if marker is None:
-        raise LayerbankError(f"{files.name(MARKER)} was removed during this run. Run it again.")
-    if marker.format < needed:
-        write_marker(files, marker._replace(format=needed))
 
 
 def read_backend(files: Files) -> str | None:

@@ -17,7 +17,9 @@ from layerbank.urls import without_password_of, without_secrets
 
 T = TypeVar("T")
 
-FIRST_PAUSE = 0.25  # seconds before a failed request is made again; each later pause is twice as long
+FIRST_PAUSE = (
+    0.25  # seconds before a failed request is made again; each later pause is twice as long
+)
 _LONGEST_PAUSE = 300.0  # that a server may ask for
 _ATTEMPTS = 3  # few, because fsspec's file systems also try again themselves
 
@@ -30,7 +32,11 @@ def _retry_after(error: BaseException) -> float:
     """The seconds that an HTTP server asked us to wait, given as a number or as a date."""
     value = getattr(getattr(error, "response", None), "headers", {}).get("Retry-After", "0")
     try:
-        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+        return (
+            int(value)
+            if value.isdigit()
+            else parsedate_to_datetime(value).timestamp() - time.time()
+        )
     except ValueError:
         return 0
 
@@ -44,10 +50,13 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def failed(location: str, error: Exception) -> LayerbankError:
-    cause, wait = str(error).partition("\n")[0], _retry_after(error)
+    cause = str(error).partition("\n")[0]
+    wait = _retry_after(error)
     cause = without_password_of(location, cause)
     advice = f". The server asks to wait {wait:,.0f} seconds." if wait > 0 else ""
-    return LayerbankError(f"A request to {location} failed: {type(error).__name__}: {cause}{advice}")
+    return LayerbankError(
+        f"A request to {location} failed: {type(error).__name__}: {cause}{advice}"
+    )
 
 
 def ask(location: str, request: Callable[[], T], attempts: int) -> T:
@@ -55,7 +64,9 @@ def ask(location: str, request: Callable[[], T], attempts: int) -> T:
     import tenacity
 
     def pause(state: Any) -> float:
-        return max(tenacity.wait_exponential(FIRST_PAUSE)(state), _retry_after(state.outcome.exception()))
+        return max(
+            tenacity.wait_exponential(FIRST_PAUSE)(state), _retry_after(state.outcome.exception())
+        )
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
@@ -88,7 +99,7 @@ class Remote(Files):
 
     @property
     def _fs(self) -> Any:
-        """Asked for each time: fsspec keeps one for each process, and a parent's fails after a fork."""
+        """Asked for each time, since a parent's file system fails after a fork."""
         return self._connect()[0]
 
     def _connect(self) -> tuple[Any, str]:
@@ -106,7 +117,8 @@ class Remote(Files):
     def list(self, folder: str = "") -> dict[str, Entry]:
         from fsspec import AbstractFileSystem
 
-        # fsspec's own search passes over a folder that it fails to list. S3's does not, and has no option.
+        # fsspec's own search passes over a folder that it fails to list. S3's does not, and has no
+        # option.
         walks = getattr(self._fs.find, "__func__", None) is AbstractFileSystem.find
         options = {"on_error": "raise"} if walks else {}
         try:
@@ -119,7 +131,9 @@ class Remote(Files):
             # Without a time from the server, a file counts as new, and so never as abandoned.
             modified = stamp.timestamp() if stamp else time.time()
             if details["type"] == "file" and not name.endswith("/"):
-                entries[name.removeprefix(self._root).lstrip("/")] = Entry(details["size"], modified)
+                entries[name.removeprefix(self._root).lstrip("/")] = Entry(
+                    details["size"], modified
+                )
         return entries
 
     def _version(self, path: str) -> tuple[Any, ...]:
@@ -130,27 +144,33 @@ class Remote(Files):
         return tuple(details.get(field) for field in ("size", "ETag", "Last-Modified"))
 
     def blob(self, path: str) -> Blob:
-        name, version = self.name(path).rstrip("/"), self._version(path)
+        name = self.name(path).rstrip("/")
+        version = self._version(path)
         if version[0] is None:
             raise LayerbankError(f"The server of {name} does not give its size. Download the file.")
 
         def request(ranges: Ranges) -> list[bytes]:
-            starts, stops = ([span[side] for span in ranges] for side in (0, 1))
-            parts = self._fs.cat_ranges([self._path(path)] * len(ranges), starts, stops, on_error="return")
+            starts = [start for start, _ in ranges]
+            stops = [stop for _, stop in ranges]
+            parts = self._fs.cat_ranges(
+                [self._path(path)] * len(ranges), starts, stops, on_error="return"
+            )
             for part, (start, stop) in zip(parts, ranges, strict=True):
                 if isinstance(part, BaseException):
                     raise part
                 if len(part) < stop - start:  # the file's size says that these bytes exist
                     raise ConnectionError("the answer was cut short")
                 if len(part) > stop - start:
-                    raise LayerbankError(f"The server of {name} serves no byte ranges. Download the file.")
+                    raise LayerbankError(
+                        f"The server of {name} serves no byte ranges. Download the file."
+                    )
             return parts
 
         def fetch(ranges: Ranges) -> list[bytes]:
             return self._ask(partial(request, ranges))
 
         def fetch_unchanged(ranges: Ranges) -> list[bytes]:
-            """A single-file store can be replaced, and the same offsets then hold other, intact chunks."""
+            """In a single file that was replaced, the same offsets hold other, intact chunks."""
             with suppress(FileNotFoundError):
                 parts = fetch(ranges)
                 if self._version(path) == version:
@@ -162,11 +182,17 @@ class Remote(Files):
     def read(self, paths: Sequence[str]) -> dict[str, bytes]:
         def request() -> dict[str, bytes]:
             nothing = [None] * len(paths)
-            parts = self._fs.cat_ranges([self._path(p) for p in paths], nothing, nothing, on_error="return")
+            parts = self._fs.cat_ranges(
+                [self._path(p) for p in paths], nothing, nothing, on_error="return"
+            )
             for part in parts:
                 if isinstance(part, BaseException) and not isinstance(part, FileNotFoundError):
                     raise part
-            return {path: part for path, part in zip(paths, parts, strict=True) if isinstance(part, bytes)}
+            return {
+                path: part
+                for path, part in zip(paths, parts, strict=True)
+                if isinstance(part, bytes)
+            }
 
         return self._ask(request) if paths else {}
 
@@ -180,7 +206,9 @@ class Remote(Files):
             try:
                 self._ask(partial(self._fs.put_file, str(local), self._path(path)))
             except FileNotFoundError as error:
-                raise LayerbankError(f"Cannot write to {self.location}. Create its bucket first.") from error
+                raise LayerbankError(
+                    f"Cannot write to {self.location}. Create its bucket first."
+                ) from error
 
     def delete(self, path: str) -> None:
         for name in self.list(path):

@@ -12,7 +12,16 @@ from operator import attrgetter
 from typing import IO
 
 from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.store.places._files import Blob, Entry, Files, Folder, Ranges, parsing, read_ranges, status
+from layerbank.store.places._files import (
+    Blob,
+    Entry,
+    Files,
+    Folder,
+    Ranges,
+    parsing,
+    read_ranges,
+    status,
+)
 from layerbank.store.places._remote import replaced
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
@@ -36,7 +45,8 @@ def open_local(path: str) -> Blob:
 
 
 def _reopened_for_each_read(path: str) -> Blob:
-    version, first = attrgetter("st_ino", "st_size", "st_mtime_ns"), os.stat(path)
+    version = attrgetter("st_ino", "st_size", "st_mtime_ns")
+    first = os.stat(path)
 
     def fetch(ranges: Ranges) -> list[bytes]:
         parts = read_ranges(path, ranges)
@@ -51,7 +61,9 @@ class _Members(Files):
     """Files that are byte ranges of one larger file."""
 
     def __init__(self, whole: Blob, sizes: dict[str, int]) -> None:
-        self.location, self._whole, self._sizes = whole.name, whole, sizes
+        self.location = whole.name
+        self._whole = whole
+        self._sizes = sizes
 
     def list(self, folder: str = "") -> dict[str, Entry]:
         prefix = f"{folder}/" if folder else ""
@@ -70,7 +82,10 @@ class _Members(Files):
         paths = [path for path in paths if path in self._sizes]
         if not paths:
             return {}
-        ranges = [(at, at + self._sizes[path]) for path, at in zip(paths, self._offsets(paths), strict=True)]
+        ranges = [
+            (at, at + self._sizes[path])
+            for path, at in zip(paths, self._offsets(paths), strict=True)
+        ]
         return dict(zip(paths, self._whole.read(ranges), strict=True))
 
 
@@ -79,28 +94,40 @@ class ZipFiles(_Members):
         with parsing(whole) as file:
             try:
                 with zipfile.ZipFile(file) as archive:
-                    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+                    members = [
+                        member for member in archive.infolist() if not member.filename.endswith("/")
+                    ]
             except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
                 raise DamagedStoreError(
                     f"{whole.name} is not a sound zip file ({error}). Copy it again."
                 ) from error
-        if any(".." in member.filename.split("/") or member.filename.startswith("/") for member in members):
-            raise DamagedStoreError(f"{whole.name} names a file outside itself, which a store may not.")
+        if any(
+            ".." in member.filename.split("/") or member.filename.startswith("/")
+            for member in members
+        ):
+            raise DamagedStoreError(
+                f"{whole.name} names a file outside itself, which a store may not."
+            )
         if any(member.compress_type != zipfile.ZIP_STORED for member in members):
             raise LayerbankError(
-                f"{whole.name} is compressed, so it cannot be read in place. Unzip it and open the folder; "
-                "`layerbank store copy FOLDER FILE.zip` makes a zip that can."
+                f"{whole.name} is compressed, so it cannot be read in place. Unzip it and open "
+                "the folder; `layerbank store copy FOLDER FILE.zip` makes a zip that can."
             )
         super().__init__(whole, {member.filename: member.file_size for member in members})
         self._headers = {member.filename: member.header_offset for member in members}
 
     def _offsets(self, paths: Sequence[str]) -> Sequence[int]:
-        ranges = [(at := self._headers[path], at + _ZIP_HEADER.size + len(path.encode())) for path in paths]
+        ranges = [
+            (at := self._headers[path], at + _ZIP_HEADER.size + len(path.encode()))
+            for path in paths
+        ]
         offsets = []
         for path, (_, stop), header in zip(paths, ranges, self._whole.read(ranges), strict=True):
             name_length, extra_length = _ZIP_HEADER.unpack_from(header)
             if header[_ZIP_HEADER.size :] != path.encode() or name_length != len(path.encode()):
-                raise DamagedStoreError(f"{self.name(path)} has a damaged zip header. Copy the file again.")
+                raise DamagedStoreError(
+                    f"{self.name(path)} has a damaged zip header. Copy the file again."
+                )
             offsets.append(stop + extra_length)
         return offsets
 
@@ -113,14 +140,20 @@ class Hdf5Files(_Members):
 
         from layerbank.store.places.hdf5 import child, reading
 
-        sizes, self._starts = {}, {}
+        sizes = {}
+        self._starts = {}
         with reading(whole) as root:
             folders = [name for name in root if name != "segments"]
-            paths = [name for name in folders if not isinstance(child(root, name, whole), h5py.Group)]
-            paths += [f"{name}/{item}" for name in folders if name not in paths for item in root[name]]
+            paths = [
+                name for name in folders if not isinstance(child(root, name, whole), h5py.Group)
+            ]
+            paths += [
+                f"{name}/{item}" for name in folders if name not in paths for item in root[name]
+            ]
             for path in (path for path in paths if path.endswith((".json", ".parquet"))):
                 record = child(root, path, whole)
-                # Data that is chunked, virtual or in another file has no offset, and reads as damaged.
+                # Data that is chunked, virtual or in another file has no offset, and reads as
+                # damaged.
                 offset = record.id.get_offset() if isinstance(record, h5py.Dataset) else None
                 self._starts[path], sizes[path] = (offset, record.nbytes) if offset else (0, 0)
         super().__init__(whole, sizes)
@@ -134,10 +167,12 @@ class Hdf5Files(_Members):
 
 
 class Staged(Files):
-    """A single file with changes on top, which gather in a folder until the file is packed again."""
+    """A single file with changes on top, which gather in a folder until it is packed again."""
 
     def __init__(self, location: str, old: Files | None, new: Folder) -> None:
-        self.location, self.old, self.new = location, old, new
+        self.location = location
+        self.old = old
+        self.new = new
         self.deleted: set[str] = set()
 
     def _is_deleted(self, path: str) -> bool:

@@ -14,13 +14,14 @@ import h5py
 from layerbank.store.format import damaged
 from layerbank.store.places._files import Blob, parsing
 
-# From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older tools.
+# From 1.10 on, a file's own structures carry checksums. Naming it keeps files readable by older
+# tools.
 _VERSION = ("v110", "v110")
 _COLLECTOR = threading.RLock()
 
 
 class _DeferringErrors(io.RawIOBase):
-    """Hides a failed write from HDF5, which cannot close a file after one and may crash the process."""
+    """Hides a failed write from HDF5, which cannot close a file after one, and may crash."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file = file
@@ -54,7 +55,8 @@ def creating(file: IO[bytes]) -> Iterator[h5py.File]:
         with h5py.File(target, "w", libver=_VERSION) as root:
             yield root
     finally:
-        error, target.error = target.error, None  # breaks the cycle that `parsing` describes
+        error = target.error
+        target.error = None  # breaks the cycle that `parsing` describes
         if error:
             raise error
 
@@ -63,8 +65,8 @@ def creating(file: IO[bytes]) -> Iterator[h5py.File]:
 def _collector_paused() -> Iterator[None]:
     """h5py holds its lock while fsspec's thread fetches bytes for it.
 
-    If garbage collection ran on that thread and met an h5py object, it would wait for the lock for ever.
-    Threads take turns, or one would take another's pause for the user's own setting.
+    If garbage collection ran on that thread and met an h5py object, it would wait for the lock for
+    ever. Threads take turns, or one would take another's pause for the user's own setting.
     """
     with _COLLECTOR:
         enabled = gc.isenabled()

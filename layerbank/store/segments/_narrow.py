@@ -1,4 +1,4 @@
-"""Narrowing values: float32 to float16, and float16 to the fewer digits of `compact` (docs/compact.md)."""
+"""Narrowing values: float32 to float16, and float16 to `compact` (docs/compact.md)."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 # Below this, float16 has too few digits left for a layer's values.
 SMALLEST_PEAK = 1e-3
 _LARGEST = float(np.finfo(np.float16).max)
-_FEWEST_BITS, _ALL_BITS = 4, 10  # of the mantissa
+_FEWEST_BITS = 4
+_ALL_BITS = 10  # of the mantissa
 _TOLERANCE = 1.9e-2  # which leaves room under 2e-2 for float16's own rounding
 _STEP = 2**16  # values at a time, so that the work stays in the cache
 
@@ -22,11 +23,18 @@ def fits_float16(values: np.ndarray) -> bool:
 
 @cache
 def _tables(bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each float16, by its bits: the nearest with `bits` of mantissa, and its excess of squared error."""
-    codes, dropped = np.arange(2**16, dtype=np.uint16), _ALL_BITS - bits
-    # Ties go to the even neighbour, since one value in 64 is a tie, and rounding those up would bias norms.
+    """Two tables, indexed by the bits of a float16.
+
+    They give the nearest value with `bits` of mantissa, and by how much its squared error exceeds
+    the tolerance.
+    """
+    codes = np.arange(2**16, dtype=np.uint16)
+    dropped = _ALL_BITS - bits
+    # Ties go to the even neighbour, since one value in 64 is a tie, and rounding those up would
+    # bias norms.
     nearest = (codes + (2 ** (dropped - 1) - 1) + (codes >> dropped & 1)) >> dropped << dropped
-    exact, rounded = codes.view(np.float16), nearest.view(np.float16)
+    exact = codes.view(np.float16)
+    rounded = nearest.view(np.float16)
     rounded = np.where(np.isfinite(rounded) & np.isfinite(exact), rounded, exact)
     with np.errstate(invalid="ignore"):
         wide = exact.astype(np.float32)
@@ -38,7 +46,8 @@ def _round(rows: np.ndarray, bits: int = _FEWEST_BITS) -> np.ndarray:
         return rows
     nearest, excess = _tables(bits)
     codes = rows.view(np.uint16).astype(np.intp)
-    rounded, too_far = nearest.take(codes), excess.take(codes).sum(axis=1) > 0
+    rounded = nearest.take(codes)
+    too_far = excess.take(codes).sum(axis=1) > 0
     rounded[too_far] = _round(rows[too_far], bits + 1)
     return rounded
 
@@ -46,11 +55,12 @@ def _round(rows: np.ndarray, bits: int = _FEWEST_BITS) -> np.ndarray:
 def compacted(values: np.ndarray) -> np.ndarray:
     """Float16 values, with each row rounded to the fewest bits that keep it within the tolerance.
 
-    Four bits can move one value by 3%, and a few huge values make up most of the norm in many models.
-    A row's result depends on that row alone, so batches and segments have no say in it.
+    Four bits can move one value by 3%, and a few huge values make up most of the norm in many
+    models. A row's result depends on that row alone, so batches and segments have no say in it.
     """
     rows = values.reshape(-1, values.shape[-1])
-    rounded, height = np.empty_like(rows), max(_STEP // rows.shape[1], 1)
+    rounded = np.empty_like(rows)
+    height = max(_STEP // rows.shape[1], 1)
     for start in range(0, len(rows), height):
         rounded[start : start + height] = _round(rows[start : start + height])
     return rounded.reshape(values.shape)

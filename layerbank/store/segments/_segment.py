@@ -1,9 +1,10 @@
-"""Segments: immutable arrays for some keys of one model, made visible by a manifest that is written last."""
+"""Segments: immutable arrays for some keys of one model. A manifest, written last, commits one."""
 
 from __future__ import annotations
 
 import importlib
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,8 +18,16 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY
-from layerbank.store.format import COMPACT, FEATURES, ArrayInfo, Manifest, damaged, encode, segment_id
-from layerbank.store.places import Files, Ranges, Staged, raise_marker
+from layerbank.store.format import (
+    COMPACT,
+    FEATURES,
+    ArrayInfo,
+    Manifest,
+    damaged,
+    encode,
+    segment_id,
+)
+from layerbank.store.places import Files, Ranges, Staged
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._narrow import compacted
 
@@ -37,13 +46,19 @@ class Piece:
     length: int = 0  # the padded length, for pad states
     wait: Callable[[], object] | None = None  # returns once the arrays have arrived from the device
     compact: tuple[str, ...] = ()  # the arrays to store as compact, all of them float16
-    rounded: tuple[str, ...] = ()  # those that were compact before. A second rounding would add to the error.
+    rounded: tuple[
+        str, ...
+    ] = ()  # those that were compact before. A second rounding would add to the error.
 
     def asking(self, dtype: str) -> Piece:
-        """The same piece, marked so that the writer rounds what may be rounded if `dtype` is compact."""
-        wanted = {name for name in self.arrays if FEATURES[name].dtype_for(dtype) == COMPACT}
-        halves = (name for name, array in self.arrays.items() if array.dtype == np.float16)
-        return replace(self, compact=tuple(name for name in halves if name in {*wanted, *self.compact}))
+        """The same piece, marked with what the writer is to round if `dtype` is compact."""
+        compact = tuple(
+            name
+            for name, array in self.arrays.items()
+            if array.dtype == np.float16
+            and (name in self.compact or FEATURES[name].dtype_for(dtype) == COMPACT)
+        )
+        return replace(self, compact=compact)
 
     def dtype(self, feature: str) -> str:
         return COMPACT if feature in self.compact else self.arrays[feature].dtype.name
@@ -59,26 +74,35 @@ class Piece:
 
 
 def _backend(name: str) -> Any:
-    """The module `_zarr` or `_hdf5`. Each has `write`, `open_array`, `verify_metadata` and `pack`."""
+    """`_zarr` or `_hdf5`. Each has `write`, `open_array`, `verify_metadata` and `pack`."""
     return importlib.import_module(f"layerbank.store.segments._{name}")
 
 
 def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np.ndarray]]:
-    blocks = [
-        compacted(piece.arrays[feature])
-        if feature in set(piece.compact) - set(piece.rounded)
-        else piece.arrays[feature]
-        for piece in pieces
-    ]
+    """A feature's array in the new segment, and its blocks of rows."""
+    blocks = []
+    for piece in pieces:
+        needs_rounding = feature in piece.compact and feature not in piece.rounded
+        blocks.append(compacted(piece.arrays[feature]) if needs_rounding else piece.arrays[feature])
+    *planes, _, width = blocks[0].shape
     rows = sum(block.shape[-2] for block in blocks)
     # Chunks of even height, since the last is stored at full size too.
-    chunks = -(-rows // FEATURES[feature].chunk_rows)
-    shape = (*blocks[0].shape[:-2], rows, blocks[0].shape[-1])
-    return ArrayInfo(pieces[0].layers[feature], pieces[0].dtype(feature), shape, -(-rows // chunks)), blocks
+    chunks = math.ceil(rows / FEATURES[feature].chunk_rows)
+    info = ArrayInfo(
+        layers=pieces[0].layers[feature],
+        dtype=pieces[0].dtype(feature),
+        shape=(*planes, rows, width),
+        chunk_rows=math.ceil(rows / chunks),
+    )
+    return info, blocks
 
 
 def write_segment(
-    files: Files, backend: str, model: str, pieces: Sequence[Piece], replaces: Manifest | None = None
+    files: Files,
+    backend: str,
+    model: str,
+    pieces: Sequence[Piece],
+    replaces: Manifest | None = None,
 ) -> Manifest:
     for piece in pieces:
         if piece.wait:
@@ -98,9 +122,10 @@ def write_segment(
         arrays={feature: info for feature, (info, _) in arrays.items()},
         files={},
     )
-    raise_marker(files, manifest.format)
     try:
-        manifest = replace(manifest, files=_backend(backend).write(files, manifest.segment_path, arrays))
+        manifest = replace(
+            manifest, files=_backend(backend).write(files, manifest.segment_path, arrays)
+        )
     except BaseException:
         with suppress(OSError, LayerbankError):
             files.delete(manifest.segment_path)
@@ -117,8 +142,8 @@ def _explaining_absence(files: Files, manifest: Manifest) -> Iterator[None]:
     except FileNotFoundError as error:
         if not files.read([manifest.path]):
             raise LayerbankError(
-                f"Segments of {files.location} were merged or removed after it was opened. Open it again, "
-                "or run the command again."
+                f"Segments of {files.location} were merged or removed after it was opened. Open "
+                "it again, or run the command again."
             ) from error
         raise damaged(error.filename or str(error), "is missing") from error
 
@@ -129,8 +154,8 @@ def _note_compact(files: Files, feature: str) -> None:
     if feature not in noted:
         noted.add(feature)
         log.warning(
-            "Reading compact %s values from %s. Rounding moved each vector by up to 2%%, so results differ "
-            "from those of a float16 store.",
+            "Reading compact %s values from %s. Rounding moved each vector by up to 2%%, so "
+            "results differ from those of a float16 store.",
             feature,
             files.location,
         )
@@ -156,9 +181,13 @@ def verify_segment(files: Files, manifest: Manifest) -> None:
 
 
 def pack(files: Staged, manifests: Sequence[Manifest], backend: str, file: IO[bytes]) -> None:
-    """Write all but uncommitted segments into one file. `manifests` are those that this release knows."""
+    """Write the records and the committed segments into one file.
+
+    A segment whose manifest is damaged is not among `manifests`. It is kept for `verify` to judge.
+    """
     paths = sorted(path for path in files.list() if not path.endswith(TEMPORARY))
-    committed = {segment_id(path) for path in paths if path.startswith("manifests/")} - {""}
-    known = {manifest.id: manifest for manifest in manifests}
     records = [path for path in paths if not path.startswith("segments/")]
-    _backend(backend).pack(files, records, {name: known.get(name) for name in sorted(committed)}, file)
+    committed = {segment_id(path) for path in records if path.startswith("manifests/")} - {""}
+    sound = {manifest.id: manifest for manifest in manifests}
+    segments = {name: sound.get(name) for name in sorted(committed)}
+    _backend(backend).pack(files, records, segments, file)

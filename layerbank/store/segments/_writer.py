@@ -28,9 +28,14 @@ def _client_backend(folder: Location) -> str:
 
 
 class SegmentWriter:
-    """Holds at most `threads` + 1 segments in memory. All that was added is committed when the block ends."""
+    """All that was added is committed when the block ends.
 
-    def __init__(self, files: Files, backend: str, model: str, threads: int = 1, share: float = 1) -> None:
+    At most `threads` + 1 segments are in memory.
+    """
+
+    def __init__(
+        self, files: Files, backend: str, model: str, threads: int = 1, share: float = 1
+    ) -> None:
         """`share` of the usual size closes a segment."""
         self._limit = SEGMENT_BYTES * share
         self.size = 0  # bytes committed
@@ -54,13 +59,15 @@ class SegmentWriter:
             self._held.setdefault(piece.layout, []).append(piece)
             self._held_bytes += piece.size
             self._added_bytes += piece.size
-        while self._writing and self._writing[0].done():  # so that a failed write stops the work at once
+        while (
+            self._writing and self._writing[0].done()
+        ):  # so that a failed write stops the work at once
             self._collect()
         if self._held_bytes >= self._limit or time.monotonic() - self._opened >= SEGMENT_SECONDS:
             self._close_segments()
 
     def expect(self, share_left: float) -> None:
-        """Near the end of the work, write early, so that the last write overlaps the last computing."""
+        """Write early near the end of the work, so that the last write overlaps computing."""
         coming = self._added_bytes * share_left / (1 - share_left)
         if self._held_bytes >= max(4 * coming, SEGMENT_BYTES // 8) and not self._writing:
             self._close_segments()
@@ -74,7 +81,9 @@ class SegmentWriter:
     def _close_segments(self) -> None:
         while len(self._writing) >= self._threads:
             self._collect()
-        groups, self._held, self._held_bytes = list(self._held.values()), {}, 0
+        groups = list(self._held.values())
+        self._held = {}
+        self._held_bytes = 0
         self._writing.append(self._pool.submit(self._write, groups))
         self._opened = time.monotonic()
 

@@ -1,7 +1,8 @@
 """The Zarr back end: a segment is a Zarr v3 group, with one shard for each array.
 
-zarr writes the metadata. Shards are written and read here, as the specification lays them out: that writes
-several times faster (benchmarks/writes.py), makes a layer one request, and never reads a lost shard as zeros.
+zarr writes the metadata. Shards are written and read here, as the specification lays them out: that
+writes several times faster (benchmarks/writes.py), makes a layer one request, and never reads a
+lost shard as zeros.
 """
 
 from __future__ import annotations
@@ -17,7 +18,15 @@ import google_crc32c
 import numpy as np
 
 from layerbank.files import TEMPORARY
-from layerbank.store.format import FEATURES, ArrayInfo, Feature, Manifest, damaged, in_memory, segment_id
+from layerbank.store.format import (
+    FEATURES,
+    ArrayInfo,
+    Feature,
+    Manifest,
+    damaged,
+    in_memory,
+    segment_id,
+)
 from layerbank.store.places import Files, Seekable, Staged
 from layerbank.store.segments._chunks import ChunkedArray
 
@@ -64,14 +73,21 @@ def _expand(data: np.ndarray, size: int) -> np.ndarray:
 
 
 def _index(sizes: Sequence[int]) -> bytes:
-    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype("<u8")  # [chunk, (offset, size)]
+    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype(
+        "<u8"
+    )  # [chunk, (offset, size)]
     return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
 
 
 def _dimensions(feature: Feature) -> list[str]:
-    """xarray takes a name to mean one axis in the whole group, and each array has its own layers."""
+    """Each array names its own layers, since to xarray a name is one axis in the whole group."""
     planes = [f"{feature.name}_layer", "pooling"][: len(feature.planes((0,)))]
-    rows = "text" if feature.poolings else "cell" if feature.rows is np.square else _ROWS[feature.kind]
+    if feature.poolings:
+        rows = "text"
+    elif feature.rows is np.square:
+        rows = "cell"
+    else:
+        rows = _ROWS[feature.kind]
     width = "width" if feature.site == "hidden" else f"{feature.site}_width"
     return [*planes, rows, _COLUMNS.get(feature.name, width)]
 
@@ -81,6 +97,7 @@ def _metadata(feature: Feature, info: ArrayInfo) -> bytes:
 
     written: dict[str, Any] = {}
     blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=2)
+    compression = [blosc] if info.compact else []
     zarr.create_array(
         written,
         shape=info.shape,
@@ -88,7 +105,7 @@ def _metadata(feature: Feature, info: ArrayInfo) -> bytes:
         chunks=info.chunk_shape,
         shards=(*info.shape[:-2], info.chunks_per_plane * info.chunk_rows, info.shape[-1]),
         serializer=zarr.codecs.BytesCodec(endian="little"),
-        compressors=[*[blosc] * info.compact, zarr.codecs.Crc32cCodec()],
+        compressors=[*compression, zarr.codecs.Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=_dimensions(feature),
         attributes={"layers": list(info.layers)} if feature.layered else {},
@@ -98,13 +115,18 @@ def _metadata(feature: Feature, info: ArrayInfo) -> bytes:
 
 
 def _chunks(info: ArrayInfo, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Cut one plane's blocks of rows into chunks. Only a chunk that spans blocks, or ends them, is copied."""
+    """Cut one plane's blocks of rows into chunks.
+
+    Only a chunk that spans blocks, or ends them, is copied.
+    """
     height = info.chunk_rows
-    spare, filled = np.empty((height, info.shape[-1]), info.stored_dtype), 0
+    spare = np.empty((height, info.shape[-1]), info.stored_dtype)
+    filled = 0
     for block in blocks:
         block = np.ascontiguousarray(block, info.stored_dtype)
         while len(block):
-            part, block = block[: height - filled], block[height - filled :]
+            part = block[: height - filled]
+            block = block[height - filled :]
             if len(part) == height:
                 yield part
                 continue
@@ -130,18 +152,24 @@ def write(
         files.write(path, data)
         listed[path] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     for feature, (info, blocks) in arrays.items():
-        path, sizes = _shard_path(segment, feature, info), []
+        path = _shard_path(segment, feature, info)
         with files.create(path) as file:
-            for plane in np.ndindex(info.shape[:-2]):
-                for chunk in _chunks(info, (block[plane] for block in blocks)):
-                    raw = _compress(chunk) if info.compact else chunk.reshape(-1).view(np.uint8)
-                    file.write(raw.data)
-                    file.write(_crc(raw))
-                    sizes.append(len(raw) + 4)
-            file.write(bytes(max(info.least_bytes - sum(sizes), 0)))  # if nearly all values are the same
-            file.write(_index(sizes))
+            _write_shard(file, info, blocks)
             listed[path] = {"size": file.tell()}
     return listed
+
+
+def _write_shard(file: IO[bytes], info: ArrayInfo, blocks: Sequence[np.ndarray]) -> None:
+    sizes = []
+    for plane in np.ndindex(info.shape[:-2]):
+        for chunk in _chunks(info, (block[plane] for block in blocks)):
+            raw = _compress(chunk) if info.compact else chunk.reshape(-1).view(np.uint8)
+            file.write(raw.data)
+            file.write(_crc(raw))
+            sizes.append(len(raw) + 4)
+    # Readers refuse a shard that is too small for its shape, as one of equal values can be.
+    file.write(bytes(max(info.least_bytes - sum(sizes), 0)))
+    file.write(_index(sizes))
 
 
 def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
@@ -159,13 +187,18 @@ def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
             raise damaged(blob.name, "has a damaged index")
         offsets, sizes = index[:-4].view("<u8").reshape(-1, 2).T
         return ChunkedArray(info, blob, offsets, _is_intact, sizes=sizes, expand=_expand)
-    return ChunkedArray(info, blob, range(0, info.chunks * info.chunk_bytes, info.chunk_bytes), _is_intact)
+    return ChunkedArray(
+        info, blob, range(0, info.chunks * info.chunk_bytes, info.chunk_bytes), _is_intact
+    )
 
 
 def verify_metadata(files: Files, manifest: Manifest) -> None:
     """Check what only other Zarr readers use: the metadata files and each shard's index."""
     segment = manifest.segment_path
-    paths = [f"{segment}/zarr.json", *(f"{segment}/{feature}/zarr.json" for feature in manifest.arrays)]
+    paths = [
+        f"{segment}/zarr.json",
+        *(f"{segment}/{feature}/zarr.json" for feature in manifest.arrays),
+    ]
     found = files.read(paths)
     for path in paths:
         if path not in found:

@@ -82,7 +82,7 @@ def test_a_stale_staging_folder_does_not_lower_a_single_files_format(tmp_path):
 @pytest.mark.parametrize("name", ["store", "store.zip"])
 def test_a_marker_that_is_too_low_is_found_and_mended(tmp_path, monkeypatch, name):
     with monkeypatch.context() as patch:
-        patch.setattr("layerbank.store.places._location.write_marker", lambda *_: None)
+        patch.setattr("layerbank.store.format.FORMAT", 1)
         stores.handmade(tmp_path / name, ROWS, **EVERYTHING)
     assert verify(tmp_path / name)["path"].tolist() == ["layerbank.json"]
     assert verify(tmp_path / name, repair=True).empty and info(tmp_path / name)["format"] == 4

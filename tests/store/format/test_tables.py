@@ -11,7 +11,7 @@ import pytest
 
 import layerbank
 from layerbank.errors import DamagedStoreError
-from layerbank.store import _tables, copy, remove, verify
+from layerbank.store import _parquet, _tables, copy, remove, verify
 from layerbank.store.format._records import table_id
 from layerbank.store.places import Folder
 from layerbank.store.writing import Catalog
@@ -62,9 +62,9 @@ def test_a_large_table_that_release_1_wrote_stays_as_it_is(tmp_path):
 
 
 def test_a_row_is_read_with_one_group(large, monkeypatch):
-    group, read = _tables._ParquetFile._group, []
+    group, read = _parquet.ParquetTable._group, []
     monkeypatch.setattr(
-        _tables._ParquetFile, "_group", lambda self, n: read.append(n) or group(self, n)
+        _parquet.ParquetTable, "_group", lambda self, n: read.append(n) or group(self, n)
     )
     view = layerbank.open(large).view()
     assert len(view) == 10 and len(view.tokens(5)) == view.hidden(5).shape[1] and len(view.words(5))
@@ -72,7 +72,7 @@ def test_a_row_is_read_with_one_group(large, monkeypatch):
 
 
 def test_every_byte_is_checked(large, monkeypatch):
-    monkeypatch.setattr(_tables, "_TAIL", 100)
+    monkeypatch.setattr(_parquet, "_TAIL", 100)
     (path,), draw, (dataset,) = (
         large.glob("tables/*"),
         random.Random(0),

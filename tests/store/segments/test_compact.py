@@ -68,10 +68,9 @@ def test_no_row_moves_by_two_percent_whatever_its_values():
 
 
 @BACKENDS
-def test_size_and_marker(tmp_path, backend):
+def test_compact_values_take_under_three_fifths_of_the_room(tmp_path, backend):
     hidden = normal(3, 300, 768)
     assert written(tmp_path, backend, hidden).size < 0.6 * hidden.nbytes
-    assert json.loads((tmp_path / "layerbank.json").read_bytes())["record"]["format"] == 2
 
 
 @BACKENDS
@@ -86,7 +85,7 @@ def test_a_compact_copy_is_close_and_plain_libraries_read_it(reference, expected
     path = tmp_path / name
     copy(reference, path, dtype="compact", backend=None if path.suffix else name)
     assert verify(path).empty
-    assert (info(path)["format"], info(reference)["format"]) == (2, 1)
+    assert info(path)["format"] == 4
     assert all(dtype == ("compact" if feature in HEAVY else "float16") for feature, dtype in types(path))
     for key, values in stores.everything(path).items():
         if key in ("hidden", "attention", "padded"):

@@ -16,7 +16,7 @@ def test_extract_gives_what_a_compact_copy_gives(reference, expected, tmp_path, 
     stores.assert_same(stores.everything(small), stores.everything(tmp_path / "copy"))
     described = info(small)
     assert verify(small).empty
-    assert described["format"] == 2
+    assert described["format"] == 4
     compact = {row["feature"] for row in described["features"] if row["dtype"] == "compact"}
     assert compact == {"hidden", "attention", "pad_states"}
     extract(pairs_csv, small, tiny_bert, dtype="compact", **options)
