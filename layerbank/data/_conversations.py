@@ -36,7 +36,7 @@ _ROLES = {
     "observation": "tool",
 }
 _ROLE_KEY = re.compile(r"""["'](?:role|from)["']\s*:""")
-_MESSAGES = re.compile(r"\[\s*\{.*?" + _ROLE_KEY.pattern, re.DOTALL)
+_MESSAGES = re.compile(r"\s*\[\s*\{.*?" + _ROLE_KEY.pattern, re.DOTALL)
 # The keys that may be null in a tool's JSON schema. Any other null was put there by Arrow.
 _MAY_BE_NULL = ("default", "const", "description", "strict")
 # NumPy prints no commas between a list's objects, and an inner list as array([...], dtype=object).
@@ -75,9 +75,9 @@ def _are_conversations(raw: Raw) -> bool:
     for name in raw.texts:
         column = raw.table[name]
         filled = (column != "").sum()
-        listed = sum(map(holds_messages, column[column.str.startswith("[")].tolist()))
+        listed = sum(map(holds_messages, column[column.str.contains("{", regex=False)].tolist()))
         # In a file without types, a few such cells may be ordinary texts that quote JSON.
-        if listed > (0 if name in raw.nested else filled / 2):
+        if listed and (name in raw.nested or 2 * listed >= filled):
             conversations.append(name)
         elif filled:
             plain.append(name)
@@ -160,6 +160,7 @@ def _messages(cell: str) -> list[Message]:
 
 def _parse_list(cell: str) -> list[Any] | None:
     """A list as JSON has it, or as Python or NumPy prints it."""
+    cell = cell.strip()
     items = as_list(cell)
     if items is not None or not cell.startswith("["):
         return items

@@ -45,7 +45,7 @@ def _implied_sentence(table: pd.DataFrame, taken: Mapping[str, str]) -> dict[str
     if "sentence1" in free and ("sentence2" in free or "sentence_2" in taken):
         return {"sentence": free["sentence1"]}
     for key in MESSAGES_HEADERS:
-        if key in free and table[free[key]].str.startswith("[").any():
+        if key in free and table[free[key]].str.match(r"\s*\[").any():
             return {"sentence": free[key]}
     return {}
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from contextlib import suppress
+from itertools import groupby, pairwise
 from operator import itemgetter
 
 import regex
 
 from layerbank.data.raw import MAX_CHARACTERS, RowError, align
+from layerbank.data.spacing import join_words, needs_space
 from layerbank.data.table import Span
 from layerbank.data.targets.words import Text, fold, is_unspaced
 from layerbank.messages import quoted
@@ -22,10 +24,47 @@ Matches = list[list[Span]]  # [word][match]
 
 def holds_whole_texts(cells: Sequence[str], words: Sequence[str]) -> bool:
     """Whether most cells have their row's word and more, and so are no number or name of a text."""
-    holding = 0
+    filled = holding = 0
     for cell, word in zip(cells, words, strict=True):
+        filled += bool(cell)
         holding += len(cell) > len(word) and _core(word) in fold(cell)
-    return 2 * holding > len(cells) and any(" " in cell or is_unspaced(cell) for cell in cells)
+    return 2 * holding > filled and any(" " in cell or is_unspaced(cell) for cell in cells)
+
+
+def whole_text(cells: Sequence[str], words: Sequence[str]) -> str:
+    """The text that the words' cells give. In a story, each word may give only its sentence."""
+    sentences: list[str] = []
+    start = stop = 0  # the words of the latest sentence
+    for cell, run in groupby(cells):
+        end = stop + len(list(run))
+        if not cell.strip():
+            pass  # a sheet may give the sentence only beside its first word
+        elif sentences and _is_same_sentence(sentences[-1], cell, words[start:end]):
+            sentences[-1] = _fuller(sentences[-1], cell)
+        else:
+            sentences.append(cell)
+            start = stop
+        stop = end
+    return join_words(sentences, needs_space)[0]
+
+
+def _is_same_sentence(one: str, other: str, words: Sequence[str]) -> bool:
+    """Whether either has the words of both."""
+    for sentence in (one, other):
+        with suppress(RowError):
+            return bool(_earliest(_matches(sentence, words)))
+    return False
+
+
+def _fuller(one: str, other: str) -> str:
+    """Of two cells for one sentence, that which holds the other."""
+    first = fold(one).split()
+    second = fold(other).split()
+    if first == second:
+        return min(one, other, key=len)
+    if first == second[: len(first)]:
+        return other
+    raise RowError(f"the words give both {quoted(one)} and {quoted(other)} as their sentence")
 
 
 def locate_words(text: str, words: Sequence[str], places: Sequence[int]) -> list[Span]:

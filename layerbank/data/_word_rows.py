@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data._whole_texts import holds_whole_texts, locate_words, words_between
+from layerbank.data._whole_texts import holds_whole_texts, locate_words, whole_text, words_between
 from layerbank.data._word_order import Order, WordTable, order_words, tidy_names
 from layerbank.data.raw import Raw, RowError, known_name, set_aside
 from layerbank.data.schema import WORD_SPANS
 from layerbank.data.spacing import join_words, needs_space
 from layerbank.data.table import Span, find_column, format_spans, format_words, header_key, select
+from layerbank.data.targets.words import fold
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Reading, Where
@@ -129,14 +129,12 @@ def _build_texts(raw: Raw, words: WordTable, order: Order, whole: str) -> list[_
     texts = []
     for row, stretch in enumerate(order.texts):
         listed = cells[stretch]
-        # A story's words may each give their own sentence.
-        sentences = [sentence for sentence, _ in groupby(filter(str.strip, given[stretch]))]
         try:
             if "" in listed:
                 raise RowError(f"word {listed.index('') + 1} is empty")
-            if sentences:
+            if "".join(given[stretch]).strip():
                 places = order.places[stretch].tolist() if len(words.position) == 1 else []
-                texts.append(_located(join_words(sentences, needs_space)[0], listed, places))
+                texts.append(_located(whole_text(given[stretch], listed), listed, places))
                 continue
             if row in order.gaps:
                 gap = f"there is a gap at {order.gaps[row]}"
@@ -144,7 +142,7 @@ def _build_texts(raw: Raw, words: WordTable, order: Order, whole: str) -> list[_
             texts.append(_Text(*join_words(listed, needs_space)))
         except RowError as error:
             raw.fault(row, str(error))
-            texts.append(_Text(" ".join(sentences or listed), []))
+            texts.append(_Text(" ".join(listed), []))
     return texts
 
 
@@ -168,7 +166,8 @@ def _word_column(cells: list[str], order: Order, texts: list[_Text]) -> list[str
 
 def _one_for_each_text(raw: Raw, column: pd.Series, order: Order) -> list[str]:
     cells = column.tolist()
-    if any(len(set(cells[stretch])) > 1 for stretch in order.texts):
+    tidy = {cell: fold(cell).strip() for cell in set(cells)}
+    if any(len(set(map(tidy.get, cells[stretch]))) > 1 for stretch in order.texts):
         raise LayerbankError(
             f"In {raw.source}, `{column.name}` must be the same for all words of a text."
         )

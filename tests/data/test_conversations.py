@@ -95,3 +95,7 @@ def test_replies_to_different_prompts_are_no_pair():
     ]
     (bad,) = read(rows, columns={"sentence": "chosen", "foil": "rejected"}).bad_rows
     assert bad.row == 1 and "different earlier turns" in bad.reason
+
+
+def test_spaces_around_a_printed_list_do_not_make_it_text():
+    assert messages(read([{"messages": f" {CHATS[2]} "}])) == [CHATS[2]]

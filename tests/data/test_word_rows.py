@@ -263,3 +263,16 @@ def test_a_workbook_gives_its_words_as_it_shows_them(tmp_path):
         "7",
         "8",
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "is_sound"),
+    [(" Ann lost  it. ", True), ("Ann lost", True), ("", True), ("Ann lost it!", False)],
+)
+def test_two_spellings_of_a_sentence_are_never_read_as_two_sentences(first, is_sound):
+    table = pd.DataFrame({"word": ["lost", "it."], "text": 1, "sentence": [first, "Ann lost it."]})
+    dataset = read(table.assign(language=["en", " EN"]), format="words")
+    if is_sound:
+        assert dataset.table["sentence"].tolist() == ["Ann lost it."] and not dataset.bad_rows
+    else:
+        assert "as their sentence" in dataset.bad_rows[0].reason
