@@ -140,6 +140,8 @@ def _rarer_family(family, size, folder):
         **dict.fromkeys(("qwen2", "qwen3", "olmo2", "smollm3"), decoder),
         "gemma3_text": decoder | {"sliding_window": 64},
         "olmo": decoder,
+        "doge": decoder | {"keep_window_size": 16},
+        "gpt_oss": decoder | {"num_local_experts": 2, "num_experts_per_tok": 1},
         "mixtral": decoder | {"num_local_experts": 2},
         "gpt_neox": size | limit | ids,
         "opt": size | limit | ids | {"ffn_dim": 64, "init_std": 0.2},

@@ -7,6 +7,7 @@ only in which place gives each slot its values.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -91,12 +92,13 @@ def batches(
     for part in cut(lengths[plain], budget, tokenizer.rope_switch):
         yield batch(plain[part].tolist())
     if len(packed):
-        ids, stored = (
-            [sequences[n][:, _ID] for n in packed],
-            [tables[n][:, STORED].sum() for n in packed],
-        )
+        tree = _trees.sort([sequences[number][:, _ID] for number in packed])
+        stored = [int(tables[number][:, STORED].sum()) for number in packed]
         most = min(tree_limit, max(int(budget.cells**0.5), lengths[packed[0]] + _LEAST_BRANCHES))
-        rows, width = _trees.pack(ids, stored, tokenizer.config.hidden_size, most)
+        width = min(_trees.best_width(tree, tokenizer.config.hidden_size), most)
+        # Each text gets a whole map of its own, however much of it is shared.
+        cells = budget.cells // budget.rows(width) if step.reads("maps") else math.inf
+        rows = _trees.pack(tree, stored, width, cells)
         for start in range(0, len(rows), count := budget.rows(width)):
             some = rows[start : start + count]
             chosen = packed[[number for row in some for number in row.inputs]].tolist()

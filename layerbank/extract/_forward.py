@@ -15,7 +15,6 @@ from layerbank.extract._batches import Batch, Feed
 from layerbank.extract._copier import Copier
 from layerbank.extract._plan import METHODS, Pass
 from layerbank.extract._scores import Scores
-from layerbank.extract.models import sites
 from layerbank.extract.models.attribution import Attribution
 from layerbank.extract.models.model import Call, Model, Run
 from layerbank.extract.models.weights import weight_of
@@ -47,7 +46,7 @@ class Forward:
         self._attribution = None
         self._wide: set[str] = set()  # the features of which float16 could not hold some batch
         if self._taps or ATTRIBUTION.name in step.need:
-            sites.check_sums(model)
+            model.check_sums()
         if ATTRIBUTION.name in step.need:
             self._attribution = Attribution(model)
             self._taps.update(self._attribution.taps(step.need[ATTRIBUTION.name]))

@@ -27,6 +27,7 @@ class Item(NamedTuple):
     is_conversation: bool = False  # then `context` is all its messages, as JSON
     key: bytes = b""
     targets: tuple[tuple[bytes, str], ...] = ()  # each set's key and spans
+    tools: str = ""  # those of a conversation, as JSON
 
 
 def token_counts(table: np.ndarray) -> tuple[int, int, int]:
@@ -116,10 +117,9 @@ class Items(Sequence[Item]):
         ):
             targets[owner] += ((bytes(key), spans),)
         texts, contexts = self._read("texts", starts), self._read("contexts", starts)
-        keys = self.cells.keys[starts].tolist()
-        return list(
-            map(Item, texts, contexts, repeat(self.columns[0].conversations), keys, targets)
-        )
+        keys, column = self.cells.keys[starts].tolist(), self.columns[0]
+        tools = self._read("tools", starts) if column.tools_column else repeat("")
+        return list(map(Item, texts, contexts, repeat(column.conversations), keys, targets, tools))
 
     def _read(self, series: str, chosen: np.ndarray) -> list[str]:
         cells, values = self.cells[chosen], np.empty(len(chosen), object)

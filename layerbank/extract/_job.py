@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -157,7 +157,6 @@ def prepare(
     options: Features,
     dataset: DatasetInfo,
     columns: dict[str, Column],
-    optional: Collection[str] = (),
     *,
     dry_run: bool,
 ) -> ModelJob:

@@ -112,6 +112,7 @@ def _tree_limit(model: Model, step: Pass) -> int:
         tokenizer.positions,
         tokenizer.attention_chunk,
         tokenizer.rope_switch,
+        tokenizer.kept_keys,
         window and window - 1,
     )
     return min(limit for limit in (_TREE_TOKENS, *limits, *model.info.reach) if limit is not None)

@@ -27,28 +27,41 @@ class Forest(NamedTuple):
     ends: np.ndarray  # [row, node]
 
 
-def pack(
-    inputs: Sequence[np.ndarray], stored: Sequence[int], model_width: int, most: int
-) -> tuple[list[Row], int]:
-    """Rows of at most `most` nodes, and the width that they fill. `inputs` are token ids."""
+class Tree(NamedTuple):
+    """Inputs in an order in which those that start alike are neighbours."""
+
+    inputs: list[int]
+    lengths: list[int]
+    shared: list[int]  # as in Row
+
+
+def sort(inputs: Sequence[np.ndarray]) -> Tree:
+    """`inputs` are token ids."""
     order = sorted(range(len(inputs)), key=lambda number: inputs[number].tobytes())
     shared = [0, *(_in_common(inputs[one], inputs[other]) for one, other in pairwise(order))]
-    # The width balances two costs: each row runs its first prefix again, and wide rows slow attention.
-    prefix = float(np.mean(shared))
-    width = min(max(int(prefix + (6 * prefix * model_width) ** 0.5), *map(len, inputs)), most)
+    return Tree(order, [len(inputs[number]) for number in order], shared)
+
+
+def best_width(tree: Tree, model_width: int) -> int:
+    """It balances two costs: each row runs its first prefix again, and wide rows slow attention."""
+    prefix = float(np.mean(tree.shared))
+    return max(int(prefix + (6 * prefix * model_width) ** 0.5), *tree.lengths)
+
+
+def pack(tree: Tree, stored: Sequence[int], width: int, most_cells: float) -> list[Row]:
+    """Rows of at most `width` nodes, whose inputs' attention maps have at most `most_cells`."""
     rows: list[Row] = []
-    nodes = tokens = width * _MOST_STORED
-    for number, common in zip(order, shared, strict=True):
-        if (
-            nodes + len(inputs[number]) - common > width
-            or tokens + stored[number] > width * _MOST_STORED
-        ):
+    nodes = tokens = cells = 0
+    for number, length, common in zip(tree.inputs, tree.lengths, tree.shared, strict=True):
+        nodes += length - common
+        tokens += stored[number]
+        cells += stored[number] ** 2
+        if not rows or nodes > width or tokens > width * _MOST_STORED or cells > most_cells:
             rows.append(Row([], []))
-            nodes = tokens = common = 0
+            nodes, tokens, cells, common = length, stored[number], stored[number] ** 2, 0
         rows[-1].inputs.append(number)
         rows[-1].shared.append(common)
-        nodes, tokens = nodes + len(inputs[number]) - common, tokens + stored[number]
-    return rows, width
+    return rows
 
 
 def _in_common(one: np.ndarray, other: np.ndarray) -> int:

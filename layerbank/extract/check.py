@@ -16,7 +16,14 @@ from layerbank.extract.models.identity import identify, load_tokenizer, outline
 from layerbank.extract.models.source import resolve
 from layerbank.messages import counted
 from layerbank.options import Loading
-from layerbank.store.format import KEY, Column, contains, distinct_cells, overlapping, text_columns
+from layerbank.store.format import (
+    KEY,
+    Column,
+    contains,
+    distinct_cells,
+    overlapping,
+    text_columns,
+)
 
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
@@ -138,10 +145,6 @@ def without_prompt(columns: dict[str, Column], options: Loading) -> dict[int, st
     return dict.fromkeys(
         map(int, rows), "the context is empty, and --chat needs it as the user's message"
     )
-
-
-def has_padding_token(model: str) -> bool:
-    return load_tokenizer(resolve(model, {}, Loading())).pad_id is not None
 
 
 def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:

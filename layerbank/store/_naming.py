@@ -12,6 +12,7 @@ from layerbank.errors import MissingFeatureError
 from layerbank.messages import spell_layers
 from layerbank.options import Features, declared
 from layerbank.store._catalog import Catalog
+from layerbank.store._outdated import mention_old_inputs
 from layerbank.store.format import (
     MARKER,
     SPECIAL,
@@ -19,7 +20,6 @@ from layerbank.store.format import (
     DatasetInfo,
     Feature,
     ModelInfo,
-    Pin,
     damaged,
     model_path,
     plain_label,
@@ -47,11 +47,16 @@ def choose_models(
             raise damaged(catalog.files.name(model_path(done.model)), "is missing")
     if names:
         names = [names] if isinstance(names, str | os.PathLike) else names
-        return list(dict.fromkeys(_choose_model(catalog, os.fspath(name), exact) for name in names))
-    if not catalog.models:
+        chosen = [_choose_model(catalog, os.fspath(name), exact) for name in names]
+    elif catalog.models:
+        extracted = {done.model for done in catalog.extractions if done.dataset == dataset}
+        chosen = [info for info in catalog.models.values() if info.id in extracted or not extracted]
+    else:
         raise catalog.no_choice("model", "-m", None, [])
-    extracted = {done.model for done in catalog.extractions if done.dataset == dataset}
-    return [info for info in catalog.models.values() if info.id in extracted or not extracted]
+    if dataset in catalog.datasets:
+        for info in chosen:
+            mention_old_inputs(catalog, catalog.datasets[dataset], info)
+    return list(dict.fromkeys(chosen))
 
 
 def _choose_model(catalog: Catalog, name: str, exact: bool) -> ModelInfo:
@@ -159,7 +164,7 @@ def _is_writable(location: Location) -> bool:
 
 def _model_options(catalog: Catalog, info: ModelInfo, feature: Feature) -> list[str]:
     """The options of `extract` that give this model."""
-    is_first = catalog.pins.get(info.name) == Pin(info.name, info.revision)
+    is_first = info.name in catalog.pins and catalog.pins[info.name].revision == info.revision
     if info.local:
         options = ["-m", f"PATH/TO/{info.name}"]
     elif is_first or (

@@ -90,7 +90,7 @@ def test_float32_serves_float16_but_not_the_reverse_and_readers_take_the_wider(t
 
 def test_a_longer_padding_serves_a_shorter_but_not_the_reverse(tmp_path, tiny_bert):
     def computed(texts):
-        return extract(texts, tmp_path, tiny_bert, pad_states=True)["texts"].item()
+        return extract(texts, tmp_path, tiny_bert, pad_states=True, replace=True)["texts"].item()
 
     short, middle, long = "a cat", "a cat on the roof", "a cat on the very cold roof"
     assert [

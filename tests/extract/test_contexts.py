@@ -1,12 +1,14 @@
 """Contexts, pairs, conversations, windows and shared prefixes, against plain calls on the whole input."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import extract
+from layerbank.extract import _batches, _forward, _pipeline, extract
 from layerbank.extract.models.model import Model
 from layerbank.store import bulk
 from tests import stores, tiny
@@ -89,6 +91,14 @@ def test_the_model_sees_the_context_and_the_store_keeps_the_text(request, tmp_pa
         ("he said\n", "a cat", "he said\na cat"),
         ("二人。", "腹を割る", "二人。腹を割る"),
         ("二人", "a", "二人 a"),
+        ("it is", " the cat", "it is the cat"),
+        ("he said", "\nthe cat", "he said\nthe cat"),
+        ("he hit", ", very cold", "he hit, very cold"),
+        ("the cat", "'s roof", "the cat's roof"),
+        ("the cats", "’ roof", "the cats’ roof"),
+        ("he said (", "a cat)", "he said (a cat)"),
+        ("it is", ".5 feet", "it is .5 feet"),
+        ("he said", "'stop'", "he said 'stop'"),
     ],
 )
 def test_a_space_joins_context_and_text_only_where_one_belongs(
@@ -104,6 +114,24 @@ def test_a_space_joins_context_and_text_only_where_one_belongs(
     view, plain = layerbank.open(tmp_path).view(), tiny.plain(tiny_gpt2)
     ids, before = ([0, *plain[0](each)["input_ids"]] for each in (whole, context))
     assert_kept(view, 0, plain, ids, [0, *range(len(before), len(ids))])
+
+
+def test_values_from_a_wrong_join_stay_readable_and_are_never_served_as_new(
+    tmp_path, tiny_gpt2, caplog
+):
+    rows = [{"before": "it is", "sentence": text} for text in (" cat", "roof")]
+    with pytest.MonkeyPatch.context() as release_1:
+        release_1.setattr("layerbank.store.format._records.clings", lambda *_: False)
+        release_1.setattr(
+            "layerbank.extract.models.tokenizer.joint", lambda before, _: " " * bool(before)
+        )
+        extract(rows, tmp_path, tiny_gpt2, context="before")
+    stores.rewrite(next(tmp_path.glob("models/*")), lambda record: record.pop("legacy"))
+    assert layerbank.open(tmp_path).view().tokens(0)[1:] == ["Ġ", "Ġcat"]
+    assert "where none belongs" in caplog.text
+    caplog.clear()
+    assert extract(f"{tmp_path}#data", tmp_path, tiny_gpt2)["texts"].item() == 1
+    assert layerbank.open(tmp_path).view().tokens(0)[1:] == ["Ġcat"] and not caplog.text
 
 
 def test_a_pair_has_two_segments_and_both_are_stored(tmp_path, tiny_bert):
@@ -279,3 +307,25 @@ def test_half_precision_does_not_blunt_the_proof_of_sharing(tmp_path, monkeypatc
     model = tiny.build(family, tmp_path / "model")
     extract(["the cat hit", "the cat is"], tmp_path / "store", model, precision="bfloat16")
     assert answers == [shares]
+
+
+def test_shared_prefixes_keep_to_the_budget_for_attention(tmp_path, tiny_gpt2, monkeypatch):
+    compute, cells = _forward.Forward._compute, []
+
+    def watched(forward, batch):
+        cells.append((batch.counts**2).sum())
+        return compute(forward, batch)
+
+    monkeypatch.setattr(_forward.Forward, "_compute", watched)
+    monkeypatch.setattr(_pipeline, "_budget", lambda *_: _batches.Budget(512, 25_000))
+    texts = ["the cat " * 50 + word for word in tiny.WORDS[:9]]
+    extract(texts, tmp_path, tiny_gpt2, dtype="float32")
+    assert 102**2 < max(cells) <= 25_000
+    assert tiny.worst_error(tmp_path, tiny.plain(tiny_gpt2), texts) < 1e-4
+
+
+def test_doge_shares_no_prefix_past_the_keys_that_it_keeps(tmp_path):
+    model = tiny.build("doge", tmp_path / "model")
+    texts = [f"the cat is on the {one} {other}" for one, other in pairwise(tiny.WORDS[:12])]
+    extract(texts, tmp_path / "store", model, dtype="float32")
+    assert tiny.worst_error(tmp_path / "store", tiny.plain(model), texts) < 1e-4

@@ -21,6 +21,8 @@ _LATE_POSITIONS = {
 }
 # They look token types up among the word embeddings, so that even zeros change every state.
 _ADDS_TYPES = {"codegen", "ctrl", "gpt2", "gpt_bigcode", "gpt_neo", "gptj", "openai-gpt"}
+# Their weights load as plain numbers. Others need kernels, whose values can depend on the batch.
+DEQUANTIZERS = {"fp8": "FineGrainedFP8Config", "mxfp4": "Mxfp4Config"}
 _NO_ATTENTION = ("linear_attention", "mamba", "recurrent", "conv", "mlp", "moe")
 
 
@@ -63,6 +65,19 @@ def attention_chunk(config: Any) -> int | None:
     """Llama 4 cuts a text into chunks of this many tokens, which do not see each other in some layers."""
     chunked = "chunked_attention" in (getattr(config, "layer_types", None) or ())
     return config.attention_chunk_size if chunked else None
+
+
+def kept_keys(config: Any) -> int | None:
+    """Doge lets a query see only so many of a row's tokens."""
+    return getattr(config, "keep_window_size", None)
+
+
+def quantization(config: Any) -> str:
+    """The method that a checkpoint's weights were quantized with, or ""."""
+    for part in (config, text_config(config)):
+        if settings := getattr(part, "quantization_config", None):
+            return settings.get("quant_method", "bitsandbytes")  # whose early files name none
+    return ""
 
 
 def rope_switch(config: Any) -> int | None:

@@ -44,7 +44,8 @@ class Head:
         self.plain_logits = whole(**trial).logits[0].to(device)
         for hook in hooks:
             hook.remove()
-        body, output = called[-1]
+        # In Llama 4, the last to return is a whole language model, with its head.
+        body, output = [pair for pair in called if hasattr(pair[1], "last_hidden_state")][-1]
 
         def twin_of(module: Any) -> Any:
             twin = copy.copy(module)

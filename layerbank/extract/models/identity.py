@@ -6,6 +6,7 @@ and a repeated run then loads nothing.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
@@ -15,7 +16,7 @@ from layerbank._version import __version__
 from layerbank.errors import LayerbankError
 from layerbank.extract.models.source import RECIPES, Source, Start
 from layerbank.light import needing_torch
-from layerbank.store.format import ModelInfo, plain_label, training_step
+from layerbank.store.format import ModelInfo, Pin, plain_label, training_step
 
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
@@ -51,6 +52,13 @@ def saved_options(record: Mapping[str, Any]) -> dict[str, Any]:
     """The options of `Loading` for a classifier's model. `as_saved` settles the start token."""
     names = ("precision", "random_weights", "chat", "special_tokens", "pair")
     return {name: record[name] for name in names} | {"window": record["window"] or None}
+
+
+def saved_pins(record: Mapping[str, Any]) -> dict[str, Pin]:
+    """The commits of a classifier's model, as NAME@COMMIT, and of its base model if it has one."""
+    base, exact = record.get("base", ""), f"{record['name']}@{record['revision']}"
+    pins = [Pin(exact, record["revision"], base), Pin(base, record.get("base_revision", ""))]
+    return {pin.name: pin for pin in pins if re.fullmatch("[0-9a-f]{40}", pin.revision)}
 
 
 def as_saved(source: Source, record: Mapping[str, Any]) -> Source | None:
@@ -134,6 +142,12 @@ def check_reproducible(tokenizer: Tokenizer) -> None:
         )
 
 
+def _base_name(source: Source) -> str:
+    if source.base is None:
+        return ""
+    return source.base.name if source.base.local else source.base.spelt  # a store holds no path
+
+
 def outline(tokenizer: Tokenizer) -> ModelInfo:
     """The model's record, less what only its weights can tell."""
     from layerbank.extract.models import _families
@@ -148,6 +162,9 @@ def outline(tokenizer: Tokenizer) -> ModelInfo:
         revision=source.revision,
         tag=source.tag,
         step=training_step(source.tag or source.name),
+        base=_base_name(source),
+        base_revision=source.base.revision if source.base else "",
+        dequantized=tokenizer.quantization,
         local=source.local,
         precision=source.options.precision,
         random_weights=source.options.random_weights,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,12 @@ from layerbank.options import Placing
 # A model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see `_trees`.
 Inputs = Mapping[str, np.ndarray]
 Tap = tuple[str, int]  # a point in a block, as in `sites.module_at`, and a layer
+
+# The relative error that rounding may cause in a layer's states. Pythia-160m, which is sound, comes
+# to 0.086 in bfloat16. float16 and tf32 have three more bits.
+_TOLERANCES = {"float32": 1e-3, "tf32": 0.025, "float16": 0.025, "bfloat16": 0.15}
+_SAME_SHAPE = 1e-4  # between two calls that differ only in tokens that must not be seen
+_PADS = 3  # in each row of the trial
 
 
 class Call(NamedTuple):
@@ -56,7 +62,7 @@ class Model:
         self.device = next(gpus, torch.device("cpu"))
         self.info = replace(outline(self.tokenizer), fingerprint=self._fingerprint())
         self._blocks_path, self.blocks = sites.blocks_of(self.inner, self.info.depth)
-        self._tolerance = 1e-3 if source.options.precision == "float32" else 0.1
+        self._tolerance = _TOLERANCES[source.options.precision]
         self._short_cuts: dict[tuple[int, bool], tuple[int, bool]] = {}
         self._shares: dict[bool, bool] = {}
         with loading(source.spelt), torch.inference_mode(), self._precision():
@@ -82,10 +88,12 @@ class Model:
         self._trial_size = size = trial["input_ids"].shape[1]
         # Twice in a padded batch, which would also show a mix-up of rows.
         self.trial = {
-            name: np.pad(row.repeat(2, 0), [(0, 0), (0, 3)]) for name, row in trial.items()
+            name: np.pad(row.repeat(2, 0), [(0, 0), (0, _PADS)]) for name, row in trial.items()
         }
         self.trial["input_ids"][:, size:] = self.tokenizer.pad_id or 0
-        self.trial["attention_mask"] = np.tile(np.arange(size + 3) < size, (2, 1)).astype(np.int64)
+        self.trial["attention_mask"] = np.tile(np.arange(size + _PADS) < size, (2, 1)).astype(
+            np.int64
+        )
         # Soft capping, which fused attention leaves out, shows only on some sentences.
         capped = getattr(self.tokenizer.config, "attn_logit_softcapping", None)
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False) and not capped
@@ -178,15 +186,11 @@ class Model:
         """The quickest way that agrees with the plain call: how many blocks, and if attention is fused."""
         if (depth, attention) in self._short_cuts:
             return self._short_cuts[depth, attention]
-        for blocks in dict.fromkeys(
-            [max(depth, 1) if self.blocks else self.info.depth, self.info.depth]
-        ):
-            for fused in [True] * (self._can_fuse and not attention) + [False]:
-                # A model that cannot take a short cut fails in its own way.
-                with suppress(Exception), self._running(blocks, fused=fused) as run:
-                    states = self._states(run, self.trial, blocks)[:, -self._trial_size - 3 : -3]
-                    if self.is_close(states, self._plain[: blocks + 1]):
-                        return self._short_cuts.setdefault((depth, attention), (blocks, fused))
+        for blocks, fused in self._candidates(depth, attention):
+            # A model that cannot take a short cut fails in its own way.
+            with suppress(Exception), self._running(blocks, fused=fused) as run:
+                if self._ignores_padding(run, blocks):
+                    return self._short_cuts.setdefault((depth, attention), (blocks, fused))
         if undo := self._undo_speed_up:
             undo()
             self._undo_speed_up = None
@@ -194,6 +198,27 @@ class Model:
         with self._running(self.info.depth, fused=False) as run:
             self.check_finite(self._states(run, self.trial, self.info.depth))
         raise self._unsupported("its values in a padded batch differ from a plain call's")
+
+    def _candidates(self, depth: int, attention: bool) -> Iterator[tuple[int, bool]]:
+        """The fastest first."""
+        fewest = max(depth, 1) if self.blocks else self.info.depth
+        for blocks in sorted({fewest, self.info.depth}):
+            if self._can_fuse and not attention:
+                yield blocks, True
+            yield blocks, False
+
+    def _ignores_padding(self, run: Run, blocks: int) -> bool:
+        """Whether a padded row agrees with the plain call, whatever its pads are."""
+        ids, is_text = self.trial["input_ids"], self.trial["attention_mask"] > 0
+        other_pads = self.trial | {"input_ids": np.where(is_text, ids, ids[0, 1])}
+        last_text = slice(-self._trial_size - _PADS, -_PADS)
+        states = self._states(run, self.trial, blocks)[:, last_text]
+        beside_other = self._states(run, other_pads, blocks)[:, last_text]
+        # At the same shape a sound model repeats itself in any precision, unless it has experts,
+        # among which other pads share the tokens out in another way.
+        has_experts = any("expert" in name for name, _ in self.inner.named_modules())
+        is_unmoved = self.is_close(beside_other, states, None if has_experts else _SAME_SHAPE)
+        return is_unmoved and self.is_close(states, self._plain[: blocks + 1])
 
     def can_share(self, *, attention: bool) -> bool:
         """Whether texts that are packed as a tree get the values of plain calls."""
@@ -225,7 +250,7 @@ class Model:
         # convolution, or positions that are counted along the row, as by ALiBi.
         return (
             self.is_close(states, self._plain)
-            and self.is_close(beside_other, states, 1e-4)
+            and self.is_close(beside_other, states, _SAME_SHAPE)
             and not torch.equal(further_apart, states)
         )
 
@@ -236,6 +261,23 @@ class Model:
             self.running(self.info.depth, attention=False, taps=taps) as run,
         ):
             return run(self.trial)
+
+    def check_sums(self) -> None:
+        """For sites: each block's input and its two outputs must add up to its output."""
+        layers, outputs = range(1, self.info.depth + 1), ("attention_out", "mlp_out")
+        vectors = self.try_out(list(product((*outputs, "block"), layers))).vectors
+        for layer, block in zip(layers, self.blocks, strict=True):
+            norms = sites.norms_after_sums(self.tokenizer.config, block)
+            total = vectors["hidden", layer - 1]
+            with torch.inference_mode():
+                for norm, site in zip(norms, outputs, strict=True):
+                    total = norm(total + vectors[site, layer]).to(self.device)
+            if not self.is_close(total, vectors["block", layer]):
+                raise LayerbankError(
+                    f"In layer {layer} of {self.source.spelt}, the outputs of attention and the "
+                    "MLP do not add up to the block's, as they do in its family. Leave out --site "
+                    "and --attribution."
+                )
 
     @cached_property
     def final_norm(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,9 +11,6 @@ from layerbank.errors import LayerbankError
 from layerbank.extract.models._cpu import matrix_of
 from layerbank.extract.models.source import Source
 from layerbank.extract.models.weights import skeleton, text_stack
-
-if TYPE_CHECKING:
-    from layerbank.extract.models.model import Model
 
 
 class Layout(NamedTuple):
@@ -96,19 +93,7 @@ def widths(source: Source, checkpoint: Any, wanted: Iterable[str], flag: str) ->
     return found
 
 
-def check_sums(model: Model) -> None:
-    """Each block's input and its two outputs must add up to its output."""
-    config, layers = model.tokenizer.config, range(1, model.info.depth + 1)
-    points = ("attention_out", "mlp_out", "block")
-    vectors = model.try_out([(point, layer) for point in points for layer in layers]).vectors
-    for layer, block in zip(layers, model.blocks, strict=True):
-        norms = [*map(block.get_submodule, LAYOUTS[config.model_type].post_norms)]
-        total = vectors["hidden", layer - 1]
-        with torch.inference_mode():
-            for norm, site in zip(norms or [torch.nn.Identity()] * 2, points[:2], strict=True):
-                total = norm(total + vectors[site, layer]).to(model.device)
-        if not model.is_close(total, vectors["block", layer]):
-            raise LayerbankError(
-                f"In layer {layer} of {model.source.spelt}, the outputs of attention and the MLP do not "
-                "add up to the block's, as they do in its family. Leave out --site and --attribution."
-            )
+def norms_after_sums(config: Any, block: Any) -> list[Any]:
+    """What follows the adding of the attention's output, and of the MLP's."""
+    paths = LAYOUTS[config.model_type].post_norms
+    return list(map(block.get_submodule, paths)) or [torch.nn.Identity()] * 2

@@ -5,14 +5,13 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import regex
 import tokenizers
 import transformers
 
@@ -21,15 +20,10 @@ from layerbank.extract._items import COLUMNS, STORED, TYPE, WORD, Item
 from layerbank.extract.models import _families
 from layerbank.extract.models._align import align
 from layerbank.extract.models._chat import Chat, Framed, messages_of
-from layerbank.extract.models.source import Source, Start, loading
-from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID
+from layerbank.extract.models.source import Source, Start, check_adapter, file_of, loading
+from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID, joint
 
 TRIAL = "a b, c."
-_UNSPACED_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
-# The range is that of full-width punctuation.
-_UNSPACED = regex.compile(
-    "[" + "".join(rf"\p{{scx={name}}}" for name in _UNSPACED_SCRIPTS) + "\uff01-\uff60]+"
-)
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +36,21 @@ class Tokenizer:
     def __init__(self, source: Source) -> None:
         self.source, options = source, source.options
         with loading(source.spelt):
+            check_adapter(source)
             # They differ for a multimodal checkpoint, where `config` is that of the text model.
             self.checkpoint = transformers.AutoConfig.from_pretrained(
-                source.path, **source.loading_options
+                source.weights.path, **source.weights.loading_options
             )
             self.config = _families.text_config(self.checkpoint)
             self.causal = _families.is_causal(self.checkpoint)
-            sizes = ["num_hidden_layers", "hidden_size", "vocab_size"]
-            sizes += ["num_attention_heads"] * (not self.causal)
-            if not all(isinstance(getattr(self.config, size, None), int) for size in sizes):
-                raise unsupported(source, self.config, "it is not one stack of layers over text")
+            self._check_architecture()
+            # An adapter has a tokenizer only if it was saved with one.
+            is_borrowed = source.base and not file_of(source, "tokenizer_config.json")
+            owner = source.weights if is_borrowed else source
             self.inner = transformers.AutoTokenizer.from_pretrained(
-                source.path, **source.loading_options
+                owner.path, config=self.checkpoint, **owner.loading_options
             )
-            self._chat = Chat(self.inner, source.spelt) if options.chat else None
+            self._chat = Chat(self.inner, source) if options.chat else None
         self._special_ids = set(self.inner.all_special_ids)
         # Without its files, transformers builds a tokenizer that turns every word into the unknown token.
         if len(self.inner) <= len(self._special_ids) + 1:
@@ -73,8 +68,10 @@ class Tokenizer:
         )
         gives_types = "token_type_ids" in self.inner.model_input_names
         self.has_types = gives_types and not self.causal  # text generation passes none
-        # Whether a release before 2.0 stored other vectors for the same tokens.
-        self.was_run_wrongly = self.causal and gives_types and _families.adds_types(self.config)
+        self.kept_keys = _families.kept_keys(self.config)
+        # Whether a release before 2.0 may have stored other vectors for the same tokens.
+        had_types = self.causal and gives_types and _families.adds_types(self.config)
+        self.was_run_wrongly = bool(had_types or self.kept_keys or self.quantization)
         self.rope_switch = _families.rope_switch(self.config)
         self.attention_chunk = _families.attention_chunk(self.config)
         # The most tokens in one call of the model, special ones included.
@@ -89,6 +86,24 @@ class Tokenizer:
         self.own_start = self._opens(self._trial)
         self.omits_start = self.lacks_start(self._trial)
         self._check_options()
+
+    @property
+    def quantization(self) -> str:
+        """That of the weights which are loaded, if any."""
+        is_untrained = self.source.options.random_weights is not None
+        return "" if is_untrained else _families.quantization(self.checkpoint)
+
+    def _check_architecture(self) -> None:
+        sizes = ["num_hidden_layers", "hidden_size", "vocab_size"]
+        if not self.causal:
+            sizes.append("num_attention_heads")
+        if not all(isinstance(getattr(self.config, size, None), int) for size in sizes):
+            raise unsupported(self.source, self.config, "it is not one stack of layers over text")
+        if self.quantization and self.quantization not in _families.DEQUANTIZERS:
+            raise LayerbankError(
+                f"{self.source.weights.spelt} is quantized with {self.quantization}, and only FP8 "
+                "and MXFP4 can be dequantized, so give the checkpoint that it was made from."
+            )
 
     def _encode_trial(self) -> np.ndarray:
         (table,) = self._encode([Item(TRIAL)], Start.AS_IT_IS, words=False)
@@ -229,16 +244,13 @@ class Tokenizer:
     def _frame(self, item: Item) -> Any:
         """A `Framed`, or the reason that the item cannot be used."""
         if self._chat:
-            if any(
-                self.spells_special(str(message.get("content"))) for message in messages_of(item)
-            ):
+            if any(map(self.spells_special, _typed(item))):
                 return (
                     "holds a special token; a chat template allows that only with --special-tokens"
                 )
             return self._chat.frame(item)
         before = "" if self._is_pair(item) else item.context
-        if before and not (before[-1].isspace() or _UNSPACED.fullmatch(before[-1] + item.text[0])):
-            before += " "
+        before += joint(before, item.text)
         return Framed(before + item.text, len(before), len(before) + len(item.text))
 
     def _table(self, given: Any, encoding: Any, words: bool) -> np.ndarray | str:
@@ -336,6 +348,14 @@ class Tokenizer:
             return None
         remaining = iter(spans)
         return [(0, 0) if is_added else next(remaining) for is_added in added]
+
+
+def _typed(item: Item) -> Iterator[str]:
+    """All that the user gives a chat template."""
+    yield item.tools
+    for message in messages_of(item):
+        yield str(message["content"])
+        yield str(message.get("tool_calls", ""))
 
 
 def _undoubled(table: np.ndarray) -> np.ndarray:

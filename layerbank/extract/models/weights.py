@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ from accelerate.utils import align_module_device, convert_file_size_to_int
 
 from layerbank.cluster import choose_device
 from layerbank.errors import LayerbankError
-from layerbank.extract.models import _families
+from layerbank.extract.models import _adapter, _families
 from layerbank.extract.models.source import Source, loading
 from layerbank.messages import spell_bytes
 from layerbank.options import Placing
@@ -26,6 +27,7 @@ _DTYPES = {
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
 }
+_COMPILED = "_orig_mod."  # begins each key of a model that was saved after torch.compile
 _ALWAYS_FITS = 2**30  # bytes; asking the host takes longer than loading so few
 
 
@@ -129,31 +131,45 @@ def _untrained(source: Source, config: Any) -> Any:
 
 
 def _trained(source: Source, config: Any, **placement: Any) -> Any:
-    whole, report = _class(source, config).from_pretrained(
-        source.path,
+    whole, report = _from_pretrained(source, config, **placement)
+    if any(key.startswith(_COMPILED) for key in report["unexpected_keys"]):
+        del whole
+        renaming = {f"^{re.escape(_COMPILED)}": ""}
+        whole, report = _from_pretrained(source, config, key_mapping=renaming, **placement)
+    _check_complete(source, whole, text_stack(source, config, whole), report["missing_keys"])
+    return whole
+
+
+def _from_pretrained(source: Source, config: Any, **options: Any) -> tuple[Any, Any]:
+    if method := _families.quantization(config):
+        # Left quantized, they would run through kernels from the Hub, despite `use_kernels`.
+        settings = getattr(transformers, _families.DEQUANTIZERS[method])
+        options["quantization_config"] = settings(dequantize=True)
+    return _class(source, config).from_pretrained(
+        source.weights.path,
         dtype=_DTYPES[source.options.precision],
         attn_implementation="eager",
         output_loading_info=True,
         use_kernels=False,  # on a GPU, transformers would download code from the Hub and run it
-        **placement,
-        **source.loading_options,
+        **options,
+        **source.weights.loading_options,
     )
-    # transformers fills missing weights with random numbers, and only warns.
-    stack = text_stack(source, config, whole)
+
+
+def _check_complete(source: Source, whole: Any, stack: Any, missing: Collection[str]) -> None:
+    """transformers fills missing weights with random numbers, and only warns."""
     prefix = next(f"{name}.".lstrip(".") for name, part in whole.named_modules() if part is stack)
-    missing = sorted(report["missing_keys"])
-    if source.with_head and (head := [key for key in missing if not key.startswith(prefix)]):
+    in_stack = {key for key in missing if key.startswith(prefix)}
+    if used := [key for key in in_stack if not key.startswith(f"{prefix}pooler.")]:
         raise LayerbankError(
-            f"{source.spelt} has no language-model head: its checkpoint lacks {head[0]}. "
-            "Leave out --surprisal."
+            f"{source.weights.spelt} lacks {len(used)} of its weights, such as {min(used)}. "
+            "Give a complete checkpoint."
         )
-    if used := [
-        key for key in missing if key.startswith(prefix) and not key.startswith(f"{prefix}pooler.")
-    ]:
+    if source.with_head and (in_head := set(missing) - in_stack):
         raise LayerbankError(
-            f"{source.spelt} lacks {len(used)} of its weights, such as {used[0]}. Give a complete checkpoint."
+            f"{source.weights.spelt} has no language-model head: its checkpoint lacks "
+            f"{min(in_head)}. Leave out --surprisal."
         )
-    return whole
 
 
 def _load(source: Source, config: Any, device: Any) -> Any:
@@ -172,6 +188,8 @@ def _load(source: Source, config: Any, device: Any) -> Any:
     else:
         torch.default_generator.manual_seed(seed)
         whole = _untrained(source, config)
+    if source.base:
+        _adapter.merge(source, whole, text_stack(source, config, whole))
     return whole.to(device)
 
 
@@ -179,6 +197,11 @@ def _spread(source: Source, config: Any, placing: Placing) -> Any:
     if source.options.random_weights is not None:
         raise LayerbankError(
             "--device-map reads weights from a checkpoint. Leave out --random-weights."
+        )
+    if source.base:
+        raise LayerbankError(
+            f"--device-map cannot spread the adapter {source.spelt}. Merge it into its base model "
+            "with peft, and give the merged folder."
         )
     limits = {}
     for name, size in (placing.max_memory or {}).items():

@@ -29,6 +29,7 @@ from layerbank.store.format._features import (
     implicit,
     in_memory,
 )
+from layerbank.store.format._joins import joint
 from layerbank.store.format._keys import (
     KEY,
     PADDED_COLUMNS,
@@ -40,8 +41,8 @@ from layerbank.store.format._keys import (
     Column,
     contains,
     distinct_cells,
+    has_clinging_text,
     overlapping,
-    target_keys,
     text_columns,
     text_keys,
 )

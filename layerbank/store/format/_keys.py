@@ -21,6 +21,7 @@ from layerbank.data.table import (
     parse_spans,
     spans_column,
 )
+from layerbank.store.format._joins import clings
 from layerbank.store.format._records import DatasetInfo
 
 KEY = np.dtype("S16")
@@ -29,22 +30,12 @@ PADDED_COLUMNS = ("sentence", "paraphrase")
 TOKEN_ID, START, STOP, SPECIAL = range(4)
 
 
-def text_keys(
-    texts: Iterable[str], contexts: Iterable[str] = (), conversations: bool = False
-) -> np.ndarray:
-    # UTF-8 has neither byte, so no context and text spell the same as another pair, or as a text alone.
-    digests, divider = bytearray(), b"\xfe" if conversations else b"\xff"
-    for text, context in zip_longest(texts, contexts):
-        data = context.encode() + divider + text.encode() if context else text.encode()
-        digests += hashlib.sha256(data).digest()[: KEY.itemsize]
+def text_keys(texts: Iterable[str], prefixes: Iterable[bytes] = ()) -> np.ndarray:
+    """`prefixes` stand for what the model reads before each text."""
+    digests = bytearray()
+    for text, prefix in zip_longest(texts, prefixes):
+        digests += hashlib.sha256((prefix or b"") + text.encode()).digest()[: KEY.itemsize]
     return np.frombuffer(digests, KEY)
-
-
-def target_keys(
-    cells: Iterable[tuple[str, str]], contexts: Iterable[str] = (), conversations: bool = False
-) -> np.ndarray:
-    """From pairs of a text and its spans, as the table spells them."""
-    return text_keys((f"{spans}\n{text}" for text, spans in cells), contexts, conversations)
 
 
 def contains(sorted_keys: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -60,6 +51,8 @@ class Column:
     has_words: bool = False  # whether the table's `word_spans` are this column's words
     has_context: bool = False
     conversations: bool = False
+    tools_column: str = ""
+    clinging: bool = False  # as in DatasetInfo
 
     @cached_property
     def texts(self) -> pd.Series:
@@ -76,6 +69,13 @@ class Column:
         if not (self.has_context or self.conversations):
             return pd.Series("", index=self.table.index)
         return self.table[messages_column(self.name) if self.conversations else CONTEXT]
+
+    @cached_property
+    def tools(self) -> pd.Series:
+        """The functions that each conversation offers the model, as JSON, or ""."""
+        if not self.tools_column:
+            return pd.Series("", index=self.table.index)
+        return self.table[self.tools_column]
 
     def word_spans(self, rows: Sequence[int] | np.ndarray) -> list[Sequence[Span]]:
         """For each row, the corpus's own words where it has them, else those between white space."""
@@ -96,19 +96,33 @@ class Column:
     def target_counts(self) -> np.ndarray:
         return self.spans.str.count(":").to_numpy(np.int64) * self.has_text
 
+    def _prefix(self, text: str, context: str, tools: str) -> bytes:
+        """UTF-8 has none of these bytes, so no two inputs are spelt alike."""
+        if not context:
+            return b""
+        if self.conversations:
+            offered = tools.encode() + b"\xfd" if tools else b""
+            return offered + context.encode() + b"\xfe"
+        return context.encode() + (b"\xfc" if self.clinging and clings(context, text) else b"\xff")
+
+    def _prefixes(self) -> Iterable[bytes]:
+        if not (self.has_context or self.conversations):
+            return ()
+        return map(self._prefix, self.texts, self.contexts, self.tools)
+
     @cached_property
     def _text_keys(self) -> np.ndarray:
-        return text_keys(self.texts, self.contexts, self.conversations)
+        return text_keys(self.texts, self._prefixes())
 
     @cached_property
     def _target_keys(self) -> np.ndarray:
-        return target_keys(
-            zip(self.texts, self.spans, strict=True), self.contexts, self.conversations
-        )
+        cells = (f"{spans}\n{text}" for text, spans in zip(self.texts, self.spans, strict=True))
+        return text_keys(cells, self._prefixes())
 
     def text_key(self, row: int) -> np.ndarray:
         """`keys("text", [row])`, without hashing the other rows."""
-        return text_keys([self.texts.iat[row]], [self.contexts.iat[row]], self.conversations)
+        text = self.texts.iat[row]
+        return text_keys([text], [self._prefix(text, self.contexts.iat[row], self.tools.iat[row])])
 
     def keys(self, kind: str, rows: np.ndarray) -> np.ndarray:
         if not len(rows):
@@ -124,18 +138,26 @@ class Column:
 
 def text_columns(table: pd.DataFrame, dataset: Dataset | DatasetInfo) -> dict[str, Column]:
     """`table` is the dataset's, or some of its rows."""
+    if isinstance(dataset, Dataset):
+        dataset = DatasetInfo.of(dataset)
     has_words = dataset.has_words and "word_spans" in table
     return {
         name: Column(
             table,
             name,
-            has_words and name == "sentence",
-            bool(dataset.context),
-            dataset.conversations,
+            has_words=has_words and name == "sentence",
+            has_context=bool(dataset.context),
+            conversations=dataset.conversations,
+            tools_column=dataset.tools,
+            clinging=dataset.clinging,
         )
         for name in (*TEXT_COLUMNS, *dataset.texts)
         if name in table
     }
+
+
+def has_clinging_text(columns: dict[str, Column]) -> bool:
+    return any(any(map(clings, column.contexts, column.texts)) for column in columns.values())
 
 
 @dataclass(frozen=True)

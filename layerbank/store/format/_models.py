@@ -54,6 +54,9 @@ class ModelInfo:
     without_attention: tuple[int, ...] = ()  # layers of a hybrid or recurrent model
     tag: str = ""  # the revision as it was typed after the @, such as "step1000"
     step: int | None = None  # of training, if the tag or the name gives it
+    base: str = ""  # for a LoRA adapter, the model that it was merged into
+    base_revision: str = ""
+    dequantized: str = ""  # the checkpoint's quantization, such as "fp8", which was undone
 
     own_start: bool = False  # the tokenizer or its template puts a start token first
     bos: bool = False  # layerbank put the start token first

@@ -14,6 +14,7 @@ import pandas as pd
 from layerbank.data.table import TEXT_COLUMNS, Dataset
 from layerbank.errors import DamagedStoreError
 from layerbank.store.format._features import DTYPES, FEATURES
+from layerbank.store.format._joins import clings
 
 T = TypeVar("T")
 
@@ -160,6 +161,7 @@ class Pin:
 
     name: str
     revision: str
+    base: str = ""  # for an adapter, its base model as the adapter spells it
 
     @property
     def path(self) -> str:
@@ -168,6 +170,7 @@ class Pin:
     @classmethod
     def parse(cls, record: Any) -> Pin:
         check(re.fullmatch(r"[0-9a-f]{40}", record["revision"]), "the revision is not a commit")
+        _names([record.get("base", "")])
         return cls(**known_fields(cls, record))
 
 
@@ -185,6 +188,10 @@ class DatasetInfo:
     has_words: bool = False
     context: str = ""  # these two as in `Dataset`
     conversations: bool = False
+    tools: str = ""  # the column that goes to the chat template as `tools`
+    # Whether some text clings to its context, and so has a key of its own: see `_joins`. Formats 1
+    # to 3 put a space before such a text.
+    clinging: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -193,9 +200,22 @@ class DatasetInfo:
 
     @classmethod
     def of(cls, dataset: Dataset) -> DatasetInfo:
-        table, bad_rows = dataset.table, tuple((bad.row, bad.reason) for bad in dataset.bad_rows)
-        meanings = (dataset.texts, dataset.has_words, dataset.context, dataset.conversations)
-        return cls(dataset.name, table_id(table), len(table), bad_rows, *meanings)
+        table, schema = dataset.table, dataset.schema
+        clinging = bool(schema.context) and any(
+            any(map(clings, table[text.context], table[text.name])) for text in schema.texts
+        )
+        return cls(
+            dataset.name,
+            table_id(table),
+            len(table),
+            tuple((bad.row, bad.reason) for bad in dataset.bad_rows),
+            texts=schema.text_names,
+            has_words=schema.has_words,
+            context=schema.context,
+            conversations=schema.conversations,
+            tools=schema.tools,
+            clinging=clinging,
+        )
 
     @property
     def path(self) -> str:
@@ -204,7 +224,7 @@ class DatasetInfo:
     @classmethod
     def parse(cls, record: Any) -> DatasetInfo:
         check_ids(record["table"])
-        _names([record["name"], record.get("context", "")])
+        _names([record["name"], record.get("context", ""), record.get("tools", "")])
         check_range(record["rows"], 1, 2**40, "the number of rows")
         bad_rows = _reasons(record["bad_rows"], record["rows"])
         return cls(
@@ -216,7 +236,13 @@ class DatasetInfo:
         if other is None or other.table != self.table:
             return self
         texts = tuple(dict.fromkeys((*other.texts, *self.texts)))
-        return replace(self, texts=texts, has_words=self.has_words or other.has_words)
+        return replace(
+            self,
+            texts=texts,
+            has_words=self.has_words or other.has_words,
+            tools=self.tools or other.tools,
+            clinging=self.clinging or other.clinging,
+        )
 
 
 def table_record(table: pd.DataFrame) -> dict[str, list[str]]:

@@ -183,6 +183,7 @@ TOWER = {
 SECTIONS = {
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
 }
+LLAMA4_TOWER = {"vision_output_dim": 16, "projector_input_dim": 16, "projector_output_dim": 16}
 QWEN_TOWER = {
     "depth": 1,
     "hidden_size": 16,
@@ -199,6 +200,7 @@ QWEN_TOWER = {
         ("mistral3", {"model_type": "mistral"}, TOWER | {"head_dim": 8, "image_size": 32}),
         ("qwen2_5_vl", SECTIONS, QWEN_TOWER),
         ("qwen3_vl", SECTIONS, QWEN_TOWER),
+        ("llama4", {"num_local_experts": 2, "intermediate_size_mlp": 64}, TOWER | LLAMA4_TOWER),
     ],
 )
 def test_the_text_model_of_a_multimodal_checkpoint_runs_without_its_tower(
@@ -217,7 +219,13 @@ def test_the_text_model_of_a_multimodal_checkpoint_runs_without_its_tower(
     monkeypatch.setattr(running, "load", lambda *given: loaded.append(load(*given)) or loaded[-1])
 
     extract(TEXTS, tmp_path / "store", folder, dtype="float32")
-    extract(TEXTS, tmp_path / "store", folder, surprisal=True, sites="heads")
+    extract(
+        TEXTS,
+        tmp_path / "store",
+        folder,
+        surprisal=True,
+        sites=None if family == "llama4" else "heads",
+    )
     view = layerbank.open(tmp_path / "store").view()
     ids = [0, *transformers.AutoTokenizer.from_pretrained(folder)(TEXTS[0])["input_ids"]]
     hidden, maps = tiny.plain_call(None, whole, ids=ids)

@@ -13,7 +13,8 @@ from layerbank.extract import extract
 from tests import stores, tiny
 
 TEMPLATE = (
-    "<|endoftext|>{{ strftime_now('%Y') }}{% for m in messages %}{{ m.role }}: {{ m.content | trim }}"
+    "<|endoftext|>{{ strftime_now('%Y') if strftime_now is defined }}"
+    "{% for m in messages %}{{ m.role }}: {{ m.content | trim }}"
     "<|endoftext|>{% endfor %}{% if add_generation_prompt %}you:{% endif %}"
 )
 FIRST = [{"sentence": "cat on the roof", "target": "cat"}, {"sentence": "the cat", "target": "cat"}]

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import peft
 import pytest
 import safetensors.torch
 import transformers
@@ -25,7 +26,11 @@ OLD, NEW = "a" * 40, "b" * 40
 
 @pytest.fixture
 def hub(tmp_path, tiny_bert, tiny_bert_b):
-    """A hub on loopback with one model at two commits, and a gated one."""
+    """A hub on loopback with one model at two commits, an adapter for it, and a gated model."""
+    config = peft.LoraConfig(r=2, init_lora_weights=False)
+    peft.get_peft_model(tiny.plain(tiny_bert)[1], config).save_pretrained(tmp_path / "adapter")
+    settings = tmp_path / "adapter/adapter_config.json"
+    settings.write_text(settings.read_text().replace(tiny_bert, "lab/model"))
     folders, branches = {OLD: tiny_bert, NEW: tiny_bert_b}, {"main": OLD, "next": NEW}
 
     class Handler(BaseHTTPRequestHandler):
@@ -37,7 +42,7 @@ def hub(tmp_path, tiny_bert, tiny_bert_b):
                     {},
                     b"[]" if "tree" in parts else json.dumps({"id": "lab/model"}).encode(),
                 )
-            if parts[1] != "model":
+            if parts[1] not in ("model", "tuned"):
                 return (
                     401,
                     {"X-Error-Code": "GatedRepo" if parts[1] == "gated" else "RepoNotFound"},
@@ -46,7 +51,7 @@ def hub(tmp_path, tiny_bert, tiny_bert_b):
             commit = branches.get(parts[3], parts[3])
             if commit not in folders:
                 return 404, {"X-Error-Code": "RevisionNotFound"}, b""
-            path = Path(folders[commit], parts[4])
+            path = Path(settings.parent if parts[1] == "tuned" else folders[commit], parts[4])
             if not path.exists():
                 return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
             data = path.read_bytes()
@@ -112,16 +117,15 @@ def test_hub_names_are_pinned_work_offline_and_fail_in_one_sentence(hub, tmp_pat
         ("a", "lab/model", "roof"),
         ("a", "lab/model@next", "cat"),
         ("a", f"lab/model@{OLD}", "cat"),
+        ("a", "lab/tuned", "cat"),
     ]
-    assert lines(hub.server_port, *runs) == ["lab/model 1", "lab/model@next 1", "lab/model 0"]
+    computed = ["lab/model 1", "lab/model@next 1", "lab/model 0", "lab/tuned 1"]
+    assert lines(hub.server_port, *runs) == computed
     bank = layerbank.open(tmp_path / "a")
-    assert [
-        bank.view(name, "cat").info.depth for name in ("model", "lab/model@next", "lab/model@bbb")
-    ] == [
-        3,
-        2,
-        2,
-    ]
+    names = ("model", "lab/model@next", "lab/model@bbb")
+    assert [bank.view(name, "cat").info.depth for name in names] == [3, 2, 2]
+    adapted = bank.view("lab/tuned", "cat").info  # on the base that this store had pinned
+    assert (adapted.base, adapted.base_revision, adapted.depth) == ("lab/model", OLD, 3)
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -365,11 +369,3 @@ def test_a_model_that_cannot_fit_is_refused_before_it_loads(tmp_path, model):
     message = refusal(tmp_path, model, device="cpu")
     assert "78.0 TB in float32" in message and "--precision bfloat16" in message
     assert "39.0 TB" in refusal(tmp_path, model, device="cpu", precision="bfloat16")
-
-
-def test_models_without_the_options_of_tokenizing_keep_their_ids(tmp_path, model):
-    extract(["a cat"], tmp_path / "store", model)
-    info = layerbank.open(tmp_path / "store").view().info
-    assert (
-        info.id == hashlib.sha256(f'["{info.revision}","float32",null,1]'.encode()).hexdigest()[:32]
-    )
