@@ -16,6 +16,7 @@ from layerbank.messages import spell_layers
 from layerbank.options import SITES, Features, declared
 from layerbank.store.format import (
     FEATURES,
+    Cells,
     Column,
     Coverage,
     ModelInfo,
@@ -194,11 +195,32 @@ class Stretch(NamedTuple):
 Plan = dict[Pass, Items]
 
 
-def _missing(
-    coverage: Coverage, keys: np.ndarray, wanted: Need, dtype: str, length: int
-) -> tuple[list[Need], np.ndarray]:
-    """As `Coverage.missing`, less the layers at which readers can compute a feature from its source."""
+def _by_sources(
+    coverage: Coverage, columns: Mapping[str, Column], cells: Cells, wanted: Need
+) -> Iterator[tuple[Cells, dict[str, str]]]:
+    """Groups of cells, each with the stored features that can serve for wanted ones."""
     sources = {name: source.name for name in wanted if (source := FEATURES[name].source)}
+    for name in sources:
+        is_stored = any(sources[name] in manifest.arrays for manifest in coverage.manifests)
+        if is_stored and (pattern := FEATURES[name].unlike_source):
+            unlike = np.zeros(len(cells.keys), bool)
+            for number, column in enumerate(columns.values()):
+                chosen = cells.columns == number
+                unlike[chosen] = column.matches(pattern, cells.rows[chosen])
+            yield cells[unlike], {other: sources[other] for other in sources if other != name}
+            cells = cells[~unlike]
+    yield cells, sources
+
+
+def _missing(
+    coverage: Coverage,
+    keys: np.ndarray,
+    wanted: Need,
+    sources: Mapping[str, str],
+    dtype: str,
+    length: int,
+) -> tuple[list[Need], np.ndarray]:
+    """As `Coverage.missing`, less the layers at which readers can get a feature from its source."""
     asked = {source: wanted[name] for name, source in sources.items()} | dict(wanted)
     found, codes = coverage.missing(keys, asked, dtype, length)
     needs: list[Need] = []
@@ -235,14 +257,14 @@ def plan(
             cells = distinct_cells(columns, kind, kept)
             if kind == "pad":
                 cells = cells[coverage.token_counts(cells.keys) < length]
-            found, codes = _missing(coverage, cells.keys, of_kind, dtype, length)
-            if codes.any():
-                cells = cells[codes > 0]
-                items = Items.each(list(columns.values()), cells, with_targets=kind == "target")
-                parts.append(
-                    (items, (cells if masked else items.cells).keys, len(needs) + codes[codes > 0])
-                )
-                needs += found
+            for some, sources in _by_sources(coverage, columns, cells, of_kind):
+                found, codes = _missing(coverage, some.keys, of_kind, sources, dtype, length)
+                if codes.any():
+                    some = some[codes > 0]
+                    items = Items.each(list(columns.values()), some, with_targets=kind == "target")
+                    keys = (some if masked else items.cells).keys
+                    parts.append((items, keys, len(needs) + codes[codes > 0]))
+                    needs += found
         for items, numbers in _sequences(parts) if parts else ():
             layers = {name: {x for n in numbers for x in needs[n].get(name, ())} for name in wanted}
             features = tuple((name, tuple(sorted(some))) for name, some in layers.items() if some)

@@ -40,7 +40,9 @@ class Scores:
         self._model, self._attribution, self._batch = model, attribution, batch
         self._need, self._values = step.need, values
         self._corrects = CORRECTED.name in values and bool(model.tokenizer.space_mark)
-        self._word_ends = _word_ends(batch) if self._corrects else np.zeros(len(batch.tokens), bool)
+        self._word_ends = np.zeros(len(batch.tokens), bool)
+        if self._corrects:
+            self._word_ends = _word_ends(batch, model.head.has_space)
         # For each slot, in bits: its token; that its token ends a word; that its token begins as it does.
         self._bits = torch.full(
             (3, len(batch.tokens)), torch.nan, dtype=torch.float32, device=model.device
@@ -104,8 +106,11 @@ class Scores:
             self._values[CORRECTED.name][0, :, 0] = surprisal + after - lost
 
 
-def _word_ends(batch: Batch) -> np.ndarray:
-    """[slot]: whether its token is the last before white space, or the last of its text."""
+def _word_ends(batch: Batch, has_space: np.ndarray) -> np.ndarray:
+    """[slot]: whether its token is the last of its text, or ends a word before a leading space.
+
+    `has_space` is [token id]. Before a line break the next token has none, so no cost moves there.
+    """
     ends, first = np.zeros(len(batch.tokens), bool), 0
     for item, count in zip(batch.items, batch.counts, strict=True):
         slots = first + np.flatnonzero(batch.tokens[first : first + count, SPECIAL] == 0)
@@ -117,5 +122,7 @@ def _word_ends(batch: Batch) -> np.ndarray:
             and any(map(str.isspace, text[stop - 1 : stop + 1]))
             for (start, stop), (following, _) in pairwise(spans)
         ]
-        ends[slots[-1]], first = True, first + count
+        ends[slots[:-1]] &= has_space[batch.tokens[slots[1:], TOKEN_ID]]
+        ends[slots[-1]] = True
+        first += count
     return ends

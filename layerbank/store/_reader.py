@@ -231,15 +231,17 @@ class FeatureReader:
             self.locate(feature, layers, rows, length)
             return unstored
         for alike, places in self.find(feature, layers, rows):
+            lacking, unlike = rows[~places.found], feature.unlike_source
+            if unlike and self.column.matches(unlike, self.rows[lacking]).any():
+                raise self.missing(feature, alike)
             try:
-                self.locate(feature.source, alike, rows[~places.found])
+                self.locate(feature.source, alike, lacking)
             except MissingFeatureError:
                 if feature.obstacle(self.info):
                     raise
-                raise self.missing(
-                    feature, alike
-                ) from None  # which takes less room than its source
-            unstored[rows[~places.found]] = True
+                # It takes no more room than its source.
+                raise self.missing(feature, alike) from None
+            unstored[lacking] = True
         return unstored
 
     def require(self, feature: Feature, layers: Sequence[int] | None) -> None:

@@ -138,10 +138,17 @@ def _scatter(
 
 def per_token(reader: FeatureReader, feature: Feature, layer: int = 0) -> np.ndarray:
     """[all tokens, width], with each row's at `reader.offsets`."""
-    blocks = reader.blocks(feature.at(reader.site), layer)
+    feature = feature.at(reader.site)
+    parts = [(feature, reader, np.arange(len(reader)))]
+    if feature.source:  # which is the same values, as an earlier release stored them
+        is_old = reader.unstored(feature, reader.checked_layers(feature, [layer]))
+        kinds = ((feature, np.flatnonzero(~is_old)), (feature.source, np.flatnonzero(is_old)))
+        parts = [(kind, reader.take(rows), rows) for kind, rows in kinds]
+    blocks = [(part.blocks(kind, layer), rows) for kind, part, rows in parts]
     offsets = reader.offsets
     values = np.empty((offsets[-1], feature.width(reader.info)), feature.dtype or np.float32)
-    _scatter(blocks, values, offsets)
+    for some, rows in blocks:
+        _scatter(some, values, offsets[rows])
     return values
 
 

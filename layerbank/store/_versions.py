@@ -5,8 +5,6 @@ from __future__ import annotations
 import logging
 from collections import Counter
 
-import numpy as np
-
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted
 from layerbank.store._catalog import Catalog
@@ -55,6 +53,6 @@ def check_new_version(
     )
 
 
-def _count_texts(column: Column) -> Counter[bytes]:
+def _count_texts(column: Column) -> Counter[tuple[str, str]]:
     """The number of rows with each text, in each context."""
-    return Counter(column.keys("text", np.arange(len(column.texts))).tolist())
+    return Counter(zip(column.texts, column.contexts, strict=True))

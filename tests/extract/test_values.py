@@ -147,4 +147,4 @@ def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypat
 
 
 def test_each_feature_of_the_store_has_a_method():
-    assert set(METHODS) == {name for name, feature in FEATURES.items() if not feature.implicit}
+    assert set(METHODS) == FEATURES.keys() - {"tokens", "old_corrected"}

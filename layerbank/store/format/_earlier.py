@@ -9,6 +9,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+# Format 3's `corrected` moved a cost across a line break too, so it is another feature.
+RENAMED = {"corrected": "old_corrected"}
+
 
 def training_step(name: str) -> int | None:
     """From a branch such as `step1000` or `stage1-step1000-tokens5B`, or a folder `checkpoint-500`."""
@@ -36,3 +39,18 @@ def current_model(record: Mapping[str, Any]) -> dict[str, Any]:
     }
     unset = {"bos": False, "chat": False, "special_tokens": False, "pair": False, "window": 0}
     return {**in_label, **unset, **record, "legacy": True}
+
+
+def current_manifest(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Its `format` stays an earlier one, since its segment has the arrays under their old names."""
+    if "format" in record:
+        return dict(record)
+    arrays = {RENAMED.get(name, name): array for name, array in record["arrays"].items()}
+    return {**record, "arrays": arrays, "format": 3}
+
+
+def current_extraction(record: Mapping[str, Any]) -> dict[str, Any]:
+    if "format" in record:
+        return dict(record)
+    features = [RENAMED.get(name, name) for name in record["features"]]
+    return {"texts": [], **record, "features": features}

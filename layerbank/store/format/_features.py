@@ -40,7 +40,7 @@ class Feature:
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
     implicit: bool = False  # never asked for, since every segment of its kind has it
     source: Feature | None = None  # what readers compute it from, where it is not stored
-    format: int = 1  # the first store format that has it
+    unlike_source: str = ""  # a pattern, which finds the texts that the source cannot serve for
     site: str = "hidden"  # where in a layer its vectors come from
     needs_attention: bool = False  # which a layer of a hybrid model may lack
 
@@ -167,7 +167,6 @@ CONTENT = Feature(
         "" if model.causal else "is not causal, so its token states serve instead"
     ),
     source=HIDDEN,
-    format=2,
 )
 SURPRISAL = Feature(
     "surprisal",
@@ -178,11 +177,17 @@ SURPRISAL = Feature(
     chunk_rows=4096,
     obstacle=_unable_to_predict,
     options=("surprisal",),
-    format=2,
 )
 
-# Each token's share of its word's surprisal, after the correction for word boundaries.
-CORRECTED = replace(SURPRISAL, name="corrected", obstacle=_not_causal)
+# Each token's share of its word's surprisal, after the correction for word boundaries. Releases
+# before 2.0 gave the same values, except where a text has other white space than spaces.
+OLD_CORRECTED = replace(SURPRISAL, name="old_corrected", obstacle=_not_causal)
+CORRECTED = replace(
+    OLD_CORRECTED,
+    name="corrected",
+    source=OLD_CORRECTED,
+    unlike_source="[\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]",
+)
 LENS = replace(SURPRISAL, name="lens", first_layer=0, obstacle=_not_causal, options=("lens",))
 GUESSES = replace(
     LENS, name="guesses", width=lambda model: 5, dtype="int32"
@@ -201,7 +206,7 @@ def _inside_layers(feature: Feature, site: str) -> Feature:
     """Its width is that of a model whose `width` is the site's."""
     name = site if feature is HIDDEN else f"{site}_{feature.name}"
     source = feature.source and _inside_layers(feature.source, site)
-    inside = replace(feature, name=name, site=site, first_layer=1, source=source, format=2)
+    inside = replace(feature, name=name, site=site, first_layer=1, source=source)
     return replace(inside, needs_attention=site in ("attention_out", "heads"))
 
 
@@ -225,22 +230,12 @@ FEATURES = {
             MASKED,
             PAD_STATES,
         ),
-        *(CORRECTED, LENS, GUESSES, CHANCES, ATTRIBUTION, *_AT_SITE.values()),
+        *(CORRECTED, OLD_CORRECTED, LENS, GUESSES, CHANCES, ATTRIBUTION, *_AT_SITE.values()),
     )
 }
 POOLINGS = {pooling: feature for feature in (POOLED, CONTENT) for pooling in feature.poolings}
 KEY_KINDS = tuple(dict.fromkeys(feature.kind for feature in FEATURES.values()))
 TARGET_KINDS = (CONTEXTUAL.name, STATIC.name, MASKED.name)
-
-
-def format_for(names: Iterable[str], dtypes: Iterable[str] = ()) -> int:
-    """The lowest store format that has these features and types. Those of a later release are passed over."""
-    return max(
-        [
-            2 if COMPACT in dtypes else 1,
-            *(FEATURES[name].format for name in names if name in FEATURES),
-        ]
-    )
 
 
 def implicit(kind: str) -> dict[str, tuple[int, ...]]:

@@ -129,6 +129,10 @@ class Column:
             return np.empty(0, KEY)
         return (self._target_keys if kind == "target" else self._text_keys)[rows]
 
+    def matches(self, pattern: str, rows: np.ndarray) -> np.ndarray:
+        """[row of `rows`]: whether its text holds the pattern."""
+        return self.texts.iloc[rows].str.contains(pattern).to_numpy(bool)
+
     def has(self, kind: str) -> np.ndarray:
         """[row]: whether the row has a key of this kind."""
         if kind == "target":

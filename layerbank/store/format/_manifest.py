@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from layerbank.store.format._earlier import RENAMED, current_manifest
 from layerbank.store.format._features import (
     COMPACT,
     FEATURES,
     KEY_KINDS,
-    format_for,
+    Feature,
     implicit,
     in_memory,
 )
 from layerbank.store.format._keys import KEY
 from layerbank.store.format._records import (
     BACKENDS,
+    FORMAT,
     MAX_TOKENS,
     MAX_WIDTH,
-    UnknownRecordError,
     as_record,
     check,
     check_ids,
@@ -89,8 +90,7 @@ class Manifest:
     counts: np.ndarray  # tokens, targets or pad positions of each key
     arrays: Mapping[str, ArrayInfo]
     files: Mapping[str, Mapping[str, Any]]  # size, and sha256 for metadata
-    # Arrays of a later release. They are left out of `arrays`, and their segment is never changed.
-    unknown: tuple[str, ...] = field(default=(), metadata={"stored": False})
+    format: int = FORMAT
 
     @property
     def path(self) -> str:
@@ -104,9 +104,16 @@ class Manifest:
     def size(self) -> int:
         return sum(file["size"] for file in self.files.values())
 
-    @property
-    def format(self) -> int:
-        return format_for(self.arrays, [array.dtype for array in self.arrays.values()])
+    def written_name(self, feature: str) -> str:
+        """The name of a feature's array in the segment."""
+        old_names = {new: old for old, new in RENAMED.items()} if self.format < FORMAT else {}
+        return old_names.get(feature, feature)
+
+    @cached_property
+    def as_written(self) -> Manifest:
+        """With each array under its name in the segment, for a back end."""
+        arrays = {self.written_name(feature): array for feature, array in self.arrays.items()}
+        return replace(self, arrays=arrays)
 
     @property
     def layout(self) -> object:
@@ -154,56 +161,37 @@ class Manifest:
 
     @classmethod
     def parse(cls, record: Any) -> Manifest:
+        record = current_manifest(record)
         check_ids(record["id"], record["model"])
-        if record["backend"] not in BACKENDS or record["kind"] not in KEY_KINDS:
-            raise UnknownRecordError(record["model"])
+        check(record["backend"] in BACKENDS, "unknown back end")
+        check(record["kind"] in KEY_KINDS, "unknown kind")
+        check_range(record["format"], 1, FORMAT, "the format")
         check_range(record["length"], 0, MAX_TOKENS, "the padded length")
-        keys, counts = (
-            np.frombuffer(bytes.fromhex(record["keys"]), KEY),
-            np.array(record["counts"], np.int64),
-        )
+        keys = np.frombuffer(bytes.fromhex(record["keys"]), KEY)
+        counts = np.array(record["counts"], np.int64)
         check(keys.shape == counts.shape and len(keys), "keys and counts differ in number")
         check(counts.min() >= 1 and counts.max() <= MAX_TOKENS, "a count is out of range")
         for path, file in record["files"].items():
-            check(
-                path.startswith(f"segments/{record['id']}.") and ".." not in path,
-                "a file lies elsewhere",
-            )
+            is_inside = path.startswith(f"segments/{record['id']}.") and ".." not in path
+            check(is_inside, "a file lies elsewhere")
             check_range(file["size"], 0, 2**50, "a file's size")
         size = sum(file["size"] for file in record["files"].values())
-        arrays, unknown = {}, []
+        arrays = {}
         for name, given in record["arrays"].items():
-            check("/" not in name and ".." not in name, "an array lies elsewhere")
-            feature = FEATURES.get(name)
-            if (
-                feature is None
-                or feature.kind != record["kind"]
-                or given["dtype"] not in feature.dtypes
-            ):
-                unknown.append(name)
-                continue
-            array = ArrayInfo(
-                parse_layers(given["layers"]),
-                given["dtype"],
-                tuple(given["shape"]),
-                given["chunk_rows"],
-            )
-            check(
-                array.layers and array.layers == feature.layers_among(array.layers),
-                "impossible layers",
-            )
-            rows = int(feature.rows(counts).sum())
-            check(array.shape[:-1] == (*feature.planes(array.layers), rows), "a shape is wrong")
-            check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
-            check_range(array.chunk_rows, 1, rows, "a chunk's height")
-            check(
-                not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high"
-            )
-            check(array.least_bytes <= size, "an array is larger than its files")
-            arrays[name] = array
-        usable = arrays and arrays.keys() >= implicit(record["kind"]).keys()
-        if unknown and not usable:
-            raise UnknownRecordError(record["model"])
-        check(usable, "an array is missing")
-        typed = {"keys": keys, "counts": counts, "arrays": arrays, "unknown": tuple(unknown)}
-        return cls(**known_fields(cls, record, **typed))
+            check(name in FEATURES and FEATURES[name].kind == record["kind"], "unknown array")
+            arrays[name] = _parse_array(FEATURES[name], given, counts)
+            check(arrays[name].least_bytes <= size, "an array is larger than its files")
+        check(arrays and arrays.keys() >= implicit(record["kind"]).keys(), "an array is missing")
+        return cls(**known_fields(cls, record, keys=keys, counts=counts, arrays=arrays))
+
+
+def _parse_array(feature: Feature, record: Any, counts: np.ndarray) -> ArrayInfo:
+    layers, rows = parse_layers(record["layers"]), int(feature.rows(counts).sum())
+    array = ArrayInfo(layers, record["dtype"], tuple(record["shape"]), record["chunk_rows"])
+    check(array.dtype in feature.dtypes, "unknown type")
+    check(layers and layers == feature.layers_among(layers), "impossible layers")
+    check(array.shape[:-1] == (*feature.planes(layers), rows), "a shape is wrong")
+    check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
+    check_range(array.chunk_rows, 1, rows, "a chunk's height")
+    check(not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high")
+    return array

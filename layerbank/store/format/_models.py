@@ -11,7 +11,6 @@ from layerbank.errors import LayerbankError
 from layerbank.store.format._earlier import current_model
 from layerbank.store.format._features import FEATURES
 from layerbank.store.format._records import (
-    FORMAT,
     MAX_DEPTH,
     MAX_WIDTH,
     check,
@@ -127,10 +126,6 @@ def parse_model(record: Any) -> ModelInfo:
 def path_of(record: Any) -> str:
     # ModelInfo is public, and so keeps the store's layout out of its attributes.
     return model_path(record.id) if isinstance(record, ModelInfo) else record.path
-
-
-def format_of(record: Any) -> int:
-    return FORMAT if isinstance(record, ModelInfo) and not record.legacy else 1
 
 
 def check_same_weights(stored: ModelInfo, other: ModelInfo) -> None:

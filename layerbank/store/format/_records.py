@@ -13,6 +13,7 @@ import pandas as pd
 
 from layerbank.data.table import TEXT_COLUMNS, Dataset
 from layerbank.errors import DamagedStoreError
+from layerbank.store.format._earlier import current_extraction
 from layerbank.store.format._features import DTYPES, FEATURES
 from layerbank.store.format._joins import clings
 
@@ -40,13 +41,6 @@ _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
 _BODY_START = len(_OPENING) + 64 + len(_MIDDLE)
 ID = re.compile(r"[0-9a-f]{32}")
 _RECORD = re.compile(rf"[a-z]+/{ID.pattern}\.json|tables/{ID.pattern}\.parquet")
-
-
-class UnknownRecordError(Exception):
-    """A sound record that only a later release can use. It is passed over, and never changed."""
-
-    def __init__(self, model: str) -> None:
-        self.model = model
 
 
 def damaged(name: str, problem: str) -> DamagedStoreError:
@@ -143,7 +137,7 @@ def _stored_fields(kind: Any) -> list[str]:
 
 
 def known_fields(kind: Any, record: Mapping[str, Any], **typed: Any) -> dict[str, Any]:
-    """Fields that a later release adds are ignored, and one with a default may be absent."""
+    """A field with a default may be absent."""
     return {name: record[name] for name in _stored_fields(kind) if name in record} | typed
 
 
@@ -281,30 +275,27 @@ class Extraction:
     skipped: tuple[tuple[int, str], ...]  # row and reason
     # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the record.
     texts: tuple[str, ...] | None = None
-    # Of the record as it was read, which may have fields that this release does not know.
+    format: int = FORMAT
+    # The id of the record as it was read, before any translation.
     read_id: str = field(default="", compare=False, metadata={"stored": False})
 
     @property
     def path(self) -> str:
         return f"extractions/{self.read_id or digest(as_record(self))}.json"
 
-    @property
-    def unknown(self) -> tuple[str, ...]:
-        """The features that this release does not know."""
-        return tuple(feature for feature in self.features if feature not in FEATURES)
-
     @classmethod
     def parse(cls, record: Any) -> Extraction:
+        read_id, record = digest(record), current_extraction(record)
         check_ids(record["model"], record["table"])
-        if record["dtype"] not in DTYPES:
-            raise UnknownRecordError(record["model"])
+        check(record["dtype"] in DTYPES, "unknown type")
+        check(set(record["features"]) <= FEATURES.keys(), "unknown feature")
         check(isinstance(record["dataset"], str), "the dataset's name is not text")
         typed = {
             "features": _names(record["features"]),
-            "texts": _names(record.get("texts", [])),
+            "texts": _names(record["texts"] or []),
             "layers": parse_layers(record["layers"]),
             "skipped": _reasons(record["skipped"], 2**40),
-            "read_id": digest(record),
+            "read_id": read_id,
         }
         return cls(**known_fields(cls, record, **typed))
 

@@ -163,7 +163,8 @@ def _note_compact(files: Files, feature: str) -> None:
 
 def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
     with _explaining_absence(files, manifest):
-        array = _backend(manifest.backend).open_array(files, manifest, feature)
+        name = manifest.written_name(feature)
+        array = _backend(manifest.backend).open_array(files, manifest.as_written, name)
 
     def fetch(ranges: Ranges) -> list[bytes]:
         with _explaining_absence(files, manifest):
@@ -177,7 +178,7 @@ def verify_segment(files: Files, manifest: Manifest) -> None:
     for feature in manifest.arrays:
         open_array(files, manifest, feature).verify()
     with _explaining_absence(files, manifest):
-        _backend(manifest.backend).verify_metadata(files, manifest)
+        _backend(manifest.backend).verify_metadata(files, manifest.as_written)
 
 
 def pack(files: Staged, manifests: Sequence[Manifest], backend: str, file: IO[bytes]) -> None:
@@ -188,6 +189,6 @@ def pack(files: Staged, manifests: Sequence[Manifest], backend: str, file: IO[by
     paths = sorted(path for path in files.list() if not path.endswith(TEMPORARY))
     records = [path for path in paths if not path.startswith("segments/")]
     committed = {segment_id(path) for path in records if path.startswith("manifests/")} - {""}
-    sound = {manifest.id: manifest for manifest in manifests}
+    sound = {manifest.id: manifest.as_written for manifest in manifests}
     segments = {name: sound.get(name) for name in sorted(committed)}
     _backend(backend).pack(files, records, segments, file)

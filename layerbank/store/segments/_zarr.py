@@ -37,7 +37,7 @@ _COLUMNS = {
     "attention": "head",
     "static": "static_width",
     "attribution": "part",
-    **dict.fromkeys(["surprisal", "corrected", "lens"], "bits"),
+    **dict.fromkeys(["surprisal", "corrected", "old_corrected", "lens"], "bits"),
     **dict.fromkeys(["guesses", "guess_probabilities"], "rank"),
 }
 
