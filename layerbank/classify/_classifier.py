@@ -15,14 +15,16 @@ import safetensors
 import safetensors.numpy
 
 from layerbank.classify.features import WORD, FeatureSet
+from layerbank.classify.grouping import is_fixed_reply
 from layerbank.classify.probes import PROBES
 from layerbank.classify.probes.probe import Dense, Probe, blocks
 from layerbank.classify.task import Task
 from layerbank.errors import LayerbankError
 from layerbank.results import bare, folder, saved
+from layerbank.store import bulk
 
 if TYPE_CHECKING:
-    from layerbank.store import Store, View
+    from layerbank.store import View
 
 _BLOCK_ROWS = 2048  # each may have dozens of words
 
@@ -101,13 +103,30 @@ def load(location: str | os.PathLike[str]) -> Classifier:
     return classifier
 
 
-def sentence_hashes(sentences: Iterable[str]) -> list[str]:
-    """[row]: how a classifier remembers the sentences that it was trained on."""
-    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in bare(sentences)]
+def remembered(view: View, rows: np.ndarray) -> str:
+    """The hashes by which a classifier knows the rows that it was trained on."""
+    sentences = view.table["sentence"].to_numpy(object)
+    texts = np.where(is_fixed_reply(view.table), _with_contexts(view), sentences)
+    return " ".join(sorted(set(_hashes(texts[rows]))))
 
 
-def trained_on(classifier: Classifier, store: Store, view: View) -> set[str]:
-    """Hashes of the training and development sentences, as far as they can be known."""
+def was_trained_on(classifier: Classifier, view: View) -> np.ndarray:
+    """bool [row], as far as it can be known."""
+    known = list(_training_hashes(classifier, view))
+    by_sentence = np.isin(_hashes(view.table["sentence"]), known)
+    return by_sentence | np.isin(_hashes(_with_contexts(view)), known)
+
+
+def _hashes(texts: Iterable[str]) -> list[str]:
+    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in bare(texts)]
+
+
+def _with_contexts(view: View) -> np.ndarray:
+    pairs = zip(bulk.contexts(view), view.table["sentence"], strict=True)
+    return np.array([f"{context} {sentence}" for context, sentence in pairs], object)
+
+
+def _training_hashes(classifier: Classifier, view: View) -> set[str]:
     training = classifier.record.training
     if "sentence_hashes" in training:
         return set(str(training["sentence_hashes"]).split())
@@ -119,8 +138,8 @@ def trained_on(classifier: Classifier, store: Store, view: View) -> set[str]:
         column, _, values = condition.partition("=")
         where[column] = values.split(",")
     with suppress(LayerbankError):  # the text is ambiguous if a value has a comma
-        rows = store.view(view.model, view.dataset, where=where).table
-        return set(sentence_hashes(rows["sentence"]))
+        rows = view.store.view(view.model, view.dataset, where=where).table
+        return set(_hashes(rows["sentence"]))
     return set()
 
 

@@ -15,10 +15,12 @@ from layerbank.classify._classifier import load, output_file
 from layerbank.classify.features import unit_rows
 from layerbank.errors import LayerbankError
 from layerbank.files import replacing
+from layerbank.options import checks_arguments
 
 log = logging.getLogger(__name__)
 
 
+@checks_arguments
 def direction(classifier: str | os.PathLike[str], *, out: str | os.PathLike[str]) -> pd.DataFrame:
     """Write a linear classifier's directions to the safetensors file `out`, and return a row each.
 

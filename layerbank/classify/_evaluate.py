@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from layerbank import results
+from layerbank.classify import options
 from layerbank.classify._search import Outcome, Search, System, mean_of
-from layerbank.classify._significance import compare
-from layerbank.classify._tables import Scorer
+from layerbank.classify._tables import SYSTEM, Scorer
 from layerbank.classify._transfer import transfer
 from layerbank.classify.baselines import baselines_for
-from layerbank.classify.features import POOLED, warn_of_middle_targets, warn_of_pooling
-from layerbank.classify.options import EVALUATE, Evaluating, reads
-from layerbank.classify.probes import LINEAR, SVM
-from layerbank.classify.problem import build_problem, control_labels, keep_usable
-from layerbank.classify.splits import choose_split, make_splits
+from layerbank.classify.features import FeatureSet
+from layerbank.classify.grouping import Grouping
+from layerbank.classify.probes import LINEAR
+from layerbank.classify.problem import Problem, build_problem, control_labels, keep_usable
+from layerbank.classify.settings import Evaluating
+from layerbank.classify.significance import compare, p_against_baselines
+from layerbank.classify.splits import Splitter, choose_split
 from layerbank.cluster import connect
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing, spell_layers
-from layerbank.options import Selection, Workers, takes
-from layerbank.store import as_store
+from layerbank.options import checks_arguments, common, options_of
+from layerbank.store import StoreLike, open_views
 
 if TYPE_CHECKING:
-    from layerbank.store import Store, View
+    from layerbank.store import View
 
-# With the dataset and the run's key, these columns name a system's lines in every table.
-SYSTEM = ["model", "probe", "features", "layer_search", "layers"]
 _ENSEMBLE = "ensemble"
 
 log = logging.getLogger(__name__)
@@ -42,150 +43,217 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Scored:
     key: dict[str, Any]  # the columns that name it
+    system: System  # for an ensemble, that of its first model
     outcome: Outcome
 
 
-@takes(EVALUATE)
+@checks_arguments
 def evaluate(
-    bank: Store | str | os.PathLike[str], *, out: str | os.PathLike[str] | None = None, **given: Any
+    store: StoreLike,
+    *,
+    out: common.Path | None = None,
+    models: common.Models = None,
+    dataset: common.Dataset = None,
+    where: common.Where = None,
+    probes: options.Probes = None,
+    features: options.FeatureSets = None,
+    split: options.TestSplit = None,
+    seeds: options.Seeds = 5,
+    ensemble: options.Ensemble = False,
+    site: common.Site = None,
+    label: options.Label = "label",
+    group: options.Group = None,
+    layers: options.Layers = None,
+    layer_search: options.LayerSearch = None,
+    per_word: options.PerWord = False,
+    numeric: options.Numeric = False,
+    balance: options.Balance = False,
+    refit: options.Refit = True,
+    penalty: options.Penalty = None,
+    device: options.Device = None,
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
 ) -> pd.DataFrame:
-    """Score each model, probe and feature set, beside the baselines, and return one row for each.
+    """Score each model, probe and feature set beside the baselines, and return a row for each.
 
-    By default an MLP is trained on the targets' contextual vectors, alone and with their static and masked
-    ones, and tested on one unseen idiom at a time. A dataset without targets uses pooled vectors, and one
-    without idioms uses random folds. With `out`, the tables are saved there. So are the finished folds,
-    from which a repeated call resumes.
+    By default a linear probe is trained on the targets' contextual vectors, alone and with their
+    static and masked ones, or on pooled vectors if there are no targets. It is tested on one unseen
+    idiom at a time, or else on the corpus's own test rows, or else on random folds. With `out`, the
+    tables are saved there. So are the finished folds, from which a repeated call resumes.
 
-    `probes` takes names and scikit-learn estimators.
-    With `per_word` each word gets a label, and the default split is the corpus's own, or else random.
-    With `numeric` the label is a number, and the default probe is the linear one.
-    With `split="transfer"` there is a row for each training value of `group`, test value and layer.
+    `probes` takes names and scikit-learn estimators. With `per_word` each word gets a label, and
+    with `numeric` the label is a number. With `split="transfer"` there is a row for each training
+    value of `group`, test value and layer.
     """
-    options, selection, workers = (
-        Evaluating.among(given),
-        Selection.among(given),
-        Workers.among(given),
-    )
-    bank = as_store(bank)
-    views = bank.views(
-        selection.models, selection.dataset, where=selection.where, site=options.site
-    )
-    if options.ensemble and (len(views) < 2 or _ENSEMBLE in (view.model for view in views)):
-        raise LayerbankError(
-            f"--ensemble needs two or more models, none labelled {_ENSEMBLE!r}. "
-            f"This run has {listing(view.model for view in views)}."
-        )
-    run, unit = results.Run("classify", views, EVALUATE, given), options.task.unit
-    label = unit.label_column(run.table, options.label)
-    split, group = choose_split(run.table, options.split, options.group, label, options.task)
-    run.key |= {"label": label, "split": split, "group": group}
+    arguments = dict(locals())
+    settings = Evaluating.among(arguments)
+    views = open_views(store, arguments["models"], dataset, where=arguments["where"], site=site)
+    if ensemble:
+        _check_ensemble(views)
+    run = results.Run("classify", views, options_of(evaluate), arguments)
+    examples, problem, systems = _prepare(run, settings)
+    folder = None if out is None else results.folder(out, views)
+    _log_size(run, settings, examples, problem)
+
+    with connect(workers, scheduler) as cluster:
+        search = Search(problem, examples, cluster, folder and folder / ".folds", run.warn)
+        search.choose_device(settings.probes, device)
+        if run.key["split"] == "transfer":
+            return _evaluate_transfer(run, settings, search, systems, folder)
+        return _evaluate_held_out(run, settings, search, systems, folder)
+
+
+def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Problem, list[System]]:
+    """Narrow the run to the rows that every system can use, and divide those."""
+    task = settings.task
+    label = task.unit.label_column(run.table, settings.label)
+    planned = [system for view in run.views for system in _probes(view, settings)]
+    keep_usable(run, task.answer, label, any(system.needs_targets for system in planned))
+    split, group = choose_split(run.table, settings.split, settings.group, label)
+    run.key |= {"label": label, "split": split, "group": group, "site": run.views[0].site}
     if group:
         run.keep(run.table[group] != "", f"without a value in {group!r}")
-    systems = _plan(run, options, label)
-    examples, problem = build_problem(
-        run,
-        label,
-        options.task,
-        lambda labels: make_splits(run.table, labels, split, group, options.seeds),
-    )
-    problem = options.applied_to(problem)
-    rows, groups = (
-        unit.rows(examples),
-        run.table[group].to_numpy() if group else np.full(len(run.table), ""),
-    )
-    examples = examples.assign(group_value=groups if rows is None else groups[rows])
-    if unit.has_control and split != "transfer":
+    run.warn_of_left_out()
+
+    grouping = _grouping(run.table, split, group, label)
+    splitter = Splitter(run.table, grouping, run.warn)
+    divide = partial(splitter.splits, split, group, seeds=settings.seeds)
+    examples, problem = build_problem(run, label, task, divide)
+    problem = settings.applied_to(problem)
+    if task.has_control and split != "transfer":
         problem = replace(problem, control=control_labels(examples["word"], problem))
-    folder = None if out is None else results.folder(out, views)
-    size, folds = counted(len(examples), unit.name), counted(len(problem.splits[0]), "fold")
-    size += f" in {problem.answer.size} classes" * bool(problem.answer.names)
-    log.info("%s: %s; --split %s gives %s for each seed.", views[0].dataset, size, split, folds)
 
-    with connect(workers.workers, workers.scheduler) as cluster:
-        search = Search(
-            problem, examples, cluster, folder and folder / ".folds", options.layer_search
-        )
-        search.choose_device(options.chosen, options.device)
-        record = run.provenance(
-            classes=problem.answer.names, device=search.problem.device, **run.key
-        )
-        if split == "transfer":
-            tables = transfer(search, unit, systems)
-            table = _named(
-                [(_describe(system, run, "exhaustive"), lines) for system, lines in tables]
-            )
-            if folder:
-                with run.saving(folder) as draft:
-                    draft.save("classify_transfer", table, keys=SYSTEM, provenance=record)
-            return table
-        scored = [
-            _Scored(_describe(each, run, options.layer_search), search.outcome(each))
-            for each in systems
-        ]
+    names = np.full(len(run.table), "")
+    if group:
+        names = run.table[group].to_numpy() if split == "transfer" else grouping.names(run.table)
+    rows = examples["row"] if settings.per_word else examples.index
+    examples = examples.assign(group=grouping.groups[rows], group_value=names[rows])
 
-    curves = _curves(search, systems, scored)
-    scored += _ensembles(scored, len(views)) if options.ensemble else []
-    scorer = Scorer(problem, unit, examples)
+    baselines = baselines_for(problem, examples, grouping.column, label)
+    systems = []
+    for view in run.views:
+        systems += [System(baseline, view) for baseline in baselines]
+        systems += _probes(view, settings)
+    for system in systems:
+        system.features.require(system.view, system.layers)
+    return examples, problem, systems
+
+
+def _grouping(table: pd.DataFrame, split: str, group: str, label: str) -> Grouping:
+    """Idioms are no groups where they are the label, or the values to transfer between."""
+    is_transfer = split == "transfer"
+    if group and not is_transfer:
+        return Grouping.of(table, group)
+    if "idiom" in (label, group):
+        table = table.drop(columns="idiom")
+    return Grouping.of(table, strict=not is_transfer)
+
+
+def _probes(view: View, settings: Evaluating) -> list[System]:
+    systems: dict[str, System] = {}
+    for probe in settings.probes:
+        if probe.from_table:
+            systems[probe.name] = System(probe, view)
+            continue
+        layers = settings.layers_of(view)
+        layer_search = settings.layer_search_of(probe)
+        for text in settings.sets_for(probe, view):
+            features = FeatureSet.parse(text, view)
+            system = System(probe, view, features, layers, layer_search, asked=text)
+            systems.setdefault(system.name, system)
+    return list(systems.values())
+
+
+def _evaluate_transfer(
+    run: results.Run,
+    settings: Evaluating,
+    search: Search,
+    systems: list[System],
+    folder: Path | None,
+) -> pd.DataFrame:
+    tables = []
+    for system, lines in transfer(search, settings.task.unit, systems):
+        layer_search = "linear" if system.is_cheap else "exhaustive"
+        tables.append((_key(replace(system, layer_search=layer_search), run), lines))
+    table = _named(tables)
+    if folder:
+        record = _provenance(run, search)
+        with run.saving(folder) as draft:
+            draft.save("classify_transfer", table, keys=SYSTEM, provenance=record)
+    return table
+
+
+def _evaluate_held_out(
+    run: results.Run,
+    settings: Evaluating,
+    search: Search,
+    systems: list[System],
+    folder: Path | None,
+) -> pd.DataFrame:
+    scored = [_Scored(_key(system, run), system, search.outcome(system)) for system in systems]
+    curves = _curves(search, scored)
+    if settings.ensemble:
+        scored += _ensembles(scored, len(run.views))
+    scorer = Scorer(search.problem, settings.task.unit, search.examples)
+    tests, p_baselines = _tests(scorer, scored)
     summary = _stack(scored, scorer.summary)
+    summary.insert(summary.columns.get_loc("n"), "p_baselines", p_baselines)
+    summary["probes_in_run"] = np.count_nonzero(~np.isnan(p_baselines))
     last = ["layers", *(column for column in run.key if column != "split")]
     summary = summary[[*summary.columns.drop(last), *last]]
-    if folder:
-        kinds = {"folds": scorer.by_fold, "rows": scorer.by_row}
-        kinds |= {"groups": scorer.by_group} if group else {}
-        kinds |= (
-            {"classes": scorer.by_class, "confusion": scorer.confusion}
-            if problem.answer.names
-            else {}
-        )
-        details = {name: _stack(scored, tabulate) for name, tabulate in kinds.items()}
-        with run.saving(folder) as draft:
-            draft.save("classify", summary, keys=SYSTEM, provenance=record)
-            for name, table in (details | {"layers": _stack(curves, scorer.by_layer)}).items():
-                if len(table):
-                    draft.save(f"classify_{name}", table, keys=SYSTEM, parquet=name == "rows")
-            tests = _tests(scorer, scored)
-            draft.save(
-                "classify_tests", tests, keys=[*SYSTEM, *(f"{column}_b" for column in SYSTEM)]
-            )
+    if not folder:
+        return summary
+
+    details = {"folds": _stack(scored, scorer.by_fold), "rows": _stack(scored, scorer.by_row)}
+    details["layers"] = _stack(curves, scorer.by_layer)
+    if run.key["group"]:
+        details["groups"] = _stack(scored, scorer.by_group)
+    if not settings.numeric:
+        details["classes"] = _stack(scored, scorer.by_class)
+        details["confusion"] = _stack(scored, scorer.confusion)
+    record = _provenance(run, search)
+    with run.saving(folder) as draft:
+        draft.save("classify", summary, keys=SYSTEM, provenance=record)
+        for name, table in details.items():
+            if len(table):
+                draft.save(f"classify_{name}", table, keys=SYSTEM, parquet=name == "rows")
+        draft.save("classify_tests", tests, keys=[*SYSTEM, *(f"{column}_b" for column in SYSTEM)])
     return summary
 
 
-def _plan(run: results.Run, options: Evaluating, label: str) -> list[System]:
-    """Every system. The run is narrowed to the rows that all of them can use."""
-    planned = [system for view in run.views for system in _systems(view, options)]
-    needs_targets = any(system.needs_targets for system in planned)
-    keep_usable(run, options.task.answer, label, needs_targets)
-    systems = [system for view in run.views for system in _systems(view, options)]
-    for system in systems:
-        system.features.require(system.view, system.layers)
-    for view in run.views:
-        warn_of_pooling(view, [system.features for system in systems if system.view is view])
-    warn_of_middle_targets(run.views[0], [system.features for system in systems])
-    return systems
+def _check_ensemble(views: Sequence[View]) -> None:
+    models = [view.model for view in views]
+    if len(models) < 2 or _ENSEMBLE in models:
+        raise LayerbankError(
+            f"--ensemble needs two or more models, none labelled {_ENSEMBLE!r}. "
+            f"This run has {listing(models)}."
+        )
 
 
-def _systems(view: View, options: Evaluating) -> list[System]:
-    systems = [System(baseline, view) for baseline in baselines_for(options.task)]
-    for probe in options.chosen:
-        if not probe.from_table:
-            sets = [each for each in options.sets if reads(probe, each)]
-            sets = sets or ([POOLED] if probe is SVM else options.default_sets(view))
-            systems += [System(probe, view, features, options.layers_of(view)) for features in sets]
-        else:
-            systems.append(System(probe, view))
-    return systems
+def _log_size(
+    run: results.Run, settings: Evaluating, examples: pd.DataFrame, problem: Problem
+) -> None:
+    size = counted(len(examples), settings.task.unit.name)
+    if problem.answer.names:
+        size += f" in {problem.answer.size} classes"
+    folds = counted(len(problem.splits[0]), "fold")
+    dataset = run.views[0].dataset
+    log.info("%s: %s; --split %s gives %s for each seed.", dataset, size, run.key["split"], folds)
 
 
-def _describe(system: System, run: results.Run, layer_search: str) -> dict[str, Any]:
-    if system.is_cheap and layer_search == "exhaustive":
-        layer_search = "linear"  # the two are the same search
+def _provenance(run: results.Run, search: Search) -> dict[str, Any]:
+    problem = search.problem
+    return run.provenance(classes=problem.answer.names, device=problem.device, **run.key)
+
+
+def _key(system: System, run: results.Run) -> dict[str, Any]:
     return {
         "model": system.view.model,
         "dataset": system.view.dataset,
         "probe": system.probe.name,
         "features": system.features.name,
         **run.key,
-        "layer_search": layer_search if system.features else "",
+        "layer_search": system.layer_search if system.features else "",
         "layers": spell_layers(system.layers),
     }
 
@@ -193,54 +261,72 @@ def _describe(system: System, run: results.Run, layer_search: str) -> dict[str, 
 def _ensembles(scored: list[_Scored], models: int) -> list[_Scored]:
     """One for each probe and feature set that all the models have."""
     alike = defaultdict(list)
-    for system in scored:
-        if system.key["features"]:
-            alike[system.key["probe"], system.key["features"]].append(system)
-    made = []
+    for each in scored:
+        if each.system.features:  # as asked for, since `pooled` may differ between models
+            alike[each.system.probe.name, each.system.asked].append(each)
+    ensembles = []
     for members in alike.values():
-        if len(members) == models:
-            # With the models' names, or an ensemble of other models would replace this one in the tables.
-            layers = "; ".join(
-                sorted(f"{member.key['model']} {member.key['layers']}" for member in members)
-            )
-            key = members[0].key | {"model": _ENSEMBLE, "layers": layers}
-            made.append(_Scored(key, mean_of([member.outcome for member in members])))
-    return made
+        if len(members) < models:
+            continue
+        # With the models' names, or an ensemble of other models would replace this one's lines.
+        layers = sorted(f"{member.key['model']} {member.key['layers']}" for member in members)
+        features = sorted({member.key["features"] for member in members})
+        key = members[0].key | {
+            "model": _ENSEMBLE,
+            "features": "; ".join(features),
+            "layers": "; ".join(layers),
+        }
+        outcome = mean_of([member.outcome for member in members])
+        ensembles.append(_Scored(key, members[0].system, outcome))
+    return ensembles
+
+
+def _curves(search: Search, scored: list[_Scored]) -> list[_Scored]:
+    """The linear probe's curves are results too where it ran only to choose another's layers."""
+    curves = [each for each in scored if each.outcome.curve]
+    for each in scored:
+        if not each.system.features or each.outcome.curve:
+            continue
+        linear = replace(each.system, probe=LINEAR)
+        if not any(_have_one_curve(linear, other.system) for other in curves):
+            key = each.key | {"probe": LINEAR.name}
+            curves.append(_Scored(key, linear, search.outcome(linear)))
+    return curves
+
+
+def _have_one_curve(one: System, other: System) -> bool:
+    return one.name == other.name and one.view.model == other.view.model
+
+
+def _tests(scorer: Scorer, scored: list[_Scored]) -> tuple[pd.DataFrame, np.ndarray]:
+    """classify_tests, and for each of `scored` its p against the baselines, or NaN if it is one."""
+    # A system that reads nothing of the model is listed for each model, but is one.
+    first_model = scored[0].key["model"]
+    positions = [
+        position
+        for position, each in enumerate(scored)
+        if each.system.features or each.key["model"] == first_model
+    ]
+    distinct = [scored[position] for position in positions]
+    baselines = sum(each.system.is_baseline for each in distinct)  # they come first
+    correct = np.stack([scorer.correct(each.outcome) for each in distinct])
+    tests = compare(correct, scorer.sample, baselines, folds=len(scorer.problem.splits[0]))
+    p_baselines = np.full(len(scored), np.nan)
+    p_baselines[positions[baselines:]] = p_against_baselines(tests, baselines)
+
+    keys = pd.DataFrame([each.key for each in distinct])
+    first = keys.iloc[tests.pop("a")].reset_index(drop=True)
+    second = keys.iloc[tests.pop("b")].reset_index(drop=True)
+    table = pd.concat([first, second[SYSTEM].add_suffix("_b"), tests], axis=1)
+    groups = scorer.sample.groups.max() + 1
+    return table.assign(pairs=len(tests), n=len(scorer.rows), groups=groups), p_baselines
 
 
 def _stack(scored: Sequence[_Scored], tabulate: Callable[[Outcome], pd.DataFrame]) -> pd.DataFrame:
-    return _named([(system.key, tabulate(system.outcome)) for system in scored])
+    return _named((each.key, tabulate(each.outcome)) for each in scored)
 
 
-def _named(tables: Sequence[tuple[dict[str, Any], pd.DataFrame]]) -> pd.DataFrame:
+def _named(tables: Iterable[tuple[dict[str, Any], pd.DataFrame]]) -> pd.DataFrame:
     """The systems' tables end to end, each behind the columns that name it."""
     named = [table.assign(**key)[[*key, *table]] for key, table in tables if len(table)]
     return pd.concat(named, ignore_index=True) if named else pd.DataFrame()
-
-
-def _curves(search: Search, systems: list[System], scored: list[_Scored]) -> list[_Scored]:
-    """The linear probe's curves are results too where it ran only to choose another probe's layers."""
-    curves = {tuple(each.key.items()): each.outcome for each in scored}
-    for system, each in zip(systems, scored, strict=True):
-        if system.features and not each.outcome.curve:
-            key = each.key | {"probe": LINEAR.name}
-            curves[tuple(key.items())] = search.outcome(replace(system, probe=LINEAR))
-    return [_Scored(dict(key), outcome) for key, outcome in curves.items()]
-
-
-def _tests(scorer: Scorer, scored: list[_Scored]) -> pd.DataFrame:
-    # A system that reads nothing of the model is listed for each, but is one.
-    scored = [
-        each
-        for each in scored
-        if each.key["features"] or each.key["model"] == scored[0].key["model"]
-    ]
-    correct = np.stack([scorer.correct(system.outcome) for system in scored])
-    tests = compare(correct, scorer.weights, scorer.clusters)
-    named = pd.DataFrame([system.key for system in scored])
-    first, second = (named.iloc[tests.pop(side)].reset_index(drop=True) for side in "ab")
-    return (
-        first.join(second[SYSTEM].add_suffix("_b"))
-        .join(tests)
-        .assign(pairs=len(tests), n=len(scorer.rows))
-    )

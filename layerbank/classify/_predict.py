@@ -4,135 +4,144 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
 
 from layerbank import results
-from layerbank.classify._classifier import (
-    Classifier,
-    load,
-    output_file,
-    sentence_hashes,
-    trained_on,
-)
-from layerbank.classify.features import has_targets, warn_of_middle_targets
+from layerbank.classify._classifier import Classifier, load, output_file, was_trained_on
+from layerbank.classify.features import has_targets
 from layerbank.classify.metrics import mark_spans, span_f1
 from layerbank.classify.task import Words
 from layerbank.data.table import is_word_column
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
-from layerbank.store import as_store, bulk
+from layerbank.options import Where, checks_arguments, common
+from layerbank.store import StoreLike, bulk, open_view, open_views
 
 if TYPE_CHECKING:
-    from layerbank.store import Store, View
+    from layerbank.options import Where, checks_arguments, common
+from layerbank.store import View
 
 log = logging.getLogger(__name__)
 
 
+@checks_arguments
 def predict(
-    classifier: str | os.PathLike[str],
-    bank: Store | str | os.PathLike[str],
+    classifier: common.Path,
+    store: StoreLike,
     *,
-    out: str | os.PathLike[str] | None = None,
-    model: str | None = None,
-    dataset: str | None = None,
-    where: Mapping[str, str | Sequence[str]] | None = None,
+    out: common.Path | None = None,
+    model: common.Path | None = None,
+    dataset: common.Dataset = None,
+    where: common.Where = None,
 ) -> pd.DataFrame:
-    """Return each row's predicted class and its probabilities, and write them to the CSV file `out`.
+    """Return each row's predicted class and probabilities, and write them to the CSV file `out`.
 
-    A classifier that was trained on words gives a line for each word.
-    Where there are labels, the table's `attrs["score"]` holds `n` with `accuracy`, `macro_f1` and, for
+    A classifier that was trained on words gives a line for each word. Where there are labels, the
+    table's `attrs["score"]` holds `n` with `accuracy`, `macro_f1`, the baseline `majority` and, for
     BIO tags, `span_f1`; or for numbers with `r2`, `pearson` and `spearman`.
     """
     saved = load(classifier)
     path = None if out is None else output_file(out, "predictions.csv")
-    bank = as_store(bank)
-    view = _view_of_model(saved, bank.views([model] if model else None, dataset, where=where))
-    view = bank.view(view.model, view.dataset, where=where, site=saved.record.site)
-    info = bulk.dataset_info(view)
-    if (bool(info.context), info.conversations) != (
-        bool(saved.record.context),
-        saved.record.conversations,
-    ):
-        log.warning(
-            "%s and the classifier's training data differ in whether their texts have a context, so the "
-            "predictions may be poor. Extract it with --for CLASSIFIER.",
-            view.dataset,
-        )
-    run = results.Run("predict", [view], {}, {})
-    run.keep_extracted()
-    if saved.features.needs_targets:
-        advice = "Extract them with their targets marked, or train a classifier on pooled vectors."
-        run.keep(has_targets(run.views[0]), "without a target", advice)
-    run.warn_of_left_out()
-    [usable] = run.views
-    saved.features.require(usable, saved.record.layers)
-    warn_of_middle_targets(view, [saved.features])
+    models = [os.fspath(model)] if model else None
+    views = open_views(store, models, dataset, where=cast(Where | None, where))  # now parsed
+    view = open_view(_view_of_model(saved, views), site=saved.record.site)
+    _warn_of_other_context(saved, view)
+    usable, is_usable = _usable_rows(saved, view)
     width = saved.features.width(view)
     if width != saved.inputs:
         raise LayerbankError(
-            f"{classifier} has weights for {saved.inputs} inputs, but the vectors that it reads have {width} "
-            "values. Train it again."
+            f"{classifier} has weights for {saved.inputs} inputs, but the vectors that it reads "
+            f"have {width} values. Train it again."
         )
 
-    answer, unit = saved.task.answer, saved.task.unit
-    if unit == Words():  # only the words of usable rows have a line
-        labelled, examples = usable, unit.examples(usable)
-        table, lines = (
-            examples.filter(["id", "sentence", "position", "word"]),
-            np.arange(len(examples)),
-        )
-    else:
-        labelled, examples = view, unit.examples(view)
-        table = examples.filter(["id", "sentence", "idiom"])
-        lines = np.flatnonzero(
-            view.valid & (has_targets(view) | (not saved.features.needs_targets))
-        )
-    if saved.record.label in labelled.table and is_word_column(
-        labelled.table, saved.record.label
-    ) == (unit == Words()):
-        table["actual"] = unit.cells(labelled, saved.record.label, answer)
+    answer, unit, label = saved.task.answer, saved.task.unit, saved.record.label
+    per_word = isinstance(unit, Words)
+    listed = usable if per_word else view  # an unusable row has a line, and its words have none
+    examples = unit.examples(listed)
+    table = examples.filter(["id", "sentence", "idiom", "position", "word"])
+    lines = np.arange(len(table)) if per_word else np.flatnonzero(is_usable)
+    if label in listed.table and is_word_column(listed.table, label) == per_word:
+        table["actual"] = unit.cells(listed, label, answer, log.warning)
     outputs = np.full((len(table), answer.size), np.nan)
     outputs[lines] = saved.outputs(usable)
     table = table.join(answer.predictions(outputs))
-    if "actual" in table and len(known := _known(saved, table.iloc[lines])):
-        table.attrs["score"] = _score(saved, table, known, unit.rows(examples), outputs)
-        scored = table.iloc[known].drop_duplicates("id")["sentence"]
-        trained = trained_on(saved, bank, view)
-        if seen := sum(each in trained for each in sentence_hashes(scored)):
-            log.warning(
-                "%s of the %s scored rows have a sentence that the classifier was trained on, which inflates "
-                "the score. Choose held-out rows with --where or --dataset.",
-                *(f"{seen:,}", f"{len(scored):,}"),
-            )
+
+    scored = _with_known_labels(saved, table.iloc[lines]) if "actual" in table else lines[:0]
+    if len(scored):
+        rows = unit.rows(examples)
+        table.attrs["score"] = _score(saved, table["actual"].iloc[scored], outputs[scored])
+        if rows is not None and saved.record.classes:
+            table.attrs["score"] |= _span_score(saved, table, rows)
+        _warn_of_trained_rows(
+            saved, listed.take(scored if rows is None else np.unique(rows[scored]))
+        )
     if path:
         results.write_csv(table, path)
     return table
 
 
 def _view_of_model(saved: Classifier, views: Sequence[View]) -> View:
+    model = saved.record.model
     for view in views:
-        if view.info.id == saved.record.model["id"]:
+        if model["id"] in (view.info.id, view.info.formerly):
             return view
-    others = ", ".join(f"{view.model} (id {view.info.id[:12]})" for view in views)
-    name = saved.record.model["name"] + (
-        f"@{saved.record.model['revision']}" if saved.record.model["revision"] else ""
-    )
+    others = "; ".join(map(_described, views))
+    name = f"{model['name']}@{model['revision']}" if model["revision"] else model["name"]
     raise LayerbankError(
-        f"The classifier reads the vectors of {saved.record.model['label']} (id {saved.record.model['id'][:12]}), "
-        f"not those of {others}. "
-        f"Extract {views[0].dataset} with {name}, with the same weights and settings as for training; "
-        "`layerbank extract --for CLASSIFIER` chooses them for you."
+        f"The classifier reads the vectors of {model['label']} (id {model['id'][:12]}), not those "
+        f"of {others}. Extract {views[0].dataset} with {name}, with the same weights, start token "
+        "and other settings as for training; `layerbank extract --for CLASSIFIER` chooses them."
     )
 
 
-def _known(saved: Classifier, table: pd.DataFrame) -> np.ndarray:
+def _described(view: View) -> str:
+    details = filter(None, [f"id {view.info.id[:12]}", view.info.convention])
+    return f"{view.model} ({', '.join(details)})"
+
+
+def _usable_rows(saved: Classifier, view: View) -> tuple[View, np.ndarray]:
+    """The rows that have the classifier's vectors, as a view and as a mask."""
+    run = results.Run("predict", [view], {}, {})
+    run.keep_extracted()
+    is_usable = view.valid
+    if saved.features.needs_targets:
+        advice = "Extract them with their targets marked, or train a classifier on pooled vectors."
+        run.keep(has_targets(run.views[0]), "without a target", advice)
+        is_usable &= has_targets(view)
+    run.warn_of_left_out()
+    [usable] = run.views
+    saved.features.require(usable, saved.record.layers)
+    return usable, is_usable
+
+
+def _warn_of_other_context(saved: Classifier, view: View) -> None:
+    trained, given = saved.record, bulk.dataset_info(view)
+    if bool(given.context) != bool(trained.context) or given.conversations != trained.conversations:
+        log.warning(
+            "%s and the classifier's training data differ in whether their texts have a context, "
+            "so the predictions may be poor. Extract it with --for CLASSIFIER.",
+            view.dataset,
+        )
+
+
+def _warn_of_trained_rows(saved: Classifier, scored: View) -> None:
+    if seen := np.count_nonzero(was_trained_on(saved, scored)):
+        log.warning(
+            "%s of the %s scored rows have a sentence that the classifier was trained on, which "
+            "inflates the score. Choose held-out rows with --where or --dataset.",
+            *(f"{seen:,}", f"{len(scored):,}"),
+        )
+
+
+def _with_known_labels(saved: Classifier, table: pd.DataFrame) -> np.ndarray:
     """The index of the lines that have a label which the classifier could predict."""
-    actual = table["actual"][saved.task.answer.filled(table["actual"])]
-    _, known = saved.task.answer.read(actual)
+    answer = saved.task.answer
+    actual = table["actual"][answer.filled(table["actual"])]
+    _, known = answer.read(actual)
     if not known.all():
         log.warning(
             "Rows labelled %s are not scored, as the classifier knows only %s.",
@@ -142,23 +151,23 @@ def _known(saved: Classifier, table: pd.DataFrame) -> np.ndarray:
     return actual.index[known].to_numpy()
 
 
-def _score(
-    saved: Classifier,
-    table: pd.DataFrame,
-    known: np.ndarray,
-    rows: np.ndarray | None,
-    outputs: np.ndarray,
-) -> dict[str, float]:
+def _score(saved: Classifier, actual: pd.Series, outputs: np.ndarray) -> dict[str, float]:
     answer = saved.task.answer
-    labels, predicted = answer.read(table["actual"].iloc[known])[0], answer.decide(outputs[known])
-    score = {"n": len(known), answer.score: float(answer.merits(labels, predicted).mean())}
-    score |= answer.further(labels, predicted, None)
-    if rows is not None and saved.record.classes:
-        # A span of a kind that the classifier never saw counts as missed.
-        words = table[table["actual"] != ""]
-        if mark_spans(tags := sorted({*words["actual"], *saved.record.classes})):
-            labels, predicted = (
-                pd.Index(tags).get_indexer(words[name]) for name in ("actual", "predicted")
-            )
-            score["span_f1"] = span_f1(labels, predicted, tags, rows[words.index])
+    labels, _ = answer.read(actual)
+    predicted = answer.decide(outputs)
+    score = {"n": len(labels), answer.score: float(answer.row_scores(labels, predicted).mean())}
+    score |= answer.other_scores(labels, predicted, None)
+    if answer.names:
+        score["majority"] = float(np.bincount(labels).max() / len(labels))
     return score
+
+
+def _span_score(saved: Classifier, table: pd.DataFrame, rows: np.ndarray) -> dict[str, float]:
+    """A span of a kind that the classifier never saw counts as missed."""
+    words = table[table["actual"] != ""]
+    tags = sorted({*words["actual"], *saved.record.classes})
+    if not mark_spans(tags):
+        return {}
+    labels = pd.Index(tags).get_indexer(words["actual"])
+    predicted = pd.Index(tags).get_indexer(words["predicted"])
+    return {"span_f1": span_f1(labels, predicted, tags, rows[words.index])}

@@ -14,11 +14,11 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from layerbank.classify import harness
+from layerbank.classify.folds import Fold, Split
 from layerbank.classify.harness import Choice, Fit, Trained
 from layerbank.classify.probes.probe import blocks
 from layerbank.classify.probes.ridge import LINEAR, Solver, gram_matrix, penalties
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import Fold, Split
 
 _SMALL_VALUES = 2**23
 _BLOCK_VALUES = 2**24  # float64 scores held at once

@@ -17,11 +17,11 @@ from layerbank.classify import _cache
 from layerbank.classify._ridge_folds import fit_ridge_folds
 from layerbank.classify.baselines import Baseline
 from layerbank.classify.features import NO_VECTORS, FeatureSet
+from layerbank.classify.folds import Split
 from layerbank.classify.harness import Fit, fit_fold
 from layerbank.classify.probes import LINEAR, MLP, PROBES
 from layerbank.classify.probes.probe import Probe
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import Split
 from layerbank.cluster import Cluster, choose_device
 from layerbank.messages import progress
 from layerbank.results import fingerprint
@@ -40,10 +40,23 @@ class System:
     view: View
     features: FeatureSet = NO_VECTORS
     layers: tuple[int, ...] = ()
+    layer_search: str = "linear"
+    asked: str = ""  # the feature set as the user named it
 
     @property
     def name(self) -> str:
         return f"{self.probe.name} on {self.features.name}" if self.features else self.probe.name
+
+    @property
+    def averaged_layers(self) -> tuple[int, ...]:
+        """The layers whose outputs are averaged. There are none if one layer is chosen."""
+        if self.layer_search == "upper":
+            return self.layers[-max(len(self.layers) // 2, 1) :]
+        return self.layers if self.layer_search == "average" else ()
+
+    @property
+    def is_baseline(self) -> bool:
+        return isinstance(self.probe, Baseline)
 
     @property
     def is_cheap(self) -> bool:
@@ -87,7 +100,7 @@ class Search:
     examples: pd.DataFrame
     cluster: Cluster
     cache: Path | None  # a folder for finished folds
-    layer_search: str
+    warn: Callable[[str], None]
     _digests: dict[tuple[str, str, int], str] = field(default_factory=dict)
     _outcomes: dict[tuple[Any, ...], Outcome] = field(default_factory=dict)
 
@@ -103,7 +116,7 @@ class Search:
 
     def outcome(self, system: System) -> Outcome:
         model = system.view.model if system.features else None
-        key = (system.name, model, system.layers)
+        key = (system.name, model, system.layers, system.layer_search)
         if key not in self._outcomes:
             self._outcomes[key] = self._find_outcome(system)
         return self._outcomes[key]
@@ -129,8 +142,11 @@ class Search:
             return Outcome(list(map(Fit, system.probe.outputs(self.examples, self.problem))))
         if not system.features:
             return Outcome(self._fit_without_vectors(system))
-        if system.is_cheap or self.layer_search != "linear" or len(system.layers) == 1:
-            return self._combine(self.every_layer(system))
+        averaged = system.averaged_layers
+        if averaged and not system.is_cheap:  # no layer is trained just for its curve
+            system = replace(system, layers=averaged)
+        if system.is_cheap or system.layer_search != "linear" or len(system.layers) == 1:
+            return self._combine(self.every_layer(system), averaged)
         linear = self.outcome(replace(system, probe=LINEAR))
         layers = [int(fit.choice.settings["layer"]) for fit in linear.fits]
         cells = [
@@ -160,14 +176,19 @@ class Search:
         fits = dict(self._run(system, "folds", partial(_fit_cell, system, self.problem), keys))
         return [fits[cell][0] for cell in cells]
 
-    def _combine(self, by_layer: Iterable[tuple[int, list[Fit]]]) -> Outcome:
-        """Each fold's best layer, or the mean of all. Of each layer only the classes are held."""
+    def _combine(
+        self, by_layer: Iterable[tuple[int, list[Fit]]], averaged: tuple[int, ...]
+    ) -> Outcome:
+        """Each fold's mean of these layers, or else its best. Only predictions are held of all."""
         combined: list[Fit] = []
         curve: dict[int, Point] = {}
         decide = self.problem.answer.decide
         for layer, fits in by_layer:
-            merge = partial(_mean, count=len(curve)) if self.layer_search == "average" else _better
-            combined = list(map(merge, combined, fits)) if combined else fits
+            if not averaged:
+                combined = list(map(_better, combined or fits, fits))
+            elif layer in averaged:
+                count = len(curve.keys() & averaged)
+                combined = list(map(partial(_mean, count=count), combined, fits)) or fits
             curve[layer] = Point(
                 [decide(fit.outputs) for fit in fits],
                 [decide(fit.shuffled) for fit in fits],
@@ -188,7 +209,7 @@ class Search:
             if fits is None:
                 missing.append(item)
             else:
-                yield item, fits
+                yield item, self._checked(system, fits)
         if finished := len(keys) - len(missing):
             log.info(
                 "%s: %d of %d %s were finished earlier.", system.name, finished, len(keys), unit
@@ -199,10 +220,15 @@ class Search:
                 if cache:
                     _cache.save(cache / f"{keys[item]}.npz", fits)
                 advance(1)
-                yield item, fits
+                yield item, self._checked(system, fits)
+
+    def _checked(self, system: System, fits: list[Fit]) -> list[Fit]:
+        if not all(fit.converged for fit in fits):
+            self.warn(f"The probe {system.probe.name} did not converge, so its score may be off.")
+        return fits
 
     def _inputs_key(self, system: System, layer: int) -> str:
-        """From the values themselves, which change if a store is extracted again in another dtype."""
+        """From the values themselves, which change if they are stored again in another dtype."""
         key = (system.view.model, system.features.name, layer)
         if self.cache and key not in self._digests:
             digest = hashlib.sha256()
@@ -298,5 +324,4 @@ def _mean(mean: Fit, other: Fit, *, count: int) -> Fit:
         (mean.outputs * count + other.outputs) / (count + 1),
         shuffled=(mean.shuffled * count + other.shuffled) / (count + 1),
         control=(mean.control * count + other.control) / (count + 1),
-        converged=mean.converged and other.converged,
     )

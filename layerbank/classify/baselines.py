@@ -1,64 +1,94 @@
-"""The baselines, which need no model: the commonest class or the mean, overall and for each word."""
+"""The baselines, which need no model: the best constant, and a lookup by group or by word."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from layerbank.classify.folds import Fold
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import Fold
-from layerbank.classify.task import Numbers, Task, Words
+from layerbank.classify.significance import Sample
 
 
 @dataclass(frozen=True)
 class Baseline:
     name: str
-    title: str  # its name in a sentence
     # From the examples, its outputs [test row, class] for each of `problem.folds`
     outputs: Callable[[pd.DataFrame, Problem], list[np.ndarray]]
 
 
-def _folds(problem: Problem) -> list[Fold]:
-    return [problem.splits[position][number] for position, number in problem.folds]
+def best_constant(problem: Problem, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[1, class]: the classes' shares among these scored rows, or their mean.
 
-
-def _prior(problem: Problem, rows: np.ndarray) -> np.ndarray:
-    """[1, class]: the classes' shares among the rows, or their mean."""
-    return problem.answer.sums(problem.labels[rows], np.zeros(len(rows), int), 1) / len(rows)
+    It reads their labels on purpose. When a group with one label is held out, the other label
+    becomes the training majority, which would score 0 and let any probe beat it.
+    """
+    labels = problem.labels[rows]
+    if not problem.answer.names:
+        return np.full((1, 1), weights @ labels)
+    return np.bincount(labels, weights, problem.answer.size)[None]
 
 
 def _constant(examples: pd.DataFrame, problem: Problem) -> list[np.ndarray]:
-    return [
-        _prior(problem, problem.final_rows(fold)).repeat(len(fold.test), axis=0)
-        for fold in _folds(problem)
-    ]
+    rows = problem.splits[0].tested
+    weights = Sample.of(examples.iloc[rows], problem.answer).weights
+    constant = best_constant(problem, rows, weights)
+    tests = [test for split in problem.splits for test in split.tests]
+    return [np.broadcast_to(constant, (len(test), problem.answer.size)) for test in tests]
 
 
-def _lookup(examples: pd.DataFrame, problem: Problem) -> list[np.ndarray]:
-    keys = pd.factorize(examples["word"])[0]
-    return [_look_up(keys, problem, fold) for fold in _folds(problem)]
+def _lookup(column: str, examples: pd.DataFrame, problem: Problem) -> list[np.ndarray]:
+    keys = pd.factorize(examples[column])[0]
+    return [_look_up(keys, problem, fold) for split in problem.splits for fold in split]
 
 
 def _look_up(keys: np.ndarray, problem: Problem, fold: Fold) -> np.ndarray:
     """The classes' shares, or the mean, among the training rows that have a test row's key."""
-    rows, size = problem.final_rows(fold), keys.max() + 1
-    # A trace of the prior decides for unseen keys, and between a key's equally common labels.
-    trace = 1e-9
+    rows = problem.final_rows(fold)
+    size = keys.max() + 1
     sums = problem.answer.sums(problem.labels[rows], keys[rows], size)
-    sums = sums + trace * _prior(problem, rows)
-    counts = np.bincount(keys[rows], minlength=size) + trace
-    return sums[keys[fold.test]] / counts[keys[fold.test], None]
+    counts = np.bincount(keys[rows], minlength=size)
+    # A trace of the whole decides for unseen keys, and between a key's equally common labels.
+    trace = 1e-9
+    whole = sums.sum(axis=0) / len(rows)
+    tested = keys[fold.test]
+    return (sums[tested] + trace * whole) / (counts[tested, None] + trace)
 
 
-MAJORITY = Baseline("majority", "the majority class", _constant)
-MEAN = Baseline("mean", "the training mean", _constant)
-LOOKUP = Baseline("lookup", "word lookup", _lookup)
-TITLES = {baseline.name: baseline.title for baseline in (MAJORITY, MEAN, LOOKUP)}
+MAJORITY = Baseline("majority", _constant)
+MEAN = Baseline("mean", _constant)
+GROUP_LOOKUP = Baseline("lookup", partial(_lookup, "group"))
+WORD_LOOKUP = Baseline("lookup", partial(_lookup, "word"))
+WORDS_GROUP_LOOKUP = Baseline("group-lookup", partial(_lookup, "group"))
+
+# Each one's name in a sentence
+TITLES = {
+    "majority": "the majority class",
+    "mean": "the mean",
+    "lookup": "lookup",
+    "group-lookup": "lookup by group",
+}
 
 
-def baselines_for(task: Task) -> list[Baseline]:
-    constant = MEAN if isinstance(task.answer, Numbers) else MAJORITY
-    return [constant, LOOKUP] if isinstance(task.unit, Words) else [constant]
+def baselines_for(
+    problem: Problem, examples: pd.DataFrame, group: str, label: str
+) -> list[Baseline]:
+    """The constant comes first. `group` is the column that gives the groups, or ""."""
+    baselines = [MAJORITY if problem.answer.names else MEAN]
+    can_look_up = group != label and _shares_groups(problem, examples["group"].to_numpy())
+    if "word" not in examples:
+        return [*baselines, GROUP_LOOKUP] if can_look_up else baselines
+    baselines.append(WORD_LOOKUP)
+    if can_look_up and group:  # without a column, a group is a text, which word lookup covers
+        baselines.append(WORDS_GROUP_LOOKUP)
+    return baselines
+
+
+def _shares_groups(problem: Problem, groups: np.ndarray) -> bool:
+    """Whether any test row has a group that its fold has seen."""
+    folds = (fold for split in problem.splits for fold in split)
+    return any(np.isin(groups[fold.test], groups[fold.seen]).any() for fold in folds)

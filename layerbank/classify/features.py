@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -17,132 +16,105 @@ from layerbank.store.format import TARGET_KINDS
 if TYPE_CHECKING:
     from layerbank.store import View
 
-_MEAN, _WORD = "pooled", "word"
-_ENDS = ("first", "last")  # what a kind stands for alone
-_TARGETS = (*_ENDS, "mean")
-# The kinds that stand for a whole text, each with its name in the store.
-POOLINGS = {_MEAN: "mean"} | {f"pooled:{name}": name for name in ("content", *_ENDS)}
+POOLED = "pooled"
+_WORD = "word"
+_ENDS = ("first", "last")
+# Every vector as a (kind, part), in the order in which a set joins them
+_VECTORS = [(kind, part) for kind in TARGET_KINDS for part in (*_ENDS, "mean")]
+_VECTORS += [(POOLED, pooling) for pooling in ("mean", "content", *_ENDS)]
 _TABLE_2 = ("contextual", "contextual+static", "contextual+masked", "contextual+static+masked")
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """The vectors of a row, each a (kind, target). Their order is part of a saved classifier's format."""
+    """The vectors of a row, each a (kind, part). Their order is part of the classifier format."""
 
     vectors: tuple[tuple[str, str], ...]
 
     @classmethod
-    def parse(cls, text: str) -> FeatureSet:
+    def parse(cls, text: str, view: View | None = None) -> FeatureSet:
+        """A kind that is named alone gets the parts that suit the view's rows and model.
+
+        Without a view it gets the first and last target, or the mean of the tokens.
+        """
         if text.strip() == _WORD:
             return cls(((_WORD, ""),))
-        known = [(kind, target) for kind in TARGET_KINDS for target in _TARGETS]
-        known += [(kind, "") for kind in POOLINGS]
         chosen: set[tuple[str, str]] = set()
-        for part in text.split("+"):
-            kind, _, target = part.strip().partition(":")
-            named = {(part.strip(), ""), *((kind, end) for end in ([target] if target else _ENDS))}
-            matches = named & set(known)
-            if not matches:
+        for piece in text.split("+"):
+            kind, _, part = piece.strip().partition(":")
+            named = {(kind, each) for each in ([part] if part else _default_parts(kind, view))}
+            if not named <= set(_VECTORS):
                 raise LayerbankError(
-                    f"--features {text!r} is not a feature set. "
-                    f"Join any of {', '.join([*TARGET_KINDS, *POOLINGS])} "
-                    "with +; the first three may end in :first, :last or :mean, as in contextual:first."
+                    f"--features {text!r} is not a feature set. Join any of "
+                    f"{', '.join(TARGET_KINDS)} and pooled with +. Each may end in :first, :last "
+                    "or :mean, as in contextual:first, and pooled also in :content."
                 )
-            chosen |= matches
-        return cls(tuple(vector for vector in known if vector in chosen))
+            if kind == POOLED and part and view is not None:
+                bulk.choose_pooling(view, part)  # refuses a causal model's first token
+            chosen |= named
+        return cls(tuple(vector for vector in _VECTORS if vector in chosen))
 
     def __len__(self) -> int:
         return len(self.vectors)
 
     @property
-    def kinds(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(kind for kind, _ in self.vectors))
-
-    @property
     def name(self) -> str:
-        name = "+".join(f"{kind}:{target}" if target else kind for kind, target in self.vectors)
+        name = "+".join(map(_spelt, self.vectors))
         for kind in TARGET_KINDS:
             name = name.replace(f"{kind}:first+{kind}:last", kind)
         return name
 
     @property
     def needs_targets(self) -> bool:
-        return any(target for _, target in self.vectors)
+        return any(kind in TARGET_KINDS for kind, _ in self.vectors)
+
+    @property
+    def is_one_pooling(self) -> bool:
+        return [kind for kind, _ in self.vectors] == [POOLED]
 
     def width(self, view: View) -> int:
-        return sum(view.info.width_of(stored_as(kind)) for kind, _ in self.vectors)
+        """Static vectors are narrower than the others in some models, such as ALBERT."""
+        return sum(view.info.width_of(feature) for feature in self._stored_features())
 
     def require(self, view: View, layers: Sequence[int]) -> None:
-        for kind in self.kinds:
-            view.require(stored_as(kind), None if kind == "static" else list(layers))
+        for feature in dict.fromkeys(self._stored_features()):
+            view.require(feature, None if feature == "static" else list(layers))
 
     def read(self, view: View, layer: int) -> list[np.ndarray]:
-        """[vector][row, width]. Every row must be valid, and have a target if the set needs one.
+        """[vector][row, width]. Every row must be valid, and have a target if the set needs one."""
+        targets: dict[str, np.ndarray] = {}
+        vectors = []
+        for kind, part in self.vectors:
+            if kind == _WORD:
+                vectors.append(_words(view, layer))
+            elif kind == POOLED:
+                vectors.append(bulk.vectors(view, layer, part))
+            else:
+                if kind not in targets:
+                    targets[kind] = bulk.vectors(view, layer, kind)
+                vectors.append(_of_targets(targets[kind], part))
+        return vectors
 
-        Static vectors are narrower than the others in some models, such as ALBERT.
-        """
-        stored = {kind: bulk.vectors(view, layer, POOLINGS.get(kind, kind)) for kind in self.kinds}
-        if (
-            _WORD in stored
-        ):  # a word with no token, such as a zero-width space, must still get a label
-            stored[_WORD][np.isnan(stored[_WORD][:, 0])] = 0
-        return [
-            _of_targets(stored[kind], target) if target else stored[kind]
-            for kind, target in self.vectors
-        ]
-
-
-POOLED, WORD, NO_VECTORS = FeatureSet.parse(_MEAN), FeatureSet.parse(_WORD), FeatureSet(())
-
-
-def _of_targets(vectors: np.ndarray, target: str) -> np.ndarray:
-    """[row, target, width], with NaN where a row has fewer, to [row, width]."""
-    present = np.isfinite(vectors[:, :, :1])
-    if target == "mean":
-        return vectors.mean(axis=1, where=present)
-    return vectors[np.arange(len(vectors)), present.sum(axis=(1, 2)) - 1 if target == "last" else 0]
+    def _stored_features(self) -> list[str]:
+        return [stored_as(_spelt(vector)) for vector in self.vectors]
 
 
-def warn_of_pooling(view: View, sets: Sequence[FeatureSet]) -> None:
-    if any(_MEAN in features.kinds for features in sets):
-        bulk.warn_of_pooling(view, "mean", "--features pooled:last (or pooled:content)")
-
-
-def warn_of_middle_targets(view: View, sets: Sequence[FeatureSet]) -> None:
-    """A kind named alone sounds like all of a row's targets, and is only the two ends."""
-    parts = [features.name.split("+") for features in sets]
-    kinds = [
-        kind
-        for names in parts
-        for kind in TARGET_KINDS
-        if kind in names and f"{kind}:mean" not in names
-    ]
-    if kinds and (rows := sum(len(spans.split()) > 2 for spans in view.table["spans"])):
-        log.warning(
-            "%s of %s rows have three or more targets, and %r reads only the first and the last. "
-            "The feature set %s:mean reads them all.",
-            *(f"{rows:,}", f"{len(view):,}", kinds[0], kinds[0]),
-        )
+WORD = FeatureSet.parse(_WORD)
+NO_VECTORS = FeatureSet(())
 
 
 def has_targets(view: View) -> np.ndarray:
     """bool [row]"""
-    return (
-        (view.table["spans"] != "").to_numpy()
-        if "spans" in view.table
-        else np.zeros(len(view), bool)
-    )
+    if "spans" not in view.table:
+        return np.zeros(len(view), bool)
+    return (view.table["spans"] != "").to_numpy()
 
 
-def default_sets(view: View) -> list[FeatureSet]:
-    """The paper's Table 2, less the sets with masked vectors if none are stored; pooled without targets."""
+def default_sets(view: View) -> list[str]:
+    """Takahashi et al.'s Table 2, as far as its vectors are stored. Without targets, pooled."""
     if not has_targets(view).any():
         return [POOLED]
-    return [
-        FeatureSet.parse(name) for name in _TABLE_2 if "masked" not in name or view.has("masked")
-    ]
+    return [name for name in _TABLE_2 if "masked" not in name or view.has("masked")]
 
 
 def joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
@@ -151,15 +123,50 @@ def joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def unit_rows(vectors: Sequence[np.ndarray]) -> np.ndarray:
-    """[vector][row, width] to [row, input] of length 1, in which every vector has the same length.
+    """[vector][row, width] to [row, input] of length 1, in which all vectors are equally long.
 
-    This is the linear probes' scaling. It looks at one row at a time, so it is the same in every fold.
-    A single vector is scaled in place.
+    This is the linear probes' scaling. It looks at one row at a time, so it is the same in every
+    fold. A single vector is scaled in place.
     """
     inputs = joined(vectors)
-    for part in np.split(
-        inputs, np.cumsum([vector.shape[1] for vector in vectors[:-1]], dtype=int), axis=1
-    ):
-        lengths = np.sqrt(np.einsum("rw,rw->r", part, part, dtype=np.float64) * len(vectors))
-        part /= np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
+    start = 0
+    for vector in vectors:
+        part = inputs[:, start : start + vector.shape[1]]
+        squares = np.einsum("rw,rw->r", part, part, dtype=np.float64)
+        divisors = np.sqrt(squares * len(vectors)).astype(np.float32)
+        part /= np.where(divisors > 0, divisors, 1)[:, None]
+        start += vector.shape[1]
     return inputs
+
+
+def _spelt(vector: tuple[str, str]) -> str:
+    kind, part = vector
+    return f"{kind}:{part}" if part else kind
+
+
+def _default_parts(kind: str, view: View | None) -> tuple[str, ...]:
+    """So that every target is read, and none twice."""
+    if kind == POOLED:
+        return ("mean" if view is None else bulk.default_pooling(view),)
+    if view is None or "spans" not in view.table:
+        return _ENDS
+    most_targets = max((len(spans.split()) for spans in view.table["spans"]), default=0)
+    if most_targets == 1:
+        return ("mean",)
+    return _ENDS if most_targets <= 2 else (*_ENDS, "mean")
+
+
+def _words(view: View, layer: int) -> np.ndarray:
+    """A word with no token, such as a zero-width space, must still get a label."""
+    vectors = bulk.vectors(view, layer, _WORD)
+    vectors[np.isnan(vectors[:, 0])] = 0
+    return vectors
+
+
+def _of_targets(vectors: np.ndarray, part: str) -> np.ndarray:
+    """[row, target, width], with NaN where a row has fewer, to [row, width]."""
+    present = np.isfinite(vectors[:, :, :1])
+    if part == "mean":
+        return vectors.mean(axis=1, where=present)
+    last = present.sum(axis=(1, 2)) - 1
+    return vectors[np.arange(len(vectors)), last if part == "last" else 0]

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from layerbank.classify import metrics
+from layerbank.classify.folds import Fold
 from layerbank.classify.probes.probe import Dense, Grid, Probe, Setup
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import Fold
 
 
 def _no_rows() -> np.ndarray:
@@ -192,7 +192,7 @@ class _Model:
         return layers | {"output": (weight * factor, bias * factor)}
 
     def _for_all_classes(self, values: np.ndarray, margin: float) -> np.ndarray:
-        """[class seen, ...] to [class, ...]. An unseen class scores below the mean, and never wins."""
+        """[class seen, ...] to [class, ...]. An unseen one is below the mean, so never wins."""
         whole = np.empty((self._problem.answer.size, *values.shape[1:]))
         whole[:] = values.mean(axis=0) - margin
         whole[self._present] = values

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from layerbank.classify.features import has_targets
+from layerbank.classify.folds import Fold, Split
 from layerbank.classify.metrics import mark_spans
-from layerbank.classify.splits import Fold, Split
 from layerbank.classify.task import Answer, Task
 from layerbank.messages import listing
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Problem:
-    """Here and in the probes a "row" is what gets a label: a usable row of the views, or a word of one."""
+    """Here and in the probes, a "row" is what gets a label: a row of the views, or a word."""
 
     labels: np.ndarray  # [row]
     answer: Answer
@@ -33,21 +33,21 @@ class Problem:
     keep_weights: bool = False
     balance: bool = False
     refit: bool = False
-    penalty: float | None = (
-        None  # of the linear probe, if the development rows are not to choose it
-    )
+    penalty: float | None = None  # of the linear probe, unless the development rows choose it
     control: np.ndarray | None = None  # [row]: the labels of the control task
 
     @property
     def folds(self) -> list[tuple[int, int]]:
         """Every (position of the split, fold), in the order in which fits are listed."""
         return [
-            (seed, fold) for seed, split in enumerate(self.splits) for fold in range(len(split))
+            (position, fold)
+            for position, split in enumerate(self.splits)
+            for fold in range(len(split))
         ]
 
     def final_rows(self, fold: Fold) -> np.ndarray:
         """The rows that the probe which is scored has been fitted on."""
-        return np.sort(np.concatenate([fold.train, fold.dev])) if self.refit else fold.train
+        return fold.seen if self.refit else fold.train
 
     def weights(self, labels: np.ndarray) -> np.ndarray:
         """The weight of each training row, from its label. They average 1."""
@@ -58,7 +58,7 @@ class Problem:
 
     def score(self, labels: np.ndarray, outputs: np.ndarray) -> float:
         """The accuracy of outputs [row, class] or, for numbers, r2."""
-        return float(self.answer.merits(labels, self.answer.decide(outputs)).mean())
+        return float(self.answer.row_scores(labels, self.answer.decide(outputs)).mean())
 
 
 def keep_usable(run: Run, answer: Answer, label: str, needs_targets: bool) -> None:
@@ -66,47 +66,48 @@ def keep_usable(run: Run, answer: Answer, label: str, needs_targets: bool) -> No
     run.keep(answer.filled(run.table[label]), f"without a value in {label!r}")
     if needs_targets:
         run.keep(has_targets(run.views[0]), "without a target", "Use --features pooled.")
-    run.warn_of_left_out()
     if "sentence_2" in run.table:
-        log.warning(
-            "Probes read only the column 'sentence', and ignore 'sentence_2'. For a score that compares the "
-            "two, use `layerbank analyze relatedness`."
+        run.warn(
+            "Probes read only the column 'sentence', and ignore 'sentence_2'. For a score that "
+            "compares the two, use `layerbank analyze relatedness`."
         )
 
 
 def build_problem(
     run: Run, label: str, task: Task, split: Callable[[np.ndarray | None], list[Split]]
 ) -> tuple[pd.DataFrame, Problem]:
-    """The examples, and the problem that their labels pose.
+    """A line for each row or word, and the problem of predicting their labels.
 
     `split` divides the run's rows, given their classes if they have any.
     """
-    answer, unit = task.answer, task.unit
-    examples = unit.examples(run.views[0])
-    cells, rows = unit.cells(run.views[0], label, answer), unit.rows(examples)
-    labelled = answer.filled(cells)
-    if lacking := np.count_nonzero(~labelled):
-        log.info(
-            "%s of %s words have no %s, and are left out.", f"{lacking:,}", f"{len(cells):,}", label
-        )
-    answer, found = answer.encode(cells[labelled])
+    view = run.views[0]
+    examples = task.unit.examples(view)
+    cells = task.unit.cells(view, label, task.answer, run.warn)
+    labelled = task.answer.filled(cells)
+    answer, found = task.answer.encode(cells[labelled])
     labels = np.zeros(len(cells), found.dtype)
     labels[labelled] = found
+    rows = task.unit.rows(examples)
     if rows is None:
-        splits = split(labels if answer.names else None)
-    else:
-        splits = [each.of_words(rows, labelled) for each in split(None)]
-        if any(name.startswith("B-") for name in answer.names) and not mark_spans(answer.names):
-            others = listing([name for name in answer.names if not mark_spans(["B", name])], 3)
-            log.warning(
-                "There is no span_f1, as %s is not in the scheme BIO, BIOES, BILOU or BMES.", others
-            )
+        return examples, Problem(labels, answer, split(labels if answer.names else None))
+
+    if lacking := np.count_nonzero(~labelled):
+        log.info("%s of %s words have no %s.", f"{lacking:,}", f"{len(cells):,}", label)
+    _warn_of_broken_scheme(run, answer.names)
+    splits = [each.of_words(rows, labelled) for each in split(None)]
     return examples, Problem(labels, answer, splits)
 
 
 def control_labels(words: pd.Series, problem: Problem) -> np.ndarray:
-    """[word]: Hewitt and Liang's control task. Each word form keeps the label of a random training word."""
+    """[word]: Hewitt and Liang's control task. Each form keeps a random training word's label."""
     forms, distinct = pd.factorize(words, sort=True)
-    return np.random.default_rng(0).choice(problem.labels[problem.splits[0].train], len(distinct))[
-        forms
-    ]
+    seen = problem.labels[problem.splits[0].train]
+    return np.random.default_rng(0).choice(seen, len(distinct))[forms]
+
+
+def _warn_of_broken_scheme(run: Run, tags: Sequence[str]) -> None:
+    if any(tag.startswith("B-") for tag in tags) and not mark_spans(tags):
+        others = listing([tag for tag in tags if not mark_spans(["B", tag])], 3)
+        run.warn(
+            f"There is no span_f1, as {others} is not in the scheme BIO, BIOES, BILOU or BMES."
+        )

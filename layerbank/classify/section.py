@@ -8,239 +8,168 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from layerbank import results
-from layerbank.classify._evaluate import SYSTEM
-from layerbank.classify._figures import (
-    MOST_CURVES,
-    MOST_PANELS,
-    draw_confusion,
-    draw_layers,
-    draw_scores,
-    draw_transfer,
-)
-from layerbank.classify.baselines import TITLES
-from layerbank.classify.options import EVALUATE
-from layerbank.classify.task import Classes, Task
+from layerbank.classify import _figures
+from layerbank.classify._figures import MOST_CURVES, MOST_PANELS
+from layerbank.classify._names import STUDY, as_text, lines_of, load, named, system_name
+from layerbank.classify.findings import held_out_finding, transfer_findings
+from layerbank.classify.task import Classes
 from layerbank.data.table import parse_spans
 from layerbank.figures import Plot, Section, Table, short_names
-from layerbank.messages import spell_layers
 
-_DEFAULTS = results.key_of(
-    EVALUATE, {}
-)  # what the tables of earlier releases mean by lacking a column
-_KEYS = ["dataset", *SYSTEM, *_DEFAULTS]
-# Systems that share these can be compared.
-_STUDY = ["dataset", "label", "split", "group", "where", "numeric"]
 _DETAILS = ("folds", "layers", "groups", "classes", "confusion", "tests", "rows", "transfer")
 _TABLES = ["classify", *(f"classify_{name}" for name in _DETAILS)]
 _DRAWN = ["study", "model", "system", "baseline", "measure", "score"]
 _SCORES = ["accuracy", "r2", "std", "macro_f1", "span_f1", "pearson", "spearman", "shuffled"]
+_SCORES += ["control", "selectivity", "p_baselines", "n"]
+_TESTS = ["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs", "groups"]
 _MOST_BARS = 60
 _MOST_LINES = 200
 _MOST_CLASSES = 25  # in a confusion figure
 _ERRORS = 15
-_SEARCHES = {"exhaustive": ", exhaustive", "average": ", mean of layers"}
+_INTRO = (
+    "Probes learn a label from the stored vectors and are scored on held-out test rows. What you "
+    "did not fix, such as the penalty, is chosen on separate development rows."
+)
 _TERMS = {
-    "zero-shot": "Each idiom is scored by a probe trained only on idioms that share no word with it.",
-    "majority class": "The baseline that always gives the commonest label of the training rows.",
+    "zero-shot": "Each idiom is scored by a probe trained on idioms that share no word with it.",
+    "majority class": "The baseline that always gives the one class that scores best.",
+    "lookup": "The baseline that gives the commonest training label of the row's group, or word.",
 }
+
+Items = list[Plot | Table]
 
 
 def section(out: Path) -> Section | None:
-    tables = {name: table for name in _TABLES if (table := _load(out, name)) is not None}
-    items, findings = _held_out(tables) if "classify" in tables else ([], [])
+    tables = {name: table for name in _TABLES if (table := load(out, name)) is not None}
+    items: Items = []
+    findings: list[str] = []
+    if "classify" in tables:
+        items, findings = _held_out(tables)
     if "classify_transfer" in tables:
-        lines = _as_text(_named(tables["classify_transfer"]), ["train", "test"])
-        lines["simplest"] = lines.filter(["majority", "mean"]).max(
-            axis=1
-        )  # a line has only one of them
-        items += _transfer_curves(lines.dropna(subset="layer"))
-        for study, chosen in lines[lines["chosen"]].groupby("study", sort=False):
-            items += _matrices(str(study), chosen)
-            findings += _transfer_finding(
-                str(study), chosen[chosen["baseline"] == ""].dropna(subset="score")
-            )
-    intro = (
-        "Probes learn a label from the stored vectors and are scored on held-out test rows. The layer, and "
-        "the penalty or epoch, are chosen on separate development rows unless you fixed them."
-    )
-    return (
-        Section("Classification", intro, items, findings, list(tables), terms=_TERMS)
-        if items
-        else None
-    )
+        more_items, more_findings = _transfer(tables["classify_transfer"])
+        items += more_items
+        findings += more_findings
+    if not items:
+        return None
+    return Section("Classification", _INTRO, items, findings, list(tables), terms=_TERMS)
 
 
-def _held_out(tables: dict[str, pd.DataFrame]) -> tuple[list[Plot | Table], list[str]]:
+def _held_out(tables: dict[str, pd.DataFrame]) -> tuple[Items, list[str]]:
     """The items and findings of every split but `transfer`."""
-    summary = _named(tables["classify"])
+    summary = named(tables["classify"])
     details = {name.removeprefix("classify_"): table for name, table in tables.items()}
-    items: list[Plot | Table] = [
-        Plot(
-            "classify",
-            "The score on rows that a probe never saw, with one standard deviation over seeds. "
-            "The grey lines are baselines that need no model.",
-            summary[[*_DRAWN, "std"]].head(_MOST_BARS),
-            draw_scores,
-        )
-    ]
-    probes = summary[summary["baseline"] == ""].sort_values("score", ascending=False, kind="stable")
+    probes = summary[summary["baseline"] == ""]
+    probes = probes.sort_values("score", ascending=False, kind="stable")
+    items: Items = [_score_plot(summary)]
     if "layers" in details:
-        items.append(_layers(_named(details["layers"]), summary))
-    if "confusion" in details and len(confusion := _of(details["confusion"], probes)):
+        items.append(_layers(named(details["layers"]), summary))
+    if "confusion" in details and len(confusion := lines_of(details["confusion"], probes)):
         items.append(_confusion(confusion))
     findings = []
     for study, systems in summary.groupby("study", sort=False):
         items.append(_scores(str(study), systems))
-        ranked, group = probes[probes["study"] == study], systems["group"].iloc[0]
-        if ranked.empty:
-            continue
-        best = ranked.iloc[0]
-        chosen = (
-            _of(details["folds"], ranked.head(1))["layer"].dropna() if "folds" in details else []
-        )
-        findings.append(_finding(str(study), best, systems, sorted(set(map(int, chosen)))))
-        if "classes" in details and len(classes := _of(details["classes"], ranked)):
-            items.append(_classes(classes))
-        if "tests" in details:
-            items.append(_tests(details["tests"].merge(systems[_STUDY].drop_duplicates())))
-        if "groups" in details and group:
-            items.append(_groups(_of(details["groups"], systems), group))
-        if "rows" in details and isinstance(best["task"].answer, Classes):
-            items.append(_errors(_of(details["rows"], ranked.head(1)), best))
+        ranked = probes[probes["study"] == study].dropna(subset="score")
+        if len(ranked):
+            findings.append(held_out_finding(str(study), systems, _chosen_layers(details, ranked)))
+            items += _details(details, systems, ranked)
     return items, findings
 
 
-def _load(out: Path, name: str) -> pd.DataFrame | None:
-    """With its keys as text, or as True and False, whatever the file made of them."""
-    table = results.load(out, name)
-    if table is None:
-        return None
-    table = table.assign(**{key: default for key, default in _DEFAULTS.items() if key not in table})
-    keys = [key for key in (*_KEYS, *(f"{key}_b" for key in SYSTEM)) if key in table]
-    return _as_text(table, [key for key in keys if not isinstance(_DEFAULTS.get(key), bool)])
+def _chosen_layers(details: dict[str, pd.DataFrame], ranked: pd.DataFrame) -> list[int]:
+    if "folds" not in details:
+        return []
+    layers = lines_of(details["folds"], ranked.head(1))["layer"].dropna()
+    return sorted(set(map(int, layers)))
 
 
-def _as_text(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    return table.assign(**{column: table[column].fillna("").astype(str) for column in columns})
+def _details(
+    details: dict[str, pd.DataFrame], systems: pd.DataFrame, ranked: pd.DataFrame
+) -> Iterator[Table]:
+    """Of one study, whose probes are `ranked` from the best."""
+    best = ranked.iloc[0]
+    if "classes" in details and len(classes := lines_of(details["classes"], ranked)):
+        yield _classes(classes)
+    if "tests" in details:
+        yield _tests(details["tests"].merge(systems[STUDY].drop_duplicates()))
+    if "groups" in details and best["group"]:
+        yield _groups(lines_of(details["groups"], systems), best["group"])
+    if "rows" in details and isinstance(best["task"].answer, Classes):
+        yield _errors(lines_of(details["rows"], ranked.head(1)), best)
 
 
-def _of(table: pd.DataFrame, systems: pd.DataFrame) -> pd.DataFrame:
-    """The lines of some systems, in their order and with their names."""
-    return systems[[*_KEYS, "study", "system", "baseline", "task"]].merge(table)
-
-
-def _systems(table: pd.DataFrame, suffix: str = "") -> list[str]:
-    """Each line's system in words. `suffix` picks the second system of a test."""
-    names = []
-    for line in table.to_dict("records"):
-        probe, features = line[f"probe{suffix}"], line[f"features{suffix}"]
-        name = f"{probe}, {features}" if features else probe
-        name += f" at {line['site']}" * (bool(features) and line["site"] != "hidden")
-        name += _SEARCHES.get(line[f"layer_search{suffix}"], "") * (line["split"] != "transfer")
-        if probe not in TITLES:
-            name += ", balanced" * line["balance"]
-            name += f", penalty {line['fixed_penalty']}" * bool(line["fixed_penalty"])
-        names.append(name + ", refitted" * line["refit"])
-    return names
-
-
-def _named(table: pd.DataFrame) -> pd.DataFrame:
-    """Add `task`, `score` and, in words, `study` and `system`. Layers and seeds are named if they differ."""
-    studies = [
-        ("" if label == "label" else f"{label} in ")
-        + f"{dataset}{f' ({where})' if where else ''}{' as a number' * numeric}, {split}"
-        + (f" by {group}" if group and (group, split) != ("idiom", "zero-shot") else "")
-        for dataset, label, split, group, where, numeric in table[_STUDY].itertuples(index=False)
-    ]
-    tasks = list(map(Task.of, table["numeric"], table["per_word"]))
-    table = table.assign(
-        study=studies,
-        system=_systems(table),
-        baseline=[TITLES.get(name, "") for name in table["probe"]],
-        task=tasks,
-        measure=[task.answer.title for task in tasks],
-        score=[table[task.answer.score].iloc[line] for line, task in enumerate(tasks)],
+def _score_plot(summary: pd.DataFrame) -> Plot:
+    caption = (
+        "The score on rows that a probe never saw, with one standard deviation over seeds. "
+        "The grey lines are baselines that need no model."
     )
-    alike = table.groupby(["study", "model", "system"])
-    for column in ("layers", "seeds"):
-        several = alike[column].transform("nunique") > 1
-        table.loc[several, "system"] += f", {column} " + table.loc[several, column]
-    return table
+    table = summary[[*_DRAWN, "std"]].head(_MOST_BARS)
+    return Plot("classify", caption, table, _figures.draw_scores)
 
 
 def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
     caption = (
-        "The score of a probe trained at each layer, with its 95% interval over idioms (or else sentences). "
-        "A layer tells something about the label where it is above the grey baselines and the dashed line: "
-        "the same probe on shuffled labels or, for words, on the control task. A curve's peak is picked on "
-        "test rows, so it overstates the score. Quote the table, whose layer is chosen on development rows."
+        "The score of a probe trained at each layer. The band is the spread over groups, which is "
+        "too narrow for a confidence interval, since folds share their training rows. The grey "
+        "lines are baselines. The dashed line is the same probe on shuffled labels or, for tags, "
+        "on the control task. A curve's peak is picked on test rows, so it overstates the score. "
+        "Quote the table, in which no test row chose the layer."
     )
-    has_control = np.array([task.unit.has_control for task in curve["task"]])
+    has_control = np.array([task.has_control for task in curve["task"]])
     curve = curve.assign(
         control=curve["shuffled"].mask(has_control, curve.get("control", np.nan)),
         controls=np.where(has_control, "control task", "shuffled labels"),
     )
-    baselines = summary[summary["baseline"] != ""].merge(
-        curve[["study", "seeds", "refit"]].drop_duplicates()
-    )
-    # layerbank 1.0 wrote no interval.
-    points = curve.reindex(columns=[*_DRAWN, "controls", "layer", "ci_low", "ci_high", "control"])
-    table = pd.concat([points, baselines[_DRAWN]], ignore_index=True)
-    return Plot("classify_layers", caption, table, draw_layers)
+    runs = curve[["study", "seeds", "refit"]].drop_duplicates()
+    baselines = summary[summary["baseline"] != ""].merge(runs)
+    columns = [*_DRAWN, "controls", "layer", "spread_low", "spread_high", "control"]
+    table = pd.concat([curve.reindex(columns=columns), baselines[_DRAWN]], ignore_index=True)
+    return Plot("classify_layers", caption, table, _figures.draw_layers)
 
 
 def _confusion(counts: pd.DataFrame) -> Plot:
     """`counts` has the best systems first."""
     panels = [rows for _, rows in counts.groupby(["study", "model", "system"], sort=False)]
-    places = pd.Series([rows["study"].iloc[0] for rows in panels]).to_frame().groupby(0).cumcount()
-    shown = []
-    for index in np.argsort(places, kind="stable")[
-        :MOST_PANELS
-    ]:  # each study's best comes before any second
-        rows = _as_text(panels[index], ["actual", "predicted"])
-        sizes = (
-            rows.groupby("actual")["count"]
-            .sum()
-            .reindex(sorted({*rows["actual"], *rows["predicted"]}))
-        )
-        if len(sizes) > _MOST_CLASSES:
-            kept = sizes.nlargest(_MOST_CLASSES - 1).index
-            for name in ("actual", "predicted"):
-                rows[name] = rows[name].where(rows[name].isin(kept), "(others)")
-        shown.append(rows[["study", "model", "system", "actual", "predicted", "count"]])
+    studies = pd.Series([rows["study"].iloc[0] for rows in panels])
+    places = studies.groupby(studies).cumcount()  # each study's best comes before any second
+    shown = [panels[index] for index in np.argsort(places, kind="stable")[:MOST_PANELS]]
     caption = (
-        "How each class was predicted, as a percentage of its test rows, so the diagonal is recall. "
-        f"The best systems come first, up to {MOST_PANELS}; classify_confusion.csv has the counts of all."
+        "How each class was predicted, as a percentage of its test rows, so the diagonal is "
+        f"recall. The best systems come first, up to {MOST_PANELS}; classify_confusion.csv has the "
+        "counts of all."
     )
-    return Plot("classify_confusion", caption, pd.concat(shown, ignore_index=True), draw_confusion)
+    table = pd.concat(map(_with_few_classes, shown), ignore_index=True)
+    return Plot("classify_confusion", caption, table, _figures.draw_confusion)
+
+
+def _with_few_classes(counts: pd.DataFrame) -> pd.DataFrame:
+    """One system's counts, with its rarest classes joined if there are too many to draw."""
+    counts = as_text(counts, ["actual", "predicted"])
+    classes = sorted({*counts["actual"], *counts["predicted"]})
+    if len(classes) > _MOST_CLASSES:
+        sizes = counts.groupby("actual")["count"].sum().reindex(classes)
+        kept = sizes.nlargest(_MOST_CLASSES - 1).index
+        for name in ("actual", "predicted"):
+            counts[name] = counts[name].where(counts[name].isin(kept), "(others)")
+    return counts[["study", "model", "system", "actual", "predicted", "count"]]
 
 
 def _scores(study: str, systems: pd.DataFrame) -> Table:
     first = systems.iloc[0]
-    answer, unit = first["task"].answer, first["task"].unit
-    grouped = first["group"] and answer.score == answer.group_score
-    note = f"Each {first['group'] if grouped else unit.name} counts the same in {answer.score}."
-    if unit.has_control:
-        note += " Control is the score on a random label for each word form; selectivity is the gain over it."
+    task = first["task"]
+    by_group = first["group"] and task.answer.score == task.answer.group_score
+    counted = first["group"] if by_group else task.unit.name
+    note = (
+        f"Each {counted} counts the same in {task.answer.score}. A probe beats every baseline if "
+        "its p_baselines is below 0.05."
+    )
+    if task.has_control:
+        note += (
+            " Control is the score on a random label for each word form; selectivity is the gain "
+            "over it."
+        )
     note += f" Seeds: {' or '.join(systems['seeds'].unique())}."
-    shown = systems.filter(["model", "system", *_SCORES, "control", "selectivity", "n"])
-    return Table(f"{first['measure']}: {study}", shown.dropna(axis=1, how="all"), note)
-
-
-def _finding(study: str, best: pd.Series, systems: pd.DataFrame, layers: list[int]) -> str:
-    at = f", at layer{'s' * (len(layers) > 1)} {spell_layers(layers)}" if layers else ""
-    same = systems[(systems["baseline"] != "") & (systems["refit"] == best["refit"])]
-    baselines = same.drop_duplicates("baseline", keep="last")
-    against = " and ".join(
-        f"{line.score:.3f} for {line.baseline}" for line in baselines.itertuples()
-    )
-    return (
-        f"{best['task'].answer.finding.format(study)} is {best['score']:.3f} "
-        f"({best['model']}, {best['system']}{at})"
-        + (f", against {against}." if against else ".")
-        + " So no probe beats the baseline." * bool((baselines["score"] >= best["score"]).any())
-    )
+    shown = systems.filter(["model", "system", *_SCORES]).dropna(axis=1, how="all")
+    return Table(f"{first['measure']}: {study}", shown, note)
 
 
 def _classes(classes: pd.DataFrame) -> Table:
@@ -252,118 +181,116 @@ def _classes(classes: pd.DataFrame) -> Table:
 
 
 def _cut_short(table: pd.DataFrame) -> str:
-    return f" These are {_MOST_LINES} of {len(table):,} lines; the file has all." * (
-        len(table) > _MOST_LINES
-    )
+    if len(table) <= _MOST_LINES:
+        return ""
+    return f" These are {_MOST_LINES} of {len(table):,} lines; the file has all."
 
 
 def _tests(tests: pd.DataFrame) -> Table:
-    sides, models = {}, short_names([*tests["model"], *tests["model_b"]])
-    for side, suffix in (("system", ""), ("against", "_b")):
-        named = zip(tests[f"model{suffix}"], _systems(tests, suffix), strict=True)
-        sides[side] = [f"{models[model]}: " * (len(models) > 1) + system for model, system in named]
-    shown = tests.filter(
-        ["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs"]
-    )
-    table = pd.DataFrame(sides).join(shown)
+    models = short_names([*tests["model"], *tests["model_b"]])
+
+    def side(suffix: str) -> list[str]:
+        lines = tests.to_dict("records")
+        return [
+            _with_model(models, line[f"model{suffix}"], system_name(line, suffix)) for line in lines
+        ]
+
+    table = pd.DataFrame({"system": side(""), "against": side("_b")}).join(tests.filter(_TESTS))
     table["significant"] = np.where(tests["significant"], "yes", "no")
     note = (
-        "Approximate randomization tests: p swaps single rows between the two systems, and p_clustered whole "
-        "idioms (or else sentences). A difference is significant if both are under 0.05 after correction for "
-        "the number of pairs."
+        "Paired tests: p takes single rows as independent, and p_clustered only whole groups. A "
+        "difference is significant if both are under 0.05 after correction for the number of "
+        "pairs. Against a baseline only a gain is tested."
     )
-    return Table(
-        "Which differences are significant", table, note, folded=True, source="classify_tests"
-    )
+    title = "Which differences are significant"
+    return Table(title, table, note, folded=True, source="classify_tests")
+
+
+def _with_model(models: dict[str, str], model: str, system: str) -> str:
+    return f"{models[model]}: {system}" if len(models) > 1 else system
 
 
 def _groups(groups: pd.DataFrame, group: str) -> Table:
     models = short_names(groups["model"])
-    system = (
-        groups["model"].map(models) + ": " + groups["system"]
-        if len(models) > 1
-        else groups["system"]
-    )
+    pairs = zip(groups["model"], groups["system"], strict=True)
+    groups = groups.assign(system=[_with_model(models, *pair) for pair in pairs])
     measure = groups["task"].iloc[0].answer.group_score
-    wide = groups.assign(system=system).pivot_table(measure, "group_value", "system", sort=False)
-    means = wide.drop(columns=list(system[groups["baseline"] != ""])).mean(axis=1)
-    wide = wide.loc[means.sort_values(ascending=measure == "accuracy").index]
+    is_accuracy = measure == "accuracy"
+    wide = groups.pivot_table(measure, "group_value", "system", sort=False)
+    baselines = groups.loc[groups["baseline"] != "", "system"]
+    means = wide.drop(columns=list(baselines)).mean(axis=1)
+    wide = wide.loc[means.sort_values(ascending=is_accuracy).index]
     wide.insert(0, "n", groups.groupby("group_value")["n"].max())
     wide.insert(0, group, wide.index, allow_duplicates=True)
-    note = f"Hardest first.{_cut_short(wide)}"
     table = wide.head(_MOST_LINES).reset_index(drop=True).rename_axis(columns=None)
-    title = f"{'Accuracy' if measure == 'accuracy' else 'RMSE'} for each {group}"
+    title = f"{'Accuracy' if is_accuracy else 'RMSE'} for each {group}"
+    note = f"The worst score first.{_cut_short(wide)}"
     return Table(title, table, note, folded=True, source="classify_groups")
 
 
 def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     wrong = rows[rows["actual"] != rows["predicted"]].nlargest(_ERRORS, "confidence")
-    spans = (
-        wrong["spans"].fillna("") if "spans" in wrong else [""] * len(wrong)
-    )  # none in layerbank 1.0
-    wrong = wrong.assign(sentence=list(map(_marked, wrong["sentence"], spans)))
-    wrong = wrong.rename(columns={"group_value": "group"})
-    columns = [
-        "id",
-        *["group"] * bool(best["group"]),
-        "sentence",
-        "actual",
-        "predicted",
-        "confidence",
-    ]
+    spans = wrong["spans"].fillna("")
+    wrong = wrong.assign(
+        sentence=list(map(_marked, wrong["sentence"], spans)), group=wrong["group_value"]
+    )
+    table = wrong[["id", "group", "sentence", "actual", "predicted", "confidence"]]
+    if not best["group"]:
+        table = table.drop(columns="group")
     note = f"Made by {best['model']}, {best['system']}. In some, it may be the label that is wrong."
-    note += f" {best['task'].unit.marked} are in [brackets]." if any(spans) else ""
-    return Table("The most confident errors", wrong[columns], note, source="classify_rows")
+    if any(spans):
+        note += f" {best['task'].unit.marked} are in [brackets]."
+    return Table("The most confident errors", table, note, source="classify_rows")
 
 
 def _marked(sentence: str, spans: str) -> str:
-    # From the end, so that the offsets still to come stay true. Where targets touch, ] ends up before [.
-    marks = [mark for start, end in parse_spans(spans) for mark in ((start, 1, "["), (end, 0, "]"))]
-    for offset, _, mark in sorted(marks, reverse=True):
+    marks = []
+    for start, end in parse_spans(spans):
+        marks += [(start, 1, "["), (end, 0, "]")]  # where targets touch, ] ends up before [
+    for offset, _, mark in sorted(marks, reverse=True):  # so that earlier offsets stay true
         sentence = sentence[:offset] + mark + sentence[offset:]
     return sentence
 
 
-def _transfer_curves(lines: pd.DataFrame) -> list[Plot]:
+def _transfer(table: pd.DataFrame) -> tuple[Items, list[str]]:
+    lines = as_text(named(table), ["train", "test"])
+    lines["constant"] = lines.filter(["majority", "mean"]).max(axis=1)  # a line has one of them
+    items: Items = []
+    findings = []
+    if lines["layer"].notna().any():
+        items.append(_transfer_curves(lines.dropna(subset="layer")))
+    for study, chosen in lines[lines["chosen"]].groupby("study", sort=False):
+        items += _matrices(str(study), chosen)
+        probes = chosen[chosen["baseline"] == ""].dropna(subset="score")
+        findings += transfer_findings(str(study), probes)
+    return items, findings
+
+
+def _transfer_curves(lines: pd.DataFrame) -> Plot:
     caption = (
-        "Each panel is a probe trained on one value, with a curve for each value that it is scored on. The "
-        "dotted lines are the baseline that needs no model, and the upright one is the layer chosen within "
-        f"the training value. There are up to {MOST_PANELS} panels and {MOST_CURVES} curves."
+        "Each panel is a probe trained on one value, with a curve for each value that it is scored "
+        "on. The dotted lines are the baseline that needs no model, and the upright one is the "
+        f"layer chosen within the training value. There are up to {MOST_PANELS} panels and "
+        f"{MOST_CURVES} curves."
     )
-    drawn = lines[[*_DRAWN, "train", "test", "layer", "chosen", "simplest"]]
-    return [Plot("classify_transfer", caption, drawn, draw_transfer)] if len(drawn) else []
+    drawn = lines[[*_DRAWN, "train", "test", "layer", "chosen", "constant"]]
+    return Plot("classify_transfer", caption, drawn, _figures.draw_transfer)
 
 
 def _matrices(study: str, lines: pd.DataFrame) -> Iterator[Table]:
-    titles = {"score": lines["measure"].iloc[0], "auc": "AUC", "simplest": "The baseline's score"}
-    lines = lines.assign(
-        on="on " + lines["test"], layer=lines["layer"].map("{:.0f}".format).replace("nan", "")
-    )
-    for column in lines.filter(titles).dropna(axis=1, how="all"):
+    titles = {
+        "score": lines["measure"].iloc[0],
+        "auc": "AUC",
+        "constant": "The baseline's score",
+        "p_baselines": "Corrected p against the baselines",
+    }
+    layers = lines["layer"].map("{:.0f}".format).replace("nan", "")
+    lines = lines.assign(on="on " + lines["test"], layer=layers)
+    for column in lines.filter(titles).dropna(axis=1, how="all").columns:
         wide = lines.pivot_table(column, ["model", "system", "train", "layer"], "on", sort=False)
-        note = f"At the chosen layers. Within a value, a fifth is held out and scored.{_cut_short(wide)}"
         table = wide.head(_MOST_LINES).reset_index().rename_axis(columns=None)
-        yield Table(
-            f"{titles[str(column)]}: {study}",
-            table,
-            note,
-            column == "simplest",
-            "classify_transfer",
+        note = (
+            f"At the chosen layers. Within a value, a held-out fifth is scored.{_cut_short(wide)}"
         )
-
-
-def _transfer_finding(study: str, probes: pd.DataFrame) -> list[str]:
-    """Of the probe that does best within the values."""
-    within = probes.query("train == test").groupby(["model", "system"])["score"].mean()
-    model, system = within.idxmax() if len(within) else ("", "")
-    across = probes.query("model == @model and system == @system and train != test").sort_values(
-        "score"
-    )
-    if across.empty:
-        return []
-    low, high = (
-        f"{line.score:.3f} from {line.train} to {line.test} (baseline {line.simplest:.3f})"
-        for line in across.iloc[[0, -1]].itertuples()
-    )
-    best = f"In {study}, the best probe ({model}, {system}) averages {within.max():.3f} within a value."
-    return [f"{best} Across values it scores between {low} and {high}."]
+        folded = column in ("constant", "p_baselines")
+        yield Table(f"{titles[column]}: {study}", table, note, folded, "classify_transfer")

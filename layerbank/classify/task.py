@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,29 +16,28 @@ from layerbank.data.table import find_column, is_word_column, word_columns
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.results import stats
+from layerbank.results.classes import refuse_missing_as_class, word_tags
 from layerbank.store import bulk
 
 if TYPE_CHECKING:
     from layerbank.store import View
 
 MAX_CLASSES = 1000
-_NO_TAG = ("-100", "-1")  # as Hugging Face's corpora and trainers write it
 
-log = logging.getLogger(__name__)
+Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Classes:
-    """In arrays, a label is a position among `names`, and outputs are probabilities [row, class]."""
+    """In arrays, a label is a position among `names`. Outputs are probabilities [row, class]."""
 
     names: tuple[str, ...] = ()  # sorted; none until `encode` has seen the labels
     flag = ""
-    score, group_score, least = (
-        "accuracy",
-        "accuracy",
-        0.0,
-    )  # as columns of results; the lowest score
-    title, finding = "Accuracy", "Classifying {}: the best accuracy"  # in the report
+    score = "accuracy"  # its column in the results
+    group_score = "accuracy"  # the same in classify_groups
+    least = 0.0  # the lowest score
+    title = "Accuracy"  # in the report
+    finding = "Classifying {}: the highest accuracy"
 
     @property
     def size(self) -> int:
@@ -51,22 +49,19 @@ class Classes:
     def encode(self, cells: pd.Series) -> tuple[Classes, np.ndarray]:
         labels, found = pd.factorize(cells, sort=True)
         names = tuple(str(name) for name in found)
-        numbers = np.asarray(pd.to_numeric(names, errors="coerce"), dtype=float)
-        fractions = np.isfinite(numbers) & (numbers != np.round(numbers))
-        if fractions.any() and np.isfinite(numbers).mean() > 0.5:
-            raise LayerbankError(
-                f"Column {cells.name!r} holds continuous values, such as {names[int(fractions.argmax())]}. "
-                "Add --numeric, bin them into classes, or give --label another column."
-            )
+        _refuse_continuous(names, str(cells.name))
+        refuse_missing_as_class(cells)
         if len(names) < 2:
+            held = f"only {names[0]!r}" if names else "no labels"
             raise LayerbankError(
-                f"Column {cells.name!r} has {f'only {names[0]!r}' if names else 'no labels'}, and a "
-                "classifier needs two classes. Choose more rows, or give --label another column."
+                f"Column {cells.name!r} has {held}, and a classifier needs two classes. "
+                "Choose more rows, or give --label another column."
             )
         if len(names) > min(MAX_CLASSES, len(cells) / 2):
             raise LayerbankError(
-                f"Column {cells.name!r} has {len(names):,} different values in {len(cells):,} rows. The "
-                f"limit is {MAX_CLASSES:,} classes and one for every two rows: merge some, or change --label."
+                f"Column {cells.name!r} has {len(names):,} different values in {len(cells):,} "
+                f"rows. The limit is {MAX_CLASSES:,} classes and one for every two rows: merge "
+                "some, or change --label."
             )
         return Classes(names), labels
 
@@ -81,9 +76,8 @@ class Classes:
 
     def sums(self, labels: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
         """[group, class]: the sum of each group's `targets`."""
-        return np.bincount(groups * self.size + labels, minlength=count * self.size).reshape(
-            count, -1
-        )
+        cells = groups * self.size + labels
+        return np.bincount(cells, minlength=count * self.size).reshape(count, -1)
 
     def outputs(self, scores: np.ndarray) -> np.ndarray:
         return softmax(scores.astype(np.float64), axis=1)
@@ -91,7 +85,7 @@ class Classes:
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs.argmax(axis=1).astype(np.int16)
 
-    def merits(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def row_scores(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Each row's part in the `score`, which is their mean."""
         return predicted == labels
 
@@ -101,7 +95,7 @@ class Classes:
         """[group, seed]: the `group_score` of predictions [seed, row]."""
         return pd.DataFrame((predicted == labels).T).groupby(groups).mean()
 
-    def further(
+    def other_scores(
         self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None
     ) -> dict[str, float]:
         """The scores besides `score`. For words, `rows` says which row each is in."""
@@ -110,11 +104,17 @@ class Classes:
             scores["span_f1"] = span_f1(labels, predicted, self.names, rows)
         return scores
 
-    def lines(self, labels: np.ndarray, outputs: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
+    def row_columns(
+        self, labels: np.ndarray, outputs: np.ndarray, correct: np.ndarray
+    ) -> dict[str, Any]:
         """The columns of classify_rows."""
         names = np.array(self.names, dtype=object)
-        both = {"actual": names[labels], "predicted": names[outputs.argmax(axis=1)]}
-        return both | {"confidence": outputs.max(axis=1), "correct": correct}
+        return {
+            "actual": names[labels],
+            "predicted": names[outputs.argmax(axis=1)],
+            "confidence": outputs.max(axis=1),
+            "correct": correct,
+        }
 
     def predictions(self, outputs: np.ndarray) -> pd.DataFrame:
         """The columns of `predict`. A row without outputs has NaN."""
@@ -128,9 +128,14 @@ class Classes:
 class Numbers:
     """The methods of `Classes`, for labels that are numbers. Outputs are [row, 1]."""
 
-    flag, names, size = "--numeric", (), 1
-    score, group_score, least = "r2", "rmse", -np.inf
-    title, finding = "R²", "Predicting {}: the best R²"
+    names = ()
+    size = 1
+    flag = "--numeric"
+    score = "r2"
+    group_score = "rmse"  # a group's own r2 would measure how little its labels vary
+    least = -np.inf
+    title = "R²"
+    finding = "Predicting {}: the highest R²"
 
     def filled(self, cells: pd.Series) -> np.ndarray:
         return ~is_missing(cells)
@@ -165,16 +170,16 @@ class Numbers:
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0]
 
-    def merits(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        return 1 - np.square(predicted - labels) / (labels.var() if np.ptp(labels) else np.nan)
+    def row_scores(self, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        variance = labels.var() if np.ptp(labels) else np.nan
+        return 1 - np.square(predicted - labels) / variance
 
     def by_group(
         self, labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray
     ) -> pd.DataFrame:
-        # A group's own r2 would measure how little its labels vary.
         return pd.DataFrame(np.square(predicted - labels).T).groupby(groups).mean() ** 0.5
 
-    def further(
+    def other_scores(
         self, labels: np.ndarray, predicted: np.ndarray, rows: np.ndarray | None
     ) -> dict[str, float]:
         return {
@@ -182,11 +187,11 @@ class Numbers:
             "spearman": stats.spearman(labels, predicted),
         }
 
-    def lines(self, labels: np.ndarray, outputs: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
-        return {
-            "actual_value": labels,
-            "predicted_value": outputs[:, 0],
-        }  # the file may hold classes too
+    def row_columns(
+        self, labels: np.ndarray, outputs: np.ndarray, correct: np.ndarray
+    ) -> dict[str, Any]:
+        """Under names of their own, since the file may hold classes too."""
+        return {"actual_value": labels, "predicted_value": outputs[:, 0]}
 
     def predictions(self, outputs: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(outputs, columns=["predicted"])
@@ -196,8 +201,9 @@ class Numbers:
 class Rows:
     """Each row has a label."""
 
-    flag, name, marked = "", "row", "Targets"  # `marked` is what an example's `spans` hold
-    has_control = False  # whether the probe is trained on a control task too
+    flag = ""
+    name = "row"
+    marked = "Targets"  # what an example's `spans` hold
 
     def label_column(self, table: pd.DataFrame, name: str) -> str:
         label = find_column(table.columns, name, "--label")
@@ -213,7 +219,7 @@ class Rows:
         """[example]: the row that it is a part of, or None if examples are whole rows."""
         return None
 
-    def cells(self, view: View, label: str, answer: Answer) -> pd.Series:
+    def cells(self, view: View, label: str, answer: Answer, warn: Warn) -> pd.Series:
         """[example]: its label as the table has it."""
         return view.table[label]
 
@@ -222,14 +228,16 @@ class Rows:
 class Words:
     """The methods of `Rows`, for a label on each word."""
 
-    flag, name, marked, has_control = "--per-word", "word", "Words", True
+    flag = "--per-word"
+    name = "word"
+    marked = "Words"
 
     def label_column(self, table: pd.DataFrame, name: str) -> str:
         columns = word_columns(table)
         if not columns:
             raise LayerbankError(
-                "--per-word needs a label for each word, and this dataset has none. Extract a CoNLL file, or "
-                "a table with a list of words and a list of tags in each row."
+                "--per-word needs a label for each word, and this dataset has none. Extract a "
+                "CoNLL file, or a table with a list of words and a list of tags in each row."
             )
         named = [column for column in columns if column.casefold() == name.casefold()]
         if not named:
@@ -240,16 +248,13 @@ class Words:
         return find_column(named, name, "--label")
 
     def examples(self, view: View) -> pd.DataFrame:
-        words, texts = bulk.words(view), view.table["sentence"].tolist()
-        places = list(
-            zip(words.rows.tolist(), words.starts.tolist(), words.stops.tolist(), strict=True)
-        )
-        table = (
-            view.table.filter(["id", "sentence", "idiom"]).iloc[words.rows].reset_index(drop=True)
-        )
-        table["row"], table["position"] = words.rows, words.positions
-        table["spans"] = [f"{start}:{stop}" for _, start, stop in places]
-        table["word"] = [texts[row][start:stop] for row, start, stop in places]
+        words = bulk.words(view)
+        table = view.table.filter(["id", "sentence"]).iloc[words.rows].reset_index(drop=True)
+        table["row"] = words.rows
+        table["position"] = words.positions
+        spans = list(map(slice, words.starts.tolist(), words.stops.tolist()))
+        table["spans"] = [f"{span.start}:{span.stop}" for span in spans]
+        table["word"] = [text[span] for text, span in zip(table["sentence"], spans, strict=True)]
         if is_word_column(view.table, "form"):  # the words "a" and "el" both have the span of "al"
             shared = table.duplicated(["row", "spans"], keep=False)
             forms = bulk.word_cells(view, "form")
@@ -259,15 +264,9 @@ class Words:
     def rows(self, examples: pd.DataFrame) -> np.ndarray | None:
         return examples["row"].to_numpy()
 
-    def cells(self, view: View, label: str, answer: Answer) -> pd.Series:
+    def cells(self, view: View, label: str, answer: Answer, warn: Warn) -> pd.Series:
         cells = bulk.word_cells(view, label)
-        # Among numbers, or beside a tag such as -2, they are values like any other.
-        if isinstance(answer, Numbers) or cells[~cells.isin(_NO_TAG)].str.fullmatch(r"-\d+").any():
-            return cells
-        if count := cells.isin(_NO_TAG).sum():
-            message = "%s words have -100 or -1 in %r, which means no tag. If those are classes, rename them."
-            log.warning(message, f"{count:,}", label)
-        return cells.mask(cells.isin(_NO_TAG), "")
+        return cells if isinstance(answer, Numbers) else word_tags(cells, warn)
 
 
 Answer = Classes | Numbers
@@ -280,6 +279,22 @@ class Task:
 
     @classmethod
     def of(cls, numeric: bool, per_word: bool, classes: Sequence[str] = ()) -> Task:
-        return cls(
-            Numbers() if numeric else Classes(tuple(classes)), Words() if per_word else Rows()
+        answer = Numbers() if numeric else Classes(tuple(classes))
+        return cls(answer, Words() if per_word else Rows())
+
+    @property
+    def has_control(self) -> bool:
+        """Whether a probe is trained on a control task too. It is defined for tags alone."""
+        return isinstance(self.unit, Words) and isinstance(self.answer, Classes)
+
+
+def _refuse_continuous(names: Sequence[str], column: str) -> None:
+    numbers = np.asarray(pd.to_numeric(names, errors="coerce"), dtype=float)
+    is_number = np.isfinite(numbers)
+    is_fraction = is_number & (numbers != np.round(numbers))
+    if is_fraction.any() and is_number.mean() > 0.5:
+        example = names[int(is_fraction.argmax())]
+        raise LayerbankError(
+            f"Column {column!r} holds continuous values, such as {example}. "
+            "Add --numeric, bin them into classes, or give --label another column."
         )

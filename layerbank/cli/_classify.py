@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from layerbank import classify
-from layerbank.classify.options import Evaluating, Training
 from layerbank.cli import _options, _report
-from layerbank.options import Selection, Workers
+from layerbank.options import options_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +19,26 @@ log = logging.getLogger(__name__)
 
 _SCORES = {"accuracy": "Accuracy", "macro_f1": "macro F1", "span_f1": "span F1"}
 _SCORES |= {"r2": "R2", "pearson": "Pearson", "spearman": "Spearman"}
+_TRAINED = ["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"]
+
+
+class _WithoutRepeats(click.Command):
+    """click would keep only the last of a repeated option that takes one value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, typed = self.make_parser(ctx).parse_args(list(args))
+        for option in typed:
+            takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if takes_one and typed.count(option) > 1:
+                raise click.UsageError(
+                    f"{option.opts[-1]} takes one value. Run once for each.", ctx
+                )
+        return super().parse_args(ctx, args)
+
+
+def _flags_of(function: Callable[..., Any]) -> _options.Decorator:
+    flags = [_options.single(name, option) for name, option in options_of(function).items()]
+    return _options.together(*flags)
 
 
 @click.group()
@@ -26,43 +46,34 @@ def command() -> None:
     """Evaluate, train and apply classifiers on stored vectors."""
 
 
-@command.command()
+@command.command(cls=_WithoutRepeats)
 @_options.store
 @_options.out
-@_options.of(Selection)
-@_options.of(Evaluating)
-@_options.of(Workers)
+@_flags_of(classify.evaluate)
 def evaluate(store: str, out: str, **options: Any) -> None:
     """Measure how well each layer predicts a label.
 
-    Trains probes on the vectors in STORE, and scores them on held-out rows beside baselines. A repeated run
-    resumes from the folds that are finished in OUT.
+    Trains probes on the vectors in STORE, and scores them on held-out rows beside baselines. A
+    repeated run resumes from the folds that are finished in OUT.
     """
     table = classify.evaluate(store, out=out, **_options.typed(options))
     if "chosen" in table:  # a transfer, of which the file has every layer
         table = table[table.pop("chosen")]
-        _show(table[["model", "probe", "features"]].join(table.loc[:, "train":]))
+        _show(table[["model", "probe", "features"]].join(table.loc[:, "train":"p_baselines"]))
     else:
         _show(table.drop(columns=["dataset", "split", "layer_search"]).loc[:, :"n"])
     log.info("The report is %s", _report.write(out))
 
 
-@command.command()
+@command.command(cls=_WithoutRepeats)
 @_options.store
 @click.option("-o", "--out", required=True, metavar="CLASSIFIER", help="The folder to save it in.")
 @_options.model
-@_options.of(Selection, "dataset")
-@_options.of(Selection, "where")
-@_options.of(Training)
-@_options.of(Workers)
+@_flags_of(classify.train)
 def train(store: str, out: str, **options: Any) -> None:
     """Train one classifier on a dataset and save it."""
     table = classify.train(store, out=out, **_options.typed(options))
-    _show(
-        table.filter(
-            ["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"]
-        )
-    )
+    _show(table.filter(_TRAINED))
     log.info("The classifier is in %s", out)
 
 
@@ -75,8 +86,7 @@ def train(store: str, out: str, **options: Any) -> None:
 @click.option(
     "-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's."
 )
-@_options.of(Selection, "dataset")
-@_options.of(Selection, "where")
+@_flags_of(classify.predict)
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     """Label a dataset with a saved classifier.
 
@@ -85,8 +95,7 @@ def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     table = classify.predict(classifier, store, out=out, **options)
     unit = "words" if "position" in table else "rows"
     if score := table.attrs.get("score"):
-        *first, last = (f"{name} {score[key]:.3f}" for key, name in _SCORES.items() if key in score)
-        click.echo(f"{', '.join(first)} and {last} on {score['n']:,} labelled {unit}.")
+        click.echo(_in_words(score, unit))
     predicted = table["predicted"].notna() & (table["predicted"] != "")
     log.info("The predictions for %s %s are in %s", f"{predicted.sum():,}", unit, out)
 
@@ -100,9 +109,14 @@ def direction(classifier: str, out: str) -> None:
     log.info("The directions are in %s", out)
 
 
+def _in_words(score: dict[str, float], unit: str) -> str:
+    *first, last = (f"{name} {score[key]:.3f}" for key, name in _SCORES.items() if key in score)
+    sentence = f"{', '.join(first)} and {last} on {score['n']:,} labelled {unit}."
+    if "majority" in score:
+        sentence += f" The majority class scores {score['majority']:.3f}."
+    return sentence
+
+
 def _show(table: pd.DataFrame) -> None:
-    click.echo(
-        table.dropna(axis=1, how="all").to_string(
-            index=False, float_format="{:.3f}".format, na_rep=""
-        )
-    )
+    filled = table.dropna(axis=1, how="all")
+    click.echo(filled.to_string(index=False, float_format="{:.3f}".format, na_rep=""))

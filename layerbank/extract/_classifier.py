@@ -32,23 +32,21 @@ class Recipe:
 
     def features(self, given: Features) -> Features:
         """The light features come at no cost, and the others only if they are needed."""
-        on: set[str] = set()
+        needed: set[str] = set()
         for name in self.record.stored_features:
             feature = FEATURES[name]
             # Only a causal model's features are stored where they could be computed from a source.
-            on.update(
-                (feature if self.record.model.get("causal") else feature.source or feature).options
-            )
-        switches = {
-            option: option in on for feature in FEATURES.values() for option in feature.options
-        }
-        sites = None if self.record.site == "hidden" else [self.record.site]
-        return self._settled(
-            given, switches | {"layers": sorted(self.record.layers) or [0], "sites": sites}
-        )
+            if feature.source and not self.record.model.get("causal"):
+                feature = feature.source
+            needed.update(feature.options)
+        switches = [option for feature in FEATURES.values() for option in feature.options]
+        chosen: dict[str, Any] = {option: option in needed for option in switches}
+        chosen["layers"] = sorted(self.record.layers) or [0]
+        chosen["sites"] = None if self.record.site == "hidden" else [self.record.site]
+        return self._decided(given, chosen)
 
     def reading(self, given: Reading) -> Reading:
-        """The context is in the column of the same name as in training, unless --context names another."""
+        """The context's column has the same name as in training, unless --context names it."""
         return replace(given, context=given.context or self.record.context or None)
 
     def source(
@@ -56,44 +54,23 @@ class Recipe:
     ) -> Source:
         """The classifier's own model. `models` may say where it is, which a folder needs."""
         model = self.record.model
-        options = self._settled(given, saved_options(model))
-        if len(models) > 1:
+        options = self._decided(given, saved_options(model))
+        original = as_saved(self._find(models, pins, options), model)
+        if original is not None:
+            return original
+        if model["remote_code"] and not options.trust_remote_code:
             raise LayerbankError(
-                f"{self.path} has one model, {model['label']}. Give -m at most once."
+                f"{self.path} needs its model's own code. Read it, then pass --trust-remote-code."
             )
-        on_hub = re.fullmatch("[0-9a-f]{40}", model["revision"])
-        if on_hub and [os.fspath(name) for name in models] in ([], [model["name"]]):
-            exact = f"{model['name']}@{model['revision']}"
-            source = replace(
-                resolve(exact, {exact: Pin(exact, model["revision"])}, options), spelt=model["name"]
-            )
-        elif models:
-            source = resolve(models[0], pins, options)
-        else:
-            raise LayerbankError(
-                f"{self.path} was trained with a model in a local folder, {model['name']}. "
-                "Give its path with -m."
-            )
-        if (original := as_saved(source, model)) is None:
-            if model["remote_code"] and not options.trust_remote_code:
-                raise LayerbankError(
-                    f"{self.path} needs its model's own code. Read it, then pass --trust-remote-code."
-                )
-            raise LayerbankError(
-                f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, and "
-                f"{source.spelt} is a different model. Use the original, or train the classifier again."
-            )
-        return original
+        found = os.fspath(models[0]) if models else model["name"]
+        raise LayerbankError(
+            f"{self.path} was trained with {model['label']} at revision {model['revision'][:7]}, "
+            f"and {found} is a different model. Use the original, or train the classifier again."
+        )
 
     def check(self, dataset: Dataset, columns: Mapping[str, Column]) -> None:
-        trained, given = (
-            "conversations"
-            if each.conversations
-            else "texts in a context"
-            if each.context
-            else "texts alone"
-            for each in (self.record, dataset)
-        )
+        trained = _kind_of_texts(self.record.conversations, self.record.context)
+        given = _kind_of_texts(dataset.conversations, dataset.context)
         if trained != given:
             raise LayerbankError(
                 f"{self.path} was trained on {trained}, and this dataset has {given}."
@@ -101,15 +78,40 @@ class Recipe:
         reads_targets = any(FEATURES[name].kind == "target" for name in self.record.stored_features)
         if reads_targets and not any(column.target_counts.any() for column in columns.values()):
             raise LayerbankError(
-                f"{self.path} reads the vectors of targets. Give the dataset a `target` or `spans` column, "
-                "or mark the targets in its text and pass --marks."
+                f"{self.path} reads the vectors of targets. Give the dataset a `target` or `spans` "
+                "column, or mark the targets in its text and pass --marks."
             )
 
-    def _settled(self, given: Group, chosen: Mapping[str, Any]) -> Group:
+    def _find(
+        self, models: Sequence[str | os.PathLike[str]], pins: Mapping[str, Pin], options: Loading
+    ) -> Source:
+        name, revision = self.record.model["name"], self.record.model["revision"]
+        spelt = [os.fspath(model) for model in models]
+        if len(spelt) > 1:
+            raise LayerbankError(f"{self.path} has one model, {name}. Give -m at most once.")
+        is_on_hub = re.fullmatch("[0-9a-f]{40}", revision)
+        if is_on_hub and spelt in ([], [name]):
+            exact = f"{name}@{revision}"
+            return replace(resolve(exact, {exact: Pin(exact, revision)}, options), spelt=name)
+        if not spelt:
+            raise LayerbankError(
+                f"{self.path} was trained with a model in a local folder, {name}. "
+                "Give its path with -m."
+            )
+        return resolve(spelt[0], pins, options)
+
+    def _decided(self, given: Group, chosen: Mapping[str, Any]) -> Group:
         for name, value in chosen.items():
             option = declared(type(given))[name]
             if getattr(given, name) not in (option.default, value):
+                flag = option.flags_for(name)[0]
                 raise LayerbankError(
-                    f"With --for, the classifier decides {option.flags_for(name)[0]}. Leave that option out."
+                    f"With --for, the classifier decides {flag}. Leave that option out."
                 )
         return replace(given, **chosen)
+
+
+def _kind_of_texts(conversations: bool, context: str) -> str:
+    if conversations:
+        return "conversations"
+    return "texts in a context" if context else "texts alone"

@@ -136,6 +136,8 @@ def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """A description of versions 1 to 3 as version 4 has it. No other code knows of them."""
     new = {"site": "hidden", "context": "", "conversations": False} | old
     new["model"] = current_model(old["model"])
+    kinds = old["features"].split("+")
+    new["features"] = "+".join("pooled:mean" if kind == "pooled" else kind for kind in kinds)
     ones = [1.0] * len(old["layers"])
     new["training"] = {"factors": ones, "lengths": ones} | old["training"]
     return new

@@ -5,10 +5,12 @@ import sys
 import numpy as np
 import torch
 
+from layerbank.classify.folds import Fold
+from layerbank.classify.grouping import Grouping
 from layerbank.classify.harness import fit_fold
 from layerbank.classify.probes import MLP
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import Fold
+from layerbank.classify.splits import Splitter
 from layerbank.classify.task import Classes
 
 FOLD = Fold(np.arange(200), np.arange(200, 300), np.arange(300, 400))
@@ -16,6 +18,15 @@ FOLD = Fold(np.arange(200), np.arange(200, 300), np.arange(300, 400))
 
 def problem_of(labels, classes, *splits, **settings):
     return Problem(labels, Classes(tuple("abcd"[:classes])), *splits, **settings)
+
+
+def make_splits(table, labels, split, group, seeds, warn=lambda sentence: None):
+    splitter = Splitter(table, Grouping.of(table, group or None), warn)
+    return splitter.splits(split, group, labels, seeds)
+
+
+def final_split(table, seed):
+    return Splitter(table, Grouping.of(table), print).final(seed)
 
 
 def clouds(width=150, classes=3):

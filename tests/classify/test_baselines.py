@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from sklearn.svm import SVC
 
+from layerbank.classify.folds import Fold
 from layerbank.classify.harness import fit_fold
 from layerbank.classify.probes import SVM
 from layerbank.classify.probes._lexical import lexical_features, lexical_inputs, open_tagger
-from layerbank.classify.splits import Fold
 from layerbank.errors import LayerbankError
 from tests.classify.problems import problem_of
 

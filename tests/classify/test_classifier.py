@@ -14,11 +14,11 @@ from sklearn.metrics import f1_score
 import layerbank
 from layerbank import results
 from layerbank.classify import evaluate, predict, train
-from layerbank.classify.splits import final_split
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
 from layerbank.results.saved import read
+from tests.classify.problems import final_split
 
 LIGHT = {"tokens": False, "attention": False}
 
@@ -26,8 +26,16 @@ LIGHT = {"tokens": False, "attention": False}
 @pytest.fixture(scope="module")
 def saved(store, tmp_path_factory):
     folders = {probe: tmp_path_factory.mktemp(probe) for probe in ("linear", "mlp")}
-    train(store, out=folders["linear"], dataset="uses", probe="linear")
-    train(store, out=folders["mlp"], dataset="uses", layer_search="average", layers=[1, 3])
+    train(store, out=folders["linear"], dataset="uses", layer_search="linear")
+    train(
+        store,
+        out=folders["mlp"],
+        dataset="uses",
+        probe="mlp",
+        refit=False,
+        layer_search="average",
+        layers=[1, 3],
+    )
     return folders
 
 
@@ -82,9 +90,12 @@ def test_the_files_work_as_the_manual_says(store, saved, labelled, probe):
     right = (table["predicted"] == labelled["label"]).to_numpy()
     f1 = f1_score(labelled["label"], table["predicted"], average="macro")
     assert table.attrs["score"] == pytest.approx(
-        {"n": 72, "accuracy": right.mean(), "macro_f1": f1}
+        {"n": 72, "accuracy": right.mean(), "macro_f1": f1, "majority": 0.5}
     )
-    assert right[final_split(labelled, 0)[0].dev].mean() == description["training"]["dev_accuracy"]
+    if probe == "mlp":  # which was not refitted
+        assert (
+            right[final_split(labelled, 0)[0].dev].mean() == description["training"]["dev_accuracy"]
+        )
 
 
 @pytest.mark.parametrize(
@@ -102,7 +113,7 @@ def test_with_a_corpus_split_it_is_the_classifier_that_was_scored(
     options = {"features": "contextual+static:mean", "split": f"column:{column}", "dataset": "uses"}
     options |= {"layer_search": layer_search, "layers": [1, 2]}
     evaluate(store, out=tmp_path / "out", probes=probe, seeds=1, **options)
-    scored = results.load(tmp_path / "out", "classify_rows").query("probe != 'majority'")
+    scored = results.load(tmp_path / "out", "classify_rows").query("features != ''")
     train(store, out=tmp_path / "saved", probe=probe, **options)
     table = predict(tmp_path / "saved", store, dataset="uses", where={"part": "test"})
     assert list(table["predicted"]) == list(scored["predicted"])
@@ -212,7 +223,7 @@ def test_what_a_classifier_needs_is_read_from_any_version(store, saved):
 def test_three_classes_from_pooled_vectors(store, tmp_path, caplog):
     assert (
         train(store, out=tmp_path, dataset="plain", label="length", probe="linear")["features"][0]
-        == "pooled"
+        == "pooled:mean"
     )
     table = predict(tmp_path, store, dataset="plain")
     np.testing.assert_allclose(table[["p_long", "p_medium", "p_short"]].sum(axis=1), 1)
@@ -273,7 +284,7 @@ def test_a_newer_or_inconsistent_description_is_refused(store, copy, changes, me
 def test_only_a_classifier_is_ever_replaced(store, copy, tmp_path):
     options = {"dataset": "uses", "probe": "linear", "features": "pooled", "layers": [1]}
     train(store, out=copy, **options)
-    assert describe(copy)["features"] == "pooled"
+    assert describe(copy)["features"] == "pooled:mean"
     assert [path.name for path in tmp_path.iterdir()] == ["copy"]
 
     (tmp_path / "foreign").mkdir()

@@ -16,11 +16,10 @@ import layerbank
 from layerbank import results
 from layerbank.classify import _search, evaluate, section
 from layerbank.classify.features import FeatureSet
-from layerbank.classify.splits import make_splits
 from layerbank.cli import main
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
-from layerbank.report import report
+from tests.classify.problems import make_splits
 
 LIGHT = {"tokens": False, "attention": False}
 EVERY = {
@@ -28,6 +27,7 @@ EVERY = {
     "probes": ["mlp", "linear", "svm"],
     "features": "contextual+static",
     "seeds": 2,
+    "layer_search": "linear",
 }
 
 
@@ -57,7 +57,7 @@ def test_the_linear_score_is_scikit_learns_macro_accuracy(store, out, labelled):
             len(view), -1
         ) / 2
         ridge = RidgeClassifier(alpha=chosen.penalty).fit(
-            inputs[fold.train].astype(float), labels[fold.train]
+            inputs[fold.seen].astype(float), labels[fold.seen]
         )
         predicted[chosen.seed, fold.test] = ridge.predict(inputs[fold.test])
     by_idiom = (
@@ -131,6 +131,7 @@ def test_the_default_split_follows_the_columns(store):
 
 def test_an_exhaustive_search_takes_the_best_layer_on_development_rows(store, tmp_path):
     options = {"dataset": "uses", "features": "contextual:last", "seeds": 1, "out": tmp_path}
+    options["probes"] = "mlp"
     assert (
         evaluate(store, layers=[1, 3], layer_search="exhaustive", **options)["layer_search"][1]
         == "exhaustive"
@@ -149,7 +150,7 @@ def test_any_label_with_any_number_of_classes_and_no_targets(store, tmp_path):
         store, out=tmp_path, dataset="plain", label="Length", probes=["linear"], refit=True
     )
     majority, linear = table.to_dict("records")
-    assert (linear["features"], linear["split"], linear["n"]) == ("pooled", "random", 72)
+    assert (linear["features"], linear["split"], linear["n"]) == ("pooled:mean", "random", 72)
     assert linear["accuracy"] > max(majority["accuracy"], linear["shuffled"]) + 0.1
     assert list(results.load(tmp_path, "classify_layers")["layer"]) == [0, 1, 2, 3]
 
@@ -158,7 +159,7 @@ def test_the_default_is_the_papers_table_2(store):
     table = evaluate(store, dataset="uses", layers=[2], seeds=1)
     sets = ["contextual", "contextual+static", "contextual+masked", "contextual+static+masked"]
     assert list(zip(table["probe"], table["features"], strict=True)) == [("majority", "")] + [
-        ("mlp", s) for s in sets
+        ("linear", s) for s in sets
     ]
 
 
@@ -308,13 +309,25 @@ def test_a_full_disk_leaves_every_table_of_the_earlier_run(store, tmp_path, monk
     assert {path: path.read_bytes() for path in tmp_path.glob("classify*")} == before
 
 
-def test_middle_targets_are_not_ignored_in_silence(labelled, tiny_bert, tmp_path, caplog):
-    table = labelled[["sentence", "spans", "label"]].copy()
-    table.loc[0, ["sentence", "spans"]] = "we hit the cold roof", "3:6 11:15 16:20"
-    extract(table, tmp_path / "s.zarr", [tiny_bert], **LIGHT)
-    for features, warned in (("contextual:mean", False), ("pooled", False), ("contextual", True)):
-        evaluate(tmp_path / "s.zarr", probes="linear", features=features, layers=[1], seeds=1)
-        assert ("1 of 72 rows have three or more targets" in caplog.text) == warned
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ("3:6", "contextual:mean"),
+        ("3:6 16:20", "contextual"),
+        ("3:6 11:15 16:20", "contextual+contextual:mean"),
+    ],
+)
+def test_every_target_is_read_and_a_single_one_once(tiny_bert, tmp_path, spans, expected):
+    rows = [
+        {
+            "sentence": f"we hit the cold roof {n}",
+            "spans": spans if n else "3:6",
+            "label": "ab"[n % 2],
+        }
+        for n in range(20)
+    ]
+    extract(rows, tmp_path / "s.zarr", [tiny_bert], masked=False, **LIGHT)
+    assert evaluate(tmp_path / "s.zarr", layers=[1], seeds=1)["features"][1] == expected
 
 
 def test_identical_fits_have_no_std(store, tmp_path):
@@ -329,7 +342,7 @@ def test_identical_fits_have_no_std(store, tmp_path):
         assert results.load(tmp_path, name)["std"].isna().all()
 
 
-def test_the_layer_figure_has_the_majority_and_a_t_interval_over_idioms(store, tmp_path):
+def test_the_layer_figure_has_the_majority_and_the_spread_over_idioms(store, tmp_path):
     evaluate(
         store,
         out=tmp_path,
@@ -347,7 +360,7 @@ def test_the_layer_figure_has_the_majority_and_a_t_interval_over_idioms(store, t
         if getattr(item, "name", "") == "classify_layers"
     ]
     point, majority = plot.table.itertuples()
-    np.testing.assert_allclose([point.ci_low, point.ci_high], np.clip(expected, 0, 1))
+    np.testing.assert_allclose([point.spread_low, point.spread_high], np.clip(expected, 0, 1))
     assert majority.score == table_of(tmp_path, "classify", probe="majority")["accuracy"].item()
 
 
@@ -363,32 +376,30 @@ def test_confident_errors_mark_their_targets(out, labelled):
     assert section._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
 
 
-def test_the_tables_of_release_1_still_make_a_report(out, tmp_path):
-    new = ["spans", "ci_low", "ci_high", "p_clustered", "p_clustered_holm"]
-    new += ["per_word", "numeric", "balance", "refit", "fixed_penalty", "site"]
-    for name in ("classify", "classify_layers", "classify_rows", "classify_tests"):
-        table = results.load(out, name).drop(columns=new, errors="ignore")
-        if name == "classify_rows":
-            table.to_parquet(tmp_path / f"{name}.parquet")
-        else:
-            table.to_csv(tmp_path / f"{name}.csv", index=False)
-    assert "The most confident errors" in report(tmp_path).read_text(encoding="utf-8")
+def test_tables_that_are_too_old_are_named_and_left_alone(out, tmp_path):
+    results.load(out, "classify").drop(columns="refit").to_csv(
+        tmp_path / "classify.csv", index=False
+    )
+    before = (tmp_path / "classify.csv").read_bytes()
+    with pytest.raises(LayerbankError, match="too old"):
+        section.section(tmp_path)
+    assert (tmp_path / "classify.csv").read_bytes() == before
 
 
 def test_workers_give_the_results_of_one_process(store, out, tmp_path):
     evaluate(store, out=tmp_path, workers=2, **EVERY | {"probes": "linear"})
     for name in ("classify", "classify_rows", "classify_layers"):
         tables = (
-            table_of(folder, name, probe="linear", features="contextual+static").reset_index(
-                drop=True
-            )
+            table_of(folder, name, probe="linear", features="contextual+static")
+            .drop(columns="probes_in_run", errors="ignore")
+            .reset_index(drop=True)
             for folder in (tmp_path, out)
         )
         pd.testing.assert_frame_equal(*tables, atol=1e-5)
 
 
 def test_only_training_an_mlp_needs_torch(store, tmp_path):
-    layerbank.classify.train(store, out=tmp_path / "mlp", dataset="uses", layers=[1])
+    layerbank.classify.train(store, out=tmp_path / "mlp", dataset="uses", probe="mlp", layers=[1])
     script = f"""
 import sys
 from layerbank.classify import evaluate, predict, train
@@ -424,8 +435,12 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
         ({"split": "half"}, "not a split"),
         ({"split": "column:length"}, "marked train"),
         ({"layers": [9]}, "cannot be read"),
+        ({"layers": "one"}, "--layers"),
+        ({"layers": [1.5]}, "whole number"),
+        ({"layers": []}, "--layers"),
+        ({"label": ["label", "length"]}, "one column|must be text"),
         ({"seeds": 0}, "--seeds"),
-        ({"device": "cuda:99"}, "not available"),
+        ({"device": "cuda:99", "probes": "mlp"}, "not available"),
         ({"probes": ["lexical-svm"]}, "for Japanese"),
         ({"where": {"label": "literal"}}, "two classes"),
         ({"dataset": "plain", "label": "length", "split": "zero-shot"}, "no column 'idiom'"),
@@ -457,7 +472,7 @@ def test_the_command_prints_scores_and_reports_users_text_as_text(labelled, tiny
     accuracy = results.load(tmp_path / "out", "classify")["accuracy"][1]
     assert f"{accuracy:.3f}" in done.stdout
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert f"the best accuracy is {accuracy:.3f}" in page and "contextual, at layer" in page
+    assert f"the highest accuracy is {accuracy:.3f}" in page and "contextual, upper layers" in page
     assert "&lt;script&gt;" in page and "=&lt;i&gt;blow whistle" in page and "=<i>" not in page
     assert ",'=<i>blow whistle," in (tmp_path / "out" / "classify_groups.csv").read_text(
         encoding="utf-8"

@@ -1,4 +1,4 @@
-"""The MLP on LAYERBANK_TEST_DEVICE. `make gpu-check` sets that, and so does test_simulated_gpu.py."""
+"""The MLP on LAYERBANK_TEST_DEVICE. `make gpu-check` and test_simulated_gpu.py set that."""
 
 import os
 
@@ -62,8 +62,8 @@ def test_evaluate_and_train_give_the_cpus_results(store, tmp_path, monkeypatch):
     }
     scores, probabilities = [], []
     for device in ("cpu", DEVICE):
-        scores.append(evaluate(store, seeds=1, device=device, **options)["accuracy"])
-        train(store, out=tmp_path, device=device, **options)
+        scores.append(evaluate(store, probes="mlp", seeds=1, device=device, **options)["accuracy"])
+        train(store, out=tmp_path, probe="mlp", device=device, **options)
         probabilities.append(predict(tmp_path, store, dataset="uses")["p_literal"])
     np.testing.assert_allclose(*scores, atol=0.02)
     np.testing.assert_allclose(*probabilities, atol=2e-3)

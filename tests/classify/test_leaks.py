@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from layerbank import results
-from layerbank.classify import _significance, evaluate
+from layerbank.classify import evaluate
 from layerbank.extract import extract
 
 
 @pytest.fixture(scope="module")
 def table(labelled):
-    """Three idioms, with each split's labels again, but changed on the rows that one fold holds out."""
+    """Three idioms, with each split's labels again, but changed on one fold's test rows."""
     table = labelled[labelled["idiom"].isin(labelled["idiom"].unique()[:3])].reset_index(drop=True)
     idioms = table["idiom"].unique()
     table["lemmas"] = table["idiom"].map(dict(zip(idioms, ["a b", "b c", "d e"], strict=True)))
@@ -41,13 +41,11 @@ def bank(table, tiny_bert, tiny_bert_b, tmp_path_factory):
             },
         ),
         ("zero-shot", {"balance": True, "probes": "linear"}),
-        ("column:part", {"refit": True}),
+        ("column:part", {"refit": False}),
+        ("zero-shot", {"layers": None, "probes": ["linear", "means"]}),
     ],
 )
-def test_changing_held_out_labels_changes_nothing(
-    bank, table, tiny_bert, tmp_path, split, options, monkeypatch
-):
-    monkeypatch.setattr(_significance, "ITERATIONS", 99)
+def test_changing_held_out_labels_changes_nothing(bank, table, tiny_bert, tmp_path, split, options):
     column, fold = ("idiom", table["idiom"][0]) if split == "zero-shot" else ("part", "test")
     options = {
         "probes": ["mlp", "linear", "logistic", "svm"],
@@ -58,6 +56,7 @@ def test_changing_held_out_labels_changes_nothing(
     for label in ("label", split):  # into one folder, so that they share the cache of folds
         evaluate(bank, out=tmp_path, label=label, split=split, features="contextual", **options)
     folds, rows = (results.load(tmp_path, name) for name in ("classify_folds", "classify_rows"))
+    rows = rows[rows["probe"] != "majority"]  # which is the best class on the scored rows
     tested = rows["id"].isin(table["id"][table[column] == fold])
     choices = folds[folds["fold"] == fold].groupby("label")[
         ["layer", "penalty", "epoch", "dev_accuracy"]

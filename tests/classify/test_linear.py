@@ -14,9 +14,8 @@ from layerbank.classify.metrics import temperature_factor
 from layerbank.classify.probes import LINEAR, ridge
 from layerbank.classify.probes.ridge import penalties
 from layerbank.classify.problem import Problem
-from layerbank.classify.splits import make_splits
 from layerbank.classify.task import Numbers
-from tests.classify.problems import problem_of
+from tests.classify.problems import make_splits, problem_of
 
 
 def problem(rows, width, classes, split, seeds=1):

@@ -6,11 +6,11 @@ from sklearn.metrics import accuracy_score, f1_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from layerbank.classify.folds import Fold
 from layerbank.classify.harness import fit_fold
 from layerbank.classify.metrics import temperature_factor
 from layerbank.classify.probes import LOGISTIC, PROBES, _logistic
 from layerbank.classify.probes._logistic import PENALTIES
-from layerbank.classify.splits import Fold
 from tests.classify.problems import problem_of
 
 FOLD = Fold(np.arange(150), np.arange(150, 300), np.arange(300, 400))

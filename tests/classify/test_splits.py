@@ -1,17 +1,16 @@
-import logging
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from layerbank.classify.splits import final_split, make_splits
 from layerbank.data import read
+from layerbank.data.table import CONTEXT
 from layerbank.errors import LayerbankError
-from layerbank.results import sentence_codes
+from layerbank.results.groups import sentence_codes
+from tests.classify.problems import final_split, make_splits
 
 
-def splits_of(table, split, group="idiom", seeds=2):
-    return make_splits(table, pd.factorize(table["label"])[0], split, group, seeds)
+def splits_of(table, split, group="idiom", seeds=2, **options):
+    return make_splits(table, pd.factorize(table["label"])[0], split, group, seeds, **options)
 
 
 @pytest.fixture(scope="module")
@@ -52,19 +51,69 @@ def test_nor_does_it_in_japanese_read_from_openmwe(tmp_path):
     assert_zero_shot(table, {f"{noun}を{verb}": (noun, verb) for noun, verb, _ in idioms})
 
 
-def test_lemmas_that_leave_nothing_out_draw_a_warning(verb_nouns, caplog):
-    splits_of(verb_nouns.assign(lemmas=verb_nouns["idiom"].str.replace(" ", "")), "zero-shot")
-    assert [r.levelno for r in caplog.records if "no two idioms share" in r.message] == [
-        logging.WARNING
-    ]
+def test_lemmas_that_were_not_split_into_words_draw_a_warning(verb_nouns):
+    warnings = []
+    splits_of(verb_nouns, "zero-shot", warn=warnings.append)
+    assert not warnings
+    joined = verb_nouns.assign(lemmas=verb_nouns["idiom"].str.replace(" ", ""))
+    splits_of(joined, "zero-shot", warn=warnings.append)
+    assert "single lemma" in warnings[0]
 
 
-def test_a_fifth_of_each_folds_rows_develop_and_seeds_differ(verb_nouns):
+def test_a_fifth_of_the_groups_develop_and_seeds_differ(verb_nouns):
     first, second = splits_of(verb_nouns, "zero-shot")
-    for index in range(len(first)):
-        fold = first[index]
-        assert len(fold.dev) / (len(fold.dev) + len(fold.train)) == pytest.approx(0.2, abs=0.01)
+    for fold in [*first, final_split(verb_nouns, 0)[0]]:
+        assert not set(verb_nouns["idiom"][fold.dev]) & set(verb_nouns["idiom"][fold.train])
+    assert verb_nouns["idiom"][first.whole.dev].nunique() == 5  # of 26
     assert set(first[0].dev) != set(second[0].dev)
+
+
+def test_with_few_groups_a_fifth_of_each_develops(verb_nouns):
+    table = verb_nouns[verb_nouns["idiom"].isin(verb_nouns["idiom"].unique()[:3])]
+    for fold in splits_of(table.reset_index(drop=True), "by-group")[0]:
+        assert len(fold.dev) / len(fold.seen) == pytest.approx(0.2, abs=0.01)
+
+
+def dialogue(prompts, replies):
+    table = pd.DataFrame({CONTEXT: [f"prompt {n}" for n in prompts]})
+    table["sentence"] = [f"reply {n}" for n in replies]
+    return table.assign(
+        label=["ab"[n % 2] for n in prompts], speaker=[f"s{n % 3}" for n in table.index]
+    )
+
+
+def roles_of(values, fold):
+    return [set(values[rows]) for rows in (fold.train, fold.dev, fold.test)]
+
+
+def test_a_context_has_one_role_in_a_random_fold_and_in_a_saved_classifier():
+    table = dialogue(np.arange(200) // 5, range(200))
+    for fold in [*splits_of(table, "random", "")[0], final_split(table, 0)[0]]:
+        assert sum(map(len, roles_of(table[CONTEXT], fold))) == 40
+
+
+@pytest.mark.parametrize(("split", "group"), [("random", ""), ("by-group", "speaker")])
+@pytest.mark.parametrize(
+    ("prompts", "replies"),
+    [(range(100), [0] * 100), ([0] * 100, range(100))],
+    ids=["reply", "prompt"],
+)
+def test_a_fixed_reply_or_a_common_prompt_links_nothing(prompts, replies, split, group):
+    for fold in splits_of(dialogue(prompts, replies), split, group)[0]:
+        assert len(fold.seen) + len(fold.test) == 100 and 15 < len(fold.test) < 35
+
+
+def test_groups_that_answer_the_same_prompts_can_be_held_out():
+    for fold in splits_of(dialogue(np.arange(120) // 3, range(120)), "by-group", "speaker")[0]:
+        assert (len(fold.seen), len(fold.test)) == (80, 40)
+
+
+def test_every_reply_to_every_prompt_needs_a_group_and_then_has_a_split():
+    table = dialogue(np.arange(144) // 12, np.arange(144) % 12)
+    with pytest.raises(LayerbankError, match="--group"):
+        splits_of(table, "random", "")
+    for fold in splits_of(table, "by-group", CONTEXT)[0]:
+        assert sum(map(len, roles_of(table[CONTEXT], fold))) == 12 and len(fold.seen) == 132
 
 
 def test_random_folds_are_stratified_and_keep_identical_sentences_together():
@@ -152,13 +201,12 @@ def test_no_sentence_has_two_roles_and_no_other_row_is_lost(retyped, split):
             assert len(fold.train) == 3 * len(train)
 
 
-def test_a_corpus_own_leaks_are_kept_with_a_warning(retyped, caplog):
-    fold = splits_of(retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), "column:part")[
-        0
-    ][0]
+def test_a_corpus_own_leaks_are_kept_with_a_warning(retyped):
+    table, warnings = retyped.assign(part=np.repeat(["train", "dev", "test"], 150)), []
+    fold = splits_of(table, "column:part", warn=warnings.append)[0][0]
     assert (len(fold.train), len(fold.dev), len(fold.test)) == (150, 150, 150)
     assert (
-        "150 scored rows have a sentence" in caplog.text and "150 development rows" in caplog.text
+        "150 scored rows have a sentence" in warnings[0] and "150 development rows" in warnings[1]
     )
 
 

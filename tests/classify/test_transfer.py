@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors import safe_open
 from safetensors.numpy import load_file
-from sklearn.metrics import accuracy_score, f1_score, r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 from sklearn.neighbors import NearestCentroid
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -39,7 +39,7 @@ def preference(gpt2, sentences):
 
 @pytest.fixture(scope="module")
 def table(labelled, gpt2):
-    """The label is the model's preference, and is turned round in the source `=b`. One sentence is in two."""
+    """The label is the model's preference, turned round in source `=b`. One sentence is in two."""
     sentences = labelled["sentence"].str.rstrip(".!?").tolist()
     sentences[-1] = sentences[0].upper()
     score, source = preference(gpt2, sentences), np.array(["a", "=b", "007"] * 24)
@@ -48,13 +48,14 @@ def table(labelled, gpt2):
     table = table.assign(
         label=np.where(high ^ (source == "=b"), "yes", "no"), high=np.where(high, "yes", "no")
     )
-    return table.assign(before=np.roll(sentences, 1), length=labelled["length"])
+    return table.assign(before=[f"The {n} hit." for n in range(72)], length=labelled["length"])
 
 
 @pytest.fixture(scope="module")
 def bank(table, tiny_gpt2, tmp_path_factory):
     location = tmp_path_factory.mktemp("transfer") / "s.zarr"
     light = {"tokens": False, "attention": False, "dtype": "float32", "sites": ["neurons"]}
+    light["bos"] = False  # as in `preference`
     extract(table, location, [tiny_gpt2], name="plain", **light)
     twice = pd.concat([table[:12], table[:12].assign(before="The cat.")])
     extract(twice, location, [tiny_gpt2], name="twice", context="before", **light)
@@ -63,9 +64,7 @@ def bank(table, tiny_gpt2, tmp_path_factory):
 
 def test_means_across_sources_equals_scikit_learns_nearest_centroid(bank, table, caplog):
     found = evaluate(bank, probes="means", refit=True, layers=[1, 2], **ACROSS)
-    assert (
-        len(found) == 3 * 3 * 2 and "1 rows of other values repeat a sentence of 'a'" in caplog.text
-    )
+    assert len(found) == 3 * 3 * 2 and "on 'a' is not scored on 1 row" in caplog.text
     for line in found.query("train != test").itertuples():
         vectors = bank.view(dataset="plain").pooled(line.layer, "last").astype(float)
         seen = table["source"] == line.train
@@ -81,11 +80,11 @@ def test_means_across_sources_equals_scikit_learns_nearest_centroid(bank, table,
             roc_auc_score(pair[0], along),
         )
         assert (line.accuracy, line.macro_f1, line.auc) == pytest.approx(expected)
-        assert line.majority == pytest.approx(np.mean(pair[0] == table["label"][seen].mode()[0]))
+        assert line.majority == pytest.approx(pair[0].value_counts(normalize=True).max())
         assert line.n == new.sum()
     aucs = found.query("layer == 2").set_index(["train", "test"])["auc"]
     assert aucs["a", "=b"] < 0.5 < aucs["a", "007"]
-    assert set(found.query("train == test")["n"]) == {4}
+    assert set(found.query("train == test")["n"]) == {5}
 
 
 def test_the_layer_is_chosen_within_the_training_value(bank, table, tiny_gpt2, tmp_path):
@@ -97,6 +96,7 @@ def test_the_layer_is_chosen_within_the_training_value(bank, table, tiny_gpt2, t
         tmp_path / "s.zarr",
         [tiny_gpt2],
         name="plain",
+        bos=False,
         tokens=False,
         attention=False,
         dtype="float32",
@@ -119,8 +119,7 @@ def test_numbers_transfer_too_and_the_report_shows_the_matrices(bank, table, tmp
         "layers": [2],
     }
     found = evaluate(bank, out=tmp_path, **options).set_index(["train", "test"])
-    seen, new = (table.query("source == @name")["score"] for name in ("a", "=b"))
-    assert found["mean"]["a", "=b"] == pytest.approx(r2_score(new, [seen.mean()] * 24))
+    assert found["mean"]["a", "=b"] == pytest.approx(0)
     command = [
         "classify",
         "evaluate",
@@ -193,7 +192,7 @@ def test_adding_a_direction_moves_the_models_output(bank, table, gpt2, tmp_path)
 
 
 def test_a_direction_needs_one_dense_layer_on_one_vector(bank, tmp_path):
-    for options in ({"probe": "mlp"}, {"probe": "means", "features": "pooled:first+pooled:last"}):
+    for options in ({"probe": "mlp"}, {"probe": "means", "features": "pooled:mean+pooled:last"}):
         train(bank, out=tmp_path / "saved", layers=[1], **LAST | options)
         with pytest.raises(LayerbankError, match="A direction needs"):
             direction(tmp_path / "saved", out=tmp_path / "d")

@@ -35,14 +35,12 @@ def bank(table, tiny_bert, tiny_gpt2, tmp_path_factory):
     return layerbank.open(location)
 
 
-def test_numbers_are_scored_over_all_rows_beside_the_training_mean(
-    bank, table, tiny_bert, tmp_path
-):
+def test_numbers_are_scored_over_all_rows_beside_their_mean(bank, table, tiny_bert, tmp_path):
     options = QUICK | {"label": "score", "numeric": True}
     summary = evaluate(
         bank, out=tmp_path / "out", models=tiny_bert, group="idiom", seeds=1, **options
     )
-    mean, linear = summary.to_dict("records")
+    mean, lookup, linear = summary.to_dict("records")
     train(bank, out=tmp_path / "saved", model=tiny_bert, **options)
     lines = predict(tmp_path / "saved", bank, where={"part": "test"})
     pair = lines["actual"][1:].astype(float), lines["predicted"][1:]  # the first is NA
@@ -54,15 +52,13 @@ def test_numbers_are_scored_over_all_rows_beside_the_training_mean(
     }
     assert lines.attrs["score"] == pytest.approx(expected)
     assert {name: linear[name] for name in expected} == pytest.approx(expected, abs=1e-3)
-    seen = table.query("part == 'train'")["score"].astype(float)
-    assert (mean["probe"], mean["r2"]) == (
-        "mean",
-        pytest.approx(r2_score(pair[0], [seen.mean()] * 17)),
-    )
+    assert (mean["probe"], mean["r2"]) == ("mean", pytest.approx(0))
+    means = table.query("part != 'test'").astype({"score": float}).groupby("idiom")["score"].mean()
+    assert lookup["r2"] == pytest.approx(r2_score(pair[0], lines["idiom"][1:].map(means)))
     errors = (pair[0] - pair[1]).pow(2).groupby(lines["idiom"]).mean() ** 0.5
     groups = results.load(tmp_path / "out", "classify_groups").query("probe == 'linear'")
     np.testing.assert_allclose(groups["rmse"], errors, atol=1e-3)
-    [difference] = results.load(tmp_path / "out", "classify_tests")["difference"]
+    difference = results.load(tmp_path / "out", "classify_tests")["difference"][1]
     assert difference == pytest.approx(mean["r2"] - linear["r2"])
     assert "RMSE for each idiom" in report(tmp_path / "out").read_text(encoding="utf-8")
 
@@ -130,38 +126,36 @@ def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(
     assert "penalty 0.02" in report(tmp_path / "out").read_text(encoding="utf-8")
 
 
-def test_runs_with_other_switches_join_the_tables_of_release_1(bank, tiny_bert, tmp_path):
+def test_runs_with_other_switches_join_the_tables(bank, tiny_bert, tmp_path):
     options = QUICK | {"out": tmp_path, "models": tiny_bert, "probes": "svm", "seeds": 1}
-    evaluate(bank, **options)
-    for path in tmp_path.glob("classify*.csv"):
-        old = pd.read_csv(path, dtype=str, keep_default_na=False)
-        old.drop(columns=["per_word", "numeric", "balance", "refit", "fixed_penalty"]).to_csv(
-            path, index=False
-        )
-    for switches in ({"balance": True}, {}, {"refit": True}):
+    for switches in ({}, {"balance": True}, {}, {"refit": False}):
         evaluate(bank, **options, **switches)
     table = results.load(tmp_path, "classify").query("probe == 'svm'")
-    assert table[["balance", "refit"]].to_numpy().tolist() == [
-        [False, False],
-        [True, False],
-        [False, True],
+    assert list(zip(table["balance"], table["refit"], strict=True)) == [
+        (False, True),
+        (True, True),
+        (False, False),
     ]
     assert len(list((tmp_path / ".folds").iterdir())) == 3
 
 
-def test_the_mean_of_a_causal_model_draws_a_warning_that_names_better_poolings(
-    bank, tiny_gpt2, tmp_path, caplog
+def test_a_causal_model_is_pooled_by_content_and_the_tables_say_so(
+    bank, tiny_bert, tiny_gpt2, tmp_path
 ):
-    view, content = bank.view(tiny_gpt2), QUICK | {"features": "pooled:content"}
-    [vectors] = FeatureSet.parse("pooled:content").read(view, 1)
+    view = bank.view(tiny_gpt2)
+    [vectors] = FeatureSet.parse("pooled", view).read(view, 1)
     np.testing.assert_allclose(vectors[0], view.hidden(0, [1])[0, 1:].mean(axis=0), atol=2e-3)
-    summary = evaluate(bank, probes=["linear", "svm"], seeds=1, **content)
-    assert set(summary["features"]) == {"", "pooled:content"}
-    train(bank, out=tmp_path, model=tiny_gpt2, probe="linear", **content)
+    summary = evaluate(bank, probes=["linear", "svm"], seeds=1, **QUICK).query("features != ''")
+    assert set(zip(summary["model"], summary["features"], strict=True)) == {
+        (bank.view(tiny_bert).model, "pooled:mean"),
+        (view.model, "pooled:content"),
+    }
+    train(bank, out=tmp_path, model=tiny_gpt2, **QUICK)
     assert read(tmp_path)[0].stored_features == ("content",) and len(predict(tmp_path, bank)) == 72
-    assert "causal" not in caplog.text
-    evaluate(bank, probes="linear", seeds=1, **QUICK)
-    assert caplog.text.count("--features pooled:last") == 1
+    with pytest.raises(LayerbankError, match="causal"):
+        evaluate(bank, features="pooled:first")
+    with pytest.raises(LayerbankError, match="causal"):
+        train(bank, out=tmp_path, model=tiny_gpt2, features="pooled:first")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +165,7 @@ def test_the_mean_of_a_causal_model_draws_a_warning_that_names_better_poolings(
         ({"numeric": True}, "needs numbers .* has .*'literal'"),
         ({"numeric": True, "balance": True}, "only one"),
         ({"numeric": True, "probes": "logistic"}, "Use linear"),
-        ({"penalty": 1}, "only for the linear probe"),
+        ({"penalty": 1, "probes": "mlp"}, "only for the linear probe"),
         ({"penalty": float("nan"), "probes": "linear"}, "between"),
         ({"ensemble": True}, "two or more models"),
         ({"features": "word"}, "needs --per-word"),

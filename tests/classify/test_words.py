@@ -11,12 +11,12 @@ import layerbank
 from layerbank import results
 from layerbank.classify import evaluate, predict, train
 from layerbank.classify.metrics import mark_spans, span_f1
-from layerbank.classify.splits import make_splits
 from layerbank.cli import main
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 from layerbank.report import report
 from layerbank.results.saved import read
+from tests.classify.problems import make_splits
 
 WORDS = {"per_word": True, "dataset": "tagged", "layers": [1, 2]}
 
@@ -77,7 +77,7 @@ def test_the_linear_probe_on_words_equals_scikit_learn(bank, out, words):
         [view.words(row, [int(fold.layer)])[0] for row in range(len(view))]
     ).astype(float)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    seen, test = (words["split"] == part for part in ("train", "test"))
+    seen, test = words["split"] != "test", words["split"] == "test"
     expected = (
         RidgeClassifier(alpha=fold.penalty)
         .fit(vectors[seen], words["tag"][seen])
@@ -104,7 +104,7 @@ def test_the_linear_probe_on_words_equals_scikit_learn(bank, out, words):
 
 
 def test_lookup_gives_a_form_its_commonest_label_or_else_the_commonest(out, words):
-    seen, test = (words[words["split"] == part] for part in ("train", "test"))
+    seen, test = words[words["split"] != "test"], words[words["split"] == "test"]
     order = list(seen["tag"].value_counts().index)
     known = seen.groupby("tokens")["tag"].agg(lambda tags: max(order, key=list(tags).count))
     expected = test["tokens"].map(known)
@@ -177,6 +177,7 @@ def test_a_saved_tagger_predicts_what_was_scored_one_line_a_word(bank, out, tmp_
     [scores] = table_of(out, "classify", probe)[["n", "accuracy", "macro_f1", "span_f1"]].to_dict(
         "records"
     )
+    scores["majority"] = table_of(out, "classify", "majority")["accuracy"].item()
     assert table.attrs["score"] == pytest.approx(scores)
     assert read(tmp_path)[0].stored_features == ("hidden",)
     assert json.loads((tmp_path / "classifier.json").read_text())["version"] == 4
@@ -201,16 +202,13 @@ def test_the_command_and_the_report_show_tags_beside_numbers(bank, words, tmp_pa
         "probe"
     )
     assert list(numbers.index) == ["mean", "lookup", "linear"] and numbers["r2"]["lookup"] > 0.3
+    assert "control" not in numbers
     done = CliRunner().invoke(
         main, [*command, "--label", "tag", "--probe", "logistic"], catch_exceptions=False
     )
     assert {"span_f1", "selectivity", "lookup"} <= set(done.stdout.split())
     page = report(tmp_path).read_text(encoding="utf-8")
-    assert (
-        "for word lookup" in page
-        and "for the training mean" in page
-        and "Scores for each class" in page
-    )
+    assert "for lookup" in page and "for the mean" in page and "Scores for each class" in page
     assert (tmp_path / "classify_confusion.png").exists()
 
 
@@ -289,6 +287,5 @@ def test_minus_100_is_no_tag_and_bilou_has_spans(tiny_bert, tmp_path, caplog):
     assert [table["n"][0] for table in tables.values()] == [30, 40, 30, 40]
     assert tables["bilou"]["span_f1"].notna().all() and tables["bilou"]["span_f1"].iloc[-1] > 0.9
     assert (
-        "10 words have -100 or -1 in 'ner'" in caplog.text
-        and "no span_f1, as 'X-PER'" in caplog.text
+        "-1 in 'bilou' is read as no tag" in caplog.text and "no span_f1, as 'X-PER'" in caplog.text
     )

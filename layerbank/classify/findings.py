@@ -1,0 +1,76 @@
+"""The report's sentences on classification. Each claims only what a test supports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from layerbank.classify.significance import ALPHA
+from layerbank.messages import spell_layers
+
+
+def corrected_p(lines: pd.DataFrame, probes: int) -> pd.Series:
+    """Each line's p against the baselines, allowing for the choice among all `probes` of a study.
+
+    A run has corrected for its own probes, and gets a share of the level by their number.
+    """
+    tested = lines.reindex(columns=["p_baselines", "probes_in_run"])
+    runs = (probes / tested["probes_in_run"]).clip(lower=1)
+    return (tested["p_baselines"] * runs).clip(upper=1)
+
+
+def held_out_finding(study: str, systems: pd.DataFrame, layers: Sequence[int]) -> str:
+    """Of a study's probe with the highest score. `layers` are those that its folds chose."""
+    probes = systems[systems["baseline"] == ""]
+    best = probes.loc[probes["score"].idxmax()]
+    system = f"{best['model']}, {best['system']}"
+    if layers:
+        system += f", at {'layers' if len(layers) > 1 else 'layer'} {spell_layers(layers)}"
+    sentence = f"{best['task'].answer.finding.format(study)} is {best['score']:.3f} ({system})"
+
+    is_alike = (systems["refit"] == best["refit"]) & (systems["n"] == best["n"])
+    baselines = systems[is_alike & (systems["baseline"] != "")]
+    baselines = baselines.drop_duplicates("baseline", keep="last")
+    scores = [f"{line.score:.3f} for {line.baseline}" for line in baselines.itertuples()]
+    if scores:
+        sentence += f", against {' and '.join(scores)}"
+
+    p = corrected_p(probes, len(probes))[best.name]
+    if pd.isna(p):
+        return f"{sentence}."
+    which = "each baseline" if len(scores) > 1 else "the baseline"
+    verdict = "It beats" if p < ALPHA else "It is not shown to beat"
+    return f"{sentence}. {verdict} {which} over groups (corrected {_spelt(p)})."
+
+
+def transfer_findings(study: str, probes: pd.DataFrame) -> list[str]:
+    """Of the probe that does best within the values. `probes` has the chosen layers' lines."""
+    is_within = probes["train"] == probes["test"]
+    within = probes[is_within].groupby(["model", "system"])["score"].mean()
+    if within.empty:
+        return []
+    model, system = within.idxmax()
+    is_best = (probes["model"] == model) & (probes["system"] == system)
+    across = probes[is_best & ~is_within].sort_values("score")
+    if across.empty:
+        return []
+    low, high = (
+        f"{line.score:.3f} from {line.train} to {line.test} (baseline {line.constant:.3f})"
+        for line in across.iloc[[0, -1]].itertuples()
+    )
+    finding = (
+        f"In {study}, the highest mean score within a value is {within.max():.3f} "
+        f"({model}, {system}). Across values that probe scores between {low} and {high}."
+    )
+    p = corrected_p(across, len(within))
+    if p.notna().any():
+        finding += (
+            f" It is shown to beat the baselines in {(p < ALPHA).sum()} of these {len(across)} "
+            "directions."
+        )
+    return [finding]
+
+
+def _spelt(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
