@@ -11,6 +11,7 @@ import click
 
 from layerbank._version import __version__
 from layerbank.errors import LayerbankError
+from layerbank.messages import on_command_line
 
 __all__ = ["main"]
 
@@ -55,7 +56,8 @@ class _Main(click.Group):
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
-            return super().invoke(ctx)
+            with on_command_line():
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             advice = " Finished work is kept: run the same command again to go on."
             click.echo("\nInterrupted." + (advice if ctx.meta.get("layerbank.resumes") else ""), err=True)

@@ -6,7 +6,8 @@ Each reaches the command under the name of the Python argument that it stands fo
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, get_args
 
 import click
 from click.core import ParameterSource
@@ -72,3 +73,9 @@ device = click.option(
     metavar="DEVICE",
     help="cpu, mps, cuda or cuda:N. Default: cuda if available, then mps, then cpu.",
 )
+
+
+def aliased(name: str, alias: Any, default: Any = None) -> Decorator:
+    """An option from its `Annotated` alias, for help that must not import the function."""
+    _, described = get_args(alias)
+    return single(name, replace(described, default=default))

@@ -10,11 +10,7 @@ import click
 
 from layerbank.cli import _options
 from layerbank.messages import spell_bytes, spell_layers
-from layerbank.options import Exporting, Extracting, Features, Option, Selection
-
-
-def _datasets(help: str) -> Any:
-    return _options.single("datasets", Option(None, help, "--dataset", "NAME", many=True))
+from layerbank.options import common, storing
 
 
 @click.group("store")
@@ -98,11 +94,7 @@ def info(store: str, as_json: bool) -> None:
 
 @command.command()
 @_options.store
-@click.option(
-    "--repair",
-    is_flag=True,
-    help="Delete damaged files. The next extract recomputes only what they held.",
-)
+@_options.aliased("repair", storing.Repair, False)
 def verify(store: str, repair: bool) -> None:
     """Check every checksum in STORE, and that no feature is missing."""
     import layerbank.store
@@ -127,28 +119,15 @@ def verify(store: str, repair: bool) -> None:
 @command.command()
 @click.argument("store", metavar="SOURCE")
 @click.argument("destination")
-@_options.of(Selection, "models")
-@_datasets("A dataset to copy; repeatable. Default: all.")
-@_options.of(Features, "layers")
-@_options.of(Features, "attention", "tokens")
-@click.option(
-    "--drop-column",
-    "drop_columns",
-    multiple=True,
-    metavar="COLUMN",
-    help="A column to leave out of the copy, with its features; repeatable.",
-)
-@click.option(
-    "--dtype",
-    type=click.Choice(["compact", "float16", "float32"]),
-    help="Convert more precise values to this type. compact takes about half the space of "
-    "float16, and moves each vector of token states or attention by up to 2% of its length. "
-    "Default: keep each type.",
-)
-@_options.of(Extracting, "backend")
-@click.option(
-    "--replace", is_flag=True, help="Replace a different dataset of the same name in DESTINATION."
-)
+@_options.aliased("models", common.Models)
+@_options.aliased("datasets", storing.CopiedDatasets)
+@_options.aliased("layers", common.Layers)
+@_options.aliased("attention", storing.Attention, True)
+@_options.aliased("tokens", storing.Tokens, True)
+@_options.aliased("drop_columns", storing.DropColumns)
+@_options.aliased("dtype", storing.Dtype)
+@_options.aliased("backend", storing.Backend)
+@_options.aliased("replace", storing.Replace, False)
 def copy(**options: Any) -> None:
     """Copy, convert or merge SOURCE into DESTINATION.
 
@@ -171,29 +150,26 @@ def copy(**options: Any) -> None:
     metavar="FILE",
     help="A .h5 (NeuroX's layout), .npy, .parquet or .csv file.",
 )
-@_options.model
-@_options.of(Selection, "dataset")
-@_options.of(Selection, "where")
-@_options.of(Exporting)
-@_options.of(Features, "layers")
+@_options.aliased("model", storing.Model)
+@_options.aliased("dataset", common.Dataset)
+@_options.aliased("where", common.Where)
+@_options.aliased("site", common.Site)
+@_options.aliased("column", storing.Column)
+@_options.aliased("feature", storing.Feature)
+@_options.aliased("pooling", storing.Pooling)
+@_options.aliased("layers", common.Layers)
 def export(**options: Any) -> None:
     """Write one feature of STORE as a file that other tools read."""
     import layerbank.store
 
-    click.echo(layerbank.store.export(**_options.typed(options)))
+    click.echo(layerbank.store.export(**options))
 
 
 @command.command()
 @_options.store
-@click.option(
-    "-m", "--model", "models", multiple=True, metavar="MODEL", help="A model to delete; repeatable."
-)
-@_datasets("A dataset to delete, with every trace of its texts; repeatable.")
-@click.option(
-    "--abandoned",
-    is_flag=True,
-    help="Erase what is left of edited rows, and the files of runs killed over an hour ago.",
-)
+@_options.aliased("models", storing.RemovedModels)
+@_options.aliased("datasets", storing.RemovedDatasets)
+@_options.aliased("abandoned", storing.Abandoned, False)
 def remove(**options: Any) -> None:
     """Delete models, datasets or abandoned files from STORE."""
     import layerbank.store

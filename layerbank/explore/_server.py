@@ -26,6 +26,7 @@ from layerbank.errors import LayerbankError
 from layerbank.explore import _attention, _lens, _map, _rows, _words
 from layerbank.explore._query import Query, Shelf, trouble
 from layerbank.explore._token import launch_page, user_token
+from layerbank.options import checks_arguments
 from layerbank.store import StoreLike
 
 log = logging.getLogger(__name__)
@@ -182,6 +183,7 @@ def serving(store: StoreLike, port: int | None) -> Iterator[str]:
             loop.close()
 
 
+@checks_arguments
 def explore(store: StoreLike, *, port: int | None = None, browser: bool = True) -> None:
     """Print the page's address, open it in the browser, and serve it until interrupted."""
     with suppress(KeyboardInterrupt), serving(store, port) as address, launch_page(address) as page:

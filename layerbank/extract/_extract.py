@@ -52,7 +52,7 @@ def extract(
     """
     names = as_names(models)
     if not names and for_ is None:
-        raise LayerbankError("Name at least one model with -m, or a classifier with --for.")
+        raise LayerbankError("Name at least one model with models=, or a classifier with for_=.")
     features = Features.among(given)
     loading = Loading.among(given)
     running = Extracting.among(given)
@@ -133,6 +133,10 @@ def _read(data: Data, reading: Reading, name: str | None) -> Dataset:
         log.info("%s", note)
     if not dataset.name.strip():
         raise LayerbankError("The dataset's name is empty. Give one with --name.")
+    if len({bad.row for bad in dataset.bad_rows}) == len(dataset.table):
+        # At once, since loading a tokenizer takes seconds.
+        faults = [(bad.row, bad.reason) for bad in dataset.bad_rows]
+        raise _no_usable_row(dataset, faults)
     return dataset
 
 
@@ -148,20 +152,30 @@ def _check_rows(dataset: Dataset, jobs: Sequence[ModelJob], on_bad_row: str) -> 
     faults = sorted({fault for job in jobs for fault in job.skipped.items()})
     if not faults:
         return
-    ids = dataset.table["id"]
-    lines = [f"  id {ids.iat[row]}: {reason}" for row, reason in faults[:_BAD_ROWS_SHOWN]]
-    if more := len(faults) - len(lines):
-        lines.append(f"  and {more:,} more; see `layerbank data check -m MODEL`")
-    listed = "\n".join(lines)
-    if any(len(job.skipped) == len(ids) for job in jobs):
-        raise LayerbankError(f"No row of {dataset.name!r} can be used:\n{listed}")
+    if any(len(job.skipped) == len(dataset.table) for job in jobs):
+        raise _no_usable_row(dataset, faults)
     rows = counted(len({row for row, _ in faults}), "row")
+    listed = _list_faults(dataset, faults)
     if on_bad_row == "stop":
         raise LayerbankError(
             f"{rows} of {dataset.name!r} cannot be used:\n{listed}\n"
             "Fix them, or pass --on-bad-row skip."
         )
     log.warning("Skipping %s of %r:\n%s", rows, dataset.name, listed)
+
+
+def _no_usable_row(dataset: Dataset, faults: Sequence[tuple[int, str]]) -> LayerbankError:
+    listed = _list_faults(dataset, faults)
+    return LayerbankError(f"No row of {dataset.name!r} can be used:\n{listed}")
+
+
+def _list_faults(dataset: Dataset, faults: Sequence[tuple[int, str]]) -> str:
+    """From rows, each with a reason why it cannot be used."""
+    ids = dataset.table["id"]
+    lines = [f"  id {ids.iat[row]}: {reason}" for row, reason in faults[:_BAD_ROWS_SHOWN]]
+    if more := len(faults) - len(lines):
+        lines.append(f"  and {more:,} more; see `layerbank data check -m MODEL`")
+    return "\n".join(lines)
 
 
 def _announce(job: ModelJob) -> None:

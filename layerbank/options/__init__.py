@@ -13,6 +13,6 @@ from layerbank.options._declare import (
     takes,
 )
 from layerbank.options._extraction import Extracting, Features, Loading, Placing
-from layerbank.options._jobs import SITES, Exporting, Selection, Site, Workers
+from layerbank.options._jobs import SITES, Selection, Site, Workers
 from layerbank.options._reading import Reading
-from layerbank.options._syntax import Where, parse_layers, parse_list, parse_pairs
+from layerbank.options._syntax import Where, parse_layers, parse_list, parse_pairs, parse_where

@@ -18,22 +18,6 @@ class Site(Options):
 
 
 @dataclass(frozen=True)
-class Exporting(Site):
-    column: str = option("sentence", "The text column.", metavar="NAME")
-    feature: str | None = option(
-        None,
-        "What to export. Default: words for .h5, surprisal for .csv, else pooled.",
-        choices=("words", "pooled", "contextual", "static", "masked", "surprisal"),
-    )
-    pooling: str | None = option(
-        None,
-        "Which sentence vector to export, for --feature pooled. "
-        "Default: content for a causal model, else mean.",
-        choices=("mean", "first", "last", "content"),
-    )
-
-
-@dataclass(frozen=True)
 class Filtering(Options):
     where: Where | None = option(
         None,

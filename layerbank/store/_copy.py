@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pandas as pd
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing, spell_bytes
+from layerbank.options import checks_arguments, common, storing
 from layerbank.store import bulk
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog, sorted_keys
@@ -19,10 +21,10 @@ from layerbank.store._excerpt import Excerpt, columns_to_drop
 from layerbank.store._info import readable_features
 from layerbank.store._merge import merge_segments
 from layerbank.store._naming import choose_models
-from layerbank.store._opening import StoreLike, as_names, check_choice, path_of
+from layerbank.store._opening import StoreLike, check_choice, path_of
 from layerbank.store._rewrite import Wanted, lacking, rewrite
 from layerbank.store._versions import same_texts
-from layerbank.store._view import View
+from layerbank.store._view import View, as_names
 from layerbank.store.format import DTYPES, Extraction, ModelInfo
 from layerbank.store.places import Location
 from layerbank.store.writing import Destination, writing
@@ -30,19 +32,20 @@ from layerbank.store.writing import Destination, writing
 log = logging.getLogger(__name__)
 
 
+@checks_arguments
 def copy(
     store: StoreLike,
     destination: StoreLike,
     *,
-    models: Sequence[str] | None = None,
-    datasets: Sequence[str] | None = None,
-    layers: Sequence[int] | None = None,
-    attention: bool = True,
-    tokens: bool = True,
-    drop_columns: Sequence[str] | None = None,
-    backend: str | None = None,
-    replace: bool = False,
-    dtype: str | None = None,
+    models: common.Models = None,
+    datasets: storing.CopiedDatasets = None,
+    layers: common.Layers = None,
+    attention: storing.Attention = True,
+    tokens: storing.Tokens = True,
+    drop_columns: storing.DropColumns = None,
+    backend: storing.Backend = None,
+    replace: storing.Replace = False,
+    dtype: storing.Dtype = None,
 ) -> pd.DataFrame:
     """Copy whatever `store` has and `destination` lacks, in few and large segments.
 
@@ -53,8 +56,6 @@ def copy(
 
     Returns a row for each `model`, with the `bytes` written.
     """
-    if dtype is not None and dtype not in DTYPES:
-        raise LayerbankError(f"There is no type {dtype!r}. Choose from: {', '.join(DTYPES)}.")
     view = store if isinstance(store, View) else None
     location = Location.parse(path_of(store))
     source = Catalog(location.files())
@@ -75,7 +76,7 @@ def copy(
             excerpts = _without_columns(excerpts, as_names(drop_columns))
             features = _features(view, attention=attention, tokens=tokens)
             keys = sorted_keys(excerpt.columns for excerpt in excerpts)
-            wanted = Wanted(keys, features, layers, dtype or DTYPES[-1])
+            wanted = Wanted(keys, features, cast(Sequence[int] | None, layers), dtype or DTYPES[-1])
             _check_conflicts(target.catalog(), infos, excerpts, replace)
             written = _copy(source, target, infos, excerpts, wanted)
             _describe(excerpts)

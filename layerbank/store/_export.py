@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from layerbank.errors import LayerbankError
-from layerbank.options import Exporting, Where
+from layerbank.options import checks_arguments, common, storing
 from layerbank.store import _surprisal_files, _vector_files, bulk
 from layerbank.store._opening import StoreLike, open_view
 from layerbank.store._view import View
@@ -32,18 +32,19 @@ _WRITERS: dict[str, dict[str, Writer]] = {
 }
 
 
+@checks_arguments
 def export(
     store: StoreLike,
-    out: str | os.PathLike[str],
+    out: common.Path,
     *,
-    model: str | None = None,
-    dataset: str | None = None,
-    where: Where | None = None,
-    layers: Sequence[int] | None = None,
-    site: str | None = None,
-    column: str | None = None,
-    feature: str | None = None,
-    pooling: str | None = None,
+    model: storing.Model = None,
+    dataset: common.Dataset = None,
+    where: common.Where = None,
+    layers: common.Layers = None,
+    site: common.Site = None,
+    column: storing.Column = None,
+    feature: storing.Feature = None,
+    pooling: storing.Pooling = None,
 ) -> Path:
     """Write one feature to `out`, whose ending chooses the format, and return its path.
 
@@ -54,7 +55,6 @@ def export(
     `layers` defaults to all that were extracted. For `surprisal`, they are those of the lens.
     `site` and `column` default to hidden and sentence, or to those of a view.
     """
-    Exporting(site=site or "hidden", feature=feature, pooling=pooling)  # which checks the choices
     path = _local_path(out)
     writers = _WRITERS[path.suffix.lower()]
     feature = feature or next(iter(writers))
@@ -75,14 +75,14 @@ def export(
     unit = "word" if feature == "words" else feature
     if feature == "pooled":
         unit = bulk.choose_pooling(view, pooling)
-    chosen = _required_layers(view, unit, layers)
+    chosen = _required_layers(view, unit, cast(Sequence[int] | None, layers))
     with Folder(path.parent).create(path.name) as file:
         writers[feature](file, view, unit, chosen)
     return path
 
 
 def _local_path(out: str | os.PathLike[str]) -> Path:
-    if not isinstance(out, str | os.PathLike) or "://" in str(out):
+    if "://" in str(out):
         raise LayerbankError(f"An export goes to a local file, not to {out}. Give another --out.")
     path = Path(out).expanduser().absolute()
     if path.suffix.lower() not in _WRITERS:

@@ -5,12 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from layerbank.data.table import select
 from layerbank.errors import LayerbankError
-from layerbank.options import Where
-from layerbank.store._view import Store, View, reader_of
+from layerbank.options import common
+from layerbank.store._view import Name, Store, View, as_names, reader_of, rows_where
 
-Name = str | os.PathLike[str]  # a local model is named by its folder
 StoreLike = Store | View | str | os.PathLike[str]
 
 
@@ -30,21 +28,12 @@ def path_of(store: StoreLike) -> str | os.PathLike[str]:
     return store.store if isinstance(store, View) else store
 
 
-def as_names(names: Name | Sequence[Name] | None) -> tuple[str, ...]:
-    """An argument that takes several names also takes one by itself."""
-    several = [names] if isinstance(names, str | os.PathLike) else names
-    try:
-        return tuple(dict.fromkeys(map(os.fspath, several or ())))
-    except TypeError:
-        raise LayerbankError(f"Give a name or a list of names, not {names!r}.") from None
-
-
 def open_views(
     store: StoreLike,
-    models: Sequence[str] | None = None,
+    models: Name | Sequence[Name] | None = None,
     dataset: str | None = None,
     *,
-    where: Where | None = None,
+    where: common.Where = None,
     column: str | None = None,
     site: str | None = None,
 ) -> list[View]:
@@ -57,9 +46,9 @@ def open_views(
             models, dataset, column or "sentence", where=where, site=site or "hidden"
         )
     view = store
-    check_choice(view, models, dataset)
+    check_choice(view, as_names(models), dataset)
     if where:
-        view = view.take(select(view.table, where))
+        view = view.take(rows_where(view.table, where))
     if site and site != view.site:
         whole = view.store.view(view.info.id, view.dataset, view.column, site=site)
         view = whole.take(view.rows)
@@ -70,10 +59,10 @@ def open_views(
 
 def open_view(
     store: StoreLike,
-    model: str | None = None,
+    model: Name | None = None,
     dataset: str | None = None,
     *,
-    where: Where | None = None,
+    where: common.Where = None,
     column: str | None = None,
     site: str | None = None,
 ) -> View:

@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from layerbank.errors import LayerbankError
-from layerbank.messages import listing
+from layerbank.messages import listing, spell_option
+from layerbank.options import checks_arguments, storing
 from layerbank.store._catalog import Catalog
 from layerbank.store._erase import delete_segments, erase_uncommitted, erase_unused
 from layerbank.store._naming import choose_models
-from layerbank.store._opening import StoreLike, as_names, path_of
+from layerbank.store._opening import StoreLike, path_of
 from layerbank.store._pending import Removal, keys_of, read_claims, read_removals
-from layerbank.store._view import View
+from layerbank.store._view import View, as_names
 from layerbank.store.format import contains, model_path, vocabulary_path
 from layerbank.store.places import update_index
 from layerbank.store.writing import Destination, writing
@@ -23,12 +24,13 @@ from layerbank.store.writing import Destination, writing
 log = logging.getLogger(__name__)
 
 
+@checks_arguments
 def remove(
     store: StoreLike,
     *,
-    models: Sequence[str] | None = None,
-    datasets: Sequence[str] | None = None,
-    abandoned: bool = False,
+    models: storing.RemovedModels = None,
+    datasets: storing.RemovedDatasets = None,
+    abandoned: storing.Abandoned = False,
 ) -> int:
     """Delete models or datasets, and return the bytes freed.
 
@@ -36,11 +38,15 @@ def remove(
     `abandoned` deletes what is left of edited rows, and the files of killed runs.
     """
     removal = Removal(as_names(datasets), as_names(models))
+    model_option = spell_option("-m", "models")
+    dataset_option = spell_option("--dataset", "datasets")
     if not (removal.models or removal.datasets or abandoned):
-        raise LayerbankError("Say what to remove: -m MODEL, --dataset NAME or --abandoned.")
+        options = f"{model_option}, {dataset_option} or {spell_option('--abandoned', 'abandoned')}"
+        raise LayerbankError(f"Say what to remove, with {options}.")
     if removal.models and removal.datasets:
         raise LayerbankError(
-            "-m removes a whole model, and --dataset a whole dataset. Give one at a time."
+            f"{model_option} removes a whole model, and {dataset_option} a whole dataset. "
+            "Give one at a time."
         )
     if isinstance(store, View) and (removal.models or removal.datasets):
         raise LayerbankError(

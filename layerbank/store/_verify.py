@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.messages import listing, spell_bytes
+from layerbank.options import checks_arguments, storing
 from layerbank.store import places
 from layerbank.store._catalog import Catalog
 from layerbank.store._damage import Problem, attempt, find_damage
@@ -31,7 +32,8 @@ from layerbank.store.writing import writing
 log = logging.getLogger(__name__)
 
 
-def verify(store: StoreLike, *, repair: bool = False) -> pd.DataFrame:
+@checks_arguments
+def verify(store: StoreLike, *, repair: storing.Repair = False) -> pd.DataFrame:
     """Check every checksum, and that each dataset has the features that were extracted for it.
 
     With `repair`, damaged files are dropped, and the next `extract` computes only what they held.

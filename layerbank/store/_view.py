@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -15,7 +15,7 @@ import pandas as pd
 from layerbank.data.table import parse_spans, select
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.messages import spell_layers
-from layerbank.options import SITES, Where
+from layerbank.options import SITES, common, parse_where
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
 from layerbank.store._naming import choose_models
@@ -26,6 +26,8 @@ from layerbank.store._spans import Spans, by_span
 from layerbank.store._vectors import choose_pooling, padded, vectors
 from layerbank.store.format import ATTENTION, FEATURES, HIDDEN, DatasetInfo, ModelInfo
 from layerbank.store.places import Location
+
+Name = str | os.PathLike[str]  # a local model is named by its folder
 
 _DASK_CHUNK_BYTES = 128 * 2**20
 _FEATURE_NAMES = [
@@ -72,28 +74,28 @@ class Store:
 
     def views(
         self,
-        models: Sequence[str] | None = None,
+        models: Name | Sequence[Name] | None = None,
         dataset: str | None = None,
         column: str = "sentence",
         *,
-        where: Where | None = None,
+        where: common.Where = None,
         site: str = "hidden",
     ) -> list[View]:
         """One view for each model named, or for each that was extracted for the dataset."""
         choose(site, SITES, "site")
         chosen = self._catalog.choose_dataset(dataset)
         table = self._catalog.stored_table(chosen)  # which checks the number of rows
-        rows = select(table.frame, where) if where else np.arange(chosen.rows)
-        infos = choose_models(self._catalog, models, chosen.name)
+        rows = rows_where(table.frame, where) if where else np.arange(chosen.rows)
+        infos = choose_models(self._catalog, as_names(models), chosen.name)
         return [View(self, info, chosen, column, rows, site)._checked() for info in infos]
 
     def view(
         self,
-        model: str | None = None,
+        model: Name | None = None,
         dataset: str | None = None,
         column: str = "sentence",
         *,
-        where: Where | None = None,
+        where: common.Where = None,
         site: str = "hidden",
     ) -> View:
         """One model's features of one text column of a dataset. Its vectors are those of `site`."""
@@ -423,6 +425,30 @@ class View:
             shape = int(part.offsets[-1]), self.info.width
             chunks.append(dask.array.from_delayed(read, shape, np.float32))
         return dask.array.concatenate(chunks)
+
+
+def as_names(names: Name | Sequence[Name] | None) -> tuple[str, ...]:
+    """An argument that takes several names also takes one by itself."""
+    several = [names] if isinstance(names, str | os.PathLike) else names
+    try:
+        return tuple(
+            dict.fromkeys(os.fspath(name) for name in (() if several is None else several))
+        )
+    except TypeError:
+        raise LayerbankError(f"Give a name or a list of names, not {names!r}.") from None
+
+
+def rows_where(table: pd.DataFrame, where: common.Where) -> np.ndarray:
+    """The positions of the rows that meet a dict of conditions, or some as `--where` takes them."""
+    if where is None or isinstance(where, Mapping):
+        return select(table, where)
+    try:
+        conditions = parse_where([where] if isinstance(where, str) else where)
+    except (ValueError, TypeError, AttributeError):
+        raise LayerbankError(
+            f"where= must be a dict such as {{'label': 'literal'}}, not {where!r}."
+        ) from None
+    return select(table, conditions)
 
 
 def reader_of(view: View) -> FeatureReader:

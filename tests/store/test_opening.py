@@ -40,7 +40,7 @@ def test_a_view_keeps_its_model_site_and_rows(made):
 @pytest.mark.parametrize("wrong", [3, None, pd.DataFrame(), b"store"])
 def test_a_wrong_type_of_store_is_our_error(wrong):
     for call in (layerbank.open, layerbank.store.info, layerbank.store.verify, open_views):
-        with pytest.raises(LayerbankError, match="A store is a path"):
+        with pytest.raises(LayerbankError, match="a path"):
             call(wrong)
 
 
@@ -106,3 +106,16 @@ def test_a_wrong_type_of_layer_row_or_name_is_our_error(made):
     ]:
         with pytest.raises(LayerbankError):
             call()
+
+
+def test_a_message_names_an_option_as_the_caller_would_type_it(made, tmp_path):
+    with pytest.raises(LayerbankError, match="Choose with model=: org/toy"):
+        made[0].view()
+    result = stores.cli("store", "export", made[0].location, "-o", tmp_path / "a.npy")
+    assert "Choose with -m: org/toy" in result.stderr
+
+
+def test_python_takes_layers_and_conditions_as_the_command_line_does(made, tmp_path):
+    path = export(made[0], tmp_path / "a.npy", model="org/toy", layers="0-1", where="kind=a")
+    assert np.load(path).shape == (2, 2, 6)
+    assert made[0].view("org/toy", where="kind=b").rows.tolist() == [1, 3]

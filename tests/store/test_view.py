@@ -176,9 +176,9 @@ def test_an_ambiguous_choice_lists_the_candidates(bank, tiny_bert, tmp_path):
     for settings in ({}, {"bos": True}):
         stores.handmade(tmp_path, [{"sentence": "a cat"}], **settings)
     bank = layerbank.open(tmp_path)
-    with pytest.raises(LayerbankError, match="--dataset: data, made"):
+    with pytest.raises(LayerbankError, match="dataset=: data, made"):
         bank.view()
-    with pytest.raises(LayerbankError, match=r"-m: org/toy, org/toy\+bos"):
+    with pytest.raises(LayerbankError, match=r"model=: org/toy, org/toy\+bos"):
         bank.view(dataset="made")
     assert bank.view(dataset="data").model == bank.view(tiny_bert, "made").model == "tiny-bert"
     assert "org/toy" in repr(bank) and "layers 0-3" in repr(bank.view(dataset="data"))
@@ -209,11 +209,11 @@ def test_widening_equals_numpys_for_every_finite_float16(flush_to_zero):
 
 
 def test_a_model_with_a_suffix_is_found_by_its_revision_or_as_the_only_one_of_its_name(tmp_path, caplog):
-    stores.handmade(tmp_path, [{"sentence": "a cat"}], bos=True)
-    names = ["org/toy", "org/toy@aaaa", "org/toy@aaaa+bos"]
-    assert {layerbank.open(tmp_path).view(name).model for name in names} == {"org/toy+bos"}
+    stores.handmade(tmp_path, [{"sentence": "a cat"}], pair=True)
+    names = ["org/toy", "org/toy@aaaa", "org/toy@aaaa+pair"]
+    assert {layerbank.open(tmp_path).view(name).model for name in names} == {"org/toy+pair"}
     assert not caplog.text
-    for name in ("org/toy@bbbb+bos", "org/toy+chat"):
+    for name in ("org/toy@bbbb+pair", "org/toy+chat"):
         with pytest.raises(LayerbankError, match="has no model"):
             layerbank.open(tmp_path).view(name)
     with pytest.raises(LayerbankError, match="has no model"):  # a deletion takes no guess

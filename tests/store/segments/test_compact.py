@@ -121,7 +121,7 @@ def test_a_wider_type_serves_for_compact_and_never_the_reverse(reference, expect
     assert verify(small).empty
     with pytest.raises(LayerbankError, match="copy to a new store"):
         copy(small, small, dtype="compact")
-    with pytest.raises(LayerbankError, match="no type 'int8'"):
+    with pytest.raises(LayerbankError, match="must be one of"):
         copy(small, again, dtype="int8")
 
 
