@@ -1,18 +1,20 @@
-"""The logistic probe on every layer of a treebank, beside a plain scikit-learn script with the same search.
+"""The logistic probe on a treebank's layers, beside scikit-learn's solver in the same search.
 
-Both standardise the training words, weaken the penalty until the development words get worse, and predict
-the test words with the best. Both start from vectors in memory, and neither runs the control task.
-scikit-learn keeps its defaults, so it stops after 100 steps. The store must have `upos` and `split`, as from:
+Both standardise the training words, weaken the penalty until the development words get worse, train
+again with those added, and predict the test words. Both start from vectors in memory, and neither
+runs the control task. scikit-learn keeps its defaults, so it stops after 100 steps. The store must
+have `upos` and `split`, as from:
 
     layerbank extract en_ewt-ud-dev.conllu en_ewt-ud-test.conllu ewt.zarr -m MODEL --no-attention
 
-Then, with or without a store: the peak memory of `classify evaluate --per-word` on generated words.
+With or without a store, it then gives the peak memory of `classify evaluate` on generated words.
 """
 
 import json
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +33,7 @@ def plain(inputs, problem, fold):
     from layerbank.classify.probes._logistic import PENALTIES
 
     scaler = StandardScaler().fit(inputs[fold.train])
-    train, dev, test = (
-        scaler.transform(inputs[rows]) for rows in (fold.train, fold.dev, fold.test)
-    )
+    train, dev = scaler.transform(inputs[fold.train]), scaler.transform(inputs[fold.dev])
     truth, tried = problem.labels[fold.dev], []
     for penalty in PENALTIES:
         with warnings.catch_warnings():
@@ -43,13 +43,19 @@ def plain(inputs, problem, fold):
         tried.append((model.score(dev, truth), -loss, model))
         if len(tried) > 1 and tried[-1][0] < tried[-2][0] and tried[-1][1] < tried[-2][1]:
             break
-    return max(tried, key=lambda one: one[:2])[2].predict(test)
+    best = max(tried, key=lambda one: one[:2])[2]
+    scaler = StandardScaler().fit(inputs[fold.seen])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        best.fit(scaler.transform(inputs[fold.seen]), problem.labels[fold.seen])
+    return best.predict(scaler.transform(inputs[fold.test]))
 
 
 def ours(inputs, problem, fold):
-    from layerbank.classify.probes._logistic import fit_logistic
+    from layerbank.classify.harness import fit_fold
+    from layerbank.classify.probes import LOGISTIC
 
-    return fit_logistic(inputs, problem, fold).outputs.argmax(axis=1)
+    return fit_fold(LOGISTIC, inputs, problem, fold, 0).outputs.argmax(axis=1)
 
 
 def speed(store, layers):
@@ -57,16 +63,17 @@ def speed(store, layers):
 
     import layerbank
     from layerbank.classify.features import WORD
-    from layerbank.classify.options import Learning
-    from layerbank.classify.problem import pose
-    from layerbank.classify.splits import make_splits
+    from layerbank.classify.grouping import Grouping
+    from layerbank.classify.problem import build_problem
+    from layerbank.classify.splits import Splitter
+    from layerbank.classify.task import Task
     from layerbank.results import Run
 
     view = layerbank.open(store).view()
-    splits = make_splits(view.table, None, "column:split", "", 1)
-    _, problem = pose(
-        Run("probes", [view], {}, {}), "upos", Learning(per_word=True), lambda _: splits
-    )
+    run = Run("probes", [view], {}, {})
+    splits = Splitter(view.table, Grouping.of(view.table), run.warn).by_column("split", [0])
+    _, problem = build_problem(run, "upos", Task.of(numeric=False, per_word=True), lambda _: splits)
+    problem = replace(problem, refit=True)
     fold, rows, totals = problem.splits[0][0], [], np.zeros((2, 2))
     for layer in layers or view.layers:
         [inputs], cells = WORD.read(view, layer), [layer]

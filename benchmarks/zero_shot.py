@@ -15,7 +15,7 @@ IDIOMS = 163
 def write_table(path, rows):
     generator = np.random.default_rng(0)
     idioms, labels = np.arange(rows) % IDIOMS, generator.integers(2, size=rows)
-    # An idiom shares its first word with a few others, and its place in the sentence hints at the label.
+    # An idiom shares its first word with a few others, and its place hints at the label.
     targets = [f"w{idiom // 4} w{100 + idiom}" for idiom in idioms]
     rests = [" ".join(f"w{i}" for i in row) for row in generator.integers(300, 2000, (rows, 8))]
     leads = generator.random(rows) < 0.25 + labels / 2

@@ -13,7 +13,6 @@ from layerbank.classify._evaluate import evaluate
 from layerbank.classify._tables import SYSTEM
 from layerbank.classify.baselines import TITLES
 from layerbank.classify.task import Task
-from layerbank.errors import LayerbankError
 from layerbank.options import options_of
 
 _DEFAULTS = results.key_of(options_of(evaluate), {})
@@ -30,11 +29,6 @@ def load(out: Path, name: str) -> pd.DataFrame | None:
     table = results.load(out, name)
     if table is None:
         return None
-    if not set(_KEYS) <= set(table.columns):
-        raise LayerbankError(
-            f"The table {name} in {out} is too old for this layerbank, and is left as it is. "
-            "Run `layerbank classify evaluate` again with another --out."
-        )
     keys = table.filter([*_KEYS, *(f"{key}_b" for key in SYSTEM)]).columns
     return as_text(table, [key for key in keys if not isinstance(_DEFAULTS.get(key), bool)])
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
-from layerbank.extract.models.identity import as_saved, saved_options
+from layerbank.extract.models.identity import as_saved, saved_options, saved_pins
 from layerbank.extract.models.source import Source, resolve
 from layerbank.options import Features, Loading, Reading, declared
 from layerbank.results import saved
@@ -92,13 +92,13 @@ class Recipe:
         is_on_hub = re.fullmatch("[0-9a-f]{40}", revision)
         if is_on_hub and spelt in ([], [name]):
             exact = f"{name}@{revision}"
-            return replace(resolve(exact, {exact: Pin(exact, revision)}, options), spelt=name)
+            return replace(resolve(exact, saved_pins(self.record.model), options), spelt=name)
         if not spelt:
             raise LayerbankError(
                 f"{self.path} was trained with a model in a local folder, {name}. "
                 "Give its path with -m."
             )
-        return resolve(spelt[0], pins, options)
+        return resolve(spelt[0], {**pins, **saved_pins(self.record.model)}, options)
 
     def _decided(self, given: Group, chosen: Mapping[str, Any]) -> Group:
         for name, value in chosen.items():

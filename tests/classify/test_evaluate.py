@@ -376,16 +376,6 @@ def test_confident_errors_mark_their_targets(out, labelled):
     assert section._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
 
 
-def test_tables_that_are_too_old_are_named_and_left_alone(out, tmp_path):
-    results.load(out, "classify").drop(columns="refit").to_csv(
-        tmp_path / "classify.csv", index=False
-    )
-    before = (tmp_path / "classify.csv").read_bytes()
-    with pytest.raises(LayerbankError, match="too old"):
-        section.section(tmp_path)
-    assert (tmp_path / "classify.csv").read_bytes() == before
-
-
 def test_workers_give_the_results_of_one_process(store, out, tmp_path):
     evaluate(store, out=tmp_path, workers=2, **EVERY | {"probes": "linear"})
     for name in ("classify", "classify_rows", "classify_layers"):
