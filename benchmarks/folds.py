@@ -10,6 +10,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,13 @@ def scikit_fold(inputs: np.ndarray, problem: Problem) -> None:
     Ridge(1).fit(inputs[fold.seen], targets[fold.seen]).predict(inputs[fold.test])
 
 
+def time_mlp(vectors: np.ndarray, problem: Problem, device: str, repeats: int) -> float:
+    """A fit ends by copying its results to the host, so a GPU has finished when it returns."""
+    fit = partial(fit_fold, MLP, vectors, replace(problem, device=device), problem.splits[0][0], 0)
+    fit()  # the first call loads kernels
+    return median_seconds(fit, repeats, time.perf_counter)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--device", help="for the MLP; default: the best there is")
@@ -78,12 +86,5 @@ def main(arguments: list[str] | None = None) -> None:
         f"scikit-learn's Ridge, scaled up from one fold: {theirs * folds / ours:.0f} times as long"
     )
 
-    on_device = replace(problem, device=choose_device(options.device))
-
-    def mlp() -> None:
-        """It ends by copying its results to the host, so a GPU has finished when it returns."""
-        fit_fold(MLP, vectors, on_device, problem.splits[0][0], 0)
-
-    mlp()  # the first call loads kernels
-    seconds = median_seconds(mlp, options.runs, time.perf_counter)
-    print(f"mlp on {on_device.device}: {seconds:.1f} s a fold")
+    device = choose_device(options.device)
+    print(f"mlp on {device}: {time_mlp(vectors, problem, device, options.runs):.1f} s a fold")

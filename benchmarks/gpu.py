@@ -119,7 +119,8 @@ def surprisal(model, device, sentences, folder):
 def mlp_seconds(device, size):
     from benchmarks import folds
 
-    return folds.time_mlp(folds.problem(size.mlp_rows, size.mlp_inputs), device, size.mlp_folds, repeats=1)
+    vectors, problem = folds.make_problem(size.mlp_rows, size.mlp_inputs, idioms=28, seeds=1)
+    return folds.time_mlp(vectors, problem, device, size.mlp_folds)
 
 
 def test_rows(model, device, size, folder):
@@ -181,9 +182,7 @@ def speed_rows(model, device, size, folder):
 
 
 def fold_rows(model, device, size, folder):
-    together, loop, stacked = harness.fresh(mlp_seconds, device, size)
-    yield f"MLP, {size.mlp_folds} folds in a loop", f"{loop:.2f} s", ""
-    yield f"MLP, in stacks of {together}", f"{stacked:.2f} s ({loop / stacked:.2f} times as fast)", ""
+    yield "MLP, one fold", f"{harness.fresh(mlp_seconds, device, size):.2f} s", ""
 
 
 def main(arguments=None):
