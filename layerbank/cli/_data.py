@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from layerbank.cli import _options
-from layerbank.options import Loading, Option, Reading, declared, parse_pairs
+from layerbank.options import Loading, Reading, declared, reading
 
 _TOKENIZING = ("bos", "chat", "special_tokens", "pair", "window", "trust_remote_code")
 
@@ -78,19 +78,9 @@ def check(data: tuple[str, ...], models: tuple[str, ...], **options: Any) -> Non
     help="The table to write: a .csv, .tsv, .jsonl or .parquet file.",
 )
 @_options.of(Reading, *(name for name in declared(Reading) if name != "context"))
-@click.option("--corpus-format", metavar="NAME", help="Like --format, for CORPUS.")
-@_options.single(
-    "corpus_columns",
-    Option(
-        None,
-        "Like --column, for CORPUS.",
-        "--corpus-column",
-        "NAME=HEADER",
-        many=True,
-        parse=parse_pairs,
-    ),
-)
-@click.option("--corpus-encoding", metavar="NAME", help="Like --encoding, for CORPUS.")
+@_options.aliased("corpus_format", reading.CorpusFormat)
+@_options.aliased("corpus_columns", reading.CorpusColumns)
+@_options.aliased("corpus_encoding", reading.CorpusEncoding)
 def controls(data: str, corpus: str, out: str, **options: Any) -> None:
     """Find literal uses of DATA's targets in CORPUS.
 

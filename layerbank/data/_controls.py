@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -26,7 +25,8 @@ from layerbank.data.targets.locate import locate
 from layerbank.data.targets.words import Text, fold
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
-from layerbank.options import Reading, declared, takes
+from layerbank.options import Reading, checks_arguments
+from layerbank.options import reading as options
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +36,26 @@ _FILLED = ("target", "spans", "literal_1", "literal_1_spans", "literal_2", "lite
 Row = dict[str, str]
 
 
-@takes({name: option for name, option in declared(Reading).items() if name != "context"})
+@checks_arguments
 def controls(
     data: Data,
     corpus: Data,
     *,
     out: str | os.PathLike[str] | None = None,
-    corpus_format: str | None = None,
-    corpus_columns: Mapping[str, str] | None = None,
-    corpus_encoding: str | None = None,
-    **given: Any,
+    corpus_format: options.CorpusFormat = None,
+    corpus_columns: options.CorpusColumns = None,
+    corpus_encoding: options.CorpusEncoding = None,
+    format: options.Format = None,
+    header: options.Header = None,
+    columns: options.Columns = None,
+    marks: options.Marks = None,
+    where: options.Where = None,
+    encoding: options.Encoding = None,
+    idiomatic: options.Idiomatic = None,
+    min_per_label: options.MinPerLabel = None,
+    sample_per_idiom: options.SamplePerIdiom = None,
+    seed: options.Seed = 0,
+    texts: options.Texts = None,
 ) -> pd.DataFrame:
     """Give each row two sentences of `corpus` that have its target but not its idiom.
 
@@ -56,7 +66,7 @@ def controls(
     The `corpus_` options say how to read `corpus`, and the others are those of `read`, for `data`.
     If both are the same file, the corpus is read like `data`, but with all of its rows.
     """
-    reading = Reading.among(given)
+    reading = Reading.among(locals())
     if out is not None:
         out = Path(out).expanduser()
         check_destination(out, data, corpus)
@@ -112,7 +122,7 @@ def _same_input(data: Data, corpus: Data) -> bool:
 
 
 def _read_corpus(
-    corpus: Data, format: str | None, columns: Mapping[str, str] | None, encoding: str | None
+    corpus: Data, format: str | None, columns: options.Columns, encoding: str | None
 ) -> Dataset:
     try:
         return read(corpus, format=format, columns=columns, encoding=encoding)

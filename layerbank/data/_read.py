@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -21,11 +20,28 @@ from layerbank.data.table import BadRow, Dataset, header_key, in_order
 from layerbank.data.targets import check_counting, fill_lemmas, guess_language, place_targets
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
-from layerbank.options import Reading, takes
+from layerbank.options import Reading, checks_arguments
+from layerbank.options import reading as options
 
 
-@takes(Reading)
-def read(data: Data, *, name: str | None = None, **given: Any) -> Dataset:
+@checks_arguments
+def read(
+    data: Data,
+    *,
+    name: str | None = None,
+    format: options.Format = None,
+    header: options.Header = None,
+    columns: options.Columns = None,
+    marks: options.Marks = None,
+    where: options.Where = None,
+    encoding: options.Encoding = None,
+    idiomatic: options.Idiomatic = None,
+    min_per_label: options.MinPerLabel = None,
+    sample_per_idiom: options.SamplePerIdiom = None,
+    seed: options.Seed = 0,
+    texts: options.Texts = None,
+    context: options.Context = None,
+) -> Dataset:
     """Read a corpus and locate its targets. A bad row raises nothing: it is listed in `bad_rows`.
 
     Args:
@@ -45,7 +61,7 @@ def read(data: Data, *, name: str | None = None, **given: Any) -> Dataset:
         texts: Further columns of text, for `extract` to run the model on.
         context: A column that the model reads before each of the row's texts.
     """
-    return read_with(data, Reading.among(given), name)
+    return read_with(data, Reading.among(locals()), name)
 
 
 def read_with(data: Data, reading: Reading, name: str | None = None) -> Dataset:

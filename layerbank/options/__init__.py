@@ -14,5 +14,5 @@ from layerbank.options._declare import (
 )
 from layerbank.options._extraction import Extracting, Features, Loading, Placing
 from layerbank.options._jobs import SITES, Selection, Site, Workers
-from layerbank.options._reading import Reading
 from layerbank.options._syntax import Where, parse_layers, parse_list, parse_pairs, parse_where
+from layerbank.options.reading import Reading
