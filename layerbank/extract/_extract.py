@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import pandas as pd
 
@@ -20,9 +19,20 @@ from layerbank.extract._job import ModelJob, prepare, run
 from layerbank.extract.check import loading_for
 from layerbank.extract.models.source import Source, resolve
 from layerbank.messages import counted, spell_bytes
-from layerbank.options import Extracting, Features, Loading, Placing, Reading, Workers, takes
+from layerbank.options import (
+    Extracting,
+    Features,
+    Loading,
+    Placing,
+    Reading,
+    Workers,
+    checks_arguments,
+    common,
+    extracting,
+)
+from layerbank.options import reading as reading_options
 from layerbank.store import StoreLike, as_names, path_of
-from layerbank.store.format import LENS, DatasetInfo, Pin, text_columns
+from layerbank.store.format import LENS, DatasetInfo, text_columns
 from layerbank.store.writing import Catalog, Destination, Location, check_new_version, writing
 from layerbank.urls import has_unescaped_password
 
@@ -31,34 +41,96 @@ _BAD_ROWS_SHOWN = 50
 log = logging.getLogger(__name__)
 
 
-@takes(Features, Loading, Placing, Extracting, Workers, Reading)
+@checks_arguments
 def extract(
     data: Data,
     store: StoreLike,
-    models: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    models: common.Path | Sequence[common.Path] = (),
     *,
-    for_: str | os.PathLike[str] | None = None,
-    **given: Any,
+    for_: common.Path | None = None,
+    precision: extracting.Precision = "float32",
+    random_weights: extracting.RandomWeights = None,
+    bos: extracting.Bos = None,
+    chat: extracting.Chat = False,
+    special_tokens: extracting.SpecialTokens = False,
+    pair: extracting.Pair = False,
+    window: extracting.Window = None,
+    trust_remote_code: extracting.TrustRemoteCode = False,
+    device: extracting.Device = None,
+    device_map: extracting.DeviceMap = None,
+    max_memory: extracting.MaxMemory = None,
+    attention: extracting.Attention = None,
+    tokens: extracting.Tokens = True,
+    masked: extracting.Masked = None,
+    pad_states: extracting.PadStates = False,
+    surprisal: extracting.Surprisal = False,
+    lens: extracting.Lens = False,
+    attribution: extracting.Attribution = False,
+    sites: extracting.Sites = None,
+    layers: extracting.Layers = None,
+    dtype: extracting.Dtype = "float16",
+    name: extracting.Name = None,
+    replace: extracting.Replace = False,
+    backend: extracting.Backend = None,
+    on_bad_row: extracting.OnBadRow = "stop",
+    dry_run: extracting.DryRun = False,
+    workers: common.Workers = None,
+    scheduler: common.Scheduler = None,
+    format: reading_options.Format = None,
+    header: reading_options.Header = None,
+    columns: reading_options.Columns = None,
+    marks: reading_options.Marks = None,
+    where: reading_options.Where = None,
+    encoding: reading_options.Encoding = None,
+    idiomatic: reading_options.Idiomatic = None,
+    min_per_label: reading_options.MinPerLabel = None,
+    sample_per_idiom: reading_options.SamplePerIdiom = None,
+    seed: reading_options.Seed = 0,
+    texts: reading_options.Texts = None,
+    context: reading_options.Context = None,
 ) -> pd.DataFrame:
     """Run each model over the texts of `data` that `store` lacks.
 
     docs/extraction.md explains the options. `data`, `name` and the options from `format` on are
     those of `layerbank.data.read`. `data` can also be "STORE#DATASET", a dataset that a store
     holds. `for_` is a saved classifier, which then chooses the model and the features.
+    `attention` and `bos` are on by default where the model allows, and True insists on them.
 
     Returns a row for each model: `model`, `dataset`, `rows` and `skipped` (rows), and what this run
     computed and wrote: `texts`, `tokens`, `bytes` and `seconds`. With `dry_run`, these say what a
     run would do.
     """
-    names = as_names(models)
+    arguments = dict(locals())
+    return _extract(
+        data,
+        store,
+        as_names(models),
+        for_,
+        features=Features.among(arguments),
+        loading=Loading.among(arguments),
+        running=Extracting.among(arguments),
+        placing=Placing.among(arguments),
+        reading=Reading.among(arguments),
+        workers=Workers(workers, scheduler),
+    )
+
+
+def _extract(
+    data: Data,
+    store: StoreLike,
+    names: Sequence[str],
+    for_: common.Path | None,
+    *,
+    features: Features,
+    loading: Loading,
+    running: Extracting,
+    placing: Placing,
+    reading: Reading,
+    workers: Workers,
+) -> pd.DataFrame:
     if not names and for_ is None:
         raise LayerbankError("Name at least one model with models=, or a classifier with for_=.")
-    features = Features.among(given)
-    loading = Loading.among(given)
-    running = Extracting.among(given)
-    placing = Placing.among(given)
-    reading = Reading.among(given)
-    workers = _workers(placing, Workers.among(given))
+    workers = _workers(placing, workers)
     classifier = None if for_ is None else Recipe(for_)
 
     with writing(path_of(store), running.backend) as destination:
@@ -216,8 +288,9 @@ def _check_devices(jobs: Sequence[ModelJob], placing: Placing, workers: Workers)
 def _pin(sources: Sequence[Source], destination: Destination, catalog: Catalog) -> None:
     """Record each Hub name's commit first, so that an interrupted run resumes with the same."""
     for source in sources:
-        if not source.local and source.spelt not in catalog.pins:
-            destination.put(Pin(source.spelt, source.revision))
+        for pin in source.pins:
+            if pin.name not in catalog.pins:
+                destination.put(pin)
 
 
 def _run_all(

@@ -12,7 +12,7 @@ from layerbank.options._declare import (
     options_of,
     takes,
 )
-from layerbank.options._extraction import Extracting, Features, Loading, Placing
 from layerbank.options._jobs import SITES, Selection, Site, Workers
 from layerbank.options._syntax import Where, parse_layers, parse_list, parse_pairs, parse_where
+from layerbank.options.extracting import Extracting, Features, Loading, Placing
 from layerbank.options.reading import Reading

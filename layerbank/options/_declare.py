@@ -109,6 +109,12 @@ def option(default: Any, help: str, **details: Any) -> Any:
     return field(default=default, metadata={"option": Option(default, help, **details)})
 
 
+def field_of(alias: Any, default: Any = None) -> Any:
+    """A field of an `Options` group that holds the parsed value of an option's alias."""
+    _, described = get_args(alias)
+    return field(default=default, metadata={"option": replace(described, default=default)})
+
+
 def declared(group: type[Options], *names: str) -> dict[str, Option]:
     """A group's options by name: those named, or else all."""
     options = {
@@ -130,11 +136,9 @@ class Options:
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """The group from the keyword arguments of a call. Those of other groups are passed over."""
-        values = {name: arguments[name] for name in declared(cls) if name in arguments}
-        return cls(
-            **values, given=frozenset(name for name, value in values.items() if value is not None)
-        )
+        """The group from the arguments of a call. None stands for an option's default."""
+        named = [name for name in declared(cls) if arguments.get(name) is not None]
+        return cls(**{name: arguments[name] for name in named}, given=frozenset(named))
 
 
 def takes(*groups: type[Options] | Mapping[str, Option]) -> Callable[[Function], Function]:

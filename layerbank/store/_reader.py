@@ -231,7 +231,8 @@ class FeatureReader:
             self.locate(feature, layers, rows, length)
             return unstored
         for alike, places in self.find(feature, layers, rows):
-            lacking, unlike = rows[~places.found], feature.unlike_source
+            lacking = rows[~places.found]
+            unlike = feature.unlike_source
             if unlike and self.column.matches(unlike, self.rows[lacking]).any():
                 raise self.missing(feature, alike)
             try:
