@@ -5,7 +5,6 @@ An axis named "all tokens" has each row's tokens at `view.offsets`.
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,8 +20,6 @@ from layerbank.store._spans import Groups, Spans, by_row, by_span, runs, with_bl
 from layerbank.store._vectors import UNITS, VectorBlock
 from layerbank.store._view import View, reader_of
 from layerbank.store.format import ATTENTION, FEATURES, SPECIAL, DatasetInfo
-
-log = logging.getLogger(__name__)
 
 
 def vectors(view: View, layer: int, unit: str) -> np.ndarray:
@@ -227,19 +224,3 @@ def default_pooling(view: View) -> str:
 def choose_pooling(view: View, pooling: str | None) -> str:
     """The pooling that was named, or else the default. Refuses `first` for a causal model."""
     return _vectors.choose_pooling(view.info, pooling)
-
-
-def warn_of_pooling(view: View, pooling: str, remedy: str = "--pooling content") -> None:
-    """Call once for each model of a job that pools sentences."""
-    # With a context, the first token is the context's, and is not stored.
-    if (
-        pooling == "mean"
-        and view.info.causal
-        and (reader_of(view).column.contexts.iloc[view.rows] == "").any()
-    ):
-        log.warning(
-            "%s is causal, so the huge state of its first token swamps the mean, and all "
-            "sentences look alike. Use %s, which leaves that token out.",
-            view.model,
-            remedy,
-        )
