@@ -1,5 +1,6 @@
 """A view serves wherever a store does, and the defaults follow its model."""
 
+import inspect
 import shutil
 
 import numpy as np
@@ -55,7 +56,9 @@ def test_an_export_of_a_view_has_its_rows_and_site(made, tmp_path):
 def test_a_causal_model_is_pooled_without_its_first_token_and_never_by_it(made, tmp_path):
     store, values = made
     view = store.view("org/toy").take([0, 1])
-    expected = [values[text]["hidden"][1, 1:].astype(float).mean(0) for text in ROWS["sentence"][:2]]
+    expected = [
+        values[text]["hidden"][1, 1:].astype(float).mean(0) for text in ROWS["sentence"][:2]
+    ]
     np.testing.assert_allclose(view.pooled(1), expected, atol=1e-6)
     np.testing.assert_allclose(np.load(export(view, tmp_path / "a.npy"))[1], expected, atol=1e-6)
     with pytest.raises(LayerbankError, match="is a causal model"):
@@ -119,3 +122,19 @@ def test_python_takes_layers_and_conditions_as_the_command_line_does(made, tmp_p
     path = export(made[0], tmp_path / "a.npy", model="org/toy", layers="0-1", where="kind=a")
     assert np.load(path).shape == (2, 2, 6)
     assert made[0].view("org/toy", where="kind=b").rows.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("name", ["extract", "store copy", "store export", "store remove"])
+def test_a_command_has_its_functions_options_and_defaults(name):
+    from layerbank.cli import main
+
+    *group, last = name.split()
+    command = (
+        main.get_command(None, group[0]).commands[last] if group else main.get_command(None, last)
+    )
+    function = getattr(getattr(layerbank, (group or [last])[0]), last)
+    parameters = inspect.signature(function).parameters
+    assert {option.name for option in command.params} == set(parameters)
+    for option in command.params:
+        if parameters[option.name].default not in (None, (), inspect.Parameter.empty):
+            assert option.default == parameters[option.name].default
