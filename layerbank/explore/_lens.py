@@ -22,9 +22,9 @@ _VISIBLE = str.maketrans(" ▁\n\t", "␣␣↵⇥")
 
 
 def _spelt(tokens: list[str]) -> list[str]:
-    if (text := "".join(tokens)).count("Ġ") > text.count(
-        "▁"
-    ):  # a byte-level space, and SentencePiece's
+    text = "".join(tokens)
+    is_byte_level = text.count("Ġ") > text.count("▁")  # its space, against SentencePiece's
+    if is_byte_level:
         encoded = (token.translate(_TO_BYTES).encode("latin-1", "replace") for token in tokens)
         tokens = [token.decode(errors="backslashreplace") for token in encoded]
     return [token.translate(_VISIBLE) for token in tokens]

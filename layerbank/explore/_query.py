@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import secrets
 import threading
 import unicodedata
@@ -60,10 +61,9 @@ class Shelf:
         self._source = self.store if self.only is None else self.only
         self._view = lru_cache(16)(partial(open_view, self._source))
         self._lock = threading.Lock()
-        self.kept: Callable = lru_cache(256)(lambda function, *arguments: function(*arguments))
-        self.large: Callable = lru_cache(4)(
-            lambda function, view: function(view)
-        )  # grows with the rows
+        # Each calls a function and keeps the result. `large` is for those that grow with the rows.
+        self.kept: Callable = lru_cache(256)(operator.call)
+        self.large: Callable = lru_cache(4)(operator.call)
 
     def reopened(self) -> Shelf:
         """With later extractions. A view stays as it is, since its rows are those of one table."""

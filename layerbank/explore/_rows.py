@@ -84,6 +84,9 @@ def summaries(view: View, rows: list[int], search: str = "") -> list[dict[str, A
     table = view.table.iloc[rows]
     columns = searched_columns(view)
 
+    records = table.to_dict("records")
+    spans = target_spans(view, table)
+
     def found(cells: dict[str, str]) -> tuple[str, str] | None:
         names = [name for name in columns if search and search in folded(cells[name])]
         return (
@@ -102,9 +105,7 @@ def summaries(view: View, rows: list[int], search: str = "") -> list[dict[str, A
             "valid": bool(valid[row]),
             "found": found(cells),
         }
-        for row, cells, targets in zip(
-            rows, table.to_dict("records"), target_spans(view, table), strict=True
-        )
+        for row, cells, targets in zip(rows, records, spans, strict=True)
     ]
 
 

@@ -113,7 +113,8 @@ def _application(
         query = Query(shelf, fields)
         try:
             if "reopen" in fields:
-                query = Query(shelf := shelf.reopened(), fields)
+                shelf = shelf.reopened()
+                query = Query(shelf, fields)
             status = 200
             body = json.dumps(_ANSWERS[name](query), default=_packed, allow_nan=False)
         except (LayerbankError, OSError) as error:

@@ -107,18 +107,16 @@ def _standardiser(shelf: Shelf, view: View, layer: int) -> Callable[[np.ndarray]
 
 def closest(query: Query) -> list[dict[str, Any]]:
     view = query.view
-    layer = query.number("layer")
     shelf = query.shelf
+    layer = query.number("layer")
     words = shelf.large(words_of, view)
     transform = shelf.kept(_standardiser, shelf, view, layer) if query.standardised else np.asarray
-    found = bulk.neighbours(
-        view, query.row, query.number("word"), layer, _NEIGHBOURS, words, transform
-    )
+    word = query.number("word")
+    found = bulk.neighbours(view, query.row, word, layer, _NEIGHBOURS, words, transform)
     index = np.searchsorted(words.rows, found["row"]) + found["word"]
     spans = np.c_[words.starts[index], words.stops[index]].tolist()
+    rows = summaries(view, found["row"].tolist())
     return [
         summary | {"span": span, "cosine": cosine}
-        for summary, span, cosine in zip(
-            summaries(view, found["row"].tolist()), spans, found["cosine"].tolist(), strict=True
-        )
+        for summary, span, cosine in zip(rows, spans, found["cosine"].tolist(), strict=True)
     ]

@@ -73,9 +73,8 @@ class Block(NamedTuple):
     """What one segment holds of some rows."""
 
     rows: np.ndarray
-    values: (
-        np.ndarray
-    )  # [plane, entry, width], in the stored type. A text that two rows share is there once.
+    # [plane, entry, width], in the stored type. A text that two rows share is there once.
+    values: np.ndarray
     starts: np.ndarray  # [row]: where its entries begin in `values`
     sizes: np.ndarray  # [row]
 

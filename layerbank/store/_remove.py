@@ -67,7 +67,7 @@ def remove(
         if erases_texts:
             freed += erase_unused(destination, removal)
             freed += erase_uncommitted(destination, warn=bool(removal.datasets))
-            _mention_unfinished(destination)
+            _mention_unfinished(catalog)
         # The index has a copy of each record, so the removal lasts until it is up to date.
         update_index(destination.files)
         finished = {one.path for one in stopped if erases_texts and not one.models}
@@ -138,9 +138,11 @@ def _remove_records(
     destination.delete(*asked, *(dataset.path for dataset in leaving))
 
 
-def _mention_unfinished(destination: Destination) -> None:
-    if names := [claim.dataset for claim in read_claims(destination.files)]:
+def _mention_unfinished(catalog: Catalog) -> None:
+    committed = {(dataset.name, dataset.table) for dataset in catalog.datasets.values()}
+    claims = read_claims(catalog.files)
+    if names := [one.dataset for one in claims if (one.dataset, one.table) not in committed]:
         log.info(
-            "The unfinished work on %s is kept. `remove --dataset` deletes that too.",
+            "The unfinished work on %s is kept, until that dataset is extracted anew or removed.",
             listing(names),
         )

@@ -120,22 +120,28 @@ def with_blanks_joined(tokens: np.ndarray, offsets: np.ndarray, texts: Sequence[
     It gets the offsets of the row's next other token, or at the end of a row those of the last.
     """
     rows = rows_of(offsets)
-    real = tokens[:, SPECIAL] == 0
-    characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
-    visible = np.r_[0, np.cumsum(~np.char.isspace(characters))]  # before each character
-    bounds = np.r_[0, np.cumsum(list(map(len, texts)), dtype=np.int64)]
-    starts, stops = np.clip(
-        bounds[rows] + tokens[:, START : STOP + 1].T, bounds[rows], bounds[rows + 1]
-    )
-    filled = real & (visible[stops] > visible[starts])
-    blanks = np.flatnonzero(real & ~filled)
-    others = np.flatnonzero(filled)
+    is_own = tokens[:, SPECIAL] == 0
+    is_visible = is_own & _has_visible_character(tokens, rows, texts)
+    blanks = np.flatnonzero(is_own & ~is_visible)
+    others = np.flatnonzero(is_visible)
     joined = tokens.copy()
+    if not len(others):
+        return joined
     after = np.searchsorted(others, blanks)
-    for side in (
-        (after - 1, after) if len(others) else ()
-    ):  # the next token overrides the one before
+    for side in (after - 1, after):  # the next token overrides the one before
         nearest = others[side.clip(0, len(others) - 1)]
         same_row = rows[nearest] == rows[blanks]
         joined[blanks[same_row]] = tokens[nearest[same_row]]
     return joined
+
+
+def _has_visible_character(
+    tokens: np.ndarray, rows: np.ndarray, texts: Sequence[str]
+) -> np.ndarray:
+    """[token]. All texts are laid end to end, so that one running count serves them all."""
+    characters = np.frombuffer("".join(texts).encode("utf-32-le"), "<U1")
+    visible_before = np.r_[0, np.cumsum(~np.char.isspace(characters))]
+    bounds = np.r_[0, np.cumsum(list(map(len, texts)), dtype=np.int64)]
+    spans = bounds[rows] + tokens[:, START : STOP + 1].T
+    starts, stops = np.clip(spans, bounds[rows], bounds[rows + 1])
+    return visible_before[stops] > visible_before[starts]

@@ -29,9 +29,8 @@ UNITS = {
     **POOLINGS,
     **{kind: FEATURES[kind] for kind in TARGET_KINDS},
 }
-_PART_BYTES = (
-    16 * 2**20
-)  # small enough that the allocator reuses it, and no part waits for new pages
+# Small enough that the allocator reuses it, and no part waits for new pages.
+_PART_BYTES = 16 * 2**20
 
 
 class VectorBlock(NamedTuple):
@@ -179,9 +178,9 @@ def _pooled(reader: FeatureReader, layer: int, pooling: str) -> np.ndarray:
 def _content(reader: FeatureReader, layer: int) -> np.ndarray:
     """The mean without special tokens and the attention sink, as far as any token is left."""
     offsets = reader.offsets
-    rank = 2 * (
-        per_token(reader, TOKENS)[:, SPECIAL] != 0
-    )  # each row keeps its tokens of the lowest rank
+    is_special = per_token(reader, TOKENS)[:, SPECIAL] != 0
+    # Each row keeps its tokens of the lowest rank: ordinary ones, else the sink, else special ones.
+    rank = np.where(is_special, 2, 0)
     rank[offsets[:-1]] += reader.opens_with_sink
     chosen = rank == np.minimum.reduceat(rank, offsets[:-1])[rows_of(offsets)]
     return by_row(offsets, chosen).means(per_token(reader, HIDDEN, layer))

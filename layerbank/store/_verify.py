@@ -51,11 +51,8 @@ def verify(store: StoreLike, *, repair: storing.Repair = False) -> pd.DataFrame:
         catalog = Catalog(location.files(), tolerant=True)
     status = "dropped" if repair else "damaged"
     rows = [(problem.path, problem.message, status) for problem in problems]
-    for problem in [
-        *_check_marker(location, catalog, repair),
-        *_check_index(location, catalog, repair),
-    ]:
-        rows.append((problem.path, problem.message, "damaged"))
+    for check in (_check_marker, _check_index):
+        rows += [(one.path, one.message, "damaged") for one in check(location, catalog, repair)]
     if repair or not problems:
         rows += [(path, message, "incomplete") for path, message in _gaps(location, catalog, view)]
         _warn_of_unused(catalog)

@@ -41,9 +41,8 @@ class Store:
     def __init__(self, store: str | os.PathLike[str]) -> None:
         self._location = Location.parse(store).path
         self._token = secrets.token_hex(8)
-        self._landmarks: frozenset[str] = (
-            frozenset()
-        )  # records by which a worker tells it from an old copy
+        # The records by which a worker tells this store from an old copy.
+        self._landmarks: frozenset[str] = frozenset()
         manifests, others = self._catalog.paths
         self._landmarks = frozenset(manifests[-1:] + others)
 
@@ -382,9 +381,7 @@ class View:
         """Yield each valid row with its [head, query, key], in the order fastest to read."""
         for rows, values, starts, sizes in self._reader.blocks(ATTENTION, layer):
             cells = widen(values[0])
-            for row, start, size in zip(
-                rows.tolist(), starts.tolist(), sizes.tolist(), strict=True
-            ):
+            for row, start, size in np.column_stack([rows, starts, sizes]).tolist():
                 yield row, _square(cells[start : start + size])
 
     @property

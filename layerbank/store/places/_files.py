@@ -21,9 +21,8 @@ from layerbank.store.format import damaged
 Ranges = Sequence[tuple[int, int]]
 
 _RELEASE_BYTES = 16 * 2**20
-_PARSED_BLOCK = (
-    8 * 2**10
-)  # small, so that parsing adds little to the bytes that a remote read moves
+# Small, so that parsing adds little to the bytes that a remote read moves.
+_PARSED_BLOCK = 8 * 2**10
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,7 @@ class Blob:
             if error.errno and not error.filename:  # a failed read does not say of which file
                 error.filename = self.name
             raise
-        if any(
-            len(part) != stop - start for part, (start, stop) in zip(parts, ranges, strict=True)
-        ):
+        if list(map(len, parts)) != [stop - start for start, stop in ranges]:
             raise damaged(self.name, "is cut short")
         return parts
 

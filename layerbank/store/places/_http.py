@@ -150,10 +150,8 @@ class _WebFile:
         self.copy: str | None = None
         self._version: object = None
         self._downloading = threading.Lock()
-        self._head = self._recent = (
-            0,
-            self._request(0, _HEAD),
-        )  # bytes in hand, after their offset
+        # The bytes that are in hand, each after its offset.
+        self._head = self._recent = (0, self._request(0, _HEAD))
         if self.size < 0:
             server.get(path, {"Accept-Encoding": "identity"}, self._measure)
 
@@ -260,9 +258,8 @@ class Hub(Http):
         self._repository = repository
         self._revision = unquote(revision or "main")
         self._folder = folder or ""
-        address = (
-            f"datasets/{repository}/resolve/{quote(self._revision, safe='')}{quote(self._folder)}"
-        )
+        revision = quote(self._revision, safe="")
+        address = f"datasets/{repository}/resolve/{revision}{quote(self._folder)}"
         super().__init__(f"{constants.ENDPOINT}/{address}")
         self.location = without_secrets(url)
 

@@ -101,10 +101,8 @@ class ZipFiles(_Members):
                 raise DamagedStoreError(
                     f"{whole.name} is not a sound zip file ({error}). Copy it again."
                 ) from error
-        if any(
-            ".." in member.filename.split("/") or member.filename.startswith("/")
-            for member in members
-        ):
+        names = [member.filename for member in members]
+        if any(".." in name.split("/") or name.startswith("/") for name in names):
             raise DamagedStoreError(
                 f"{whole.name} names a file outside itself, which a store may not."
             )

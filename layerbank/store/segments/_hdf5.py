@@ -23,11 +23,8 @@ from layerbank.store.places.hdf5 import child, creating, reading
 from layerbank.store.segments._chunks import ChunkedArray
 
 _FLETCHER = Fletcher32()
-_COMPRESSION = {
-    "shuffle": True,
-    "compression": "gzip",
-    "compression_opts": 1,
-}  # which every HDF5 has
+# Every HDF5 library has these filters.
+_COMPRESSION = {"shuffle": True, "compression": "gzip", "compression_opts": 1}
 
 
 def _is_intact(chunk: np.ndarray) -> bool:

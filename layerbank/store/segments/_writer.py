@@ -59,9 +59,8 @@ class SegmentWriter:
             self._held.setdefault(piece.layout, []).append(piece)
             self._held_bytes += piece.size
             self._added_bytes += piece.size
-        while (
-            self._writing and self._writing[0].done()
-        ):  # so that a failed write stops the work at once
+        # So that a failed write stops the work at once.
+        while self._writing and self._writing[0].done():
             self._collect()
         if self._held_bytes >= self._limit or time.monotonic() - self._opened >= SEGMENT_SECONDS:
             self._close_segments()

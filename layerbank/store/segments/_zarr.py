@@ -73,9 +73,8 @@ def _expand(data: np.ndarray, size: int) -> np.ndarray:
 
 
 def _index(sizes: Sequence[int]) -> bytes:
-    index = np.stack([np.cumsum(sizes) - sizes, sizes], axis=1).astype(
-        "<u8"
-    )  # [chunk, (offset, size)]
+    offsets = np.cumsum(sizes) - sizes
+    index = np.stack([offsets, sizes], axis=1).astype("<u8")  # [chunk, (offset, size)]
     return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
 
 
