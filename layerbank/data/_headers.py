@@ -16,7 +16,7 @@ def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus:
     """Give the table layerbank's column names. A dataset has them already, but for `columns`."""
     table = raw.table
     taken = {name: find_column(table, header, "--column") for name, header in columns.items()}
-    taken = _implied_sentence(table, taken) | taken
+    taken = _implied_texts(table, taken) | taken
     origins = taken | _other_names(raw, taken, recognise=not is_dataset)
     raw.table = pd.DataFrame({name: table[header] for name, header in origins.items()})
     raw.nested = {name for name, header in origins.items() if header in raw.nested}
@@ -37,13 +37,13 @@ def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus:
             raw.has_words = False
 
 
-def _implied_sentence(table: pd.DataFrame, taken: Mapping[str, str]) -> dict[str, str]:
-    """The column that stands for `sentence` in a table of pairs or of conversations."""
+def _implied_texts(table: pd.DataFrame, taken: Mapping[str, str]) -> dict[str, str]:
+    """The columns that stand for the texts in a table of pairs or of conversations."""
     free = {header_key(header): header for header in table if header not in taken.values()}
     if "sentence" in taken or "sentence" in free:
         return {}
     if "sentence1" in free and ("sentence2" in free or "sentence_2" in taken):
-        return {"sentence": free["sentence1"]}
+        return {"sentence": free["sentence1"], "sentence_2": free.get("sentence2", "")}
     for key in MESSAGES_HEADERS:
         if key in free and table[free[key]].str.match(r"\s*\[").any():
             return {"sentence": free[key]}

@@ -28,7 +28,6 @@ Span = tuple[int, int]
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would build one for each cell
 
-LATER_TEXTS = ("sentence_2", "foil")
 # A table begins with these, in this order.
 FIRST_COLUMNS = (
     *("id", "idiom", "target", "lemmas", "label", "sentence", "spans", "paraphrase"),
