@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, get_args
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from layerbank.errors import LayerbankError
-from layerbank.options._declare import Option, Options
+from layerbank.options._declare import Option, Options, field_of
 from layerbank.options._syntax import parse_pairs
 from layerbank.options.common import Where
 
@@ -90,27 +90,22 @@ CorpusColumns = Annotated[
 CorpusEncoding = Annotated[str | None, Option(help="Like --encoding, for CORPUS.", metavar="NAME")]
 
 
-def _field(alias: Any, default: Any = None) -> Any:
-    option = replace(get_args(alias)[1], default=default)
-    return field(default=default, metadata={"option": option})
-
-
 @dataclass(frozen=True)
 class Reading(Options):
     """The options above, once they are parsed."""
 
-    where: Mapping[str, Any] | None = _field(Where)
-    format: str | None = _field(Format)
-    header: Sequence[str] | None = _field(Header)
-    columns: Mapping[str, str] | None = _field(Columns)
-    marks: str | None = _field(Marks)
-    encoding: str | None = _field(Encoding)
-    idiomatic: str | None = _field(Idiomatic)
-    min_per_label: int | None = _field(MinPerLabel)
-    sample_per_idiom: int | None = _field(SamplePerIdiom)
-    seed: int = _field(Seed, 0)
-    texts: Sequence[str] | None = _field(Texts)
-    context: str | None = _field(Context)
+    where: Mapping[str, Any] | None = field_of(Where)
+    format: str | None = field_of(Format)
+    header: Sequence[str] | None = field_of(Header)
+    columns: Mapping[str, str] | None = field_of(Columns)
+    marks: str | None = field_of(Marks)
+    encoding: str | None = field_of(Encoding)
+    idiomatic: str | None = field_of(Idiomatic)
+    min_per_label: int | None = field_of(MinPerLabel)
+    sample_per_idiom: int | None = field_of(SamplePerIdiom)
+    seed: int = field_of(Seed, 0)
+    texts: Sequence[str] | None = field_of(Texts)
+    context: str | None = field_of(Context)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,7 +23,7 @@ from layerbank.store._merge import merge_segments
 from layerbank.store._naming import choose_models
 from layerbank.store._opening import StoreLike, check_choice, path_of
 from layerbank.store._rewrite import Wanted, lacking, rewrite
-from layerbank.store._versions import same_texts
+from layerbank.store._versions import same_keys
 from layerbank.store._view import View, as_names
 from layerbank.store.format import DTYPES, Extraction, ModelInfo
 from layerbank.store.places import Location
@@ -145,7 +145,7 @@ def _check_conflicts(
             stored.check_same_weights(present.models[info.id], info)
     for excerpt in excerpts:
         old = present.datasets.get(excerpt.info.name)
-        if old and not replace and not same_texts(old, excerpt.info):
+        if old and not replace and not same_keys(old, excerpt.info):
             raise LayerbankError(
                 f"{present.files.location} has a different dataset named {old.name!r}. "
                 "Pass --replace to overwrite it, or choose other datasets with --dataset."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -127,7 +128,8 @@ class StoredTable:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema.of_old_record(vars(self._dataset), self.names, lambda: self.frame)
+        schema = Schema.of_old_record(vars(self._dataset), self.names, lambda: self.frame)
+        return replace(schema, tools=self._dataset.tools)
 
     @property
     def in_memory(self) -> bool:

@@ -24,6 +24,11 @@ def same_texts(one: DatasetInfo, other: DatasetInfo) -> bool:
     )
 
 
+def same_keys(one: DatasetInfo, other: DatasetInfo) -> bool:
+    """As `same_texts`, and both join texts to their contexts and tools in the same way."""
+    return same_texts(one, other) and one.tools == other.tools and one.clinging == other.clinging
+
+
 def check_new_version(
     catalog: Catalog, dataset: DatasetInfo, sentences: Column, *, replace: bool, from_store: bool
 ) -> None:

@@ -38,10 +38,21 @@ def rows(count, seed=0):
 
 def test_a_copy_keeps_only_what_is_chosen(study, tmp_path):
     result = stores.cli(
-        "store", "copy", study, tmp_path / "a.zip", "--dataset", "second", "--layers", "0,2", "--no-attention"
+        "store",
+        "copy",
+        study,
+        tmp_path / "a.zip",
+        "--dataset",
+        "second",
+        "--layers",
+        "0,2",
+        "--no-attention",
     )
     assert "dataset 'second', with the columns 'id', 'sentence'" in result.stderr
-    bank, source = layerbank.open(tmp_path / "a.zip"), layerbank.open(study).view("tiny-bert", "second")
+    bank, source = (
+        layerbank.open(tmp_path / "a.zip"),
+        layerbank.open(study).view("tiny-bert", "second"),
+    )
     assert (bank.models, bank.datasets, bank.view().layers) == (["tiny-bert"], ["second"], (0, 2))
     np.testing.assert_array_equal(bank.view().hidden(5, [0, 2]), source.hidden(5, [0, 2]))
     assert not bank.view().has("attention") and verify(tmp_path / "a.zip").empty
@@ -69,10 +80,12 @@ def test_an_interrupted_copy_resumes(study, tmp_path, monkeypatch):
     written = copy(study, tmp_path / "a.h5", models=["tiny-bert"])["bytes"].item()
     assert (
         kept > 0
-        and kept + written < 1.1 * copy(study, tmp_path / "b.h5", models=["tiny-bert"])["bytes"].item()
+        and kept + written
+        < 1.1 * copy(study, tmp_path / "b.h5", models=["tiny-bert"])["bytes"].item()
     )
     stores.assert_same(
-        stores.everything(tmp_path / "a.h5", None, "first"), stores.everything(study, "tiny-bert", "first")
+        stores.everything(tmp_path / "a.h5", None, "first"),
+        stores.everything(study, "tiny-bert", "first"),
     )
 
 
@@ -131,7 +144,9 @@ def test_compaction_and_copy_drop_repeats(study, tmp_path, monkeypatch, accident
 def test_compaction_keeps_the_widest_type_and_every_layer(tmp_path, tiny_bert):
     texts = stores.sentences(6)
     extract(texts, tmp_path, tiny_bert, name="all")
-    extract(texts[:3], tmp_path, tiny_bert, name="some", dtype="float32", layers=[1], attention=False)
+    extract(
+        texts[:3], tmp_path, tiny_bert, name="some", dtype="float32", layers=[1], attention=False
+    )
     before = stores.everything(tmp_path, None, "all")
     copy(tmp_path, tmp_path)
     stores.assert_same(stores.everything(tmp_path, None, "all"), before)
@@ -179,7 +194,11 @@ def test_only_partial_segments_untouched_for_an_hour_are_abandoned(folder, expec
         os.utime(path, (0, time.time() - 4000))
     (running / "c.0.0.0.1a2b3c4d.partial").write_text("being written")
     assert remove(folder, abandoned=True) == 5
-    assert not old.parent.exists() and (running / "zarr.json").exists() and (folder / "my notes.txt").exists()
+    assert (
+        not old.parent.exists()
+        and (running / "zarr.json").exists()
+        and (folder / "my notes.txt").exists()
+    )
     stores.assert_same(stores.everything(folder), expected)
 
 
@@ -200,8 +219,16 @@ def test_info_gives_coverage_and_true_sizes(study):
         path.stat().st_size for path in (study / "segments").rglob("*") if path.is_file()
     )
     assert [(d["name"], d["rows"]) for d in found["datasets"]] == [("first", 12), ("second", 12)]
-    hidden = [(f["dataset"], f["model"], f["present"]) for f in found["features"] if f["feature"] == "hidden"]
-    assert hidden == [("first", "tiny-bert", 12), ("first", "tiny-bert_b", 12), ("second", "tiny-bert", 12)]
+    hidden = [
+        (f["dataset"], f["model"], f["present"])
+        for f in found["features"]
+        if f["feature"] == "hidden"
+    ]
+    assert hidden == [
+        ("first", "tiny-bert", 12),
+        ("first", "tiny-bert_b", 12),
+        ("second", "tiny-bert", 12),
+    ]
     assert found["models"][0]["revision"][:12] in stores.cli("store", "info", study).stdout
 
 
@@ -215,9 +242,16 @@ def test_a_model_that_lacks_a_datasets_new_rows_is_reported(tmp_path):
 
 
 def test_the_neurox_layout_has_word_vectors_and_numbers_repeats(tmp_path, tiny_bert):
-    extract(["the  cat sat", "a roof", "the cat sat"], tmp_path / "store", tiny_bert, dtype="float32")
-    assert stores.cli("store", "export", tmp_path / "store", "-o", tmp_path / "words.hdf5").exit_code == 0
-    hidden, _ = tiny.plain_call(*tiny.plain(tiny_bert), "the cat sat")  # [CLS] the cat s ##a ##t [SEP]
+    extract(
+        ["the  cat sat", "a roof", "the cat sat"], tmp_path / "store", tiny_bert, dtype="float32"
+    )
+    assert (
+        stores.cli("store", "export", tmp_path / "store", "-o", tmp_path / "words.hdf5").exit_code
+        == 0
+    )
+    hidden, _ = tiny.plain_call(
+        *tiny.plain(tiny_bert), "the cat sat"
+    )  # [CLS] the cat s ##a ##t [SEP]
     with h5py.File(tmp_path / "words.hdf5") as file:
         index = json.loads(file["sentence_to_index"][0])
         assert list(index.items()) == [
@@ -235,7 +269,9 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
     )
     masked = np.load(export(reference, tmp_path / "b.npy", feature="masked", layers=[1, 3]))
     np.testing.assert_array_equal(masked, expected["masked"][[1, 3]])
-    table = pd.read_parquet(export(reference, tmp_path / "c.parquet", feature="contextual", layers=[2]))
+    table = pd.read_parquet(
+        export(reference, tmp_path / "c.parquet", feature="contextual", layers=[2])
+    )
     assert table.drop(columns="vector").iloc[1].tolist() == ["2", 1, 2, 0]
     np.testing.assert_array_equal(np.stack(table["vector"]), expected["contextual"][2, :, 0])
 
@@ -243,7 +279,11 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
 def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, monkeypatch):
     rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
     extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")
-    for out, message in [("store.h5", "is a store"), ("words.h5", "have no features"), ("a.txt", r"\.npy")]:
+    for out, message in [
+        ("store.h5", "is a store"),
+        ("words.h5", "have no features"),
+        ("a.txt", r"\.npy"),
+    ]:
         with pytest.raises(LayerbankError, match=message):
             export(tmp_path / "store.h5", tmp_path / out)
     cut = (tmp_path / "store.h5").read_bytes()[:-100]
@@ -314,7 +354,10 @@ def test_a_dropped_column_leaves_no_cell_feature_or_message_in_the_copy(tmp_path
     ]
     source, out = tmp_path / "a", tmp_path / "b.zip"
     extract(table, source, tiny_bert, on_bad_row="skip")
-    for column, message in [("anotator", "no column 'anotator'"), ("sentence", "cannot do without")]:
+    for column, message in [
+        ("anotator", "no column 'anotator'"),
+        ("sentence", "cannot do without"),
+    ]:
         with pytest.raises(LayerbankError, match=message):
             copy(source, out, drop_columns=[column])
     flags = [f"--drop-column={name}" for name in ("annotator", "paraphrase", "target", "lemmas")]
@@ -338,3 +381,19 @@ def test_a_copy_of_a_view_has_its_model_site_and_rows(tmp_path):
     np.testing.assert_array_equal(view.pooled(1), part.pooled(1))
     assert not view.store.view().has("hidden") and verify(tmp_path / "b").empty
     assert stored_keys(tmp_path / "b") == 2
+
+
+def test_no_column_that_the_model_read_first_can_be_dropped(tmp_path, tiny_gpt2):
+    template = (
+        "{{ tools }}{% for turn in messages %}{{ turn.role }}: {{ turn.content }}\n{% endfor %}"
+    )
+    talker = tiny.with_template(tiny_gpt2, tmp_path / "talker", template)
+    turns = [{"role": "user", "content": "is it hot"}, {"role": "assistant", "content": "no"}]
+    extract([{"messages": turns, "tools": [{"name": "feel"}]}], tmp_path / "talk", talker)
+    extract(
+        [{"sentence": "a cat", "before": "so"}], tmp_path / "story", tiny_gpt2, context="before"
+    )
+    for store, column in [("talk", "tools"), ("talk", "sentence_messages"), ("story", "before")]:
+        with pytest.raises(LayerbankError, match="cannot do without"):
+            copy(tmp_path / store, tmp_path / "copy", drop_columns=column)
+    assert extract(f"{tmp_path / 'talk'}#data", tmp_path / "talk", talker)["texts"].item() == 0

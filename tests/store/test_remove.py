@@ -14,7 +14,7 @@ import pytest
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import _extract, extract
-from layerbank.store import _erase, copy, remove, verify
+from layerbank.store import _erase, copy, info, remove, verify
 from layerbank.store.places import Folder
 from tests import stores
 
@@ -25,7 +25,12 @@ SECRET = [f"hush {text}" for text in stores.sentences(4, seed=1)]
 def make(store, backend=None):
     """Returns the values of every text. The secret ones share a segment with the public ones."""
     values = {}
-    for texts in ([*PUBLIC, *SECRET[:3]], [SECRET[3]], [*PUBLIC, *SECRET[:2]], [*PUBLIC, SECRET[0]]):
+    for texts in (
+        [*PUBLIC, *SECRET[:3]],
+        [SECRET[3]],
+        [*PUBLIC, *SECRET[:2]],
+        [*PUBLIC, SECRET[0]],
+    ):
         values |= stores.handmade(store, {"sentence": texts}, name="secret", backend=backend)
     stores.handmade(store, {"sentence": PUBLIC}, name="public")
     return values
@@ -131,7 +136,9 @@ def test_a_stopped_removal_of_a_model_is_reported_and_can_be_finished(tmp_path, 
     for stop in range(6):  # its extraction, manifest, segment, record, vocabulary and journal
         store, turns = shutil.copytree(tmp_path / "seed", tmp_path / str(stop)), iter(range(stop))
         with monkeypatch.context() as patch, pytest.raises(StopIteration):
-            patch.setattr(Folder, "delete", lambda *given, turns=turns: (next(turns), delete(*given)))
+            patch.setattr(
+                Folder, "delete", lambda *given, turns=turns: (next(turns), delete(*given))
+            )
             remove(store, models=["toy+chat"])
         assert verify(store)["problem"].str.contains("removal of 'toy.chat' did not finish").any()
         remove(store, models=["toy+chat"])
@@ -184,7 +191,9 @@ def test_the_message_about_an_edited_row_goes_with_it(tmp_path, tiny_bert, tiny_
     assert not any(b"hush" in path.read_bytes() for path in records)
 
 
-def test_the_work_of_an_unfinished_extraction_stays_until_it_is_named(tmp_path, tiny_bert, monkeypatch):
+def test_the_work_of_an_unfinished_extraction_stays_until_it_is_named(
+    tmp_path, tiny_bert, monkeypatch
+):
     run = _extract.run
 
     def interrupted(*arguments):
@@ -214,3 +223,20 @@ def test_a_lost_or_damaged_record_never_makes_features_count_as_unused(tmp_path)
     with pytest.raises(DamagedStoreError, match="'made' is missing"):
         remove(tmp_path, abandoned=True)
     assert all_keys(tmp_path) == keys
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["format1/hdf5", "format1/store.zip", "format2/zarr", "format3/zarr", "format3/store.h5"],
+)
+def test_erasing_keeps_every_value_of_an_earlier_format(tmp_path, name):
+    def values(store):
+        opened = layerbank.open(store)
+        views = [view for dataset in opened.datasets for view in opened.views(dataset=dataset)]
+        return [view.pooled(view.layers[-1], "last") for view in views]
+
+    fixture = Path(__file__).parents[1] / "compatibility" / name
+    store = (shutil.copytree if fixture.is_dir() else shutil.copy)(fixture, tmp_path / fixture.name)
+    remove(store, abandoned=True)
+    np.testing.assert_equal(values(store), values(fixture))
+    assert info(store)["features"] == info(fixture)["features"] and verify(store).empty
