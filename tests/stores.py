@@ -22,14 +22,19 @@ WORDS = "beans feet roof water cake ice plug whistle sack cat cold hot very the 
 def sentences(count, seed=0, longest=12):
     """Distinct sentences of mixed length."""
     draw = random.Random(seed)
-    return [" ".join([*draw.choices(WORDS, k=draw.randint(1, longest)), f"{seed}.{n}"]) for n in range(count)]
+    return [
+        " ".join([*draw.choices(WORDS, k=draw.randint(1, longest)), f"{seed}.{n}"])
+        for n in range(count)
+    ]
 
 
 def error(values, expected):
     """The largest relative Frobenius error over the first axis."""
     assert values.shape == expected.shape
     flat = (values - expected).reshape(len(values), -1).astype(np.float64)
-    return (np.linalg.norm(flat, axis=1) / np.linalg.norm(expected.reshape(len(values), -1), axis=1)).max()
+    return (
+        np.linalg.norm(flat, axis=1) / np.linalg.norm(expected.reshape(len(values), -1), axis=1)
+    ).max()
 
 
 def everything(store, model=None, dataset=None):
@@ -42,7 +47,9 @@ def everything(store, model=None, dataset=None):
         "spans": np.concatenate([view.token_spans(i) for i in rows]),
         "hidden": np.concatenate([view.hidden(i) for i in rows], axis=1),
         "attention": np.concatenate([view.attention(i).ravel() for i in rows]),
-        "pooled": np.stack([bulk.vectors(view, n, p) for n in layers for p in ("mean", "first", "last")]),
+        "pooled": np.stack(
+            [bulk.vectors(view, n, p) for n in layers for p in ("mean", "first", "last")]
+        ),
     }
     if "spans" in view.table:
         for kind in ("contextual", "static", "masked"):
@@ -63,7 +70,10 @@ def assert_same(values, expected, *, rounding=False):
 def snapshot(folder):
     """The content and time of every file below a folder."""
     files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return {path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns) for path in files}
+    return {
+        path: (hashlib.sha256(path.read_bytes()).digest(), path.stat().st_mtime_ns)
+        for path in files
+    }
 
 
 @contextmanager
@@ -90,7 +100,9 @@ def rewrite(path, change):
 def python(code, *arguments, **environment):
     """Run code in a fresh interpreter."""
     command = [sys.executable, "-c", code, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=300)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, timeout=300
+    )
 
 
 def cli(*arguments):
@@ -101,7 +113,9 @@ def cli(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
-def handmade(store, rows, features=("hidden", "pooled"), *, name="made", texts=(), backend=None, **model):
+def handmade(
+    store, rows, features=("hidden", "pooled"), *, name="made", texts=(), backend=None, **model
+):
     """Write a store with no model. Returns {text: {feature: values}}, which depend on the text alone.
 
     A token is up to three characters of a word, or a line break. A causal model has no special tokens, and
@@ -114,9 +128,14 @@ def handmade(store, rows, features=("hidden", "pooled"), *, name="made", texts=(
 
     table = pd.DataFrame(rows, dtype=str).fillna("")
     table.insert(0, "id", [f"={row}" for row in table.index])
-    meanings = {key: model.pop(key) for key in ("has_words", "context", "conversations") if key in model}
+    meanings = {
+        key: model.pop(key) for key in ("has_words", "context", "conversations") if key in model
+    }
     dataset = Dataset(name, table, texts=texts, **meanings)
-    record, label = stored.DatasetInfo.of(dataset), "+".join(["org/toy", *sorted(model.keys() - {"causal"})])
+    record, label = (
+        stored.DatasetInfo.of(dataset),
+        "+".join(["org/toy", *sorted(model.keys() - {"causal"})]),
+    )
     info = stored.ModelInfo(
         stored.digest(label), label, "org/toy", "a" * 40, False, "float32", None, 1, "toy", 1, 6, 6, 1,
         model.pop("causal", False), True, True, 1.0, {}, **model,
@@ -135,14 +154,19 @@ def handmade(store, rows, features=("hidden", "pooled"), *, name="made", texts=(
             for text in sorted(values, key=len):
                 arrays = {name: values[text][name] for name in layers}
                 writer.add(Piece(keys[text], np.array([len(arrays["tokens"])]), arrays, layers))
-        asked = stored.Extraction(info.id, name, record.table, tuple(features), (0, 1), "float16", ())
+        asked = stored.Extraction(
+            info.id, name, record.table, tuple(features), (0, 1), "float16", ()
+        )
         destination.add_dataset(catalog, record, table, [asked])
         destination.finish()
     return values
 
 
 def _made_up(text, context, info):
-    draw, edge = np.random.default_rng(list((context + text).encode())), [] if info.causal else [(0, 0, 0, 1)]
+    draw, edge = (
+        np.random.default_rng(list((context + text).encode())),
+        [] if info.causal else [(0, 0, 0, 1)],
+    )
     pieces = [(0, *piece.span(), 0) for piece in re.finditer(r"[^\s\u200b]{1,3}|\n", text)]
     tokens = np.array(edge + pieces + edge, np.int32)
     surprisal = draw.uniform(0, 20, (len(tokens), 1)).astype(np.float32)
@@ -154,5 +178,7 @@ def _made_up(text, context, info):
     shapes = {"corrected": (), "lens": (2,), "guess_probabilities": (2,), "attribution": (1,)}
     for (name, layers), width in zip(shapes.items(), (1, 1, 5, 2), strict=True):
         vectors[name] = draw.random((*layers, len(tokens), width), np.float32) + 0 * surprisal
-    guesses = np.where(np.isnan(surprisal), -1, draw.integers(2, size=(2, len(tokens), 5))).astype(np.int32)
+    guesses = np.where(np.isnan(surprisal), -1, draw.integers(2, size=(2, len(tokens), 5))).astype(
+        np.int32
+    )
     return vectors | {"tokens": tokens, "surprisal": surprisal, "guesses": guesses}

@@ -10,7 +10,11 @@ from tests import stores, tiny
 
 MARKUP = "<img src=x onerror=document.title=1> &amp; <b>cat</b> \x01"
 ROWS = [
-    {"sentence": "She hit the roof, spilling beans.", "target": "roof", "literal_1": "The roof is cold."},
+    {
+        "sentence": "She hit the roof, spilling beans.",
+        "target": "roof",
+        "literal_1": "The roof is cold.",
+    },
     {"sentence": "🙂🙂 we broke the ice", "target": "ice", "name": "Break one\u2019s ice"},
     {"sentence": MARKUP},
     {"sentence": "二人は腹を割って話した。" * 6},
@@ -58,7 +62,10 @@ def explored(tmp_path_factory, tiny_bert, tiny_gpt2):
         {"sentence": "he hit it", "before": ""},
     ]
     extract(story, store, [hybrid], name="story", context="before")
-    turns = [{"role": "user", "content": "is it hot"}, {"role": "assistant", "content": "it is cold"}]
+    turns = [
+        {"role": "user", "content": "is it hot"},
+        {"role": "assistant", "content": "it is cold"},
+    ]
     template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}\n{% endfor %}"
     talker = tiny.with_template(tiny_gpt2, store.parent / "tiny-talker", template)
     extract([{"messages": turns}, {"messages": turns[:1]}], store, [talker], name="talk")

@@ -66,7 +66,9 @@ class Tab:
         )
 
     def click(self, selector):
-        (element,) = self.send("WebDriver:FindElement", using="css selector", value=selector).values()
+        (element,) = self.send(
+            "WebDriver:FindElement", using="css selector", value=selector
+        ).values()
         self.send("WebDriver:ElementClick", id=element)
 
 
@@ -74,7 +76,10 @@ class Tab:
 def opened(program, folder):
     """A tab of a headless Firefox that keeps its profile and its downloads in `folder`."""
     preferences = PREFERENCES | {"browser.download.dir": str(folder)}
-    lines = [f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items()]
+    lines = [
+        f"user_pref({json.dumps(name)}, {json.dumps(value)});\n"
+        for name, value in preferences.items()
+    ]
     (folder / "user.js").write_text("".join(lines))
     command = [program, "--headless", "--marionette", "--no-remote", "--profile", folder]
     environment = os.environ | {"HOME": str(folder), "MOZ_CRASHREPORTER_DISABLE": "1"}
@@ -82,7 +87,10 @@ def opened(program, folder):
         try:
             told = folder / "MarionetteActivePort"
             port = int(wait_for(lambda: told.exists() and told.read_text()))
-            with socket.create_connection(("127.0.0.1", port), 120) as link, link.makefile("rwb") as stream:
+            with (
+                socket.create_connection(("127.0.0.1", port), 120) as link,
+                link.makefile("rwb") as stream,
+            ):
                 yield Tab(stream)
         finally:
             process.terminate()

@@ -27,10 +27,14 @@ def test_neighbours_are_scipys_closest_without_the_word_itself(in_blocks, k):
     view = in_blocks.take(np.arange(len(in_blocks))[::-1])
     i, others = len(view) - 1, every_word(view, 3)
     chosen = others.pop((i, 3))
-    cosines = dict(zip(others, 1 - cdist([chosen], list(others.values()), "cosine")[0], strict=True))
+    cosines = dict(
+        zip(others, 1 - cdist([chosen], list(others.values()), "cosine")[0], strict=True)
+    )
     found = view.neighbours(-1, 3, 3, k)
     assert list(found) == ["row", "word", "text", "cosine"]
-    np.testing.assert_allclose(found["cosine"], sorted(cosines.values(), reverse=True)[:k], atol=1e-5)
+    np.testing.assert_allclose(
+        found["cosine"], sorted(cosines.values(), reverse=True)[:k], atol=1e-5
+    )
     for row, word, text, cosine in found.itertuples(index=False):
         assert cosine == pytest.approx(cosines.pop((row, word)), abs=1e-5)
         assert text == view.table["sentence"][row].split()[word]
@@ -38,7 +42,9 @@ def test_neighbours_are_scipys_closest_without_the_word_itself(in_blocks, k):
 
 def test_a_repeated_sentence_is_a_neighbour_and_ties_go_by_row(view):
     found = view.take([0, 1, 0, 0, 0]).neighbours(2, 1, 2, 3)
-    assert found[["row", "word", "text"]].to_numpy().tolist() == [[row, 1, "hit"] for row in (0, 3, 4)]
+    assert found[["row", "word", "text"]].to_numpy().tolist() == [
+        [row, 1, "hit"] for row in (0, 3, 4)
+    ]
     np.testing.assert_allclose(found["cosine"], 1, atol=1e-6)
 
 

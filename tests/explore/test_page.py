@@ -89,7 +89,9 @@ def texts(page, selector):
 
 
 def assert_shown(page, selector, expected, digits=3):
-    np.testing.assert_allclose(list(map(float, texts(page, selector))), expected, atol=0.51 * 10**-digits)
+    np.testing.assert_allclose(
+        list(map(float, texts(page, selector))), expected, atol=0.51 * 10**-digits
+    )
 
 
 def test_lines_show_the_weights_of_the_head_chosen_by_mouse_or_keys(page, view):
@@ -105,7 +107,9 @@ def test_lines_show_the_weights_of_the_head_chosen_by_mouse_or_keys(page, view):
 
 
 def test_the_grid_draws_each_head_in_its_place(page, view):
-    script = "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 86, 86).data].join()"
+    script = (
+        "(canvas, [x, y]) => [...canvas.getContext('2d').getImageData(x, y, 86, 86).data].join()"
+    )
     n = len(view.tokens(0))
     centres = ((np.arange(n) + 0.5) * 86 / n).astype(int)
     for layer, head in [(1, 3), (3, 1)]:
@@ -121,7 +125,16 @@ def test_words_end_at_punctuation_and_sum_their_keys_and_average_their_queries(p
     click(page, "label:text-is('Words')")
     click(page, "[name=special]")
     click(page, ".query >> nth=5")
-    assert texts(page, ".query text") == ["She", "hit", "the", "roof", ",", "spilling", "beans", "."]
+    assert texts(page, ".query text") == [
+        "She",
+        "hit",
+        "the",
+        "roof",
+        ",",
+        "spilling",
+        "beans",
+        ".",
+    ]
     assert view.tokens(0) == "[CLS] she hit the roof , spill ##ing beans . [SEP]".split()
     weights = view.attention(0, [2])[0, 1]
     words = [[1], [2], [3], [4], [5], [6, 7], [8], [9]]
@@ -130,7 +143,9 @@ def test_words_end_at_punctuation_and_sum_their_keys_and_average_their_queries(p
 
 def test_hidden_special_tokens_still_count_as_the_strongest_key(page, view):
     weights = view.attention(0)
-    layer, head, query = next(at for at in np.argwhere(weights.argmax(axis=-1) == 0) if 0 < at[2] < 10)
+    layer, head, query = next(
+        at for at in np.argwhere(weights.argmax(axis=-1) == 0) if 0 < at[2] < 10
+    )
     visit(page, f"layer={layer + 1}&head={head + 1}&token={query}")
     click(page, "[name=special]")
     keys = weights[layer, head, query]
@@ -173,7 +188,9 @@ def test_the_cursor_and_its_value_stay_in_sight_on_a_long_text_in_a_small_window
     try:
         visit(page, "row=7&layer=1&head=1&grid=hide")
         press(page, ".lines", "ArrowUp")
-        assert len(view.tokens(7)) == 402 and texts(page, ".readout")[0].startswith("Strongest: [SEP]")
+        assert len(view.tokens(7)) == 402 and texts(page, ".readout")[0].startswith(
+            "Strongest: [SEP]"
+        )
         assert in_sight(page, ".readout") and in_sight(page, ".lines .cursor")
         press(page, ".lines", "ArrowDown")
         assert in_sight(page, ".readout") and in_sight(page, ".lines .cursor")
@@ -182,7 +199,11 @@ def test_the_cursor_and_its_value_stay_in_sight_on_a_long_text_in_a_small_window
             "node => { for (let n = 0; n < 400; n++) node.dispatchEvent(new KeyboardEvent('keydown', "
             "{ key: 'ArrowDown' })) }"
         )
-        assert texts(page, ".readout")[0].strip().endswith(f"{view.attention(7, [1])[0, 0, 399, 0]:.3f}")
+        assert (
+            texts(page, ".readout")[0]
+            .strip()
+            .endswith(f"{view.attention(7, [1])[0, 0, 399, 0]:.3f}")
+        )
         assert in_sight(page, ".readout") and in_sight(page, ".matrix > [data-unsaved]")
     finally:
         page.set_viewport_size({"width": 1280, "height": 800})
@@ -192,7 +213,9 @@ def test_the_cursor_and_its_value_stay_in_sight_on_a_long_text_in_a_small_window
 def test_the_matrix_reads_out_its_cells(page, view, row):
     visit(page, f"row={row}&layer=3&head=1&draw=matrix")
     press(page, ".matrix", "ArrowDown", "ArrowDown", "ArrowRight", "ArrowRight")
-    assert texts(page, ".readout")[0].strip().endswith(f": {view.attention(row, [3])[0, 0, 1, 2]:.3f}")
+    assert (
+        texts(page, ".readout")[0].strip().endswith(f": {view.attention(row, [3])[0, 0, 1, 2]:.3f}")
+    )
 
 
 def test_a_second_text_model_or_row_stands_beside_the_first(page, view):
@@ -202,7 +225,9 @@ def test_a_second_text_model_or_row_stands_beside_the_first(page, view):
     assert_shown(page, second, view.with_column("literal_1").attention(0)[0, 2, 1])
     page.select_option("[name=model2]", "tiny-gpt2")
     click(settled(page), "section:nth-child(2) .query >> nth=2")
-    assert_shown(page, second, view.store.view("tiny-gpt2", "main", "literal_1").attention(0)[0, 2, 2])
+    assert_shown(
+        page, second, view.store.view("tiny-gpt2", "main", "literal_1").attention(0)[0, 2, 2]
+    )
     assert_shown(page, "section:first-child .weights text", view.attention(0)[0, 2, 1])
     click(page, "#compare")
     click(page, "#row-1", modifiers=["Shift"])
@@ -235,7 +260,9 @@ def test_the_second_pane_keeps_its_head_and_text(page):
     assert texts(page, ".sentence")[1] == "The roof is cold."
 
 
-def test_a_reload_sees_a_later_extraction_and_a_tab_never_mixes_two_stores(page, explored, tmp_path):
+def test_a_reload_sees_a_later_extraction_and_a_tab_never_mixes_two_stores(
+    page, explored, tmp_path
+):
     store = tmp_path / "other.zarr"
     stores.handmade(store, {"sentence": ["a first text", "and a second"]})
     with serving(explored, 0) as address:
@@ -259,7 +286,8 @@ def test_a_words_neighbours_are_the_closest_of_the_pages_words(page, view, stand
     words = [(i, span) for i in rows for span in ask(page.url, "row", row=i)["words"]]
     states = {i: (view.hidden(i, [3])[0], np.array(view.token_spans(i))) for i in rows}
     members = [
-        states[i][0][(states[i][1][:, 0] < stop) & (states[i][1][:, 1] > start)] for i, (start, stop) in words
+        states[i][0][(states[i][1][:, 0] < stop) & (states[i][1][:, 1] > start)]
+        for i, (start, stop) in words
     ]
     words = [word for word, tokens in zip(words, members, strict=True) if len(tokens)]
     vectors = np.array([tokens.mean(axis=0) for tokens in members if len(tokens)], float)
@@ -279,12 +307,18 @@ def test_a_words_neighbours_are_the_closest_of_the_pages_words(page, view, stand
 
 def test_the_map_places_rows_by_pca_and_a_point_opens_its_row(page, view):
     visit(page, "view=map&layer=1&colour=-")
-    paths = page.locator(".points").evaluate_all("paths => paths.map(path => path.getAttribute('d')).join()")
+    paths = page.locator(".points").evaluate_all(
+        "paths => paths.map(path => path.getAttribute('d')).join()"
+    )
     drawn = np.array(re.findall(r"M([\d.]+) ([\d.]+)", paths), float)
     pca = PCA(2).fit(vectors := scale(view.pooled(1)[view.valid]))
     distances = pdist(pca.transform(vectors))
-    np.testing.assert_allclose(pdist(drawn) / pdist(drawn).max(), distances / distances.max(), atol=2e-3)
-    assert texts(page, ".axis") == [f"PC{n + 1} {pca.explained_variance_ratio_[n]:.1%}" for n in range(2)]
+    np.testing.assert_allclose(
+        pdist(drawn) / pdist(drawn).max(), distances / distances.max(), atol=2e-3
+    )
+    assert texts(page, ".axis") == [
+        f"PC{n + 1} {pca.explained_variance_ratio_[n]:.1%}" for n in range(2)
+    ]
     click(page, "[data-key=map]", position={"x": drawn[20, 0], "y": drawn[20, 1]})
     assert texts(page, ".sentence") == [view.table["sentence"][21]]  # row 5 has no point
     page.select_option("[name=colour]", "label")
@@ -300,9 +334,7 @@ def test_a_causal_models_map_leaves_out_its_first_token_and_a_sample_is_named(pa
 
 def test_no_filter_changes_a_values_colour_and_26_values_all_have_their_own(page):
     def marks():
-        script = (
-            "nodes => nodes.map(node => [node.querySelector('bdi').textContent, node.firstChild.innerHTML])"
-        )
+        script = "nodes => nodes.map(node => [node.querySelector('bdi').textContent, node.firstChild.innerHTML])"
         return dict(page.locator(".legend button").evaluate_all(script))
 
     visit(page, "view=map&colour=letter")
@@ -316,7 +348,9 @@ def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, causal):
     visit(page, "view=surprisal")
     assert "--surprisal" in page.inner_text(".message code")
     visit(page, "view=surprisal&model=tiny-gpt2")
-    words = np.searchsorted([3, 7, 11, 16, 17, 26, 32, 33], [stop for _, stop in causal.token_spans(0)])
+    words = np.searchsorted(
+        [3, 7, 11, 16, 17, 26, 32, 33], [stop for _, stop in causal.token_spans(0)]
+    )
     sums = np.bincount(words, np.nan_to_num(causal.surprisal(0)))
     shown = [text.replace("–", "nan") for text in texts(page, ".bits .number")]
     np.testing.assert_allclose(list(map(float, shown)), sums, atol=0.0051)
@@ -326,13 +360,21 @@ def test_surprisal_shades_each_word_by_the_sum_over_its_tokens(page, causal):
     assert sums[1] < sums[5] and light > dark
 
 
-def test_the_lens_gives_each_layers_guesses_and_a_clicked_token_its_attribution(page, causal, tiny_gpt2):
+def test_the_lens_gives_each_layers_guesses_and_a_clicked_token_its_attribution(
+    page, causal, tiny_gpt2
+):
     spell = AutoTokenizer.from_pretrained(tiny_gpt2).convert_tokens_to_string
     guesses, bits, (position,) = causal.guesses(0), causal.lens(0), causal.target_tokens(0)[0]
     visit(page, "view=lens&model=tiny-gpt2")
     assert texts(page, ".attribution") == []
-    best = guesses[guesses["rank"] == 1].sort_values(["position", "layer"])["token"].map(lambda x: spell([x]))
-    readable = best.str.fullmatch(" ?[!-~]{1,6}").to_numpy(bool)  # the others are bytes, or are cut short
+    best = (
+        guesses[guesses["rank"] == 1]
+        .sort_values(["position", "layer"])["token"]
+        .map(lambda x: spell([x]))
+    )
+    readable = best.str.fullmatch(" ?[!-~]{1,6}").to_numpy(
+        bool
+    )  # the others are bytes, or are cut short
     assert list(np.array(texts(page, ".cell text"))[readable]) == list(best[readable].str.strip())
     blue = "cells => cells.map(cell => Number(cell.getAttribute('fill').match(/\\d+/g)[2]))"
     by_bits = np.array(page.locator(".cell rect").evaluate_all(blue))[bits.T.argsort(axis=None)]
@@ -341,7 +383,9 @@ def test_the_lens_gives_each_layers_guesses_and_a_clicked_token_its_attribution(
     assert_shown(page, ".share text", causal.attribution(0)[:, :, position].ravel(), digits=2)
     press(page, ".lens", "ArrowRight", "ArrowUp")
     assert_shown(page, ".share text", causal.attribution(0)[:, :, position + 1].ravel(), digits=2)
-    chances = guesses[(guesses["position"] == position + 1) & (guesses["layer"] == 1)]["probability"]
+    chances = guesses[(guesses["position"] == position + 1) & (guesses["layer"] == 1)][
+        "probability"
+    ]
     (readout,) = texts(page, ".readout")
     assert readout.startswith(f", at layer 1: {bits[1, position + 1]:.2f} bits")
     assert re.findall(r"\d\.\d{3}", readout) == [f"{chance:.3f}" for chance in chances]
@@ -360,24 +404,33 @@ def test_the_map_and_the_neighbours_read_the_chosen_site(page, causal):
     visit(page, "view=map&model=tiny-gpt2&layer=0")
     page.select_option("[name=site]", "neurons")
     assert texts(settled(page), "#notices") == ["There is no layer 0 here, so the page shows 1."]
-    shares = PCA(2).fit(scale(neurons.pooled(1, "content")[neurons.valid])).explained_variance_ratio_
+    shares = (
+        PCA(2).fit(scale(neurons.pooled(1, "content")[neurons.valid])).explained_variance_ratio_
+    )
     assert texts(page, ".axis") == [f"PC{n + 1} {share:.1%}" for n, share in enumerate(shares)]
     click(page, ".word:text-is('hit')")
     assert texts(page, "h2") == ["Closest to “hit” at layer 1, site neurons, standardised"]
     click(page, "[name=scale]")
     assert texts(page, ".number")[0] == f"{neurons.neighbours(0, 1, 1)['cosine'][0]:.3f}"
     page.select_option("[name=model]", "tiny-bert")
-    assert texts(settled(page), "#notices") == ["There is no site neurons here, so the page shows hidden."]
+    assert texts(settled(page), "#notices") == [
+        "There is no site neurons here, so the page shows hidden."
+    ]
 
 
 def test_a_context_stands_above_its_text_with_its_share_of_a_hybrid_models_attention(page, view):
     visit(page, "dataset=story&layer=3&head=2&token=2")
     story = view.store.view(dataset="story")
     lacking = 1 - story.attention(0, [2])[0, 1].sum(axis=1)
-    assert texts(page, ".context p, .sentence") == ["context the <b>cat</b> was hot", "he hit the roof"]
+    assert texts(page, ".context p, .sentence") == [
+        "context the <b>cat</b> was hot",
+        "he hit the roof",
+    ]
     assert texts(page, ".heads text") == ["1", "2", "3", "4", "2"]  # four heads, at one layer
     share = lacking[~story.special(0)].mean()
-    assert texts(page, "h2")[1] == f"Layer 2, head 2 · {share:.1%} goes to the context" and share > 0.1
+    assert (
+        texts(page, "h2")[1] == f"Layer 2, head 2 · {share:.1%} goes to the context" and share > 0.1
+    )
     assert texts(page, ".readout")[0].endswith(f"To the context: {lacking[2]:.3f}")
     click(page, "#row-1")
     assert texts(page, ".context, .context-share") == []
@@ -443,7 +496,10 @@ def test_reload_and_back_keep_the_state(page):
 
 def test_text_stays_text_in_any_script(page, view):
     visit(page, "row=1")
-    assert texts(page, ".sentence .target, #row-1 .target") == ["ice", "ice"]  # after two astral characters
+    assert texts(page, ".sentence .target, #row-1 .target") == [
+        "ice",
+        "ice",
+    ]  # after two astral characters
     visit(page, "row=2&unit=words")
     assert texts(page, ".sentence") == [view.table["sentence"][2]]
     assert page.locator("body img, body b").count() == 0
@@ -458,7 +514,9 @@ def saved(page, ending):
     return download.value.path()
 
 
-@pytest.mark.parametrize("state", ["row=2&token=1", "row=3&draw=matrix", "view=neighbours", "view=map", LENS])
+@pytest.mark.parametrize(
+    "state", ["row=2&token=1", "row=3&draw=matrix", "view=neighbours", "view=map", LENS]
+)
 def test_a_saved_svg_holds_the_views_text_and_numbers(page, state):
     visit(page, state)
     picture = ElementTree.parse(saved(page, "svg")).getroot()
@@ -482,7 +540,9 @@ def test_a_figure_saved_during_a_load_is_the_new_one_and_says_what_it_shows(page
             while held:
                 held.pop().continue_()
         names.add(name := download.value.suggested_filename)
-        assert name.startswith(f"attention_tiny-bert_main_sentence_id{view.table['id'][6]}_layer2_head2_")
+        assert name.startswith(
+            f"attention_tiny-bert_main_sentence_id{view.table['id'][6]}_layer2_head2_"
+        )
         written = list(ElementTree.parse(download.value.path()).getroot().itertext())
         shown = {"Layer 2, head 2", "tiny-bert", "main", f"id {view.table['id'][6]}"}
         assert {*shown, f"filter: search “{search}”, label = idiomatic"} <= set(written)
@@ -509,7 +569,9 @@ def test_a_missing_feature_gives_the_command_that_adds_it(page, explored):
     assert texts(page, ".legend > span") == ["rows3"]
 
 
-def test_a_skipped_row_a_wrong_link_damage_and_a_stopped_server_are_plain(page, view, explored, tmp_path):
+def test_a_skipped_row_a_wrong_link_damage_and_a_stopped_server_are_plain(
+    page, view, explored, tmp_path
+):
     visit(page, "row=5")
     assert view.skipped[5] in page.inner_text("[data-kind=skipped]")
     visit(page, "dataset=nope")
@@ -530,12 +592,16 @@ def each_view(page, causal):
     click(page, ":nth-child(4 of .query) text")
     assert_shown(page, ".weights text", causal.attention(0, [2])[0, 1, 3])
     click(page, "label:has([value=surprisal])")
-    assert texts(page, "h2")[0].endswith(f"{causal.surprisal(0)[causal.target_tokens(0)[0]].sum():.2f}")
+    assert texts(page, "h2")[0].endswith(
+        f"{causal.surprisal(0)[causal.target_tokens(0)[0]].sum():.2f}"
+    )
     click(page, ":nth-child(2 of .word)")
     click(page, "[name=scale]")  # for raw cosines, as `neighbours` gives
     assert texts(page, ".number")[0] == f"{causal.neighbours(0, 1, 2)['cosine'][0]:.3f}"
     click(page, "label:has([value=lens])")
-    assert_shown(page, ".share text", causal.attribution(0)[:, :, causal.tokens(0).index("Ġhit")].ravel(), 2)
+    assert_shown(
+        page, ".share text", causal.attribution(0)[:, :, causal.tokens(0).index("Ġhit")].ravel(), 2
+    )
     click(page, "label:has([value=map])")
     shares = PCA(2).fit(causal.pooled(2, "content")[causal.valid]).explained_variance_ratio_
     assert texts(page, ".axis") == [f"PC{n + 1} {share:.1%}" for n, share in enumerate(shares)]
@@ -559,7 +625,9 @@ def test_each_view_in_firefox(address, causal, tmp_path):
         page.goto(address)
         each_view(page, causal)
         page.click("#save-svg")
-        firefox.wait_for(lambda: any("PC1" in path.read_text() for path in tmp_path.glob("map_*.svg")))
+        firefox.wait_for(
+            lambda: any("PC1" in path.read_text() for path in tmp_path.glob("map_*.svg"))
+        )
 
 
 def test_each_view_of_a_store_over_http(page, explored, causal, tmp_path, monkeypatch):

@@ -27,7 +27,9 @@ def get(address, path, **headers):
     parts = urllib.parse.urlsplit(address)
     path += ("&" if "?" in path else "?") + parts.query
     connection = http.client.HTTPConnection(parts.netloc)
-    connection.request("GET", path, headers={name.replace("_", "-"): text for name, text in headers.items()})
+    connection.request(
+        "GET", path, headers={name.replace("_", "-"): text for name, text in headers.items()}
+    )
     response = connection.getresponse()
     return response, response.read()
 
@@ -35,10 +37,14 @@ def get(address, path, **headers):
 def ask(address, name, **fields):
     def unpack(value):
         return (
-            np.frombuffer(base64.b64decode(value["base64"]), value["dtype"]) if "base64" in value else value
+            np.frombuffer(base64.b64decode(value["base64"]), value["dtype"])
+            if "base64" in value
+            else value
         )
 
-    return json.loads(get(address, f"/api/{name}?{urllib.parse.urlencode(fields)}")[1], object_hook=unpack)
+    return json.loads(
+        get(address, f"/api/{name}?{urllib.parse.urlencode(fields)}")[1], object_hook=unpack
+    )
 
 
 @pytest.mark.parametrize("path", ["/", "/main.js", "/api/rows"])
@@ -47,8 +53,12 @@ def test_only_the_pages_own_host_is_answered_and_never_with_cors(address, path):
         assert get(address, path, Host=host)[0].status == 403
     response, _ = get(address, path, Host="localhost:9000", Origin="http://example.test")
     assert response.status == 200
-    assert [name for name, _ in response.getheaders() if name.lower().startswith("access-control")] == []
-    assert get(address, path, Sec_Fetch_Site="cross-site")[0].status == (200 if path == "/" else 403)
+    assert [
+        name for name, _ in response.getheaders() if name.lower().startswith("access-control")
+    ] == []
+    assert get(address, path, Sec_Fetch_Site="cross-site")[0].status == (
+        200 if path == "/" else 403
+    )
 
 
 @pytest.mark.parametrize("path", ["/", "/main.js", "/api/rows", "/api/nothing"])
@@ -56,7 +66,9 @@ def test_nothing_is_answered_without_the_token(address, path):
     bare = address.partition("?")[0]
     for wrong in (bare, f"{bare}?token=", f"{bare}?token=%C3%A9", address[:-1]):
         response, body = get(wrong, path)
-        assert response.status == 403 and b"roof" not in body and not response.getheader("Set-Cookie")
+        assert (
+            response.status == 403 and b"roof" not in body and not response.getheader("Set-Cookie")
+        )
 
 
 def test_a_bookmark_works_after_a_restart_by_its_token_or_by_the_cookie(explored):
@@ -154,7 +166,9 @@ def test_single_files_and_urls_are_served(explored, view, tmp_path, name):
 @pytest.mark.parametrize("row", [0, 1, 3, 6])
 def test_a_words_weights_still_sum_to_one(address, model, row):
     head = ask(address, "head", model=model, row=row, layer=1, head=3, unit="words")
-    np.testing.assert_allclose(head["weights"].reshape(len(head["units"]), -1).sum(axis=1), 1, atol=2e-3)
+    np.testing.assert_allclose(
+        head["weights"].reshape(len(head["units"]), -1).sum(axis=1), 1, atol=2e-3
+    )
 
 
 @pytest.mark.parametrize("i", range(len(SPLITS)))
@@ -164,7 +178,10 @@ def test_words_end_at_punctuation_targets_and_unspaced_tokens_and_add_up(address
     assert "|".join(text[slice(*span)] for span in row["words"]) == words
     # A token belongs to the first word that does not end before it, so white space goes to the next.
     ends = [stop for _, stop in causal.token_spans(i)]
-    expected = np.bincount(np.searchsorted([stop for _, stop in row["words"]], ends), np.nan_to_num(causal.surprisal(i)))
+    expected = np.bincount(
+        np.searchsorted([stop for _, stop in row["words"]], ends),
+        np.nan_to_num(causal.surprisal(i)),
+    )
     np.testing.assert_allclose(np.array(row["surprisal"], float), expected, rtol=1e-5)
     for target in row["targets"]:
         assert row["target_surprisal"] == pytest.approx(expected[row["words"].index(target)])
@@ -180,7 +197,9 @@ def test_a_long_rows_thumbnails_keep_each_heads_peak(address, view, monkeypatch)
     grid, weights = ask(address, "grid", row=3), view.attention(3)
     tokens = weights.shape[-1]
     cell = np.searchsorted(np.arange(32) * tokens // 32, np.arange(tokens), "right") - 1
-    for small, large in zip(grid["cells"].reshape(12, 32, 32), weights.reshape(12, -1), strict=True):
+    for small, large in zip(
+        grid["cells"].reshape(12, 32, 32), weights.reshape(12, -1), strict=True
+    ):
         query, key = divmod(large.argmax(), tokens)
         assert tokens > 32 and small[cell[query], cell[key]] == 255
 
@@ -192,7 +211,9 @@ def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view
     placed = {}
     for layer in (0, 3, 1, 2):
         answer = ask(address, "map", layer=layer, vectors=vectors, scale=scale)
-        values = view.targets(layer)[:, 0] if vectors == "contextual" else view.pooled(layer, vectors)
+        values = (
+            view.targets(layer)[:, 0] if vectors == "contextual" else view.pooled(layer, vectors)
+        )
         rows = np.flatnonzero(~np.isnan(values[:, 0]))
         values = StandardScaler(with_std=scale != "raw").fit_transform(values)
         pca = PCA(2).fit(values[rows])

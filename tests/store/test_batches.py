@@ -15,7 +15,10 @@ TEXTS = [*stores.sentences(150), "", " ".join(stores.WORDS * 20), *stores.senten
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     """Two segments, with an empty text, a long one and three repeated ones."""
-    path, features = tmp_path_factory.mktemp("batches") / "store", ["hidden", "neurons", "neurons_pooled"]
+    path, features = (
+        tmp_path_factory.mktemp("batches") / "store",
+        ["hidden", "neurons", "neurons_pooled"],
+    )
     stores.handmade(path, {"sentence": TEXTS[:40]}, features)
     return path, stores.handmade(path, {"sentence": TEXTS}, features)
 
@@ -40,7 +43,9 @@ def test_each_token_that_is_not_special_comes_once_over_all_parts(made, site, pa
     vectors, rows, positions = joined(batch for share in shares for batch in share)
     places = list(zip(rows.tolist(), positions.tolist(), strict=True))
     counts = [len(values[text]["tokens"]) if text else 0 for text in TEXTS]
-    assert sorted(places) == [(row, at) for row, count in enumerate(counts) for at in range(1, count - 1)]
+    assert sorted(places) == [
+        (row, at) for row, count in enumerate(counts) for at in range(1, count - 1)
+    ]
     np.testing.assert_array_equal(vectors, [values[TEXTS[row]][site][-1, at] for row, at in places])
     assert vectors.dtype == np.float32
 
@@ -58,7 +63,9 @@ def test_the_order_follows_the_seed_in_every_kind_of_store(made, tmp_path, web):
 
 
 def test_batches_mix_rows_that_are_sorted_by_label(tmp_path):
-    stores.handmade(tmp_path, {"sentence": [f"{n:03} the cat sat" for n in range(600)]}, causal=True)
+    stores.handmade(
+        tmp_path, {"sentence": [f"{n:03} the cat sat" for n in range(600)]}, causal=True
+    )
     batches = layerbank.open(tmp_path).view().batches(1, 100, positions=True)
     shares = [np.mean(rows < 300) for _, rows, _ in batches]
     assert len(shares) == 18 and np.std(shares) < 1.5 * 0.05  # 0.05 after a full shuffle

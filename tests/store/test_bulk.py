@@ -9,7 +9,11 @@ from layerbank.store.format import overlapping
 from tests import stores
 
 ROWS = [
-    {"sentence": "She spilled the beans.", "spans": "16:21 4:11", "word_spans": "0:3 4:11 12:15 16:21 21:22"},
+    {
+        "sentence": "She spilled the beans.",
+        "spans": "16:21 4:11",
+        "word_spans": "0:3 4:11 12:15 16:21 21:22",
+    },
     {"sentence": "Hi", "spans": "0:2"},
     {"sentence": ""},
     {"sentence": "a \u200b =SUM(1) café", "spans": "4:11"},
@@ -35,7 +39,11 @@ def exported(view):
 
 
 def inside(own, start, stop):
-    return [t for t, (_, a, b, special) in enumerate(own["tokens"]) if not special and a < stop and b > start]
+    return [
+        t
+        for t, (_, a, b, special) in enumerate(own["tokens"])
+        if not special and a < stop and b > start
+    ]
 
 
 def surprisal_of(own, start, stop):
@@ -49,9 +57,13 @@ def test_tokens_are_matched_to_spans_in_any_order_and_overlap():
         tables = [draw.integers(0, [1, 9, 9, 2], (draw.integers(5), 4), np.int32) for _ in range(3)]
         spans = [draw.integers(0, 12, (draw.integers(4), 2)).tolist() for _ in tables]
         offsets = np.cumsum([0, *map(len, tables)])
-        groups = _spans.by_span(np.concatenate(tables), offsets, _spans.Spans.of(np.arange(3), spans))
+        groups = _spans.by_span(
+            np.concatenate(tables), offsets, _spans.Spans.of(np.arange(3), spans)
+        )
         assert [groups.members[groups.owners == n].tolist() for n in range(groups.count)] == [
-            (own + offsets[row]).tolist() for row in range(3) for own in overlapping(tables[row], spans[row])
+            (own + offsets[row]).tolist()
+            for row in range(3)
+            for own in overlapping(tables[row], spans[row])
         ]
 
 
@@ -93,10 +105,16 @@ def test_blocks_hold_what_one_call_gives(made, unit):
 
 
 def test_white_space_counts_towards_the_next_word_or_at_the_end_the_last(tmp_path):
-    rows = [{"sentence": "to\n\nété in\nit\n", "spans": "4:7 8:13"}, {"sentence": "\nso on", "spans": "4:6"}]
+    rows = [
+        {"sentence": "to\n\nété in\nit\n", "spans": "4:7 8:13"},
+        {"sentence": "\nso on", "spans": "4:6"},
+    ]
     first, second = stores.handmade(tmp_path / "s", rows, ["surprisal"]).values()
     view = layerbank.open(tmp_path / "s").view()
-    a, b = first["surprisal"][1:-1, 0], second["surprisal"][1:-1, 0]  # to ¶ ¶ été in ¶ it ¶, and ¶ so on
+    a, b = (
+        first["surprisal"][1:-1, 0],
+        second["surprisal"][1:-1, 0],
+    )  # to ¶ ¶ été in ¶ it ¶, and ¶ so on
     words = [a[0], a[1:4].sum(), a[4], a[5:].sum(), b[:2].sum(), b[2]]
     np.testing.assert_allclose(exported(view), words, rtol=1e-6)
     np.testing.assert_allclose(bulk.target_surprisal(view), [a[1:].sum(), b[2]], rtol=1e-6)
@@ -115,7 +133,9 @@ def test_surprisal_is_summed_over_words_targets_and_sentences(made):
     targets[[1, 3], 0] = surprisal_of(values[1], 0, 2), surprisal_of(values[3], 4, 11)
     targets = pd.DataFrame(targets).sum(axis=1, min_count=1)
     np.testing.assert_allclose(bulk.target_surprisal(view), targets, rtol=1e-6)
-    sentences = [pd.Series(own["surprisal"][:, 0]).sum(min_count=1) if own else np.nan for own in values]
+    sentences = [
+        pd.Series(own["surprisal"][:, 0]).sum(min_count=1) if own else np.nan for own in values
+    ]
     np.testing.assert_allclose(bulk.sentence_surprisal(view), sentences, rtol=1e-6)
 
 
@@ -153,7 +173,9 @@ def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
     monkeypatch.setattr("layerbank.store._surprisal_files._BLOCK_ROWS", 1)
     view, values = made
     table = pd.read_parquet(export(view.store, tmp_path / "w.parquet", feature="surprisal"))
-    assert table[table["row"] == 3].drop(columns=["surprisal", "corrected"]).to_numpy().tolist() == [
+    assert table[table["row"] == 3].drop(
+        columns=["surprisal", "corrected"]
+    ).to_numpy().tolist() == [
         ["=3", 3, 0, "a", 0, 1, 1],
         ["=3", 3, 1, "\u200b", 2, 3, 0],
         ["=3", 3, 2, "=SUM(1)", 4, 11, 3],
@@ -161,7 +183,9 @@ def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
     ]
     words = [surprisal_of(values[i], *span) for i in VALID for span in view.word_spans(i)]
     np.testing.assert_allclose(table["surprisal"], words, rtol=1e-6)
-    assert stores.cli("store", "export", view.store.location, "-o", tmp_path / "w.csv").exit_code == 0
+    assert (
+        stores.cli("store", "export", view.store.location, "-o", tmp_path / "w.csv").exit_code == 0
+    )
     text = pd.read_csv(tmp_path / "w.csv")
     assert text["word"].tolist() == table["word"].replace("=SUM(1)", "'=SUM(1)").tolist()
     assert text["id"][0] == "'=0"
@@ -173,7 +197,9 @@ def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
 def test_an_export_pools_a_causal_model_by_content_and_any_other_by_the_mean(made, tmp_path):
     view, _ = made
     exported = np.load(export(view.store, tmp_path / "v.npy"))
-    np.testing.assert_array_equal(exported[1], view.pooled(1, "content" if view.info.causal else "mean"))
+    np.testing.assert_array_equal(
+        exported[1], view.pooled(1, "content" if view.info.causal else "mean")
+    )
 
 
 def test_neurox_gets_as_many_words_in_its_index_as_vectors(made, tmp_path):
@@ -181,5 +207,7 @@ def test_neurox_gets_as_many_words_in_its_index_as_vectors(made, tmp_path):
 
     view, _ = made
     with h5py.File(export(view.store, tmp_path / "w.hdf5", where={"id": ["=0", "=4"]})) as file:
-        assert file["sentence_to_index"][0] == b'{"She spilled the beans .": "0", "In New_York": "1"}'
+        assert (
+            file["sentence_to_index"][0] == b'{"She spilled the beans .": "0", "In New_York": "1"}'
+        )
         assert [file[name].shape[1] for name in "01"] == [5, 2]

@@ -104,7 +104,9 @@ def test_a_lost_model_record_does_not_pass_its_name_to_another_model(tmp_path, t
 
 
 def text_manifest(folder):
-    return next(path for path in sorted(folder.glob("manifests/*")) if b'"hidden"' in path.read_bytes())
+    return next(
+        path for path in sorted(folder.glob("manifests/*")) if b'"hidden"' in path.read_bytes()
+    )
 
 
 def enlarge(record):
@@ -156,7 +158,9 @@ def test_a_record_that_disagrees_with_the_arrays_is_dropped_and_they_are_kept(
 
 
 @pytest.mark.parametrize("name", ["store", "store.zip"])
-def test_a_stopped_copy_is_not_called_complete(reference, tmp_path, tiny_bert, monkeypatch, caplog, name):
+def test_a_stopped_copy_is_not_called_complete(
+    reference, tmp_path, tiny_bert, monkeypatch, caplog, name
+):
     def stop(*arguments):
         raise KeyboardInterrupt
 
@@ -168,7 +172,9 @@ def test_a_stopped_copy_is_not_called_complete(reference, tmp_path, tiny_bert, m
             copy(reference, store)
     result = stores.cli("store", "verify", first)
     assert result.exit_code == 1 and "no dataset" in result.output
-    assert re.search("belong to no dataset|unfinished run", stores.cli("store", "verify", second).output)
+    assert re.search(
+        "belong to no dataset|unfinished run", stores.cli("store", "verify", second).output
+    )
 
 
 def as_links(source, tree):
@@ -177,7 +183,9 @@ def as_links(source, tree):
     for number, path in enumerate(path for path in source.rglob("*") if path.is_file()):
         link = tree / path.relative_to(source)
         link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(shutil.copy(path, tree.parent / "blobs" / str(number)), link.parent))
+        link.symlink_to(
+            os.path.relpath(shutil.copy(path, tree.parent / "blobs" / str(number)), link.parent)
+        )
 
 
 @pytest.mark.parametrize("name", ["store", "store.h5", "store.zip"])
@@ -187,7 +195,10 @@ def test_a_tree_of_links_is_read_and_never_changed(reference, expected, tmp_path
     store, before = tmp_path / "snapshot" / name, stores.snapshot(tmp_path)
     stores.assert_same(stores.everything(store), expected)
     assert verify(store).empty
-    for act in (lambda: remove(store, models=["tiny-bert"]), lambda: extract(["a cat"], store, tiny_bert)):
+    for act in (
+        lambda: remove(store, models=["tiny-bert"]),
+        lambda: extract(["a cat"], store, tiny_bert),
+    ):
         with pytest.raises(LayerbankError, match="symbolic link"):
             act()
     assert stores.snapshot(tmp_path) == before
@@ -196,7 +207,9 @@ def test_a_tree_of_links_is_read_and_never_changed(reference, expected, tmp_path
 
 
 def test_a_link_to_a_disk_that_is_away_is_not_damage(folder):
-    array = max(folder.glob("segments/**/*"), key=lambda path: path.is_file() and path.stat().st_size)
+    array = max(
+        folder.glob("segments/**/*"), key=lambda path: path.is_file() and path.stat().st_size
+    )
     array.unlink()
     array.symlink_to(folder.parent / "unmounted")
     before = stores.snapshot(folder)
@@ -225,7 +238,9 @@ def test_a_symbolic_link_out_of_the_store_is_neither_read_nor_deleted(folder):
     assert stores.snapshot(folder.parent) == before
 
 
-@pytest.mark.parametrize("trick", ["external link", "virtual", "external data", "absurd shape", "no chunks"])
+@pytest.mark.parametrize(
+    "trick", ["external link", "virtual", "external data", "absurd shape", "no chunks"]
+)
 def test_an_hdf5_array_that_is_not_plainly_there_is_refused(reference, tmp_path, trick):
     store, other = tmp_path / "store.h5", str(tmp_path / "other.h5")
     copy(reference, store)
@@ -261,7 +276,9 @@ def test_a_zip_with_an_outside_name_or_compression_is_refused(reference, tmp_pat
             layerbank.open(tmp_path / name)
 
 
-@pytest.mark.parametrize("name", ["thesis", "thesis/notes.txt", "thesis/data.h5", "thesis/papers.zip"])
+@pytest.mark.parametrize(
+    "name", ["thesis", "thesis/notes.txt", "thesis/data.h5", "thesis/papers.zip"]
+)
 def test_what_is_not_a_store_is_never_written_into_or_deleted(tmp_path, reference, tiny_bert, name):
     (tmp_path / "thesis" / "segments").mkdir(parents=True)
     (tmp_path / "thesis" / "notes.txt").write_text("mine")

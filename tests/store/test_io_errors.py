@@ -63,7 +63,11 @@ class Faults:
         if os.environ.get("LAYERBANK_EVERY_FAULT"):
             return range(len(self.seen))
         last = {operation: moment for moment, operation in enumerate(self.seen)}
-        return [n for n, own in enumerate(self.seen) if n == last[own] or re.match(r"..(list|scandir)", own)]
+        return [
+            n
+            for n, own in enumerate(self.seen)
+            if n == last[own] or re.match(r"..(list|scandir)", own)
+        ]
 
 
 @contextmanager
@@ -73,7 +77,9 @@ def on_disk(faults, root):
             name = str(getattr(target, "name", target) if hasattr(target, "read") else target)
             if name.startswith(str(root)) or isinstance(target, int) or options.get("dir_fd"):
                 caller = sys._getframe(2 if function.__name__ == "stat" else 1).f_code.co_name
-                folder = re.search("manifests|segments|datasets|tables|layerbank.json|$", name).group()
+                folder = re.search(
+                    "manifests|segments|datasets|tables|layerbank.json|$", name
+                ).group()
                 faults.meet(function.__name__, caller, "" if caller == "is_link" else folder)
             return function(target, *arguments, **options)
 
@@ -92,7 +98,10 @@ def remember_answers(monkeypatch):
     call, iterate, objects, answers = s3fs.S3FileSystem._call_s3, s3fs.S3FileSystem._iterdir, {}, {}
 
     async def remembered(request, prefix, ask):
-        key = repr(request), frozenset(item for item in objects.items() if item[0].startswith(prefix))
+        key = (
+            repr(request),
+            frozenset(item for item in objects.items() if item[0].startswith(prefix)),
+        )
         if key not in answers:
             try:
                 answers[key] = await ask()
@@ -108,8 +117,12 @@ def remember_answers(monkeypatch):
             return answer, await answer["Body"].read() if "Body" in answer else None
 
         if method.startswith(("get", "head", "list")):
-            answer, data = await remembered((method, options), options.get("Key") or options["Prefix"], ask)
-            return answer | {"Body": SimpleNamespace(read=lambda: asyncio.sleep(0, data), close=lambda: None)}
+            answer, data = await remembered(
+                (method, options), options.get("Key") or options["Prefix"], ask
+            )
+            return answer | {
+                "Body": SimpleNamespace(read=lambda: asyncio.sleep(0, data), close=lambda: None)
+            }
         if method == "delete_object":
             objects.pop(options["Key"], None)
         elif objects.get(options["Key"]) == options["Body"]:
@@ -168,7 +181,9 @@ def contents(store):
 
 
 @pytest.mark.parametrize(("place", "command"), CASES)
-def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path, monkeypatch, place, command):
+def test_an_error_never_deletes_what_a_clean_run_keeps(
+    request, seeds, tmp_path, monkeypatch, place, command
+):
     monkeypatch.setattr(_erase, "ABANDONED_SECONDS", -60)
     monkeypatch.setattr(os, "fsync", lambda handle: None)  # only for speed
     seed = seeds["zarr" if place in ("zarr", "store.zip") else "hdf5"]
@@ -202,7 +217,9 @@ def test_an_error_never_deletes_what_a_clean_run_keeps(request, seeds, tmp_path,
             try:
                 COMMANDS[command](store)
             except (OSError, LayerbankError) as error:
-                assert failing is not None and not isinstance(error, DamagedStoreError), faults.seen[-1]
+                assert failing is not None and not isinstance(error, DamagedStoreError), (
+                    faults.seen[-1]
+                )
         return faults, Location.parse(store).files().list()
 
     clean, present = run(None, {})

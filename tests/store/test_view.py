@@ -13,7 +13,12 @@ from layerbank.store._reader import widen
 from tests import stores, tiny
 
 ROWS = [
-    {"sentence": "He hit  the humdinger.", "target": "hit humdinger", "kind": "a", "label": "idiomatic"},
+    {
+        "sentence": "He hit  the humdinger.",
+        "target": "hit humdinger",
+        "kind": "a",
+        "label": "idiomatic",
+    },
     {"sentence": "The cat \u200b sat.", "target": "cat", "kind": "b", "label": "literal"},
     {"sentence": "No target here", "target": "", "kind": "a", "label": "literal"},
     {"sentence": "It is not there.", "target": "bucket", "kind": "b", "label": "literal"},
@@ -55,14 +60,18 @@ def test_three_kinds_of_target_vector_equal_their_definitions(bank, plain):
     view, (tokenizer, model) = bank.view(), plain
     ids = tokenizer(ROWS[0]["sentence"])["input_ids"]  # [CLS] he hit the h ##u ... ##er . [SEP]
     own = [[2], list(range(4, len(ids) - 2))]
-    masked = [tokenizer.mask_token_id if i in own[0] + own[1] else token for i, token in enumerate(ids)]
+    masked = [
+        tokenizer.mask_token_id if i in own[0] + own[1] else token for i, token in enumerate(ids)
+    ]
     states = {
         "contextual": tiny.plain_call(*plain, ids=ids)[0][2],
         "masked": tiny.plain_call(*plain, ids=masked)[0][2],
         "static": model.get_input_embeddings().weight.detach().numpy()[ids],
     }
     for kind, vectors in states.items():
-        np.testing.assert_allclose(view.targets(2, kind)[0], [vectors[t].mean(0) for t in own], atol=1e-5)
+        np.testing.assert_allclose(
+            view.targets(2, kind)[0], [vectors[t].mean(0) for t in own], atol=1e-5
+        )
 
 
 def test_one_sentence_with_two_sets_of_targets_gets_two_vectors(bank):
@@ -70,7 +79,9 @@ def test_one_sentence_with_two_sets_of_targets_gets_two_vectors(bank):
     contextual, masked = view.targets(3), view.targets(3, "masked")
     assert not np.allclose(contextual[0, 0], contextual[4, 0], atol=1e-2)
     np.testing.assert_allclose(contextual[0, 1], contextual[4, 0], atol=1e-6)
-    assert not np.allclose(masked[0, 1], masked[4, 0], atol=1e-3)  # the verb is masked in one copy only
+    assert not np.allclose(
+        masked[0, 1], masked[4, 0], atol=1e-3
+    )  # the verb is masked in one copy only
 
 
 def test_skipped_rows_and_absent_targets_are_nan(bank):
@@ -112,7 +123,10 @@ def test_changing_a_views_table_changes_no_other_view(bank):
 
 def test_padded_states_equal_those_of_a_padded_call(tmp_path, pairs_csv, tiny_roberta):
     extract(pairs_csv, tmp_path, tiny_roberta, pad_states=True, dtype="float32")
-    view, (tokenizer, model) = layerbank.open(tmp_path).view(column="paraphrase"), tiny.plain(tiny_roberta)
+    view, (tokenizer, model) = (
+        layerbank.open(tmp_path).view(column="paraphrase"),
+        tiny.plain(tiny_roberta),
+    )
     encoded = tokenizer(list(view.table["paraphrase"][2:]), padding=True)
     states = view.take([2, 3, 4, 5]).padded(3, len(encoded["input_ids"][0]))
     for own, ids, mask in zip(states, encoded["input_ids"], encoded["attention_mask"], strict=True):
@@ -137,7 +151,9 @@ def test_the_command_that_a_missing_feature_prints_adds_it(tmp_path, tiny_bert, 
     with pytest.raises(MissingFeatureError) as caught:
         read(layerbank.open(store).view())
     command = (
-        str(caught.value).partition("Add it with: layerbank ")[2].replace("PATH/TO/tiny-bert", tiny_bert)
+        str(caught.value)
+        .partition("Add it with: layerbank ")[2]
+        .replace("PATH/TO/tiny-bert", tiny_bert)
     )
     result = stores.cli(*shlex.split(command))
     assert result.exit_code == 0, result.output
@@ -148,13 +164,19 @@ def test_the_command_that_a_missing_feature_prints_adds_it(tmp_path, tiny_bert, 
 
 
 def test_the_command_that_adds_surprisal_keeps_the_model_and_the_text_columns(tmp_path, tiny_gpt2):
-    extract([{"sentence": "a cat", "aside": "a roof"}], tmp_path, tiny_gpt2, bos=False, texts="aside")
+    extract(
+        [{"sentence": "a cat", "aside": "a roof"}], tmp_path, tiny_gpt2, bos=False, texts="aside"
+    )
     with pytest.raises(MissingFeatureError) as caught:
         layerbank.open(tmp_path).view(column="aside").surprisal(0)
-    command = str(caught.value).partition("with: layerbank ")[2].replace("PATH/TO/tiny-gpt2", tiny_gpt2)
+    command = (
+        str(caught.value).partition("with: layerbank ")[2].replace("PATH/TO/tiny-gpt2", tiny_gpt2)
+    )
     assert stores.cli(*shlex.split(command)).exit_code == 0
     view = layerbank.open(tmp_path).view(column="aside")
-    assert view.model == "tiny-gpt2+no-bos" and np.isnan(view.surprisal(0)).nonzero()[0].tolist() == [0]
+    assert view.model == "tiny-gpt2+no-bos" and np.isnan(view.surprisal(0)).nonzero()[
+        0
+    ].tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +206,9 @@ def test_an_ambiguous_choice_lists_the_candidates(bank, tiny_bert, tmp_path):
     assert "org/toy" in repr(bank) and "layers 0-3" in repr(bank.view(dataset="data"))
 
 
-def test_a_name_that_has_had_other_weights_says_which_it_means(tmp_path, tiny_bert, tiny_bert_b, caplog):
+def test_a_name_that_has_had_other_weights_says_which_it_means(
+    tmp_path, tiny_bert, tiny_bert_b, caplog
+):
     for weights in (tiny_bert, tiny_bert_b):
         model = shutil.copytree(weights, tmp_path / "tuned", dirs_exist_ok=True)
         extract(["a cat"], tmp_path / "store", model)
@@ -208,7 +232,9 @@ def test_widening_equals_numpys_for_every_finite_float16(flush_to_zero):
     np.testing.assert_array_equal(wide.view(np.uint32), right.view(np.uint32))
 
 
-def test_a_model_with_a_suffix_is_found_by_its_revision_or_as_the_only_one_of_its_name(tmp_path, caplog):
+def test_a_model_with_a_suffix_is_found_by_its_revision_or_as_the_only_one_of_its_name(
+    tmp_path, caplog
+):
     stores.handmade(tmp_path, [{"sentence": "a cat"}], pair=True)
     names = ["org/toy", "org/toy@aaaa", "org/toy@aaaa+pair"]
     assert {layerbank.open(tmp_path).view(name).model for name in names} == {"org/toy+pair"}
@@ -234,12 +260,16 @@ def test_unpickling_reads_nothing_and_the_first_read_checks_the_store(tmp_path):
         view.pooled(1)
 
 
-def test_the_command_for_a_read_only_store_copies_it_first(bank, tiny_bert, web, tmp_path, monkeypatch):
+def test_the_command_for_a_read_only_store_copies_it_first(
+    bank, tiny_bert, web, tmp_path, monkeypatch
+):
     shutil.copytree(bank.location, tmp_path / "shared.zarr")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(MissingFeatureError, match="read-only") as caught:
         layerbank.open(f"{web.url}/shared.zarr").view().surprisal(0)
-    commands = str(caught.value).partition("Add it with: ")[2].replace("PATH/TO/tiny-bert", tiny_bert)
+    commands = (
+        str(caught.value).partition("Add it with: ")[2].replace("PATH/TO/tiny-bert", tiny_bert)
+    )
     for command in commands.split(" && "):
         assert stores.cli(*shlex.split(command)[1:]).exit_code == 0
     view = layerbank.open("shared-copy.zarr").view()

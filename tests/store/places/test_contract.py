@@ -108,7 +108,9 @@ def test_forked_workers_read_their_own_rows(request, tmp_path, where):
 
 
 @pytest.mark.parametrize("name", ["store.h5", "store.zip"])
-def test_a_single_file_leaves_nothing_beside_it_and_is_not_rewritten_for_nothing(tmp_path, tiny_bert, name):
+def test_a_single_file_leaves_nothing_beside_it_and_is_not_rewritten_for_nothing(
+    tmp_path, tiny_bert, name
+):
     extract(["one cat"], tmp_path / name, tiny_bert)
     before = stores.snapshot(tmp_path)
     extract(["one cat"], tmp_path / name, tiny_bert)

@@ -44,9 +44,12 @@ def pauses(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "backend"), [("store", "zarr"), ("store", "hdf5"), ("store.zip", None), ("store.h5", None)]
+    ("name", "backend"),
+    [("store", "zarr"), ("store", "hdf5"), ("store.zip", None), ("store.h5", None)],
 )
-def test_a_store_reads_whole_over_http(web, reference, expected, tmp_path, monkeypatch, name, backend):
+def test_a_store_reads_whole_over_http(
+    web, reference, expected, tmp_path, monkeypatch, name, backend
+):
     monkeypatch.setattr("layerbank.store.places._http._HEAD", 8192)
     copy(reference, tmp_path / name, backend=backend)
     copy(f"{web.url}/{name}?signature=abc", tmp_path / "fetched")
@@ -153,12 +156,16 @@ def part_of_each_range(request, serve):
 def unknown_size(request, serve):
     response = serve()
     if response.status_code == 206:
-        response.headers["Content-Range"] = response.headers["Content-Range"].partition("/")[0] + "/*"
+        response.headers["Content-Range"] = (
+            response.headers["Content-Range"].partition("/")[0] + "/*"
+        )
     return response
 
 
 @pytest.mark.parametrize("name", ["store", "store.zip"])
-@pytest.mark.parametrize("answer", [whole_file_after_the_first_range, part_of_each_range, unknown_size])
+@pytest.mark.parametrize(
+    "answer", [whole_file_after_the_first_range, part_of_each_range, unknown_size]
+)
 def test_each_answer_that_rfc_9110_allows_to_a_range_is_read(web, published, name, answer):
     read = published(name)
     intercept(web, answer)
@@ -174,7 +181,9 @@ def test_reads_succeed_though_15_percent_of_answers_are_500(web, published, paus
 
 
 @pytest.mark.parametrize("name", ["store", "store.h5"])
-def test_an_answer_that_breaks_off_is_asked_for_again_and_is_neither_absence_nor_damage(web, published, name):
+def test_an_answer_that_breaks_off_is_asked_for_again_and_is_neither_absence_nor_damage(
+    web, published, name
+):
     read, failing = published(name), range(0)
 
     def break_off(request, serve):
@@ -205,7 +214,11 @@ def test_an_answer_that_breaks_off_is_asked_for_again_and_is_neither_absence_nor
 )
 def test_a_busy_server_is_given_the_time_that_it_asks_for(web, published, pauses, header, value):
     def busy(request, serve):
-        return serve() if pauses or not request.range else Response(status=429, headers={header: value()})
+        return (
+            serve()
+            if pauses or not request.range
+            else Response(status=429, headers={header: value()})
+        )
 
     read = published()
     intercept(web, busy)
@@ -238,7 +251,9 @@ def test_a_signed_redirect_is_followed_byte_for_byte(web, published, monkeypatch
     read()
 
 
-def test_http_goes_through_the_proxy_that_the_environment_names(web, tmp_path, reference, monkeypatch):
+def test_http_goes_through_the_proxy_that_the_environment_names(
+    web, tmp_path, reference, monkeypatch
+):
     copy(reference, tmp_path / "store.zip")
     monkeypatch.delenv("NO_PROXY", raising=False)
     monkeypatch.setenv("http_proxy", web.url)
@@ -291,7 +306,10 @@ def hub(web, tmp_path, monkeypatch):
     @Request.application
     def application(request):
         if request.host.startswith("localhost"):
-            is_sound = request.query_string.decode() == SIGNATURE and "Authorization" not in request.headers
+            is_sound = (
+                request.query_string.decode() == SIGNATURE
+                and "Authorization" not in request.headers
+            )
             return files if is_sound else Response(status=403)
         if request.headers.get("Authorization") != "Bearer hf_dummy":
             return Response(status=401)
@@ -302,7 +320,10 @@ def hub(web, tmp_path, monkeypatch):
                 return Response(status=404, headers={"X-Error-Code": "EntryNotFound"})
             entries = [
                 {"type": "file" if path.is_file() else "directory", "size": path.stat().st_size}
-                | {"path": path.relative_to(root).as_posix(), "oid": hashlib.sha1(bytes(path)).hexdigest()}
+                | {
+                    "path": path.relative_to(root).as_posix(),
+                    "oid": hashlib.sha1(bytes(path)).hexdigest(),
+                }
                 for path in (root / folder).rglob("*")
             ]
             return Response(json.dumps(entries), content_type="application/json")
@@ -321,7 +342,9 @@ def hub(web, tmp_path, monkeypatch):
     return web
 
 
-@pytest.mark.parametrize(("place", "path"), [("main", ""), ("v1/a b", "@v1/a b"), ("main/a.zip", "/a.zip")])
+@pytest.mark.parametrize(
+    ("place", "path"), [("main", ""), ("v1/a b", "@v1/a b"), ("main/a.zip", "/a.zip")]
+)
 def test_a_row_is_read_from_the_hub_with_no_listing(hub, tmp_path, place, path):
     values = stores.handmade(tmp_path / place, {"sentence": TEXTS})
     found = layerbank.open(f"hf://datasets/me/bank{path}").view().hidden(7)

@@ -14,7 +14,9 @@ from layerbank.store.segments import Piece, write_segment
 from tests import stores
 
 
-def test_a_listing_of_more_than_a_thousand_keys_is_read_to_its_end(bucket, s3_server, reference, expected):
+def test_a_listing_of_more_than_a_thousand_keys_is_read_to_its_end(
+    bucket, s3_server, reference, expected
+):
     copy(reference, f"{bucket}/store")
     # These sort before the manifests, which so come on the listing's second page.
     backend = s3_backends[DEFAULT_ACCOUNT_ID]["aws"]  # far quicker than a request for each
@@ -23,7 +25,9 @@ def test_a_listing_of_more_than_a_thousand_keys_is_read_to_its_end(bucket, s3_se
     stores.assert_same(stores.everything(f"{bucket}/store"), expected)
 
 
-def test_a_request_to_s3_that_fails_once_is_made_again(bucket, s3_server, tiny_bert, pairs_csv, expected):
+def test_a_request_to_s3_that_fails_once_is_made_again(
+    bucket, s3_server, tiny_bert, pairs_csv, expected
+):
     s3_server.fail_once = {
         ("PUT", "hidden/c."),
         ("PUT", "manifests/"),
@@ -37,7 +41,9 @@ def test_a_request_to_s3_that_fails_once_is_made_again(bucket, s3_server, tiny_b
 
 def test_analyses_read_from_s3(bucket, reference):
     copy(reference, f"{bucket}/store")
-    assert layerbank.analyze.similarity(f"{bucket}/store").equals(layerbank.analyze.similarity(reference))
+    assert layerbank.analyze.similarity(f"{bucket}/store").equals(
+        layerbank.analyze.similarity(reference)
+    )
 
 
 def test_a_single_file_on_s3_that_is_replaced_is_not_read_at_the_old_offsets(bucket):
@@ -61,13 +67,23 @@ def bert_sized(tmp_path_factory):
     from layerbank.store.format import DatasetInfo, ModelInfo, digest, table_record, text_keys
     from layerbank.store.writing import writing
 
-    path, table = tmp_path_factory.mktemp("sized") / "store", layerbank.data.read(stores.sentences(60)).table
-    blank = ModelInfo(*["0" * 32] * 4, True, "float32", None, 1, "bert", *[1] * 4, False, True, True, 0.0, {})
+    path, table = (
+        tmp_path_factory.mktemp("sized") / "store",
+        layerbank.data.read(stores.sentences(60)).table,
+    )
+    blank = ModelInfo(
+        *["0" * 32] * 4, True, "float32", None, 1, "bert", *[1] * 4, False, True, True, 0.0, {}
+    )
     info = replace(blank, depth=12, width=768, static_width=768, heads=12)
-    hidden = np.random.default_rng(0).standard_normal((13, 1800, 768), np.float32).astype(np.float16)
+    hidden = (
+        np.random.default_rng(0).standard_normal((13, 1800, 768), np.float32).astype(np.float16)
+    )
     arrays = {"hidden": hidden, "tokens": np.zeros((1800, 4), np.int32)}
     piece = Piece(
-        text_keys(table["sentence"]), np.full(60, 30), arrays, {"hidden": tuple(range(13)), "tokens": (0,)}
+        text_keys(table["sentence"]),
+        np.full(60, 30),
+        arrays,
+        {"hidden": tuple(range(13)), "tokens": (0,)},
     )
     with writing(path) as store:
         store.add_model(store.catalog(), info, ["a"])
@@ -79,7 +95,8 @@ def bert_sized(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("name", "backend"), [("store", "zarr"), ("store", "hdf5"), ("store.zip", None), ("store.h5", None)]
+    ("name", "backend"),
+    [("store", "zarr"), ("store", "hdf5"), ("store.zip", None), ("store.h5", None)],
 )
 def test_a_layer_or_a_sentence_moves_little_more_than_its_own_bytes(
     bucket, s3_server, bert_sized, name, backend
@@ -87,8 +104,12 @@ def test_a_layer_or_a_sentence_moves_little_more_than_its_own_bytes(
     path, hidden = bert_sized
     copy(path, f"{bucket}/{name}", backend=backend)
     s3_server.sent = 0
-    np.testing.assert_array_equal(layerbank.open(f"{bucket}/{name}").view().to_dask(7).compute(), hidden[7])
+    np.testing.assert_array_equal(
+        layerbank.open(f"{bucket}/{name}").view().to_dask(7).compute(), hidden[7]
+    )
     assert hidden[7].nbytes <= s3_server.sent <= 1.2 * hidden[7].nbytes
     s3_server.sent = 0
-    np.testing.assert_array_equal(layerbank.open(f"{bucket}/{name}").view().hidden(2), hidden[:, 60:90])
+    np.testing.assert_array_equal(
+        layerbank.open(f"{bucket}/{name}").view().hidden(2), hidden[:, 60:90]
+    )
     assert s3_server.sent < 4e6

@@ -39,7 +39,9 @@ def written(folder, backend, hidden):
 
 def whole(files, manifest, feature):
     array = manifest.arrays[feature]
-    values = open_array(files, manifest, feature).read(range(array.planes), np.r_[0], np.r_[array.shape[-2]])
+    values = open_array(files, manifest, feature).read(
+        range(array.planes), np.r_[0], np.r_[array.shape[-2]]
+    )
     return values.reshape(array.shape)
 
 
@@ -74,7 +76,9 @@ def test_compact_values_take_under_three_fifths_of_the_room(tmp_path, backend):
 
 
 @BACKENDS
-@pytest.mark.parametrize("hidden", [np.zeros((2, 640, 4096), np.float16), normal(1, 1, 1), normal(2, 67, 3)])
+@pytest.mark.parametrize(
+    "hidden", [np.zeros((2, 640, 4096), np.float16), normal(1, 1, 1), normal(2, 67, 3)]
+)
 def test_constant_and_tiny_arrays_read_back(tmp_path, backend, hidden):
     manifest = Manifest.parse(json.loads(json.dumps(written(tmp_path, backend, hidden).record())))
     np.testing.assert_array_equal(whole(Folder(tmp_path), manifest, "hidden"), compacted(hidden))
@@ -86,7 +90,9 @@ def test_a_compact_copy_is_close_and_plain_libraries_read_it(reference, expected
     copy(reference, path, dtype="compact", backend=None if path.suffix else name)
     assert verify(path).empty
     assert info(path)["format"] == 4
-    assert all(dtype == ("compact" if feature in HEAVY else "float16") for feature, dtype in types(path))
+    assert all(
+        dtype == ("compact" if feature in HEAVY else "float16") for feature, dtype in types(path)
+    )
     for key, values in stores.everything(path).items():
         if key in ("hidden", "attention", "padded"):
             assert 0 < stores.error(np.atleast_2d(values), np.atleast_2d(expected[key])) < 2e-2
@@ -95,11 +101,15 @@ def test_a_compact_copy_is_close_and_plain_libraries_read_it(reference, expected
     files = Location.parse(path).files()
     for manifest in Catalog(files).manifests:
         if name == "one.zip":
-            group = zarr.open_group(zarr.storage.ZipStore(path), path=manifest.segment_path, mode="r")
+            group = zarr.open_group(
+                zarr.storage.ZipStore(path), path=manifest.segment_path, mode="r"
+            )
         elif name == "one.h5":
             group = h5py.File(path)[f"segments/{manifest.id}"]
         else:
-            group = (zarr.open_group if name == "zarr" else h5py.File)(path / manifest.segment_path, mode="r")
+            group = (zarr.open_group if name == "zarr" else h5py.File)(
+                path / manifest.segment_path, mode="r"
+            )
         for feature in manifest.arrays:
             np.testing.assert_array_equal(group[feature][...], whole(files, manifest, feature))
 
@@ -136,7 +146,9 @@ def test_only_what_reads_compact_values_says_so(reference, tmp_path, caplog):
     assert caplog.text.count("Reading compact hidden values") == 1
 
 
-def test_float32_is_narrowed_only_where_float16_holds_it(tmp_path, tiny_bert, pairs_csv, monkeypatch, caplog):
+def test_float32_is_narrowed_only_where_float16_holds_it(
+    tmp_path, tiny_bert, pairs_csv, monkeypatch, caplog
+):
     wide = tmp_path / "wide"
     extract(pairs_csv, wide, tiny_bert, dtype="float32")
     copy(wide, tmp_path / "half", dtype="float16")
@@ -149,7 +161,10 @@ def test_float32_is_narrowed_only_where_float16_holds_it(tmp_path, tiny_bert, pa
     ]
     np.testing.assert_array_equal(hidden[1], hidden[0].astype(np.float16))
     for scale, fits in ((1, True), (1e5, False), (1e-5, False)):
-        assert fits_float16(hidden[0] * np.r_[scale, [1] * (len(hidden[0]) - 1)][:, None, None]) == fits
+        assert (
+            fits_float16(hidden[0] * np.r_[scale, [1] * (len(hidden[0]) - 1)][:, None, None])
+            == fits
+        )
     monkeypatch.setattr(_rewrite, "fits_float16", lambda values: False)
     copy(wide, tmp_path / "kept", dtype="compact")
     assert types(tmp_path / "kept") == types(wide)
@@ -166,7 +181,9 @@ def test_a_flipped_bit_never_gives_other_values(tmp_path, backend):
     for at in [*range(0, len(sound), len(sound) // 40), len(sound) - 9]:
         path.write_bytes(sound[:at] + bytes([sound[at] ^ 4]) + sound[at + 1 :])
         try:
-            np.testing.assert_array_equal(whole(Folder(tmp_path), manifest, "hidden"), compacted(hidden))
+            np.testing.assert_array_equal(
+                whole(Folder(tmp_path), manifest, "hidden"), compacted(hidden)
+            )
         except DamagedStoreError:
             caught += 1
     assert caught > 15
@@ -178,7 +195,9 @@ def test_a_chunk_of_another_size_is_refused_before_it_expands(tmp_path, backend,
     """Each has a sound checksum. None stands for one that is cut short."""
     hidden = normal(1, 64, 768)
     raw = bytes(size) if size else hidden.tobytes()
-    bad = (Blosc("zstd").encode if backend == "zarr" else zlib.compress)(raw)[: None if size else -50]
+    bad = (Blosc("zstd").encode if backend == "zarr" else zlib.compress)(raw)[
+        : None if size else -50
+    ]
     monkeypatch.setattr(_zarr, "_compress", lambda chunk: np.frombuffer(bad, np.uint8))
     manifest = written(tmp_path, backend, hidden)
     if backend == "hdf5":

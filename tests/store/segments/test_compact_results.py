@@ -9,7 +9,9 @@ from tests import stores
 
 
 @pytest.mark.parametrize("name", ["small.zarr", "small.h5"])
-def test_extract_gives_what_a_compact_copy_gives(reference, expected, tmp_path, tiny_bert, pairs_csv, name):
+def test_extract_gives_what_a_compact_copy_gives(
+    reference, expected, tmp_path, tiny_bert, pairs_csv, name
+):
     small, options = tmp_path / name, {"masked": True, "pad_states": True}
     extract(pairs_csv, small, tiny_bert, dtype="compact", **options)
     copy(reference, tmp_path / "copy", dtype="compact")
@@ -31,8 +33,10 @@ def test_provenance_and_the_report_say_so_until_wider_values_arrive(reference, t
         copy(reference, small, dtype=dtype)
         out = tmp_path / f"out-{dtype}"
         analyze.attention(small, out=out)
-        assert {run["models"][0].get("compact") == features for run in results.runs(out, "attention")} == {
-            True
-        }
+        assert {
+            run["models"][0].get("compact") == features for run in results.runs(out, "attention")
+        } == {True}
         assert stores.cli("report", str(out)).exit_code == 0
-        assert ("had compact values" in (out / "report.html").read_text(encoding="utf-8")) == bool(features)
+        assert ("had compact values" in (out / "report.html").read_text(encoding="utf-8")) == bool(
+            features
+        )

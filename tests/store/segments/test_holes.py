@@ -19,7 +19,9 @@ from tests import stores
 
 def as_release_1_1_wrote_it(store):
     for path in store.glob("manifests/*"):
-        stores.rewrite(path, lambda record: [file.pop("blank_chunks") for file in record["files"].values()])
+        stores.rewrite(
+            path, lambda record: [file.pop("blank_chunks") for file in record["files"].values()]
+        )
 
 
 def chunks_of(store, feature):
@@ -71,7 +73,9 @@ def test_a_hole_in_any_array_is_damage(reference, tmp_path, name, is_old):
 @pytest.mark.parametrize("name", ["format1/hdf5", "format1/store.h5", "format2/store.h5"])
 def test_holes_in_a_released_store_do_not_vouch_for_each_other(tmp_path, name):
     frozen = Path(__file__).parents[2] / "compatibility" / name
-    store = Path((shutil.copy if frozen.suffix else shutil.copytree)(frozen, tmp_path / frozen.name))
+    store = Path(
+        (shutil.copy if frozen.suffix else shutil.copytree)(frozen, tmp_path / frozen.name)
+    )
     for feature in ("hidden", "pooled"):
         path, chunks = chunks_of(store, feature)
         overwrite(path, *chunks[0], b"\0")
@@ -109,7 +113,9 @@ def test_the_masked_attention_of_a_long_text_is_sound_until_ones_replace_it(tmp_
     model = layerbank.open(store).view().info.id
     with writing(store) as destination:
         with SegmentWriter(destination.files, "hdf5", model) as writer:
-            writer.add(Piece(text_keys(["b"]), np.r_[size], arrays, {"tokens": (0,), "attention": (1,)}))
+            writer.add(
+                Piece(text_keys(["b"]), np.r_[size], arrays, {"tokens": (0,), "attention": (1,)})
+            )
         destination.finish()
     manifest = max(store.glob("manifests/*")).read_bytes()  # which lists the chunks of zeros
     if is_old:

@@ -31,7 +31,9 @@ def test_any_pieces_read_the_same_here_and_with_the_library(tmp_path, backend, s
         arrays = {name: draw.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
         arrays["tokens"] = draw.integers(0, 99, (counts.sum(), 4), np.int32)
         layers = {"hidden": (0, 4), "attention": (4,), "pooled": (0, 4), "tokens": (0,)}
-        pieces.append(Piece(text_keys(f"{number} {n}" for n in range(len(counts))), counts, arrays, layers))
+        pieces.append(
+            Piece(text_keys(f"{number} {n}" for n in range(len(counts))), counts, arrays, layers)
+        )
     manifest = write_segment(Folder(tmp_path), backend, "0" * 32, pieces)
     verify_segment(Folder(tmp_path), manifest)
     path = tmp_path / manifest.segment_path
@@ -45,7 +47,9 @@ def test_any_pieces_read_the_same_here_and_with_the_library(tmp_path, backend, s
         some = np.concatenate(
             [planes[:, start:stop] for start, stop in zip(starts, stops, strict=True)], axis=1
         )
-        ours = open_array(Folder(tmp_path), manifest, feature).read(range(len(planes)), starts, stops)
+        ours = open_array(Folder(tmp_path), manifest, feature).read(
+            range(len(planes)), starts, stops
+        )
         np.testing.assert_array_equal(ours, some)
 
 
@@ -53,7 +57,11 @@ def test_any_pieces_read_the_same_here_and_with_the_library(tmp_path, backend, s
 def test_every_array_opens_in_xarray_with_named_dimensions(reference, tiny_gpt2, tmp_path, dtype):
     source = shutil.copytree(reference, tmp_path / "source")
     extract(
-        pd.DataFrame({"sentence": ["the cat", "a hot roof"]}), source, tiny_gpt2, name="two", surprisal=True
+        pd.DataFrame({"sentence": ["the cat", "a hot roof"]}),
+        source,
+        tiny_gpt2,
+        name="two",
+        surprisal=True,
     )
     copy(source, tmp_path / "store", dtype=dtype)
     found = {}
