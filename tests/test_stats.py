@@ -110,14 +110,21 @@ def test_two_samples_from_the_same_groups_share_their_errors():
     )
 
 
-@pytest.mark.parametrize(("wins", "losses"), [(1, 0), (5, 0), (12, 3), (4, 4), (10, 20)])
+@pytest.mark.parametrize(("wins", "losses"), [(1, 0), (5, 0), (12, 3), (4, 4), (130, 170)])
 def test_with_a_row_in_each_group_the_sign_flip_test_is_mcnemars(wins, losses):
-    a = np.arange(40) < wins
-    b = np.arange(40) >= 40 - losses
-    expected = scipy.stats.chi2.sf(max(abs(wins - losses) - 1, 0) ** 2 / (wins + losses), 1)
-    assert stats.sign_flip(a, b, np.arange(40)) == pytest.approx(expected)
-    rows = np.repeat(np.arange(40), 7)
-    assert stats.sign_flip(a[rows], b[rows], rows) == pytest.approx(expected)
+    a = np.arange(400) < wins
+    b = np.arange(400) >= 400 - losses
+    expected = scipy.stats.binomtest(wins, wins + losses).pvalue
+    assert stats.sign_flip(a, b, np.arange(400)) == pytest.approx(expected, rel=0.01)
+    rows = np.repeat(np.arange(400), 7)
+    assert stats.sign_flip(a[rows], b[rows], rows) == pytest.approx(expected, rel=0.01)
+    assert stats.sign_flip(a, a, np.arange(400)) == 1
+
+
+def test_the_sign_flip_test_equals_scipys_permutation_test():
+    leads = np.array([40, 3, -1, 1, 7, 2.5, -4, 12, 1, 6])
+    expected = scipy.stats.permutation_test([leads], np.sum, permutation_type="samples").pvalue
+    assert stats.sign_flip(leads, 0, np.arange(10)) == pytest.approx(expected)
 
 
 def test_small_p_values_hold_too_as_holms_correction_needs():

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from layerbank.analyze._pairs import Pairs
+from layerbank.analyze._pairs import COLUMNS, Pairs
 from layerbank.analyze._run import AnalysisRun
-from layerbank.analyze._vectors import blocks
+from layerbank.analyze._vectors import Compared, blocks
 from layerbank.store import View
 
 BLOCK_VALUES = 2**25  # in one block of padded states or of cosines: 128 MB
@@ -17,12 +17,11 @@ Scores = dict[str, np.ndarray]
 
 
 def pair_scores(
-    run: AnalysisRun, pairs: Pairs, measure: Callable[[View, int, Pairs, str, bool], Scores]
+    run: AnalysisRun, pairs: Pairs, measure: Callable[[View, int, Pairs, Compared], Scores]
 ) -> Iterable[tuple[View, int, Scores]]:
     """`measure` for every layer. concat costs all pairs, so `similarity` and `ranking` share it."""
     if run.settings.pooling != "concat":
-        standardize = run.settings.standardize
-        return run.each_layer(measure, lambda view: (pairs, run.pooling(view), standardize))
+        return run.each_layer(measure, lambda view: (pairs, run.pooled(view, COLUMNS)))
     key = ("concat", *(view.model for view in run.views))
     if key not in run.shared:
         run.shared[key] = list(run.each_layer(concat_scores, lambda view: (pairs,)))

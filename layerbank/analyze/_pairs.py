@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 from layerbank.analyze import _checks as checks
 from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import AnalysisRun, Settings
-from layerbank.analyze._vectors import TIE, Compared, Pooled
+from layerbank.analyze._vectors import TIE
 from layerbank.results import NotApplicableError
 from layerbank.store import View, bulk
 
@@ -28,7 +27,7 @@ class Pairs:
 
     sentence: np.ndarray  # [row]
     paraphrase: np.ndarray  # [row]
-    paraphrase_rows: np.ndarray  # [paraphrase] a row that has it
+    paraphrase_rows: np.ndarray  # [paraphrase] the first row that has it
     link_sentence: np.ndarray  # [link] in rising order
     link_paraphrase: np.ndarray  # [link]
     link_rows: np.ndarray  # [link] a row that has it, or _NO_ROW for a sentence with itself
@@ -87,6 +86,11 @@ class Pairs:
         places[1] -= places[0]
         return np.where(np.isnan(pair) | (links == scores.shape[1]), np.nan, places)
 
+    def first_paraphrases(self, rows: slice, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of a block's paraphrases, the numbers and the vectors of those that are new."""
+        first, stop = np.searchsorted(self.paraphrase_rows, [rows.start, rows.stop])
+        return np.arange(first, stop), vectors[self.paraphrase_rows[first:stop] - rows.start]
+
     def paraphrases(self, view: View) -> View:
         return view.with_column("paraphrase").take(self.paraphrase_rows)
 
@@ -116,12 +120,3 @@ def check_pairs(view: View, settings: Settings) -> None:
         )
     for column in COLUMNS:
         checks.require_pooling(view.with_column(column), settings.pooling)
-
-
-def pair_reader(
-    view: View, layer: int, pooling: str, standardize: bool
-) -> Callable[[View], np.ndarray]:
-    """From a block of sentences or of paraphrases to its [row, width]."""
-    sources = [Pooled(column, pooling) for column in COLUMNS]
-    scale = Compared(sources, standardize).scaler(view, layer)
-    return lambda block: scale(bulk.vectors(block, layer, pooling))

@@ -15,6 +15,7 @@ import pandas as pd
 from layerbank import results
 from layerbank.analyze import _checks as checks
 from layerbank.analyze._tables import Part, collect
+from layerbank.analyze._vectors import Compared, Pooled
 from layerbank.cluster import Cluster, connect
 from layerbank.data.table import spans_column, usage_labels
 from layerbank.errors import LayerbankError, MissingFeatureError
@@ -153,6 +154,11 @@ class AnalysisRun(results.Run):
         """This model's pooling, which its lines then record."""
         self._poolings[view.model] = checks.pooling_of(view, self.settings.pooling)
         return self._poolings[view.model]
+
+    def pooled(self, view: View, columns: Sequence[str]) -> Compared:
+        """The sentence vectors of these columns, as the settings ask for them."""
+        sources = [Pooled(column, self.pooling(view)) for column in columns]
+        return Compared(sources, self.settings.standardize)
 
     def layers(self, view: View, feature: str | None = None) -> list[int]:
         """The chosen layers that this model has, or at which it has a feature."""

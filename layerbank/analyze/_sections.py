@@ -120,6 +120,14 @@ def by_run(title: str, table: pd.DataFrame, columns: list[str], note: str) -> li
     ]
 
 
+def sample(lines: pd.DataFrame) -> str:
+    """Such as "800 rows in 427 groups"."""
+    fewest = lines["clusters"].min()
+    if fewest == lines["n"].min():
+        return size(lines)
+    return f"{size(lines)} in {counted(fewest, 'group')}"
+
+
 def brief(lines: pd.DataFrame) -> pd.DataFrame:
     """With short names for the models."""
     return lines.assign(model=lines["model"].map(short_names(lines["model"])))

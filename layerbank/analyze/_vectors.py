@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from layerbank.data.table import spans_column
 from layerbank.store import View, bulk
 
 BLOCK_ROWS = 2048
+HELD_VALUES = 2**24  # 64 MB. A larger layer is read again for each pass over it.
 WIDEST_GAP = 2  # between two cosines
 TIE = 1e-6  # cosines this close are equal
 # A dimension whose deviation is below this share of its mean varies by rounding alone.
@@ -90,6 +92,9 @@ class Targets:
         return means
 
 
+Block = tuple[slice, list[np.ndarray]]  # a place among the rows, and each source's [row, width]
+
+
 @dataclass(frozen=True)
 class Compared:
     """The vectors that a run compares: for each row, one from each source."""
@@ -97,33 +102,64 @@ class Compared:
     sources: Sequence[Pooled | Targets]
     standardize: bool
 
-    def read(self, view: View, layer: int) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        """For each block of rows, its place and each source's [row, width] as stored."""
+    def read(self, view: View, layer: int) -> Iterable[Block]:
+        """A layer's vectors, standardised if asked. They can be gone through several times."""
+        stored = _Rereading(partial(self._stored, view, layer))
+        is_small = len(view) * view.info.width * len(self.sources) <= HELD_VALUES
+        if not self.standardize:
+            return list(stored) if is_small else stored
+        if is_small:
+            held = list(stored)
+            return list(_standardized(held, *_moments(held)))
+        return _Rereading(partial(_standardized, stored, *_moments(stored)))
+
+    def _stored(self, view: View, layer: int) -> Iterator[Block]:
         for place, block in blocks(view):
             yield place, [source.vectors(block, place, layer) for source in self.sources]
 
-    def scaler(self, view: View, layer: int) -> Callable[[np.ndarray], np.ndarray]:
-        """The function to apply to this layer's vectors before they are compared."""
-        if not self.standardize:
-            return np.asarray
-        sums = np.zeros((2, view.info.width))  # of values, and of their squares
-        for _, parts in self.read(view, layer):
-            vectors = np.concatenate(parts, dtype=np.float64)
-            sums += vectors.sum(axis=0), np.square(vectors).sum(axis=0)
-        mean, square = sums / (len(view) * len(self.sources))
-        deviation = np.sqrt(np.maximum(square - mean**2, 0))
-        deviation[deviation <= _CONSTANT * np.abs(mean)] = np.inf
-        mean = mean.astype(np.float32)
-        deviation = deviation.astype(np.float32)
-        return lambda vectors: (vectors - mean) / deviation
+
+@dataclass(frozen=True)
+class _Rereading:
+    read: Callable[[], Iterator[Block]]
+
+    def __iter__(self) -> Iterator[Block]:
+        return self.read()
+
+
+def _moments(stored: Iterable[Block]) -> tuple[np.ndarray, np.ndarray]:
+    """[width] The mean and the standard deviation of all sources' vectors."""
+    counts = []
+    means = []
+    squares = 0.0  # of the distances from each part's own mean, which float32 holds well
+    for _, parts in stored:
+        for vectors in parts:
+            counts.append(len(vectors))
+            means.append(vectors.mean(axis=0, dtype=np.float64))
+            centred = vectors - means[-1].astype(np.float32)
+            squares += np.einsum("ij,ij->j", centred, centred).astype(np.float64)
+    mean = np.average(means, axis=0, weights=counts)
+    between = np.average((means - mean) ** 2, axis=0, weights=counts)
+    return mean, np.sqrt(squares / sum(counts) + between)
+
+
+def _standardized(
+    stored: Iterable[Block], mean: np.ndarray, deviation: np.ndarray
+) -> Iterator[Block]:
+    """Overwrites the vectors. A constant dimension becomes 0."""
+    varies = deviation > _CONSTANT * np.abs(mean)
+    scale = (1 / np.where(varies, deviation, np.inf)).astype(np.float32)
+    for place, parts in stored:
+        for vectors in parts:
+            vectors -= mean.astype(np.float32)
+            vectors *= scale
+        yield place, parts
 
 
 def cosines(view: View, layer: int, compared: Compared) -> np.ndarray:
     """[source, row] The cosine of the first source's vector with that of each other source."""
-    scale = compared.scaler(view, layer)
     found = np.empty((len(compared.sources) - 1, len(view)), np.float32)
     for place, parts in compared.read(view, layer):
         # In float64, so that equal vectors get exactly 1 and tie in a ranking.
-        first, *others = (scale(part).astype(np.float64) for part in parts)
+        first, *others = (part.astype(np.float64) for part in parts)
         found[:, place] = [cosine(first, other) for other in others]
     return found

@@ -101,7 +101,8 @@ def blocks(request, monkeypatch):
     """Run the test twice: with all rows at once, and with a few at a time as on a large corpus."""
     if request.param == "in blocks":
         monkeypatch.setattr("layerbank.analyze._vectors.BLOCK_ROWS", 3)
-        monkeypatch.setattr("layerbank.analyze.measures.ranking.BLOCK_SCORES", 40)
+        monkeypatch.setattr("layerbank.analyze._vectors.HELD_VALUES", 0)
+        monkeypatch.setattr("layerbank.analyze.measures.ranking.BLOCK_SCORES", 20)
         monkeypatch.setattr("layerbank.analyze._concat.BLOCK_VALUES", 4000)
         monkeypatch.setattr("layerbank.analyze.measures.neurons.BLOCK_VALUES", 150)
         monkeypatch.setattr("layerbank.analyze._cka.GRAM_VALUES", 200)

@@ -1,6 +1,6 @@
 """Every test and interval of the analyses, on draws with no effect and with a planted one.
 
-A draw has 24 groups of very unequal size. The texts of a group come from a few families of near
+A draw has groups of very unequal size. The texts of a group come from a few families of near
 copies, so its rows are far from independent. With no effect, families get their roles at random.
 `pytest -s` prints the rates for docs/statistics.md.
 """
@@ -21,7 +21,6 @@ pytestmark = pytest.mark.slow
 
 DRAWS = 200
 PLANTED_DRAWS = 20
-GROUPS = 24
 WORDS = [word for word in tiny.WORDS if word != "cat"]
 ROLES = ("sentence", "paraphrase", "foil", "sentence_2", "literal_1", "literal_2")
 
@@ -37,15 +36,21 @@ def family(number):
 FAMILIES = np.array([family(number) for number in range(200)], object)
 
 
-def with_no_effect(random):
-    sizes = np.ceil(3 * random.lognormal(0, 1, GROUPS)).astype(int)
-    item = np.repeat(np.arange(GROUPS), sizes)
-    families = random.permutation(len(FAMILIES))[: len(ROLES) * GROUPS].reshape(-1, GROUPS)
+def groups_in(planted):
+    return 60 if planted else 24
+
+
+def with_no_effect(random, planted):
+    """The rows that a design starts from."""
+    count = groups_in(planted)
+    sizes = np.ceil(3 * random.lognormal(0, 1, count)).astype(int)
+    item = np.repeat(np.arange(count), sizes)
+    families = random.choice(len(FAMILIES), (len(ROLES), count), replace=planted)
     rows = pd.DataFrame({"item": item})
     for role, own in zip(ROLES, families, strict=True):
         rows[role] = FAMILIES[own[item], random.integers(3, size=len(item))]
-    rows["label"] = random.permutation(["idiomatic", "literal"] * (GROUPS // 2))[item]
-    rows["score"] = random.normal(size=GROUPS)[item] + random.normal(0, 0.5, len(item))
+    rows["label"] = random.permutation(["idiomatic", "literal"] * (count // 2))[item]
+    rows["score"] = random.normal(size=count)[item] + random.normal(0, 0.5, len(item))
     return rows
 
 
@@ -54,31 +59,36 @@ def misspelt(texts):
     return texts.str.replace(r"(\w+)", r"\1q", regex=True)
 
 
+def opening(texts):
+    return texts.str.partition(" cat")[0]
+
+
 def pairs(random, planted):
-    rows = with_no_effect(random).drop(columns=["literal_1", "literal_2"])
+    rows = with_no_effect(random, planted).drop(columns=["literal_1", "literal_2"])
     if planted:
         rows["paraphrase"] = misspelt(rows["sentence"])
         rows["foil"] = misspelt(rows["foil"])
         rows["score"] = random.integers(2, size=len(rows))
         rows["sentence_2"] = rows["paraphrase"].where(rows["score"] == 1, rows["foil"])
+        rows["sentence_2"] += np.where(random.random(len(rows)) < 0.5, " cat", "")
     return rows.drop(columns="label")
 
 
 def controls(random, planted):
-    rows = with_no_effect(random)[["item", "sentence", "literal_1", "literal_2"]]
+    rows = with_no_effect(random, planted)[["item", "sentence", "literal_1", "literal_2"]]
     if planted:
-        rows["sentence"] = "the cat cat cat cat " + rows["sentence"].str.split().str[-1]
-        rows["literal_2"] = rows["literal_1"] + " too"
+        rows["sentence"] = opening(rows["sentence"]) + " cat cat on"
+        rows["literal_1"] = opening(rows["literal_1"]) + " very cat of"
+        rows["literal_2"] = "a " + rows["literal_1"]
     return with_targets(rows, "sentence", "literal_1", "literal_2")
 
 
 def labelled(random, planted):
     """All rows of a group have one label."""
-    rows = with_no_effect(random)[["item", "sentence", "label"]]
+    rows = with_no_effect(random, planted)[["item", "sentence", "label"]]
     if planted:
-        repeated = rows["sentence"].str.replace("cat", "cat cat cat cat cat")
-        rows["sentence"] = repeated.where(rows["label"] == "literal", rows["sentence"])
-        rows["sentence"] = rows["sentence"].str.replace(r"^.*?cat cat", "cat cat", regex=True)
+        middle = np.where(rows["label"] == "literal", " the" * 6, " hot" * 6)
+        rows["sentence"] = opening(rows["sentence"]) + middle + " cat"
     return with_targets(rows, "sentence")
 
 
@@ -100,18 +110,20 @@ def idioms(random, planted):
 
 
 def minimal_pairs(random, planted):
-    rows = with_no_effect(random)[["item", "sentence", "foil"]]
+    rows = with_no_effect(random, planted)[["item", "sentence", "foil"]]
     if planted:  # fewer characters, but more tokens
-        rows["foil"] = "the cat ###########"
-        rows["sentence"] = "the cat cat " + rows["sentence"].str.split().str[-1] + " whistle"
+        rows["foil"] = opening(rows["sentence"]) + " cat#####"
+        rows["sentence"] = opening(rows["sentence"]) + " cat cat whistle"
     return rows
 
 
 def guesses(random, planted):
     """Layer 0 guesses the token before. That is right as often as the target is `cat`."""
-    rows = with_no_effect(random)[["item"]]
-    targets = np.where(random.random(GROUPS) < 0.5, "cat", random.choice(WORDS, GROUPS))
-    repeats = random.random(GROUPS) < (1 if planted else 0.5)
+    rows = with_no_effect(random, planted)[["item"]]
+    targets = np.where(
+        random.random(groups_in(planted)) < 0.5, "cat", random.choice(WORDS, groups_in(planted))
+    )
+    repeats = random.random(groups_in(planted)) < (1 if planted else 0.5)
     texts = np.array(
         [
             f"the {word if again else 'very'} {word}"
@@ -127,9 +139,9 @@ def guesses(random, planted):
 
 def trees(random, planted):
     """A group's sentences share a tree. With no effect, a word's parent is any other word."""
-    rows = with_no_effect(random)[["item", "sentence"]]
+    rows = with_no_effect(random, planted)[["item", "sentence"]]
     rows["words"] = rows.pop("sentence").str.split().str[:5]
-    parents = (np.arange(5) + random.integers(1, 5, (GROUPS, 5))) % 5 + 1
+    parents = (np.arange(5) + random.integers(1, 5, (groups_in(planted), 5))) % 5 + 1
     if planted:
         parents[:] = [0, 1, 1, 1, 1]
     rows["head"] = parents.astype(str)[rows["item"]].tolist()
@@ -138,12 +150,12 @@ def trees(random, planted):
 
 def reading_times(random, planted, bits):
     """A text has its own pace, and a word's noise carries over to the next."""
-    rows = with_no_effect(random)[["item", "sentence"]]
-    pace = random.normal(300, 20, GROUPS)
+    rows = with_no_effect(random, planted)[["item", "sentence"]]
+    pace = random.normal(300, 20, groups_in(planted))
     times = []
     for item, text in rows.to_numpy():
         noise = np.convolve(random.normal(0, 20, len(bits[text]) + 1), [1, 0.6], "valid")
-        times.append((pace[item] + noise + 15 * planted * bits[text]).astype(str).tolist())
+        times.append((pace[item] + noise + 60 * planted * bits[text]).astype(str).tolist())
     words = rows.pop("sentence").str.split()
     frequency = words.map(lambda row: [str(1000 + sum(word.encode()) % 97) for word in row])
     return rows.assign(words=words, time=times, frequency=frequency)

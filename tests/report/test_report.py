@@ -20,8 +20,8 @@ from tests import outs
 pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
 
 MARKUP = '=HYPERLINK("x") <script>alert(1)</script> & $\\frac$ beans'
-# The settings that a made-up table needs.
-KEY = {"dataset": "d", "standardize": False, "site": "hidden", "pooling": "mean"}
+# The columns that a made-up table needs.
+KEY = {"dataset": "d", "standardize": False, "site": "hidden", "pooling": "mean", "clusters": 3}
 KEY |= dict.fromkeys(["where", "group", "layers", "score"], "")
 FIGURES = ["similarity", "ranking", "words", "attention", "attention_heads", "layers"]
 

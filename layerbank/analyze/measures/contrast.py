@@ -18,7 +18,7 @@ from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._choices import CHANCE, Accuracies, same_tokens, wins
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
-from layerbank.analyze._vectors import TIE, Compared, Pooled, cosines
+from layerbank.analyze._vectors import TIE, cosines
 from layerbank.figures import Colours, Plot, Section, Table, curves
 from layerbank.options import checks_arguments
 from layerbank.store import StoreLike, View
@@ -46,12 +46,8 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     ((right, wrong),) = run.map(word_overlap.cosines, [(run.views[0], _COLUMNS)])
     overlap = wins(right, wrong, TIE)
     same = {view.model: same_tokens(view, "paraphrase", "foil") for view in run.views}
-
-    def compared(view: View) -> tuple[Compared]:
-        sources = [Pooled(column, run.pooling(view)) for column in _COLUMNS]
-        return (Compared(sources, run.settings.standardize),)
-
-    for view, layer, (pair, foil) in run.each_layer(cosines, compared):
+    measured = run.each_layer(cosines, lambda view: (run.pooled(view, _COLUMNS),))
+    for view, layer, (pair, foil) in measured:
         correct = wins(pair, foil, np.where(same[view.model], np.inf, TIE))
         values = {"pair": pair, "foil": foil, "overlap": overlap}
         summary = accuracies.lines(correct, values, "overlap")
@@ -91,7 +87,7 @@ def section(table: pd.DataFrame) -> Section:
 def _finding(lines: pd.DataFrame) -> str:
     best = sections.best_lines(lines, lines["accuracy"])
     return (
-        f"over {sections.size(best)}, the share of sentences that are closer to the paraphrase "
+        f"over {sections.sample(best)}, the share of sentences that are closer to the paraphrase "
         f"than to the foil is highest at {findings.best_places(best, 'accuracy')}."
         + findings.verdict(best, "chance (0.5)", best["accuracy"] - CHANCE, "_chance")
         + word_overlap.verdict(best, best["accuracy"] - best["overlap"])

@@ -157,7 +157,9 @@ def _has(lines: pd.DataFrame, column: str) -> bool:
 def _finding(lines: pd.DataFrame) -> str:
     best = sections.best_lines(lines, lines["top1"])
     places = findings.best_places(best, "top1")
-    text = f"over {sections.size(best)}, the true token is most often the first guess at {places}."
+    text = (
+        f"over {sections.sample(best)}, the true token is most often the first guess at {places}."
+    )
     baseline = findings.named("guessing the commonest token", best["commonest"])
     text += findings.verdict(best, baseline, best["top1"] - best["commonest"], "_commonest")
     if _has(lines, "accuracy"):

@@ -91,7 +91,7 @@ def _finding(lines: pd.DataFrame) -> str:
         f"{line.accuracy:.3f} for {line.model}" for line in sections.brief(lines).itertuples()
     )
     return (
-        f"over {sections.size(lines)}, the share of sentences that are preferred to their foil is "
+        f"over {sections.sample(lines)}, the share of sentences that are preferred to their foil is "
         f"{shares}.{pair_verdicts(lines)}"
     )
 

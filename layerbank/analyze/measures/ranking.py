@@ -15,10 +15,10 @@ from layerbank.analyze import _panels as panels
 from layerbank.analyze import _sections as sections
 from layerbank.analyze import _word_overlap as word_overlap
 from layerbank.analyze._concat import pair_scores
-from layerbank.analyze._pairs import COLUMNS, Pairs, check_pairs, pair_reader
+from layerbank.analyze._pairs import COLUMNS, Pairs, check_pairs
 from layerbank.analyze._run import Analysis, AnalysisRun
 from layerbank.analyze._tables import Part
-from layerbank.analyze._vectors import blocks, bounded, unit
+from layerbank.analyze._vectors import Compared, bounded, unit
 from layerbank.figures import Colours, Plot, Section, Table, curves, short_names
 from layerbank.options import checks_arguments
 from layerbank.results import NotApplicableError, stats
@@ -32,24 +32,26 @@ BLOCK_SCORES = 2**25  # held at once: 128 MB
 _EXAMPLES = 5  # at each end
 
 
-def measure(
-    view: View, layer: int, pairs: Pairs, pooling: str, standardize: bool
-) -> dict[str, np.ndarray]:
+def measure(view: View, layer: int, pairs: Pairs, compared: Compared) -> dict[str, np.ndarray]:
     """[row] The cosine with the row's paraphrase, and its `Pairs.places`."""
-    read = pair_reader(view, layer, pooling, standardize)
+    vectors = compared.read(view, layer)
     paraphrases = np.empty((len(pairs.paraphrase_rows), view.info.width), np.float32)
-    for place, block in blocks(pairs.paraphrases(view)):
-        paraphrases[place] = unit(read(block))
+    for rows, (_, block) in vectors:
+        numbers, distinct = pairs.first_paraphrases(rows, block)
+        paraphrases[numbers] = unit(distinct)
     # Where all cosines are near 1, float32 products err by about the width of a tie. Taking out
     # the paraphrases' mean lowers all of a row's scores alike, and leaves smaller errors.
     centre = paraphrases.mean(axis=0)
     paraphrases -= centre
     pair = np.empty(len(view))
     places = np.empty((2, len(view)))
-    for rows, block in blocks(view, max(BLOCK_SCORES // len(paraphrases), 1)):
-        sentences = unit(read(block))
-        pair[rows] = np.vecdot(sentences, paraphrases[pairs.paraphrase[rows]] + centre)
-        places[:, rows] = pairs.places(np.r_[rows], sentences @ paraphrases.T)
+    step = max(BLOCK_SCORES // len(paraphrases), 1)
+    for place, (block, _) in vectors:
+        for start in range(0, len(block), step):
+            rows = np.r_[place][start : start + step]
+            sentences = unit(block[start : start + step])
+            pair[rows] = np.vecdot(sentences, paraphrases[pairs.paraphrase[rows]] + centre)
+            places[:, rows] = pairs.places(rows, sentences @ paraphrases.T)
     return {"pair": pair, "places": places}
 
 
@@ -157,7 +159,7 @@ def _finding(lines: pd.DataFrame) -> str:
     places = findings.best_places(best, "mean_rank", decimals=2)
     verdict = word_overlap.verdict(best, best["overlap"] - best["mean_rank"], decimals=2)
     return (
-        f"over {sections.size(best)}, the mean rank of a sentence's own paraphrase (0 is first) "
+        f"over {sections.sample(best)}, the mean rank of a sentence's own paraphrase (0 is first) "
         f"is lowest at {places}.{verdict}"
     )
 

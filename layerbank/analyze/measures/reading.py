@@ -271,7 +271,7 @@ def section(table: pd.DataFrame, bins: pd.DataFrame | None) -> Section:
 
 def _finding(lines: pd.DataFrame) -> str:
     plain = lines.iloc[0]
-    text = f"Over {sections.size(lines)}, the surprisal of {plain['model']} "
+    text = f"Over {sections.sample(lines)}, the surprisal of {plain['model']} "
     if plain["gain"] > 0 and plain["p_clustered"] < stats.ALPHA:
         text += (
             f"adds a significant {plain['gain']:.4f} nats a word, with a slope of "

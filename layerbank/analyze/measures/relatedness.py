@@ -18,7 +18,7 @@ from layerbank.analyze import _word_overlap as word_overlap
 from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
-from layerbank.analyze._vectors import Compared, Pooled, Targets, cosines
+from layerbank.analyze._vectors import Compared, Targets, cosines
 from layerbank.data.table import find_column, spans_column
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
@@ -107,10 +107,9 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     ((overlap,),) = run.map(word_overlap.cosines, [(run.views[0], _COLUMNS)])
 
     def compared(view: View) -> tuple[Compared]:
-        sources = [
-            Targets.of(view.with_column(column)) if targets else Pooled(column, run.pooling(view))
-            for column in _COLUMNS
-        ]
+        if not targets:
+            return (run.pooled(view, _COLUMNS),)
+        sources = [Targets.of(view.with_column(column)) for column in _COLUMNS]
         return (Compared(sources, run.settings.standardize),)
 
     for view, layer, (values,) in run.each_layer(cosines, compared):
@@ -147,7 +146,7 @@ def _finding(lines: pd.DataFrame) -> str:
     if best.empty:
         return "no correlation can be computed, because all pairs have the same score or cosine."
     places = findings.best_places(best, "spearman")
-    text = f"over {sections.size(best)}, Spearman's rho is highest at {places}."
+    text = f"over {sections.sample(best)}, Spearman's rho is highest at {places}."
     text += findings.verdict(best, "chance (0)", best["spearman"])
     if best["overlap"].isna().all():
         return f"{text} There is no word-overlap baseline, because all pairs have the same overlap."

@@ -13,10 +13,10 @@ from layerbank.analyze import _options as options
 from layerbank.analyze import _panels as panels
 from layerbank.analyze import _sections as sections
 from layerbank.analyze._concat import pair_scores
-from layerbank.analyze._pairs import Pairs, check_pairs, pair_reader
+from layerbank.analyze._pairs import Pairs, check_pairs
 from layerbank.analyze._run import Analysis, AnalysisRun
 from layerbank.analyze._tables import Part
-from layerbank.analyze._vectors import WIDEST_GAP, blocks, bounded, cosine, unit
+from layerbank.analyze._vectors import WIDEST_GAP, Compared, bounded, cosine, unit
 from layerbank.figures import Section
 from layerbank.options import checks_arguments
 from layerbank.store import StoreLike, View
@@ -26,20 +26,18 @@ _AXES = ("Cosine with the sentence", "Own minus others")
 _CLAIM = "a sentence is {} like its own paraphrase than like other paraphrases"
 
 
-def measure(
-    view: View, layer: int, pairs: Pairs, pooling: str, standardize: bool
-) -> dict[str, np.ndarray]:
+def measure(view: View, layer: int, pairs: Pairs, compared: Compared) -> dict[str, np.ndarray]:
     """[row] The cosine with the row's paraphrase, and the mean cosine with its rivals."""
-    read = pair_reader(view, layer, pooling, standardize)
+    vectors = compared.read(view, layer)
     # A sum of cosines is one product with the sum of unit vectors, so no pair is ever formed.
     everything = np.zeros(view.info.width)
-    for _, block in blocks(pairs.paraphrases(view)):
-        everything += unit(read(block)).sum(axis=0, dtype=np.float64)
+    for rows, (_, paraphrases) in vectors:
+        _, distinct = pairs.first_paraphrases(rows, paraphrases)
+        everything += unit(distinct).sum(axis=0, dtype=np.float64)
     pair, total = np.empty((2, len(view)))
-    for place, block in blocks(view):
-        sentences = read(block)
-        pair[place] = cosine(sentences, read(block.with_column("paraphrase")))
-        total[place] = unit(sentences) @ everything.astype(np.float32)
+    for rows, (sentences, paraphrases) in vectors:
+        pair[rows] = cosine(sentences, paraphrases)
+        total[rows] = unit(sentences) @ everything.astype(np.float32)
     return {"pair": pair, "baseline": pairs.baseline(pair, total)}
 
 

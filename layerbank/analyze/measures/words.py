@@ -26,10 +26,9 @@ _CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 def with_controls(view: View, layer: int, compared: Compared) -> tuple[np.ndarray, np.ndarray]:
     """[row] The mean cosine of the idiomatic use with the two literal ones, and that of those."""
-    scale = compared.scaler(view, layer)
     idiom_literal, literal_literal = np.empty((2, len(view)))
     for place, parts in compared.read(view, layer):
-        idiom, first, second = (unit(scale(part)) for part in parts)
+        idiom, first, second = map(unit, parts)
         idiom_literal[place] = (np.vecdot(idiom, first) + np.vecdot(idiom, second)) / 2
         literal_literal[place] = np.vecdot(first, second)
     return idiom_literal, literal_literal
@@ -39,16 +38,16 @@ def with_labels(
     view: View, layer: int, compared: Compared, uses: Labelled
 ) -> tuple[np.ndarray, np.ndarray]:
     """[row] The mean cosine with the idiom's other literal rows: of idiomatic rows, and literal."""
-    scale = compared.scaler(view, layer)
+    blocks = compared.read(view, layer)
     sums = np.zeros((uses.unit.max() + 1, view.info.width))  # [idiom, width] of literal vectors
-    for place, (vectors,) in compared.read(view, layer):
+    for place, (vectors,) in blocks:
         literal = uses.literal[place]
-        directions = pd.DataFrame(unit(scale(vectors[literal])), dtype=np.float64)
+        directions = pd.DataFrame(unit(vectors[literal]), dtype=np.float64)
         found = directions.groupby(uses.unit[place][literal]).sum()
         sums[found.index] += found.to_numpy()
     total = np.empty(len(view))
-    for place, (vectors,) in compared.read(view, layer):
-        total[place] = np.vecdot(unit(scale(vectors)), sums[uses.unit[place]])
+    for place, (vectors,) in blocks:
+        total[place] = np.vecdot(unit(vectors), sums[uses.unit[place]])
     # A literal row is in its idiom's sum too, with a cosine of 1.
     others = np.bincount(uses.unit, uses.literal)[uses.unit] - uses.literal
     return uses.split((total - uses.literal) / others)

@@ -24,7 +24,6 @@ from layerbank.results.stats._means import (
     margin,
     mean,
     paired,
-    sign_flip,
     welch,
 )
-from layerbank.results.stats._shares import share_interval
+from layerbank.results.stats._shares import share_interval, sign_flip

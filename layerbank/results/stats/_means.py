@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from layerbank.results.stats._jackknife import (
     Comparison,
@@ -70,25 +69,6 @@ def paired(a: ArrayLike, b: ArrayLike, groups: np.ndarray | None = None) -> Comp
     deviation = _deviation(differences.squares, differences.n - 1, magnitude)
     error = _error(differences.terms, differences.n, magnitude)
     return t_test(differences.mean, error, differences.freedom, deviation)
-
-
-def sign_flip(a: ArrayLike, b: ArrayLike, groups: np.ndarray) -> float:
-    """The p-value of a paired difference in scores that take few values, such as right and wrong.
-
-    Such differences often agree by chance, and a t-test then overstates. This asks how often the
-    groups' leads would sum to as much if each had a random sign, by the normal approximation. With
-    a row in each group it is McNemar's test, with its continuity correction.
-    """
-    differences = np.subtract(a, b, dtype=np.float64)
-    known = ~np.isnan(differences)
-    if len(np.unique(groups[known])) < 2:
-        return np.nan
-    leads = np.round(np.bincount(groups[known], differences[known]), 9)
-    leads = leads[leads != 0]
-    if not len(leads):
-        return 1.0
-    z = max(abs(leads.sum()) - np.abs(leads).min(), 0) / np.linalg.norm(leads)
-    return float(2 * special.ndtr(-z))
 
 
 def welch(

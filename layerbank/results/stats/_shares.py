@@ -1,4 +1,4 @@
-"""The interval of a share, such as an accuracy."""
+"""Scores that take few values, such as right and wrong: their interval, and their paired test."""
 
 from __future__ import annotations
 
@@ -7,8 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from layerbank.results.stats._jackknife import critical_t, freedom_from_odds
+
+_FEWEST = 6  # groups, with which signs that all agree are significant
+_MOST_COUNTED = 200  # groups, for which `sign_flip` counts every choice of signs
+_STEPS = 10_000  # to which it then rounds the leads' total
 
 
 def share_interval(
@@ -52,3 +57,35 @@ def _wilson(
     centre = (share + pull / 2) / (1 + pull)
     reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
     return np.clip(centre - reach, 0, 1), np.clip(centre + reach, 0, 1)
+
+
+def sign_flip(a: ArrayLike, b: ArrayLike, groups: np.ndarray) -> float:
+    """The p-value of `a - b`: how often the groups' leads would sum to as much with random signs.
+
+    Differences in such scores often agree by chance, and a t-test then overstates. With a row in
+    each group, this is McNemar's test.
+    """
+    differences = np.subtract(a, b, dtype=np.float64)
+    known = ~np.isnan(differences)
+    if len(np.unique(groups[known])) < _FEWEST:
+        return np.nan
+    leads = np.round(np.bincount(groups[known], differences[known]), 9)
+    leads = leads[leads != 0]
+    if len(leads) <= _MOST_COUNTED:
+        return _counted(leads)
+    z = max(abs(leads.sum()) - np.abs(leads).min(), 0) / np.linalg.norm(leads)
+    return float(2 * special.ndtr(-z))
+
+
+def _counted(leads: np.ndarray) -> float:
+    sizes = np.abs(leads)
+    # Whole multiples of the smallest lead keep their ties, if the steps are enough for that.
+    step = sizes.min(initial=np.inf) / 2
+    sizes = np.ceil(np.round(sizes / max(step, sizes.sum() / _STEPS), 6)).astype(int)
+    weaker_side = min(sizes[leads > 0].sum(), sizes[leads < 0].sum())
+    chances = np.zeros(weaker_side + 1)  # that the leads of one side sum to 0, 1, 2 and so on
+    chances[0] = 1
+    for size in sizes:
+        chances[size:] += chances[:-size].copy()
+        chances /= 2
+    return min(2 * float(chances.sum()), 1.0)
