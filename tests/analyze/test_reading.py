@@ -114,9 +114,9 @@ def test_frequency_may_be_a_logarithm_or_come_from_wordfreq(words, tmp_path, mon
 
 def test_a_score_that_cannot_be_predicted_is_refused(words, tmp_path):
     store = write(
-        tmp_path / "s", words, frequency=words["count"], flat=1, slow=["1,288.25", *["2.5"] * 209]
+        tmp_path / "s", words, frequency=words["count"], flat=1, slow=["timeout", *["2.5"] * 209]
     )
-    causes = {None: "--score: one of", "rt": "no column 'rt'", "flat": "differ", "slow": "1,288.25"}
+    causes = {None: "--score: one of", "rt": "no column 'rt'", "flat": "differ", "slow": "timeout"}
     for score, cause in causes.items():
         with pytest.raises(LayerbankError, match=cause):
             analyze.reading(store, score=score)
