@@ -38,37 +38,40 @@ def gather_words(raw: Raw, reading: Reading) -> None:
     (word,) = _headers(raw, columns, "word")
     text = _headers(raw, columns, "text")
     position = _headers(raw, columns, "position")
-    names = filter(None, ("split", "language", reading.context))
-    text_keys = {header_key(columns.get(name, name)) for name in names}
-    of_texts = [header for header in raw.table.columns if header_key(header) in text_keys]
+    of_texts = _headers_of_texts(raw, reading)
     _select_words(raw, reading.where or {}, later=[*text, *of_texts])
     words = WordTable(raw.source, raw.table, word, text, position)
     order = order_words(words, is_selection=bool(raw.selected))
     table = raw.table.iloc[order.rows]
     _move_faults(raw, table.index, order)
-
     whole = _whole_text_header(words, columns)
     texts = _build_texts(raw, words, order, whole)
-    firsts = table.iloc[[stretch.start for stretch in order.texts]]
-    gathered = {header: tidy_names(firsts[header]).tolist() for header in text}
-    ids = list(map("/".join, zip(*gathered.values(), strict=True)))
+
+    first_words = table.iloc[[stretch.start for stretch in order.texts]]
+    names = {header: tidy_names(first_words[header]).tolist() for header in text if header != whole}
+    is_named_by_id = list(map(known_name, names)) == ["id"]
+    gathered = {} if is_named_by_id else dict(names)
     for header in table.columns.drop([word, whole, *text], errors="ignore"):
         if header in of_texts:
             gathered[header] = _one_for_each_text(raw, table[header], order)
         else:
             gathered[header] = _word_column(table[header].tolist(), order, texts)
-    if text == [whole]:
-        del gathered[whole]
-        ids = [str(number + 1) for number in range(len(texts))]
     raw.table = pd.DataFrame(gathered, range(len(texts)), dtype=str)
-    if len(text) == 1 and known_name(text[0]) == "id":
-        raw.table = raw.table.drop(columns=text, errors="ignore")
     _free_our_names(raw)
-    raw.table["sentence"] = [each.sentence for each in texts]
-    raw.table[WORD_SPANS] = [format_spans(each.spans) for each in texts]
-    raw.table["id"] = ids
+    raw.set_column("sentence", [each.sentence for each in texts])
+    raw.set_column(WORD_SPANS, [format_spans(each.spans) for each in texts])
+    if names:
+        raw.set_column("id", ["/".join(parts) for parts in zip(*names.values(), strict=True)])
     raw.has_words = True
     raw.nested = set()
+
+
+def _headers_of_texts(raw: Raw, reading: Reading) -> list[str]:
+    """The columns that describe a whole text, and so become no word columns."""
+    columns = reading.columns or {}
+    names = filter(None, ("split", "language", reading.context))
+    keys = {header_key(columns.get(name, name)) for name in names}
+    return [header for header in raw.table.columns if header_key(header) in keys]
 
 
 def _headers(raw: Raw, columns: Mapping[str, str], role: str) -> list[str]:

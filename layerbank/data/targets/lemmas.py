@@ -94,9 +94,7 @@ def known_forms(word: str, language: str, words: Iterable[str] = ()) -> list[str
         forms: Iterable[str] = japanese.conjugations(word)
     elif language == "en":
         bases = _english_lemmas(word)
-        forms = (
-            form for form in (*words, *_CLITICS) if not bases.isdisjoint(_english_lemmas(form))
-        )
+        forms = (form for form in (*words, *_CLITICS) if bases & _english_lemmas(form))
     else:
         forms = ()
     return [form for form in forms if form != word]
