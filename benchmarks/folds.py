@@ -27,6 +27,7 @@ from layerbank.classify.problem import Problem
 from layerbank.classify.splits import Splitter
 from layerbank.classify.task import Classes
 from layerbank.cluster import choose_device
+from layerbank.data.schema import Schema
 
 
 def median_seconds(job: Callable[[], object], repeats: int, clock: Callable[[], float]) -> float:
@@ -46,7 +47,9 @@ def make_problem(rows: int, inputs: int, idioms: int, seeds: int) -> tuple[np.nd
     groups = np.arange(rows) % idioms
     columns = {"sentence": np.arange(rows), "idiom": groups, "lemmas": groups // 2}
     table = pd.DataFrame(columns).astype(str)
-    splits = Splitter(table, Grouping.of(table), print).splits("zero-shot", "idiom", labels, seeds)
+    splits = Splitter(table, Grouping.of(table, Schema.of(table.columns)), print).splits(
+        "zero-shot", "idiom", labels, seeds
+    )
     return vectors, Problem(labels, Classes(("a", "b")), splits, refit=True)
 
 

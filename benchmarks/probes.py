@@ -71,7 +71,9 @@ def speed(store, layers):
 
     view = layerbank.open(store).view()
     run = Run("probes", [view], {}, {})
-    splits = Splitter(view.table, Grouping.of(view.table), run.warn).by_column("split", [0])
+    splits = Splitter(view.table, Grouping.of(view.table, run.schema), run.warn).by_column(
+        "split", [0]
+    )
     _, problem = build_problem(run, "upos", Task.of(numeric=False, per_word=True), lambda _: splits)
     problem = replace(problem, refit=True)
     fold, rows, totals = problem.splits[0][0], [], np.zeros((2, 2))

@@ -8,7 +8,7 @@ from layerbank.results.groups import groups
 
 def groups_of(group=None, context=None, **columns):
     dataset = layerbank.data.read(pd.DataFrame(columns), context=context)
-    return groups(dataset.table, group).tolist()
+    return groups(dataset.table, dataset.schema, group).tolist()
 
 
 def distinct(count, kind="Sentence"):

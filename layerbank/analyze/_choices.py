@@ -84,7 +84,7 @@ class Accuracies:
         if column := run.key["group"]:
             cells = run.table[column].to_numpy(object)
             with suppress(UnclearGroupsError):  # then a value has no interval
-                inner_groups = groups(run.table)
+                inner_groups = groups(run.table, run.schema)
         rows = np.flatnonzero(cells != "")
         value_of, values = pd.factorize(cells[rows])
         return cls(run.groups, values, rows, value_of, inner_groups[rows])

@@ -17,7 +17,6 @@ from layerbank.analyze import _checks as checks
 from layerbank.analyze._tables import Part, collect
 from layerbank.analyze._vectors import Compared, Pooled
 from layerbank.cluster import Cluster, connect
-from layerbank.data.table import spans_column, usage_labels
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.figures import Section
 from layerbank.messages import progress, spell_layers
@@ -25,7 +24,7 @@ from layerbank.options import Option, options_of
 from layerbank.options.common import Path
 from layerbank.results import NotApplicableError
 from layerbank.results.groups import group_column, groups
-from layerbank.store import StoreLike, View, open_views
+from layerbank.store import StoreLike, View, bulk, open_views
 
 T = TypeVar("T")
 
@@ -93,7 +92,7 @@ def chosen_views(store: StoreLike, settings: Settings) -> list[View]:
             f"An analysis chooses its own text columns, and this view is of {first.column!r}. "
             'Give view.with_column("sentence").'
         )
-    group_column(first.table, getattr(settings, "group", None))
+    group_column(first.table, bulk.schema(first), getattr(settings, "group", None))
     absent = set(getattr(settings, "layers", None) or ())
     if absent := absent.difference(*(view.layers for view in views)):
         raise LayerbankError(
@@ -128,7 +127,7 @@ class AnalysisRun(results.Run):
         if "site" in self.key:
             self.key["site"] = views[0].site
         if self.key.get("group"):
-            self.key["group"] = group_column(self.table, self.settings.group)
+            self.key["group"] = group_column(self.table, self.schema, self.settings.group)
         if "standardize" in self.key:
             if self.settings.standardize is None:
                 self.settings.standardize = getattr(self.settings, "pooling", None) != "concat"
@@ -147,7 +146,7 @@ class AnalysisRun(results.Run):
         """[row] The group of each row that the run has now."""
         key = "groups", self.views[0].rows.tobytes()
         if key not in self.shared:
-            self.shared[key] = groups(self.table, self.settings.group)
+            self.shared[key] = groups(self.table, self.schema, self.settings.group)
         return self.shared[key]
 
     def pooling(self, view: View) -> str:
@@ -179,22 +178,7 @@ class AnalysisRun(results.Run):
         for column in columns:
             self.keep_extracted(column)
             if targets:
-                self.keep(self.table[spans_column(column)] != "", "without a target")
-
-    def keep_labelled(self) -> np.ndarray:
-        """Keep the rows labelled idiomatic or literal, and return which of them are literal."""
-        usage = self.usage()
-        self.keep(usage != "", "labelled neither idiomatic nor literal")
-        return usage[usage != ""] == "literal"
-
-    def usage(self) -> np.ndarray:
-        """Each row's label as "idiomatic", "literal" or ""."""
-        try:
-            return usage_labels(self.table["label"], self.settings.idiomatic).to_numpy(str)
-        except LayerbankError as error:
-            if self.settings.idiomatic is not None:
-                raise
-            raise NotApplicableError(str(error)) from error
+                self.keep(self.table[self.schema.text(column).spans] != "", "without a target")
 
     def map(self, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]) -> Iterator[T]:
         """Yield the results in order, so that files do not depend on which worker was quicker."""

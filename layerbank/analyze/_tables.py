@@ -12,11 +12,9 @@ import pyarrow as pa
 
 from layerbank import results
 from layerbank.results import stats
-from layerbank.store import View
+from layerbank.store import View, bulk
 
 _LINES_AT_ONCE = 2**15
-# `idiom` is the name of a measure, so the table's column becomes `expression`.
-_IDENTIFYING = {"id": "id", "expression": "idiom", "label": "label"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,8 @@ def _identify(view: View) -> pa.Table:
     """The columns that tie values to the user's rows."""
     table = view.table
     columns = {"row": pa.array(view.rows, pa.int64())}
-    for name, source in _IDENTIFYING.items():
+    sources = {"id": "id", "expression": bulk.schema(view).group, "label": "label"}
+    for name, source in sources.items():
         cells = table[source].tolist() if source in table else [None] * len(table)
         columns[name] = pa.array(cells, pa.string())
     return pa.table(columns)

@@ -17,6 +17,8 @@ from layerbank.analyze import _checks as checks
 from layerbank.analyze import _columns as columns
 from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import AnalysisRun
+from layerbank.data.table import usage_labels
+from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
 from layerbank.results import NotApplicableError
 from layerbank.results.groups import sentence_codes
@@ -107,10 +109,27 @@ def choose_uses(
     return Uses(names, labelled, groups)
 
 
+def keep_labelled(run: AnalysisRun) -> np.ndarray:
+    """Keep the rows labelled idiomatic or literal, and return which of them are literal."""
+    usage = _usage(run)
+    run.keep(usage != "", "labelled neither idiomatic nor literal")
+    return usage[usage != ""] == "literal"
+
+
+def _usage(run: AnalysisRun) -> np.ndarray:
+    """Each row's label as "idiomatic", "literal" or ""."""
+    try:
+        return usage_labels(run.table["label"], run.settings.idiomatic).to_numpy(str)
+    except LayerbankError as error:
+        if run.settings.idiomatic is not None:
+            raise
+        raise NotApplicableError(str(error)) from error
+
+
 def _keep_comparable(run: AnalysisRun) -> Labelled:
     """Keep the idioms that have an idiomatic row and two literal ones."""
     run.keep(run.table["idiom"] != "", "without an idiom")
-    literal = run.keep_labelled()
+    literal = keep_labelled(run)
     unit = sentence_codes(run.table["idiom"])
     where = ""
     if run.key["group"]:  # uses are compared within a group, so that no unit is in two
@@ -128,7 +147,7 @@ def _keep_idiomatic(run: AnalysisRun) -> None:
     labels = run.table["label"].to_numpy(object)
     present = [label for label in pd.unique(labels) if label]
     try:
-        usage = run.usage()
+        usage = _usage(run)
     except NotApplicableError as error:
         if len(present) == 1:  # it sets no row apart
             return

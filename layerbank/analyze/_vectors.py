@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from layerbank.data.table import spans_column
 from layerbank.store import View, bulk
 
 BLOCK_ROWS = 2048
@@ -65,7 +64,8 @@ class Targets:
 
     @classmethod
     def of(cls, view: View) -> Targets:
-        counts = view.table[spans_column(view.column)].str.count(":").to_numpy()
+        spans = bulk.schema(view).text(view.column).spans
+        counts = view.table[spans].str.count(":").to_numpy()
         tokens = np.zeros((len(view), counts.max()), np.float32)
         overlap = np.zeros(len(view), bool)
         tokens[:, 0] = 1

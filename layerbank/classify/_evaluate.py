@@ -27,6 +27,7 @@ from layerbank.classify.settings import Evaluating
 from layerbank.classify.significance import compare, p_against_baselines
 from layerbank.classify.splits import Splitter, choose_split
 from layerbank.cluster import connect
+from layerbank.data.schema import Schema
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing, spell_layers
 from layerbank.options import checks_arguments, common, options_of
@@ -109,13 +110,13 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
     label = task.unit.label_column(run.table, settings.label)
     planned = [system for view in run.views for system in _probes(view, settings)]
     keep_usable(run, task.answer, label, any(system.needs_targets for system in planned))
-    split, group = choose_split(run.table, settings.split, settings.group, label)
+    split, group = choose_split(run.table, run.schema, settings.split, settings.group, label)
     run.key |= {"label": label, "split": split, "group": group, "site": run.views[0].site}
     if group:
         run.keep(run.table[group] != "", f"without a value in {group!r}")
     run.warn_of_left_out()
 
-    grouping = _grouping(run.table, split, group, label)
+    grouping = _grouping(run.table, run.schema, split, group, label)
     splitter = Splitter(run.table, grouping, run.warn)
     divide = partial(splitter.splits, split, group, seeds=settings.seeds)
     examples, problem = build_problem(run, label, task, divide)
@@ -139,14 +140,14 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
     return examples, problem, systems
 
 
-def _grouping(table: pd.DataFrame, split: str, group: str, label: str) -> Grouping:
+def _grouping(table: pd.DataFrame, schema: Schema, split: str, group: str, label: str) -> Grouping:
     """Idioms are no groups where they are the label, or the values to transfer between."""
     is_transfer = split == "transfer"
     if group and not is_transfer:
-        return Grouping.of(table, group)
-    if "idiom" in (label, group):
-        table = table.drop(columns="idiom")
-    return Grouping.of(table, strict=not is_transfer)
+        return Grouping.of(table, schema, group)
+    if schema.group in (label, group):
+        schema = replace(schema, group="")
+    return Grouping.of(table, schema, strict=not is_transfer)
 
 
 def _probes(view: View, settings: Evaluating) -> list[System]:

@@ -114,7 +114,7 @@ def _prepare(run: results.Run, settings: Training) -> tuple[System, Split]:
     )
     features.require(view, system.averaged_layers or system.layers)
     table = view.table.drop(columns="idiom") if label == "idiom" else view.table
-    splitter = Splitter(table, Grouping.of(table, settings.group), run.warn)
+    splitter = Splitter(table, Grouping.of(table, run.schema, settings.group), run.warn)
     return system, splitter.final(settings.seed, column)
 
 
@@ -124,8 +124,8 @@ def _choose_rows(run: results.Run, settings: Training, label: str) -> str:
         return ""
     if settings.split:
         return split_column(run.table, settings.split)
-    group = group_column(run.table, settings.group) if settings.group else ""
-    if default_split(run.table, group, label) == OWN_SPLIT:
+    group = group_column(run.table, run.schema, settings.group) if settings.group else ""
+    if default_split(run.table, run.schema, group, label) == OWN_SPLIT:
         log.info("Following the column 'split'. To train on every row, give --split all.")
         return "split"
     if "split" in run.table and label != "split":

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from layerbank.data.schema import Schema
 from layerbank.results.groups import (
     UnclearGroupsError,
     group_column,
@@ -29,17 +30,19 @@ class Grouping:
     copies: np.ndarray  # have the same sentence: no split of ours gives these two roles
 
     @classmethod
-    def of(cls, table: pd.DataFrame, group: str | None = None, *, strict: bool = True) -> Grouping:
+    def of(
+        cls, table: pd.DataFrame, schema: Schema, group: str | None = None, *, strict: bool = True
+    ) -> Grouping:
         """Links that join most rows are refused, unless there are groups or it is not `strict`."""
-        column = group_column(table, group)
+        column = group_column(table, schema, group)
         try:
-            links, copies = linked(table), _copies(table)
+            links, copies = linked(table, schema), _copies(table, schema)
         except UnclearGroupsError:
             if strict and not column:
                 raise
             # Every group may have every sentence, as when all replies follow all prompts.
-            links, copies = _copies(table), input_codes(table)
-        return cls(column, groups(table, column) if column else links, links, copies)
+            links, copies = _copies(table, schema), input_codes(table, schema)
+        return cls(column, groups(table, schema, column) if column else links, links, copies)
 
     def take(self, rows: np.ndarray) -> Grouping:
         return Grouping(self.column, self.groups[rows], self.linked[rows], self.copies[rows])
@@ -55,6 +58,6 @@ def is_fixed_reply(table: pd.DataFrame) -> np.ndarray:
     return np.bincount(sentences)[sentences] > _FIXED_REPLY * len(table)
 
 
-def _copies(table: pd.DataFrame) -> np.ndarray:
+def _copies(table: pd.DataFrame, schema: Schema) -> np.ndarray:
     sentences = sentence_codes(table["sentence"])
-    return np.where(is_fixed_reply(table), len(table) + input_codes(table), sentences)
+    return np.where(is_fixed_reply(table), len(table) + input_codes(table, schema), sentences)

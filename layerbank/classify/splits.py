@@ -16,6 +16,7 @@ import pandas as pd
 
 from layerbank.classify.folds import DEV, TRAIN, UNUSED, Split
 from layerbank.classify.grouping import Grouping
+from layerbank.data.schema import Schema
 from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
@@ -34,11 +35,11 @@ log = logging.getLogger(__name__)
 
 
 def choose_split(
-    table: pd.DataFrame, split: str | None, group: str | None, label: str
+    table: pd.DataFrame, schema: Schema, split: str | None, group: str | None, label: str
 ) -> tuple[str, str]:
     """Fill in the defaults. The group is "" where every row counts the same in the score."""
-    named = group_column(table, group) if group else ""
-    split = split or default_split(table, named, label)
+    named = group_column(table, schema, group) if group else ""
+    split = split or default_split(table, schema, named, label)
     if split in ("zero-shot", "by-group"):
         return split, _held_out_column(table, split, named, label)
     if split.startswith("column:"):
@@ -56,11 +57,11 @@ def choose_split(
     return split, named
 
 
-def default_split(table: pd.DataFrame, group: str, label: str) -> str:
+def default_split(table: pd.DataFrame, schema: Schema, group: str, label: str) -> str:
     """`group` is the column that the user named, or ""."""
     if group and group != "idiom":
         return "random" if table[group].is_unique else "by-group"
-    if group or group_column(table, None):
+    if group or group_column(table, schema, None):
         return "zero-shot"
     if "split" in table and label != "split" and len(set(parts(table["split"])) - {""}) > 1:
         return OWN_SPLIT

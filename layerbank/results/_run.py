@@ -19,6 +19,7 @@ import pandas as pd
 
 from layerbank._version import __version__
 from layerbank.data.bundled import BUNDLED, is_bundled
+from layerbank.data.schema import Schema
 from layerbank.data.table import as_values
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted
@@ -60,6 +61,10 @@ class Run:
     @property
     def table(self) -> pd.DataFrame:
         return self.views[0].table
+
+    @property
+    def schema(self) -> Schema:
+        return bulk.schema(self.views[0])
 
     def keep(self, rows: np.ndarray | pd.Series, unless: str, advice: str = "") -> None:
         """Narrow the run to `rows`, a mask. `unless` describes the others: "without a label"."""

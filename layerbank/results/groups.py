@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -10,20 +9,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import (
-    CONTEXT,
-    TEXT_COLUMNS,
-    as_list,
-    find_column,
-    is_word_column,
-    messages_column,
-)
+from layerbank.data.schema import Schema
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 
 __all__: list[str] = []
 
-# A foil may be any other row's text, so it says nothing of which rows belong together.
-_LINKING_TEXTS = (*TEXT_COLUMNS, "sentence_2")
 # A text that more than this share of the rows have is a common prompt or a fixed reply.
 _COMMON = 1 / 5
 _EMPTY = -1  # the code of an empty cell
@@ -39,37 +30,38 @@ class UnclearGroupsError(LayerbankError):
     """The table does not show which rows are independent."""
 
 
-def group_column(table: pd.DataFrame, group: str | None) -> str:
-    """The column that gives the groups: that of --group, else `idiom`, else "" for none."""
+def group_column(table: pd.DataFrame, schema: Schema, group: str | None) -> str:
+    """The column that gives the groups: that of --group, else the schema's, else "" for none."""
     if group is None:
-        return "idiom" if _has_several_idioms(table) else ""
+        return schema.group if _has_several_groups(table, schema) else ""
     column = find_column(table.columns, group, "--group")
-    if is_word_column(table, column):
+    if column in schema.word_columns:
         raise LayerbankError(
             f"A sentence's words stay together, and --group {column} is a word column."
         )
     return column
 
 
-def groups(table: pd.DataFrame, group: str | None = None) -> np.ndarray:
+def groups(table: pd.DataFrame, schema: Schema, group: str | None = None) -> np.ndarray:
     """[row] The number of each row's group, from 0 in order of appearance.
 
     Rows with no value in `group_column`, and all rows if there is none, are grouped by `linked`.
     """
-    column = group_column(table, group)
+    column = group_column(table, schema, group)
     if not column:
-        return linked(table)
+        return linked(table, schema)
     cells = table[column]
-    codes = sentence_codes(cells) if column == "idiom" else pd.factorize(cells)[0]
+    is_text = column == schema.group and schema.group_is_text
+    codes = sentence_codes(cells) if is_text else pd.factorize(cells)[0]
     without = (cells == "").to_numpy()
     if without.any():
-        codes[without] = -1 - linked(table[without])
+        codes[without] = -1 - linked(table[without], schema)
     return pd.factorize(codes)[0]
 
 
-def linked(table: pd.DataFrame) -> np.ndarray:
+def linked(table: pd.DataFrame, schema: Schema) -> np.ndarray:
     """[row] A number from 0 for each set of rows that share a sentence or a context."""
-    texts = _text_codes(table)  # [column, row]
+    texts = _text_codes(table, schema)  # [column, row]
     inputs = _input_codes(texts)
     links = np.where(_is_common(texts), _EMPTY, texts)
     codes = _components(inputs, links)
@@ -83,9 +75,9 @@ def linked(table: pd.DataFrame) -> np.ndarray:
     return codes
 
 
-def input_codes(table: pd.DataFrame) -> np.ndarray:
+def input_codes(table: pd.DataFrame, schema: Schema) -> np.ndarray:
     """[row] A number from 0 for each distinct input: a row's sentences and its context."""
-    return _input_codes(_text_codes(table))
+    return _input_codes(_text_codes(table, schema))
 
 
 def sentence_codes(sentences: Iterable[str]) -> np.ndarray:
@@ -107,30 +99,17 @@ def bare(sentences: Iterable[str]) -> list[str]:
     return [text.translate(ignored) for text in texts]
 
 
-def _has_several_idioms(table: pd.DataFrame) -> bool:
-    if "idiom" not in table:
+def _has_several_groups(table: pd.DataFrame, schema: Schema) -> bool:
+    if not schema.group:
         return False
-    idioms = set(table["idiom"].unique()) - {""}
-    return len(set(bare(idioms))) > 1
+    values = set(table[schema.group].unique()) - {""}
+    return len(set(bare(values)) if schema.group_is_text else values) > 1
 
 
-def _contexts(table: pd.DataFrame) -> list[str]:
-    """[row] What the model read before the row's sentence, or ""."""
-    if messages_column("sentence") in table:
-        earlier = [(as_list(cell) or [])[:-1] for cell in table[messages_column("sentence")]]
-        return [
-            json.dumps(turns, ensure_ascii=False, sort_keys=True) if turns else ""
-            for turns in earlier
-        ]
-    if CONTEXT in table:
-        return table[CONTEXT].tolist()
-    return [""] * len(table)
-
-
-def _text_codes(table: pd.DataFrame) -> np.ndarray:
+def _text_codes(table: pd.DataFrame, schema: Schema) -> np.ndarray:
     """[column, row] of the contexts and sentences. A text has one code in all columns."""
-    cells = _contexts(table)
-    names = [name for name in _LINKING_TEXTS if name in table]
+    cells = schema.contexts(table)
+    names = schema.linking_texts
     for name in names:
         cells += table[name].tolist()
     codes = sentence_codes(cells)

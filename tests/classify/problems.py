@@ -12,6 +12,7 @@ from layerbank.classify.probes import MLP
 from layerbank.classify.problem import Problem
 from layerbank.classify.splits import Splitter
 from layerbank.classify.task import Classes
+from layerbank.data.schema import CONTEXT, Schema
 
 FOLD = Fold(np.arange(200), np.arange(200, 300), np.arange(300, 400))
 
@@ -20,13 +21,17 @@ def problem_of(labels, classes, *splits, **settings):
     return Problem(labels, Classes(tuple("abcd"[:classes])), *splits, **settings)
 
 
+def schema_of(table):
+    return Schema.of(table.columns, ["sentence_2"], context=CONTEXT if CONTEXT in table else "")
+
+
 def make_splits(table, labels, split, group, seeds, warn=lambda sentence: None):
-    splitter = Splitter(table, Grouping.of(table, group or None), warn)
+    splitter = Splitter(table, Grouping.of(table, schema_of(table), group or None), warn)
     return splitter.splits(split, group, labels, seeds)
 
 
 def final_split(table, seed):
-    return Splitter(table, Grouping.of(table), print).final(seed)
+    return Splitter(table, Grouping.of(table, schema_of(table)), print).final(seed)
 
 
 def clouds(width=150, classes=3):

@@ -25,6 +25,7 @@ from layerbank.classify.significance import compare, p_against_baselines
 from layerbank.classify.splits import Splitter
 from layerbank.classify.task import Task
 from layerbank.cluster import Cluster
+from tests.classify.problems import schema_of
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +86,7 @@ def draw_run(design, effect, seed):
     generator = np.random.default_rng(seed)
     table = draw_table(design, generator)
     is_transfer = design.split == "transfer"
-    grouping = Grouping.of(table, None if is_transfer else design.group or None)
+    grouping = Grouping.of(table, schema_of(table), None if is_transfer else design.group or None)
     rows = np.arange(len(table)).repeat(WORDS_A_TEXT if design.per_word else 1)
     items = table["number"].to_numpy()[rows]
     labels = draw_labels(design, items, effect, generator)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from layerbank.data import read
-from layerbank.data.table import CONTEXT
+from layerbank.data.schema import CONTEXT
 from layerbank.errors import LayerbankError
 from layerbank.results.groups import sentence_codes
 from tests.classify.problems import final_split, make_splits

@@ -94,7 +94,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
         of = "foil"
         measured = _measure_pairs(run)
     else:
-        targets = checks.has_columns(run.views[0], "spans")
+        targets = checks.has_columns(run.views[0], run.schema.text("sentence").spans)
         of = "targets" if targets else "tokens"
         measured = _measure_tokens(run, targets)
     for view, layer, line in measured:

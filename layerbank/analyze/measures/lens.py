@@ -95,7 +95,7 @@ def check(view: View, settings: Settings) -> None:
 
 
 def compute(run: AnalysisRun) -> Iterator[Part]:
-    targets = checks.has_columns(run.views[0], "spans")
+    targets = checks.has_columns(run.views[0], run.schema.text("sentence").spans)
     run.keep_texts("sentence", targets=targets)
     keep_scored(run, ["sentence"], targets=targets)
     measured = [

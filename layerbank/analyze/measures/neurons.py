@@ -18,7 +18,7 @@ from layerbank.analyze import _sections as sections
 from layerbank.analyze._halves import held_out_half
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
-from layerbank.data.table import find_column, is_word_column
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.messages import listing, quoted
@@ -124,12 +124,13 @@ def measure(
 
 def check(view: View, settings: Settings) -> None:
     label = find_column(view.table.columns, settings.label, "--label")
+    is_word_column = label in bulk.schema(view).word_columns
     if not settings.per_word:
-        if is_word_column(view.table, label):
+        if is_word_column:
             raise NotApplicableError(f"Column {label!r} has a value for each word. Add --per-word.")
         checks.require_pooling(view, settings.pooling)
         return
-    if not is_word_column(view.table, label):
+    if not is_word_column:
         raise NotApplicableError(
             f"With --per-word, --label must name a word column, and {label!r} is none."
         )
@@ -178,7 +179,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     run.keep_texts("sentence")
     run.keep(run.table[label] != "", f"with an empty `{label}`")
     cells, rows = _examples(run, label)
-    held_out = held_out_half(run.table, run.groups, None if per_word else cells)
+    held_out = held_out_half(run.table, run.schema, run.groups, None if per_word else cells)
     names = _classes(run, cells, held_out[rows])
     codes = pd.Index(names).get_indexer(pd.Index(cells))
     groups = run.groups[rows]

@@ -21,7 +21,7 @@ from layerbank.analyze._frequency import log_frequency
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.analyze._tokens import warn_of_precision
-from layerbank.data.table import find_column, header_key, word_columns
+from layerbank.data.table import find_column, header_key
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, shorten
 from layerbank.messages import listing
@@ -118,7 +118,7 @@ def word_bits(view: View, lens_layers: Sequence[int]) -> dict[tuple[str, int], n
 
 
 def check(view: View, settings: Settings) -> None:
-    names = word_columns(view.table)
+    names = bulk.schema(view).word_columns
     if not names:
         raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no word columns. Extract a table that has one word "
@@ -136,7 +136,7 @@ def check(view: View, settings: Settings) -> None:
 
 
 def _wanted(view: View, given: Mapping[str, Any]) -> bool:
-    return header_key(given.get("score", "")) in map(header_key, word_columns(view.table))
+    return header_key(given.get("score", "")) in map(header_key, bulk.schema(view).word_columns)
 
 
 def _baseline_predictors(run: AnalysisRun) -> np.ndarray:

@@ -19,12 +19,12 @@ from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.analyze._vectors import Compared, Targets, cosines
-from layerbank.data.table import find_column, spans_column
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Option, checks_arguments
 from layerbank.results import NotApplicableError, stats
-from layerbank.store import StoreLike, View
+from layerbank.store import StoreLike, View, bulk
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +67,8 @@ def correlate(
 
 
 def _compares_targets(view: View, settings: Settings) -> bool:
-    spans = (str(spans_column(column)) for column in _COLUMNS)
+    texts = bulk.schema(view).texts
+    spans = [text.spans for text in texts if text.name in _COLUMNS]
     return settings.pooling is None and checks.has_columns(view, *spans)
 
 

@@ -17,6 +17,7 @@ from layerbank.analyze import _sections as sections
 from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
+from layerbank.analyze._uses import keep_labelled
 from layerbank.analyze._vectors import WIDEST_GAP, blocks, cosine
 from layerbank.errors import MissingFeatureError
 from layerbank.figures import Section
@@ -83,7 +84,7 @@ def check(view: View, settings: Settings) -> None:
 
 def compute(run: AnalysisRun) -> Iterator[Part]:
     run.keep_texts("sentence", targets=True)
-    literal = run.keep_labelled()
+    literal = keep_labelled(run)
     if literal.all() or not literal.any():
         label = "literal" if literal.all() else "idiomatic"
         raise NotApplicableError(

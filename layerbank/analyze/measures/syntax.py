@@ -100,19 +100,19 @@ def arcs_of(view: View, held_out: np.ndarray, groups: np.ndarray) -> pd.DataFram
 
 def _held_out(run: AnalysisRun) -> np.ndarray:
     """[row] Those that are scored. The others choose the heads."""
-    if "split" in run.table and not group_column(run.table, run.settings.group):
+    if "split" in run.table and not group_column(run.table, run.schema, run.settings.group):
         parts = run.table["split"].str.strip().str.casefold()
         held_out = ~parts.str.startswith(("train", "dev", "val")).to_numpy(bool)
         if held_out.any() and not held_out.all():
             repeated = ~held_out & np.isin(run.groups, run.groups[held_out])
             run.keep(~repeated, "marked train or dev whose sentence or context is also scored")
             return held_out[~repeated]
-    return held_out_half(run.table, run.groups)
+    return held_out_half(run.table, run.schema, run.groups)
 
 
 def _has_trees(view: View) -> bool:
     names = (checks.column_named(view, name) for name in ("head", "deprel"))
-    return checks.has_columns(view, "word_spans", *names)
+    return checks.has_columns(view, bulk.schema(view).text("sentence").words, *names)
 
 
 def check(view: View, settings: Settings) -> None:
@@ -126,7 +126,7 @@ def check(view: View, settings: Settings) -> None:
 
 def compute(run: AnalysisRun) -> Iterator[Part]:
     run.keep_texts("sentence")
-    run.keep(run.table["word_spans"] != "", "without words")
+    run.keep(run.table[run.schema.text("sentence").words] != "", "without words")
     held_out = _held_out(run)
     words = bulk.words(run.views[0])
     arcs = arcs_of(run.views[0], held_out, run.groups)
