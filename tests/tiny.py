@@ -15,8 +15,9 @@ from layerbank.store import bulk
 from tests import stores
 
 WORDS = (
-    "the a an of on in to and is was he she it we you my his her at with for over about that this not "
-    "beans feet roof water cake ice hit cold hot break spill very plug pull blew whistle sack cat"
+    "the a an of on in to and is was he she it we you my his her at with for over about that "
+    "this not beans feet roof water cake ice hit cold hot break spill very plug pull blew "
+    "whistle sack cat"
 ).split()
 JAPANESE = (
     "".join(map(chr, [*range(0x3041, 0x3097), *range(0x30A1, 0x30FB)]))
@@ -222,7 +223,7 @@ def _with_head(config):
 
 
 def build(family, folder, *, depth=3, seed=0, edit=None, head=False):
-    """Save a model and its tokenizer in `folder`, after `edit(model)` if given, and return the path.
+    """Save a model and its tokenizer in `folder`, after any `edit(model)`, and return the path.
 
     With `head`, the same model is saved under a language-model head.
     """
@@ -267,7 +268,7 @@ def encoded(tokenizer, model, text):
 
 
 def plain(name):
-    """The tokenizer and the model as a user of transformers would load them: the independent answer."""
+    """The tokenizer and the model as a user of transformers loads them: the independent answer."""
     kind = (
         tf.T5EncoderModel
         if tf.AutoConfig.from_pretrained(name).model_type == "t5"
@@ -278,7 +279,7 @@ def plain(name):
 
 
 def plain_call(tokenizer, model, sentence=None, *, ids=None, mask=None):
-    """Hidden states [layer, token, width] and attention [layer, head, query, key] of one sentence."""
+    """One sentence's states [layer, token, width] and attention [layer, head, query, key]."""
     inputs = encoded(tokenizer, model, sentence) if ids is None else {"input_ids": ids}
     inputs = {**inputs, "attention_mask": mask or [1] * len(inputs["input_ids"])}
     with torch.no_grad():
@@ -297,7 +298,7 @@ def plain_head(name):
 
 
 def plain_bits(model, ids):
-    """[position, token]: the surprisal of each token of the vocabulary, by the logits at each position."""
+    """[position, token]: the surprisal of each token of the vocabulary, after each position."""
     with torch.no_grad():
         return -model(input_ids=torch.tensor([ids])).logits[0].double().log_softmax(
             1
@@ -341,7 +342,7 @@ def assert_surprisal(store, name, texts, tolerance=1e-4):
 
 
 def worst_error(store, plain, texts):
-    """The largest relative error of any layer's states, maps or pooled vectors against plain calls."""
+    """The largest relative error of any layer's states, maps or pooled vectors."""
     view, worst = layerbank.open(store).view(), 0.0
     for row, text in enumerate(texts):
         hidden, attention = plain_call(*plain, text)

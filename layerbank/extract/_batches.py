@@ -1,8 +1,8 @@
 """From token tables to batches, with every index that the device needs worked out beforehand.
 
-A batch's *slots* number the tokens that it stores, text after text. A *feed* is one call of the model, and
-its *places* count through its rows of tokens. Contexts, windows, masked copies and shared prefixes differ
-only in which place gives each slot its values.
+A batch's *slots* number the tokens that it stores, text after text. A *feed* is one call of the
+model, and its *places* count through its rows of tokens. Contexts, windows, masked copies and
+shared prefixes differ only in which place gives each slot its values.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ from layerbank.store.format import SPECIAL, TOKEN_ID, overlapping
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
 
-# The longest sentences are few and far apart, and padding shorter ones to match them would waste the most.
+# The longest sentences are few and far apart, and padding shorter ones to match them would waste
+# the most.
 _LEAST_FILL = 0.8
 _LEAST_BRANCHES = 256  # tokens that a row holds beside a long prefix, whatever the budget
 # The columns of a sequence that is fed. A slot is counted within the sequence's text.
@@ -79,7 +80,7 @@ def batches(
     budget: Budget,
     tree_limit: int,
 ) -> Iterator[Batch]:
-    """Inputs of up to `tree_limit` tokens share their prefixes, and the others go by their length."""
+    """Inputs of up to `tree_limit` tokens share their prefixes. The others go by length."""
     sequences = [_sequence(tokenizer, step, *pair) for pair in zip(items, tables, strict=True)]
     lengths = np.array(list(map(len, sequences)))
 
@@ -106,7 +107,7 @@ def batches(
 
 
 def cut(lengths: np.ndarray, budget: Budget, switch: int | None = None) -> Iterator[slice]:
-    """Batches of sequences that are sorted longest first. None holds lengths on both sides of `switch`."""
+    """Batches of sequences that are sorted longest first. None straddles `switch`."""
     start = 0
     while start < len(lengths):
         longest = int(lengths[start])
@@ -169,7 +170,7 @@ def _windows(tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray) -> I
 def _masked_copies(
     tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """A copy for each token, in which it and the rest of its word are masked (Kauf and Ivanova 2023)."""
+    """For each token, a copy with it and the rest of its word masked (Kauf and Ivanova 2023)."""
     stored = table[table[:, STORED] > 0]
     for position in np.flatnonzero(sequence[:, _SLOT] >= 0):
         if not stored[slot := sequence[position, _SLOT], SPECIAL]:

@@ -15,8 +15,8 @@ _BUFFER_BYTES = 64 * 2**20  # a power of two, which torch would round it up to
 class Copier:
     """Copies through one pinned buffer into ordinary memory.
 
-    Arrays wait for the disk for a long time. If they were pinned themselves, torch would round each up to a
-    power of two and cache it for good.
+    Arrays wait for the disk for a long time. If they were pinned themselves, torch would round each
+    up to a power of two and cache it for good.
     """
 
     def __init__(self, device: Any) -> None:
@@ -27,13 +27,14 @@ class Copier:
             self._buffer = torch.empty(
                 _BUFFER_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True
             )
-            # A new thread starts on GPU 0, and would open a context there each time it leaves its stream.
+            # A new thread starts on GPU 0, and would open a context there each time it leaves its
+            # stream.
             self._pool = ThreadPoolExecutor(1, "layerbank-copier", torch.cuda.set_device, (device,))
 
     def start(
         self, features: dict[str, Any]
     ) -> tuple[dict[str, np.ndarray], Callable[[], object] | None]:
-        """The arrays, and a function that waits until they are filled. The device must be done computing."""
+        """The arrays, and a function that waits for their values. The device must be done."""
         if self._pool is None:
             return {feature: values.cpu().numpy() for feature, values in features.items()}, None
         self.wait()  # or finished batches could pile up on the device

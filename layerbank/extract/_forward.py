@@ -51,10 +51,12 @@ class Forward:
             self._attribution = Attribution(model)
             self._taps.update(self._attribution.taps(step.need[ATTRIBUTION.name]))
         if step.need.keys() & {LENS.name, GUESSES.name, CHANCES.name}:
-            model.final_norm  # noqa: B018  (finding it runs the model, which cannot be done amid a pass)
+            # Finding it runs the model, which cannot be done amid a pass.
+            model.final_norm  # noqa: B018
         if step.reads("maps") and not model.gives_probabilities:
             raise LayerbankError(
-                f"{model.source.spelt} gives attention scores, not probabilities. Use --no-attention."
+                f"{model.source.spelt} gives attention scores, not probabilities. Use "
+                "--no-attention."
             )
 
     @contextmanager
@@ -92,7 +94,7 @@ class Forward:
         return [piece.asking(step.dtype) for piece in pieces]
 
     def _narrowed(self, batch: Batch) -> dict[str, Any]:
-        """Each feature in the type that was asked for, or as float32 where float16 cannot hold it."""
+        """Each feature in the type asked for, or as float32 where float16 cannot hold it."""
         features = self._compute(batch)
         free = [name for name in features if not FEATURES[name].dtype]
         for name, (largest, smallest) in zip(
@@ -196,7 +198,7 @@ class Forward:
 
 
 def _cells(batch: Batch, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-    """For each text, query and key among the stored tokens: the row of the feed, and the cell of its map."""
+    """For each stored query and key of each text: the feed's row, and the cell of its map."""
     width = feed.inputs["input_ids"].shape[1]
     texts = np.split(feed.places % width, np.cumsum(batch.counts)[:-1])
     rows = np.repeat(feed.places[np.cumsum(batch.counts) - 1] // width, batch.counts**2)

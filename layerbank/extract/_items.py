@@ -12,8 +12,8 @@ import numpy as np
 
 from layerbank.store.format import SPECIAL, Cells, Column
 
-# While a model runs, a token table has these columns after the store's four: the tokenizer's number for
-# the token's word, its token type, and 1 if it is stored, which a context's tokens are not.
+# While a model runs, a token table has these columns after the store's four: the tokenizer's number
+# for the token's word, its token type, and 1 if it is stored, which a context's tokens are not.
 WORD, TYPE, STORED, COLUMNS = range(4, 8)
 
 _CHARACTERS_AT_ONCE = 2**20  # a tokenizer's lists take some 60 bytes a character
@@ -51,7 +51,7 @@ def portions(items: Sequence[Item], most: int) -> Iterator[list[Item]]:
 
 @dataclass(frozen=True, eq=False)
 class Items(Sequence[Item]):
-    """Each item is a run of cells with one text. A slice is a plain list, which can go to a worker."""
+    """Each item is a run of cells with one text. A slice is a plain list, fit for a worker."""
 
     columns: Sequence[Column]
     cells: Cells  # with the keys of their texts

@@ -1,4 +1,4 @@
-"""One model's part of an extraction: its rows are checked and its work is sized, and then run in tasks."""
+"""One model's part of an extraction: its rows are checked, and its work is sized and run."""
 
 from __future__ import annotations
 
@@ -49,13 +49,15 @@ from layerbank.store.writing import Catalog, Destination
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
 
-# Texts are sorted within stretches of the table. That wastes next to no padding, and keeps neighbouring rows
-# in few segments, so an analysis that reads blocks of rows does not read the whole store for each.
+# Texts are sorted within stretches of the table. That wastes next to no padding, and keeps
+# neighbouring rows in few segments, so an analysis that reads blocks of rows does not read the
+# whole store for each.
 _STRETCH = 8192
 _LEAST_SHARED = (
     0.15  # of the characters. With less in shared prefixes, wider rows would cost the gain.
 )
-# The task of a worker that dies is run again from its start, so this is the most that its death wastes.
+# The task of a worker that dies is run again from its start, so this is the most that its death
+# wastes.
 _TASK_SECONDS = 45
 _FIRST_TASK_TOKENS = 4096
 _TASKS_PER_WORKER = 4
@@ -98,7 +100,7 @@ class ModelJob:
         return ~np.isin(np.arange(self.dataset.rows), list(self.skipped))
 
     def record(self, catalog: Catalog) -> Extraction:
-        """What was asked for, less any feature that readers compute from token states for some rows."""
+        """What was asked for, less any feature that some rows get from its source."""
 
         def is_stored(name: str) -> bool:
             keys = distinct_cells(self.columns, FEATURES[name].kind, self.kept).keys
@@ -270,7 +272,7 @@ def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
 
 
 def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
-    """Alphabetical order, if the items start alike often enough. A chat template starts them all alike."""
+    """Alphabetical order, if the items start alike often enough, as all do in a template."""
     # A comparison of the first characters is enough, and keeps long texts out of memory.
     inputs = [(item.context + item.text)[:8192] for item in items]
     order = sorted(range(len(inputs)), key=inputs.__getitem__)
@@ -294,8 +296,8 @@ def _check_limits(
     if attention > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
             f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in "
-            f"{info.label}, and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use --no-attention or "
-            "--layers, or split the text."
+            f"{info.label}, and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use "
+            "--no-attention or --layers, or split the text."
         )
     if step.length and (info.window or longest > tokenizer.limit):
         reason = (
@@ -304,26 +306,29 @@ def _check_limits(
             else f"where a context and the pads exceed {tokenizer.limit:,} tokens"
         )
         raise LayerbankError(f"Pad states are not defined {reason}. Leave out --pad-states.")
-    # A pad that sees no real token attends to all pads, so its state would depend on the padded length.
+    # A pad that sees no real token attends to all pads, so its state would depend on the padded
+    # length.
     if pads.max() > (
         window := min((size for size in info.reach if size is not None), default=longest)
     ):
         raise LayerbankError(
-            f"{info.label} has an attention window of {window} tokens, and the texts differ in length by "
-            "more than that, so its pad states are not defined. Leave out --pad-states."
+            f"{info.label} has an attention window of {window} tokens, and the texts differ in "
+            "length by more than that, so its pad states are not defined. Leave out --pad-states."
         )
-    # A model's record has no word for chunks, so the attention analysis would take a wrong baseline.
+    # A model's record has no word for chunks, so the attention analysis would take a wrong
+    # baseline.
     chunk, switch = tokenizer.attention_chunk, tokenizer.rope_switch
     if chunk and longest > chunk and (step.reads("maps") or step.length):
         raise LayerbankError(
             f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. "
-            "Attention and pad states cannot be stored for such a text. Use --no-attention, and leave out "
-            "--pad-states."
+            "Attention and pad states cannot be stored for such a text. Use --no-attention, and "
+            "leave out --pad-states."
         )
     if switch and ((lengths <= switch) & (lengths + pads > switch)).any():
         raise LayerbankError(
-            f"{info.label} encodes positions differently past {switch:,} tokens (LongRoPE), so padding to "
-            f"{step.length:,} would change the shorter texts' states. Leave out --pad-states."
+            f"{info.label} encodes positions differently past {switch:,} tokens (LongRoPE), so "
+            f"padding to {step.length:,} would change the shorter texts' states. Leave out "
+            "--pad-states."
         )
 
 

@@ -1,4 +1,4 @@
-"""Keeping the device busy: tokenizing ahead, batches side by side, and halving when memory runs out."""
+"""Keeping the device busy: tokenizing ahead, batches side by side, and halving if memory runs out."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ def _ahead(values: Iterator[T]) -> Generator[T]:
 def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) -> Generator[R]:
     """`map` on `streams` threads, which share torch's threads out among themselves.
 
-    Cores that split one batch wait for each other after every operation, so all stall whenever the writer
-    or another program takes one. With a batch each, they never wait.
+    Cores that split one batch wait for each other after every operation, so all stall whenever the
+    writer or another program takes one. With a batch each, they never wait.
     """
     if streams == 1:
         yield from map(function, values)
@@ -90,7 +90,8 @@ def _streams(model: Model, stretches: Sequence[Stretch], budget: Budget) -> int:
     longest = min(
         max(stretches[0].step.length, lengths.max()), options.window or model.tokenizer.positions
     )
-    # A model's own code, recurrent layers, fetched weights and LongRoPE may keep state between calls.
+    # A model's own code, recurrent layers, fetched weights and LongRoPE may keep state between
+    # calls.
     has_state = options.trust_remote_code or model.info.without_attention or model.is_spread
     if (
         model.device.type != "cpu"
@@ -104,7 +105,7 @@ def _streams(model: Model, stretches: Sequence[Stretch], budget: Budget) -> int:
 
 
 def _tree_limit(model: Model, step: Pass) -> int:
-    """The most tokens in a row of shared prefixes, whose mask takes the place of the model's own; or 0."""
+    """The most tokens in a row of shared prefixes, whose mask replaces the model's own; or 0."""
     if not step.shares or not model.can_share(attention=step.reads("maps")):
         return 0
     tokenizer, window = model.tokenizer, model.source.options.window
@@ -119,7 +120,7 @@ def _tree_limit(model: Model, step: Pass) -> int:
 
 
 class _Batcher:
-    """Cuts and computes the batches of one pass. Its budget halves for good whenever memory runs out."""
+    """Cuts and computes the batches of one pass. Its budget halves whenever memory runs out."""
 
     def __init__(self, model: Model, stretches: Sequence[Stretch], copier: Copier) -> None:
         self._model, self._stretches, self._copier, self._step = (
@@ -150,8 +151,9 @@ class _Batcher:
                 for item, table, length in zip(items, tables, lengths, strict=False):
                     if isinstance(table, str) or len(table) != length:
                         raise LayerbankError(
-                            f"This machine gives {item.text[:60]!r} other tokens than the check before the "
-                            "run did. Install the same transformers and tokenizers on every worker."
+                            f"This machine gives {item.text[:60]!r} other tokens than the check "
+                            "before the run did. Install the same transformers and tokenizers on "
+                            "every worker."
                         )
                 yield self._cut(items, tables)
 
@@ -173,8 +175,9 @@ class _Batcher:
             if not self._copier.wait():  # else the batch before this one may have held the memory
                 if is_least:
                     raise LayerbankError(
-                        f"One text of {width:,} tokens does not fit in the memory of {self._model.device}. "
-                        "Try --no-attention, --layers, --window or --precision bfloat16."
+                        f"One text of {width:,} tokens does not fit in the memory of "
+                        f"{self._model.device}. Try --no-attention, --layers, --window or "
+                        "--precision bfloat16."
                     )
                 torch.cuda.empty_cache()
                 self._budget = Budget(rows * width // 2, self._budget.cells // 2)
@@ -187,7 +190,7 @@ class _Batcher:
 
 
 def computed(model: Model, work: Sequence[Stretch]) -> Generator[tuple[int, list[Piece]]]:
-    """The tokens that each batch ran to, and its features. Close the generator to stop its threads."""
+    """Each batch's cost in tokens, and its features. Close the generator to stop its threads."""
     for step, stretches in groupby(work, key=lambda stretch: stretch.step):
         with closing(Copier(model.device)) as copier:
             batcher = _Batcher(model, list(stretches), copier)

@@ -158,7 +158,7 @@ class Pass:
         return [part for part in (rest, scoring) if part.features]
 
     def costs(self, model: ModelInfo, counts: np.ndarray) -> np.ndarray:
-        """The tokens that each item runs to, with its pads or masked copies, from its `token_counts`."""
+        """The tokens that each item runs to, with pads or masked copies, by `token_counts`."""
         whole, stored, in_text = counts.T
         if self.masks_each:
             return np.minimum(whole, model.window or whole) * in_text
@@ -241,7 +241,7 @@ def plan(
     dtype: str,
     length: int,
 ) -> Plan:
-    """Each text runs once for all that it lacks, and once more for each masked copy. Table order is kept."""
+    """Each text runs once for all that it lacks, and once more for each masked copy."""
     result: Plan = {}
     for masked in (False, True):
         needs: list[Need] = []
@@ -282,7 +282,7 @@ def plan(
 def _sequences(
     parts: Sequence[tuple[Items, np.ndarray, np.ndarray]],
 ) -> Iterator[tuple[Items, np.ndarray]]:
-    """Join the cells that share a sequence, and yield the items that have the same needs, with their numbers.
+    """Join the cells that share a sequence. Yield items with the same needs, and those needs.
 
     A part has cells as items, and for each the key of its sequence and the number of its need.
     """

@@ -1,4 +1,4 @@
-"""A batch's features that come from the language-model head: surprisal, the lens and attribution."""
+"""A batch's features from the language-model head: surprisal, the lens and attribution."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from layerbank.store.format import (
 
 
 class Scores:
-    """Fills each feature's array [layer, slot, width] in `values`, which start out as NaN, feed by feed."""
+    """Fills each array [layer, slot, width] of `values`, feed by feed. They start out as NaN."""
 
     def __init__(
         self,
@@ -43,7 +43,8 @@ class Scores:
         self._word_ends = np.zeros(len(batch.tokens), bool)
         if self._corrects:
             self._word_ends = _word_ends(batch, model.head.has_space)
-        # For each slot, in bits: its token; that its token ends a word; that its token begins as it does.
+        # For each slot, in bits: its token; that its token ends a word; that its token begins as it
+        # does.
         self._bits = torch.full(
             (3, len(batch.tokens)), torch.nan, dtype=torch.float32, device=model.device
         )
@@ -93,7 +94,7 @@ class Scores:
             self._values[name][self._need[name].index(layer), slots] = values
 
     def finish(self) -> None:
-        """A word's last token gains the boundary after it, and its first token loses the one before."""
+        """corrected = surprisal + b after a word's last token - b before its first."""
         surprisal, after, before = self._bits
         if SURPRISAL.name in self._values:
             self._values[SURPRISAL.name][0, :, 0] = surprisal

@@ -1,8 +1,8 @@
 """Packing inputs that start alike into rows, so that a causal model runs each shared prefix once.
 
-A row holds a tree of tokens, depth first. Each node sees its ancestors alone, and has the position that it
-has in its own input. A node's descendants directly follow it, so one number says who sees it: the end of its
-branch.
+A row holds a tree of tokens, depth first. Each node sees its ancestors alone, and has the position
+that it has in its own input. A node's descendants directly follow it, so one number says who sees
+it: the end of its branch.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What runs on a worker, or in this process: load the model once, and write straight to the store."""
+"""What runs on a worker, or in this process: load the model once, and write to the store."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def release() -> None:
 def describe(
     source: Source, placing: Placing, steps: Sequence[Pass]
 ) -> tuple[ModelInfo, list[str], str]:
-    """The model's record, its vocabulary and its device. Refuses at once a pass that cannot be run."""
+    """The model's record, vocabulary and device. Refuses at once a pass that cannot be run."""
     with _using(source, placing) as model:
         from layerbank.extract._forward import Forward
 

@@ -101,13 +101,10 @@ class Survey:
             )
         if (count := int((leading & kept).sum())) and self.tokenizer.causal:
             log.warning(
-                "%s: a target is in first position in %s, where a causal model gives nearly the same vector "
-                "to every word. %s",
+                "%s: a target is in first position in %s. Without a start token, a causal model "
+                "gives nearly the same vector to every word there.",
                 label,
                 counted(count, "row"),
-                "Put some text before it."
-                if self.tokenizer.source.options.bos
-                else "Leave out --no-bos.",
             )
 
     def skipped(self, columns: dict[str, Column]) -> dict[int, str]:
@@ -139,7 +136,7 @@ def loading_for(dataset: Dataset, options: Loading) -> Loading:
 
 
 def without_prompt(columns: dict[str, Column], options: Loading) -> dict[int, str]:
-    """With a template, a row without a context would be a user's message among replies. So it is bad."""
+    """The bad rows that lack a context, which a template would take for the user's message."""
     column = columns["sentence"]
     rows = np.flatnonzero(column.contexts == "") if options.chat and column.has_context else ()
     return dict.fromkeys(

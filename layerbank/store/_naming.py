@@ -1,4 +1,4 @@
-"""Models as users name them: which stored model a name means, and the command that extracts more of one."""
+"""Which stored model a name means, and the command that extracts more of one."""
 
 from __future__ import annotations
 
@@ -106,7 +106,8 @@ def _mention_namesakes(catalog: Catalog, name: str, chosen: ModelInfo) -> None:
     if others:
         log.warning(
             "%r means the first model of that name in the store (revision %s, %s). It was later "
-            "extracted with other weights, or framed in another way. To use that, give its label: %s.",
+            "extracted with other weights, or framed in another way. To use that, give its "
+            "label: %s.",
             name,
             chosen.revision[:7],
             chosen.convention,

@@ -1,6 +1,8 @@
-"""format1/ was written by release 1.0.0. NEVER regenerate it: a failure here means that users' files break.
+"""format1/ was written by release 1.0.0.
 
-known.json has the first row's values from plain transformers calls, and each classifier's probabilities.
+NEVER regenerate it: a failure here means that users' files break.
+known.json has the first row's values from plain transformers calls, and each classifier's
+probabilities.
 """
 
 import json

@@ -1,6 +1,8 @@
-"""format2/ was written when format 2 was new. NEVER regenerate it: a failure means that users' files break.
+"""format2/ was written when format 2 was new.
 
-known.json has the first row's values from plain transformers calls, and the classifier's probabilities.
+NEVER regenerate it: a failure here means that users' files break.
+known.json has the first row's values from plain transformers calls, and the classifier's
+probabilities.
 The table was written as Parquet despite its size, in groups of four rows.
 """
 

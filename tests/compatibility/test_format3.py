@@ -1,6 +1,8 @@
-"""format3/ was written by release 1.2.0. NEVER regenerate it: a failure here means that users' files break.
+"""format3/ was written by release 1.2.0.
 
-known.json has each dataset's first row from plain transformers calls and hooks, and each row's nearest mean.
+NEVER regenerate it: a failure here means that users' files break.
+known.json has each dataset's first row from plain transformers calls and hooks, and each row's
+nearest mean.
 """
 
 import json

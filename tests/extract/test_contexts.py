@@ -1,4 +1,4 @@
-"""Contexts, pairs, conversations, windows and shared prefixes, against plain calls on the whole input."""
+"""Contexts, pairs, conversations, windows and shared prefixes, against plain calls."""
 
 from itertools import pairwise
 

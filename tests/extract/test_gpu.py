@@ -1,4 +1,4 @@
-"""The GPU's path, on LAYERBANK_TEST_DEVICE. `make gpu-check` sets that, and so does test_simulated_gpu.py."""
+"""The GPU's path, on LAYERBANK_TEST_DEVICE, which `make gpu-check` and test_simulated_gpu set."""
 
 import os
 import sys

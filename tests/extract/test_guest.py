@@ -1,4 +1,4 @@
-"""Called as a library, extraction leaves its process as it found it, and needs nothing private of torch."""
+"""As a library, extraction leaves its process as it found it, and needs no private torch call."""
 
 import gc
 import os

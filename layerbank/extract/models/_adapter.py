@@ -36,14 +36,15 @@ def merge(source: Source, whole: Any, stack: Any) -> None:
         if misfits := [key for key in misfits if key.startswith(prefix)]:
             raise LayerbankError(
                 f"The adapter {source.spelt} does not fit its base model, as at "
-                f"{misfits[0].removeprefix(_PEFT_PREFIX)}. Merge it with peft, and give that folder."
+                f"{misfits[0].removeprefix(_PEFT_PREFIX)}. Merge it with peft, and give that "
+                "folder."
             )
         _untie(whole)
         wrapped.merge_and_unload()
 
 
 def _as_trained(whole: Any, keys: list[str]) -> Any:
-    """The model with its modules named as in the adapter, which was trained with or without a head."""
+    """The model with its modules named as in training, which was with or without a head."""
     prefix = whole.base_model_prefix
     had_head = any(key.startswith(f"{prefix}.") for key in keys)
     if had_head and whole.base_model is whole:

@@ -13,13 +13,14 @@ from transformers.activations import GELUActivation, GELUTanh, NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 _INTERMEDIATE = ("BertIntermediate", "RobertaIntermediate", "XLMRobertaIntermediate")
-# Weights in oneDNN's own layout are a few percent faster, but are a second copy. Only so many get one.
+# Weights in oneDNN's own layout are a few percent faster, but are a second copy. Only so many get
+# one.
 _PACKED_BYTES = 512 * 2**20
 
 
 @cache
 def _prefers_onednn() -> bool:
-    """torch sends products to MKL, which leaves AVX-512 unused on AMD. With AVX2, oneDNN is 15% slower."""
+    """torch's default, MKL, leaves AVX-512 unused on AMD. With AVX2, oneDNN is 15% slower."""
     return (
         torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
     )
@@ -58,11 +59,12 @@ def _tanh_gelu(values: Any) -> Any:
 
 
 def speed_up(model: Any, *, pack: bool) -> Callable[[], None]:
-    """Give a float32 model quicker operations, in float32 still. Returns a function that undoes it."""
+    """Give a float32 model quicker float32 operations. Returns a function that undoes it."""
     undo, room = ExitStack(), _PACKED_BYTES * pack
 
     def replace(module: Any, forward: Any) -> None:
-        # accelerate wraps `forward` to fetch the weights, and keeps the module's own under this name.
+        # accelerate wraps `forward` to fetch the weights, and keeps the module's own under this
+        # name.
         name = "_old_forward" if hasattr(module, "_old_forward") else "forward"
         undo.callback(setattr, module, name, getattr(module, name))
         setattr(module, name, forward)
@@ -81,7 +83,8 @@ def speed_up(model: Any, *, pack: bool) -> Callable[[], None]:
                 )
         replace(module, partial(_forward, module, packed))
     for module in modules:
-        # In the BERT family this module is a linear layer and its activation, which oneDNN does in one pass.
+        # In the BERT family this module is a linear layer and its activation, which oneDNN does in
+        # one pass.
         is_intermediate = type(module).__name__ in _INTERMEDIATE
         if pack and is_intermediate and type(module.intermediate_act_fn) is GELUActivation:
             replace(module, partial(module.dense.forward, gelu=True))

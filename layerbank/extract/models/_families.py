@@ -44,7 +44,7 @@ def adds_types(config: Any) -> bool:
 
 
 def attention_windows(config: Any) -> tuple[int | None, ...]:
-    """For each layer, the tokens that a query sees to either side, or None for all. Empty if all see all."""
+    """By layer, the tokens that a query sees to a side, or None for all. Empty if all see all."""
     if config.model_type == "gpt_neo":
         return tuple(
             config.window_size - 1 if kind == "local" else None for kind in config.attention_layers
@@ -62,7 +62,7 @@ def attention_windows(config: Any) -> tuple[int | None, ...]:
 
 
 def attention_chunk(config: Any) -> int | None:
-    """Llama 4 cuts a text into chunks of this many tokens, which do not see each other in some layers."""
+    """Llama 4 cuts a text into chunks of this many tokens, which some layers keep apart."""
     chunked = "chunked_attention" in (getattr(config, "layer_types", None) or ())
     return config.attention_chunk_size if chunked else None
 
@@ -110,7 +110,7 @@ def text_config(config: Any) -> Any:
 
 
 def head_class(config: Any) -> Any:
-    """The class that loads the model with a causal or masked language-model head, if it can have one."""
+    """The class that loads the model with a causal or masked language-model head, if any."""
     if is_multimodal(config):
         return transformers.AutoModelForImageTextToText
     kind = (
@@ -123,7 +123,7 @@ def head_class(config: Any) -> Any:
 
 
 def is_causal(config: Any) -> bool:
-    """As far as the configuration tells. The attention maps settle it once the weights are loaded."""
+    """As far as the configuration tells. Once the weights are loaded, the attention settles it."""
     if config.is_encoder_decoder or getattr(config, "attn_type", None) == "bi":  # XLNet
         return False
     if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:

@@ -16,7 +16,7 @@ from layerbank.extract.models.weights import weight_of
 
 
 class _HeldNorm:
-    """A norm is linear once its scale is held. Its gain is measured, as families store it differently."""
+    """A norm is linear once its scale is held. Families store the gain unalike: it is measured."""
 
     def __init__(self, norm: Any, like: Any) -> None:
         signs = 1 - 2 * (torch.arange(like.shape[-1], device=like.device) % 2)
@@ -56,7 +56,7 @@ class Attribution:
         ]
 
     def _directions(self, call: Call, places: Any, ids: Any) -> tuple[Any, Any]:
-        """[token, width]: each token's centred row of the head, and the same before the final norm."""
+        """[token, width]: each token's centred row of the head, and it before the final norm."""
         rows = self._model.head.matrix[ids] - self._mean_row
         return rows, self._final.back(rows, call.vectors["block", self._model.info.depth][places])
 
@@ -66,7 +66,7 @@ class Attribution:
         return self._norms[layer].back(directions, call.vectors["projection", layer][places])
 
     def shares(self, call: Call, places: Any, ids: Any, layers: Sequence[int]) -> Any:
-        """[layer, token, part]: of the logit of each of `ids`, from the state at its entry of `places`."""
+        """[layer, token, part]: of the logit of each of `ids`, from its state in `places`."""
         directions, shares = self._directions(call, places, ids)[1], []
         for layer in layers:
             with align_module_device(self._projections[layer]):
@@ -92,6 +92,6 @@ class Attribution:
         total = self.shares(call, places, ids, layers).sum((0, 2)) + rest.sum(1)
         if not model.is_close(total[None], (rows * call.last).sum(1)[None]):
             raise LayerbankError(
-                f"The shares of the heads and MLPs of {model.source.spelt} do not add up to its logits. "
-                "Leave out --attribution."
+                f"The shares of the heads and MLPs of {model.source.spelt} do not add up to its "
+                "logits. Leave out --attribution."
             )

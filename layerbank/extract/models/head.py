@@ -21,7 +21,8 @@ _BLOCK_LOGITS = {"cpu": 2**23 - 2**16, "mps": 2**24, "cuda": 2**26}
 
 class Prediction(NamedTuple):
     bits: Any  # [token]
-    # [state, 2]: in bits, that the next token has a leading space or ends the text, and that it has no space.
+    # [state, 2]: in bits, that the next token has a leading space or ends the text, and that it has
+    # no space.
     boundaries: Any
     guesses: Any  # [state, rank]: token ids
     chances: Any  # [state, rank]
@@ -30,8 +31,8 @@ class Prediction(NamedTuple):
 class Head:
     """The whole model, with a body that hands back the states that it is given.
 
-    So each family's own last steps, such as scaling or capping the logits, run as in a plain call. They run
-    in float32, since logits in half precision are too coarse for surprisal.
+    So each family's own last steps, such as scaling or capping the logits, run as in a plain call.
+    They run in float32, since logits in half precision are too coarse for surprisal.
     """
 
     def __init__(self, whole: Any, trial: Any, tokenizer: Tokenizer, device: Any) -> None:
@@ -89,7 +90,7 @@ class Head:
         return self._whole(inputs_embeds=states.to(self._device, torch.float32)[None]).logits[0]
 
     def predict(self, states: Any, rows: np.ndarray, ids: np.ndarray, ranks: int = 0) -> Prediction:
-        """Each token of `ids` is predicted by its entry of `rows` in the last states [state, width]."""
+        """Each of `ids` is predicted by its entry of `rows` in `states` [state, width]."""
         order, count = np.argsort(rows, kind="stable"), -(-len(states) // self._rows)
         edges = np.arange(count + 1) * len(states) // count
         pairs = torch.from_numpy(np.stack([rows[order], ids[order], np.argsort(order)])).to(

@@ -23,7 +23,8 @@ from layerbank.extract.models.tokenizer import TRIAL, Tokenizer, unsupported
 from layerbank.extract.models.weights import load, twin_with, weight_of
 from layerbank.options import Placing
 
-# A model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see `_trees`.
+# A model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see
+# `_trees`.
 Inputs = Mapping[str, np.ndarray]
 Tap = tuple[str, int]  # a point in a block, as in `sites.module_at`, and a layer
 
@@ -80,7 +81,7 @@ class Model:
         return total
 
     def _examine(self, whole: Any) -> None:
-        """Make the plain call that short cuts are compared with, and learn what only that can tell."""
+        """Make the plain call that short cuts are compared with, and learn what it tells."""
         info, has_types = self.info, self.tokenizer.has_types
         trial = dict(
             self.tokenizer.inner(TRIAL, return_tensors="np", return_token_type_ids=has_types)
@@ -101,7 +102,8 @@ class Model:
         self._states_start_late, taps = False, [("block", 1)] if self.blocks else []
         with self._running(info.depth, fused=False, attention=True, taps=taps) as run:
             plain = run(trial)
-        # Mamba's list of states lacks the embeddings, so each of its entries is one layer further on.
+        # Mamba's list of states lacks the embeddings, so each of its entries is one layer further
+        # on.
         first = plain.vectors.get(("block", 1))
         self._states_start_late = first is not None and torch.equal(
             first, plain.vectors["hidden", 0]
@@ -143,8 +145,9 @@ class Model:
     def _examine_head(self, whole: Any, trial: dict[str, Any], last: Any) -> None:
         if self.info.causal != self.tokenizer.causal:
             raise LayerbankError(
-                f"The attention of {self.source.spelt} is {'' if self.info.causal else 'not '}causal, "
-                "unlike its language-model head, so its surprisal is not defined. Leave out --surprisal."
+                f"The attention of {self.source.spelt} is "
+                f"{'' if self.info.causal else 'not '}causal, unlike its language-model head, so "
+                "its surprisal is not defined. Leave out --surprisal."
             )
         self.head = Head(whole, trial, self.tokenizer, self.device)
         if not self.is_close(self.head.logits(last), self.head.plain_logits):
@@ -183,7 +186,7 @@ class Model:
             return torch.stack([vectors["hidden", layer] for layer in range(depth + 1)])
 
     def _proven(self, depth: int, *, attention: bool) -> tuple[int, bool]:
-        """The quickest way that agrees with the plain call: how many blocks, and if attention is fused."""
+        """The quickest way that agrees with the plain call: (blocks, is attention fused)."""
         if (depth, attention) in self._short_cuts:
             return self._short_cuts[depth, attention]
         for blocks, fused in self._candidates(depth, attention):
@@ -246,8 +249,8 @@ class Model:
             self._states(run, inputs, self.info.depth)[:, self.send(np.flatnonzero(~on_side))]
             for inputs in (tree, other_side, stretched)
         )
-        # Half precision is too coarse for the first test to catch a leak from the side branch, as through a
-        # convolution, or positions that are counted along the row, as by ALiBi.
+        # Half precision is too coarse for the first test to catch a leak from the side branch, as
+        # through a convolution, or positions that are counted along the row, as by ALiBi.
         return (
             self.is_close(states, self._plain)
             and self.is_close(beside_other, states, _SAME_SHAPE)
@@ -305,7 +308,8 @@ class Model:
         if (ends := sent.pop("ends", None)) is not None:
             nodes, dtype = torch.arange(ends.shape[1], device=self.device), self._plain.dtype
             unseen = (nodes > nodes[:, None]) | (nodes[:, None] >= ends[:, None, None, :])
-            # It is added to the scores. A mask of booleans would be silently wrong in eager attention.
+            # It is added to the scores. A mask of booleans would be silently wrong in eager
+            # attention.
             sent["attention_mask"] = (
                 unseen.to(dtype) * torch.finfo(dtype).min
             )  # [row, 1, query, key]
@@ -329,7 +333,7 @@ class Model:
             yield
 
     def running(self, depth: int, *, attention: bool, taps: Collection[Tap] = ()) -> Any:
-        """A context with a `Run` that gives layers up to `depth`. Several threads may call it at once."""
+        """A context with a `Run` that gives layers up to `depth`. It is safe across threads."""
         blocks, fused = self._proven(depth, attention=attention)
         return self._running(blocks, fused=fused, attention=attention, taps=taps)
 

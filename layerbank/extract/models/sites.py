@@ -56,7 +56,7 @@ INPUTS = ("heads", "neurons", "block_input")
 
 
 def blocks_of(stack: Any, depth: int) -> tuple[str, Any]:
-    """The path of a model's list of blocks, and the list. It has none if its layers share weights."""
+    """The path of a model's list of blocks, and the list. Layers that share weights have none."""
     lists = (
         (path, part)
         for path, part in stack.named_modules()
@@ -66,7 +66,7 @@ def blocks_of(stack: Any, depth: int) -> tuple[str, Any]:
 
 
 def module_at(config: Any, block: Any, point: str) -> Any:
-    """`point` is a site, `projection` for the output of the heads' projection, `block` or `block_input`."""
+    """`point` is a site, `projection` (the output of the heads' one), `block` or `block_input`."""
     if point.startswith("block"):
         return block
     layout = LAYOUTS[config.model_type]
@@ -75,13 +75,13 @@ def module_at(config: Any, block: Any, point: str) -> Any:
 
 
 def widths(source: Source, checkpoint: Any, wanted: Iterable[str], flag: str) -> dict[str, int]:
-    """Of each site, without loading weights. A site that the model lacks is refused, naming `flag`."""
+    """Of each site, without loading weights. One that the model lacks is refused, by `flag`."""
     stack = text_stack(source, checkpoint, skeleton(source, checkpoint))
     config, found = stack.config, {}
     if config.model_type not in LAYOUTS:
         raise LayerbankError(
-            f"The parts of a layer are not known for {source.spelt} ({config.model_type}), only for "
-            f"{', '.join(LAYOUTS)}. Leave out {flag}."
+            f"The parts of a layer are not known for {source.spelt} ({config.model_type}), only "
+            f"for {', '.join(LAYOUTS)}. Leave out {flag}."
         )
     for site in wanted:
         if site == "neurons" and not LAYOUTS[config.model_type].neurons:

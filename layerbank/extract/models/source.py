@@ -1,4 +1,4 @@
-"""From a model's name to its identity, with no loading, and no network if the store knows the name."""
+"""From a model's name to its files, with no loading, and no network if the store knows it."""
 
 from __future__ import annotations
 
@@ -291,7 +291,7 @@ def _hash_templates(source: Source) -> str:
 
 
 def _is_offline(name: str) -> bool:
-    """Asked once a minute. Left to itself, the hub's client retries for minutes on each optional file."""
+    """Asked once a minute, since the hub's client would retry for minutes on each optional file."""
     return _hub_is_silent(name, int(time.monotonic() // 60))
 
 
@@ -338,7 +338,7 @@ def _hash_folder(folder: Path) -> str:
 
 @contextmanager
 def loading(spelt: str) -> Iterator[None]:
-    """Keep the hub's and transformers' chatter off the screen, and turn their failures into one sentence."""
+    """Keep the hub and transformers quiet, and turn their failures into one sentence."""
     import logging
 
     from huggingface_hub.utils import (
@@ -384,27 +384,37 @@ def _explain(spelt: str, error: BaseException) -> str:
         return any(isinstance(cause, kind) for cause in causes)
 
     if caused_by(errors.GatedRepoError):
-        return f"{spelt} is gated: accept its terms on huggingface.co, then sign in with `hf auth login`."
+        return (
+            f"{spelt} is gated: accept its terms on huggingface.co, then sign in with `hf auth "
+            "login`."
+        )
     if caused_by(errors.RevisionNotFoundError):
-        return f"The hub has no such revision as {spelt}; after the @, give a branch, a tag or a commit."
+        return (
+            f"The hub has no such revision as {spelt}; after the @, give a branch, a tag or a "
+            "commit."
+        )
     if set(map(_status, causes)) & {401, 403, 404}:
         return (
-            f"{spelt} is neither a local folder nor a transformers model that you can reach on the hub; "
-            "check its spelling, or run `hf auth login` if it is private."
+            f"{spelt} is neither a local folder nor a transformers model that you can reach on "
+            "the hub; check its spelling, or run `hf auth login` if it is private."
         )
     if caused_by(errors.LocalEntryNotFoundError):
         return (
             f"{spelt} is not in the Hugging Face cache, and the hub cannot be reached to fetch it."
         )
     if "trust_remote_code" in str(error):
-        return f"{spelt} needs to run its own Python code; read that code, then pass --trust-remote-code."
-    # When it cannot read a SentencePiece file, transformers tries tiktoken, and reports only that failure.
+        return (
+            f"{spelt} needs to run its own Python code; read that code, then pass "
+            "--trust-remote-code."
+        )
+    # When it cannot read a SentencePiece file, transformers tries tiktoken, and reports only that
+    # failure.
     if (
         re.search("sentencepiece|tiktoken|protobuf", str(error), re.IGNORECASE)
         and not _reads_sentencepiece()
     ):
         return (
-            f"{spelt} has a tokenizer file that needs more packages. For SentencePiece, the usual kind, run "
-            "`pip install sentencepiece protobuf`."
+            f"{spelt} has a tokenizer file that needs more packages. For SentencePiece, the usual "
+            "kind, run `pip install sentencepiece protobuf`."
         )
     return f"{spelt} cannot be loaded: {' '.join(str(error).split())[:400]}"

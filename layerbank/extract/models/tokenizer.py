@@ -52,7 +52,8 @@ class Tokenizer:
             )
             self._chat = Chat(self.inner, source) if options.chat else None
         self._special_ids = set(self.inner.all_special_ids)
-        # Without its files, transformers builds a tokenizer that turns every word into the unknown token.
+        # Without its files, transformers builds a tokenizer that turns every word into the unknown
+        # token.
         if len(self.inner) <= len(self._special_ids) + 1:
             raise LayerbankError(
                 f"{source.spelt} has no tokenizer files. Save the tokenizer beside the model."
@@ -160,15 +161,15 @@ class Tokenizer:
             and not self.saved_with_head
         ):
             log.warning(
-                "%s was saved as a %s, without a language-model head, so its embeddings serve as one. "
-                "If it was tuned for another task, its surprisal means little.",
+                "%s was saved as a %s, without a language-model head, so its embeddings serve as "
+                "one. If it was tuned for another task, its surprisal means little.",
                 spelt,
                 self.checkpoint.architectures[0],
             )
         if "16" in precision:
             log.warning(
-                "In %s, surprisal can be off by some tenths of a bit a token, though the head runs in "
-                "float32. For figures that you will publish, use --precision float32.",
+                "In %s, surprisal can be off by some tenths of a bit a token, though the head "
+                "runs in float32. For figures that you will publish, use --precision float32.",
                 precision,
             )
         if not (self.causal and self.space_mark):
@@ -287,7 +288,8 @@ class Tokenizer:
         if start == Start.LEFT_OUT and table[0, SPECIAL]:
             table = table[1:]
         if self._reads_special and not self._chat:
-            # A start or end token that was typed takes the place of the one that the tokenizer adds.
+            # A start or end token that was typed takes the place of the one that the tokenizer
+            # adds.
             table = _undoubled(_undoubled(table)[::-1])[::-1]
             table[0, SPECIAL] |= table[0, TOKEN_ID] == self.start_id
         if self._chat:
@@ -295,7 +297,8 @@ class Tokenizer:
             table[:, SPECIAL] = is_before | (table[:, START] >= frame.stop)
             table[:, STORED] = ~is_before if item.context else 1
         elif frame.start:
-            # A token of the joining space alone goes with the text, as white space goes with the next word.
+            # A token of the joining space alone goes with the text, as white space goes with the
+            # next word.
             table[:, STORED] = table[:, SPECIAL] | (table[:, STOP] > len(item.context))
         if self._chat or frame.start:
             offsets = table[:, START : STOP + 1]

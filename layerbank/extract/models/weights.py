@@ -1,4 +1,4 @@
-"""Bringing a model's weights into memory: once, in the precision asked for, and only if they fit."""
+"""Bringing a model's weights into memory: once, in the precision asked for, and if they fit."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def _class(source: Source, config: Any) -> Any:
 
 
 def _without_towers(kind: Any) -> Any:
-    """A multimodal class that drops its towers as it is built, so that their weights are never read."""
+    """A multimodal class that drops its towers as it is built, so their weights are never read."""
 
     def build(model: Any, config: Any) -> None:
         kind.__init__(model, config)
@@ -180,8 +180,9 @@ def _load(source: Source, config: Any, device: Any) -> Any:
     for place in {device, device if seed is None else torch.device("cpu")}:
         if size > _ALWAYS_FITS and size > (free := free_memory(place)):
             raise LayerbankError(
-                f"The weights of {source.spelt} take {spell_bytes(size)} in {source.options.precision}, and "
-                f"{place} has {spell_bytes(free)} of memory free. {_remedy(source)}"
+                f"The weights of {source.spelt} take {spell_bytes(size)} in "
+                f"{source.options.precision}, and {place} has {spell_bytes(free)} of memory free. "
+                f"{_remedy(source)}"
             )
     if seed is None:
         whole = _trained(source, config, device_map=None if device.type == "cpu" else {"": device})
@@ -214,7 +215,8 @@ def _spread(source: Source, config: Any, placing: Placing) -> Any:
             raise LayerbankError(
                 f"--max-memory needs a size such as 500MB or 20GB, not {size!r}."
             ) from None
-    # Weights that the checkpoint does not hold as they are used wait there, until the model is freed.
+    # Weights that the checkpoint does not hold as they are used wait there, until the model is
+    # freed.
     folder = tempfile.TemporaryDirectory(prefix="layerbank-weights-")
     whole = _trained(
         source, config, device_map="auto", max_memory=limits or None, offload_folder=folder.name

@@ -17,7 +17,7 @@ Need = Mapping[str, tuple[int, ...]]
 
 @dataclass(frozen=True, eq=False)
 class _Index:
-    """The keys of segments that hold the same features, layers and types. A store has few such sets."""
+    """The keys of segments with the same features, layers and types. A store has few such sets."""
 
     manifests: list[Manifest]
     numbers: list[int]
@@ -136,7 +136,7 @@ class Coverage:
     def missing(
         self, keys: np.ndarray, wanted: Need, dtype: str = DTYPES[0], length: int = 0
     ) -> tuple[list[Need], np.ndarray]:
-        """The distinct needs among `keys`, and each key's position in that list. The first need is empty."""
+        """The distinct needs among `keys`, the first of them empty, and each key's number."""
         needs: list[Need] = [{}]
         codes = np.zeros(len(keys), np.int64)
         for feature, layers in wanted.items():

@@ -14,7 +14,7 @@ RENAMED = {"corrected": "old_corrected"}
 
 
 def training_step(name: str) -> int | None:
-    """From a branch such as `step1000` or `stage1-step1000-tokens5B`, or a folder `checkpoint-500`."""
+    """From a branch such as `stage1-step1000-tokens5B`, or a folder such as `checkpoint-500`."""
     found = re.search(r"(?<![a-z])(?:step|checkpoint)[-_]?([0-9]{1,15})(?![0-9a-z])", name.lower())
     return int(found[1]) if found else None
 

@@ -21,7 +21,7 @@ _VALUE_BYTES = {COMPACT: 1.2, "float16": 2, "float32": 4, "int32": 4}  # for com
 
 @dataclass(frozen=True)
 class Feature:
-    """One array of a segment: [*planes, row, width], with the rows of each key after those of the last."""
+    """One array of a segment: [*planes, row, width], with the keys' rows one after another."""
 
     name: str
     kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)

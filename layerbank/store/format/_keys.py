@@ -26,7 +26,8 @@ from layerbank.store.format._records import DatasetInfo
 
 KEY = np.dtype("S16")
 PADDED_COLUMNS = ("sentence", "paraphrase")
-# The columns of a token table. START and STOP are character offsets, and SPECIAL is 1 for [CLS] and the like.
+# The columns of a token table. START and STOP are character offsets, and SPECIAL is 1 for [CLS] and
+# the like.
 TOKEN_ID, START, STOP, SPECIAL = range(4)
 
 
@@ -65,7 +66,7 @@ class Column:
 
     @cached_property
     def contexts(self) -> pd.Series:
-        """What the model sees before each text, or "". For conversations, all the messages as JSON."""
+        """What the model sees before each text, or "". For conversations, all the messages."""
         if not (self.has_context or self.conversations):
             return pd.Series("", index=self.table.index)
         return self.table[messages_column(self.name) if self.conversations else CONTEXT]
@@ -78,7 +79,7 @@ class Column:
         return self.table[self.tools_column]
 
     def word_spans(self, rows: Sequence[int] | np.ndarray) -> list[Sequence[Span]]:
-        """For each row, the corpus's own words where it has them, else those between white space."""
+        """For each row, the corpus's own words if it has them, else those between spaces."""
         texts = self.texts.iloc[rows].tolist()
         cells = (
             self.table["word_spans"].iloc[rows].tolist() if self.has_words else [""] * len(texts)
@@ -166,7 +167,7 @@ def has_clinging_text(columns: dict[str, Column]) -> bool:
 
 @dataclass(frozen=True)
 class Cells:
-    """The distinct keys of one kind in a table, each with the first cell that has it, in table order."""
+    """A table's distinct keys of one kind, each with its first cell, in table order."""
 
     keys: np.ndarray
     columns: np.ndarray  # positions in the list of text columns

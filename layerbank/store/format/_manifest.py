@@ -73,7 +73,7 @@ class ArrayInfo:
 
     @property
     def least_bytes(self) -> int:
-        """A smaller file is refused, so that a stranger's few bytes cannot ask for any amount of memory."""
+        """A smaller file is refused, so that a stranger's few bytes cannot claim much memory."""
         return self.chunks * self.chunk_bytes // (_MAX_EXPANSION if self.compact else 1)
 
 
@@ -140,7 +140,7 @@ class Manifest:
         return self._offsets[feature]
 
     def planes(self, feature: str, layers: Sequence[int], pooling: str | None = None) -> list[int]:
-        """The numbers of some layers' planes in a feature's array; by default with every pooling."""
+        """The numbers of some layers' planes in an array; by default with every pooling."""
         poolings = FEATURES[feature].poolings
         each = len(poolings) or 1
         inner = [poolings.index(pooling)] if pooling else range(each)

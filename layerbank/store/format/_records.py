@@ -1,4 +1,4 @@
-"""The JSON records of a store: where each lives, its checksum, and what it may hold (docs/format.md)."""
+"""A store's JSON records: where each lives, its checksum, and what it holds (docs/format.md)."""
 
 from __future__ import annotations
 
@@ -176,8 +176,8 @@ class DatasetInfo:
     table: str
     rows: int
     bad_rows: tuple[tuple[int, str], ...]  # row and reason, for those that no model can use
-    # The text columns besides TEXT_COLUMNS, and whether `word_spans` holds the corpus's words. A column's
-    # name cannot say so, since in format 1 those names were the user's own.
+    # The text columns besides TEXT_COLUMNS, and whether `word_spans` holds the corpus's words. A
+    # column's name cannot say so, since in format 1 those names were the user's own.
     texts: tuple[str, ...] = ()
     has_words: bool = False
     context: str = ""  # these two as in `Dataset`
@@ -226,7 +226,7 @@ class DatasetInfo:
         )
 
     def joined(self, other: DatasetInfo | None) -> DatasetInfo:
-        """With what `other` says of the same table, so that columns which were extracted stay readable."""
+        """With what `other` says of the same table, so that all that is stored stays readable."""
         if other is None or other.table != self.table:
             return self
         texts = tuple(dict.fromkeys((*other.texts, *self.texts)))
@@ -244,7 +244,7 @@ def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
 
 
 def table_id(table: pd.DataFrame) -> str:
-    """`digest(table_record(table))`, without holding the table as Python strings, as JSON and as bytes."""
+    """`digest(table_record(table))`, without holding the whole table as strings or as JSON."""
     found, step = hashlib.sha256(b"{"), 8192
     for number, (name, cells) in enumerate(table.items()):
         found.update(b"," * bool(number) + _body(name) + b":[")
@@ -273,7 +273,8 @@ class Extraction:
     layers: tuple[int, ...]
     dtype: str
     skipped: tuple[tuple[int, str], ...]  # row and reason
-    # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the record.
+    # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the
+    # record.
     texts: tuple[str, ...] | None = None
     format: int = FORMAT
     # The id of the record as it was read, before any translation.

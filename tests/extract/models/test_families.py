@@ -1,4 +1,4 @@
-"""Families with habits of their own: each agrees with a plain call, or is refused for the true reason."""
+"""Families with habits of their own: each agrees with a plain call, or is rightly refused."""
 
 import json
 import sys
