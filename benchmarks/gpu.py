@@ -51,7 +51,10 @@ def generate(count):
     """Sentences about as long as SemEval's, which have 35 tokens on average."""
     draw = np.random.default_rng(0)
     lengths = np.clip(draw.lognormal(3.4, 0.45, count), 3, 200).astype(int)
-    return [" ".join(harness.WORDS[i] for i in draw.integers(len(harness.WORDS), size=n)) for n in lengths]
+    return [
+        " ".join(harness.WORDS[i] for i in draw.integers(len(harness.WORDS), size=n))
+        for n in lengths
+    ]
 
 
 def count_tokens(sentences):
@@ -80,6 +83,7 @@ def measure(name, model, device, sentences, folder, options):
 def errors(model, device, sentences, folder, settings):
     """For each setting, the largest relative error of any feature, layer and sentence, against the CPU's."""
     import layerbank
+    from layerbank.store import bulk
 
     rows = [{"sentence": text, "spans": f"0:{text.index(' ')}"} for text in sentences]
 
@@ -90,8 +94,16 @@ def errors(model, device, sentences, folder, settings):
         )
         view = layerbank.open(store).view()
         arrays = [read(row) for row in range(len(view)) for read in (view.hidden, view.attention)]
-        arrays += [view.pooled(layer, way) for layer in view.layers for way in ("mean", "first", "last")]
-        arrays += [view.targets(n, kind) for n in view.layers for kind in ("contextual", "masked", "static")]
+        arrays += [
+            bulk.vectors(view, layer, way)
+            for layer in view.layers
+            for way in ("mean", "first", "last")
+        ]
+        arrays += [
+            view.targets(n, kind)
+            for n in view.layers
+            for kind in ("contextual", "masked", "static")
+        ]
         return [part for array in arrays for part in array]
 
     expected = stored("cpu", "float32", "float32")
@@ -110,10 +122,17 @@ def surprisal(model, device, sentences, folder):
     """Each token's bits, and the tokens that ran each second."""
     import layerbank
 
-    store, light = tempfile.mkdtemp(dir=folder), {"tokens": False, "attention": False, "layers": [0]}
-    done = layerbank.extract.extract(sentences, store, model, device=device, surprisal=True, **light)
+    store, light = (
+        tempfile.mkdtemp(dir=folder),
+        {"tokens": False, "attention": False, "layers": [0]},
+    )
+    done = layerbank.extract.extract(
+        sentences, store, model, device=device, surprisal=True, **light
+    )
     view = layerbank.open(store).view()
-    return [view.surprisal(row)[1:-1] for row in range(len(view))], (done.tokens / done.seconds).item()
+    return [view.surprisal(row)[1:-1] for row in range(len(view))], (
+        done.tokens / done.seconds
+    ).item()
 
 
 def mlp_seconds(device, size):
@@ -127,7 +146,9 @@ def test_rows(model, device, size, folder):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS]
     command += ["-p", "tests.simulated_cuda"] * ("LAYERBANK_SIMULATE_CUDA" in os.environ)
     environment = os.environ | {"LAYERBANK_TEST_DEVICE": device}
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], env=environment, stdout=sys.stderr)
+    done = subprocess.run(
+        command, cwd=Path(__file__).parents[1], env=environment, stdout=sys.stderr
+    )
     yield (
         "Tests",
         " and ".join(Path(path).parent.name for path in TESTS),
@@ -137,7 +158,9 @@ def test_rows(model, device, size, folder):
 
 def error_rows(model, device, size, folder):
     settings = [setting for setting in BOUNDS if setting[0] != "tf32" or device.startswith("cuda")]
-    found = harness.fresh(errors, model, device, generate(size.compared_sentences), folder, settings)
+    found = harness.fresh(
+        errors, model, device, generate(size.compared_sentences), folder, settings
+    )
     for setting, error in zip(settings, found, strict=True):
         verdict = "ok" if error <= BOUNDS[setting] else "FAILED"
         name = "Error against the CPU, {} stored as {}".format(*setting)
@@ -150,7 +173,11 @@ def surprisal_rows(model, device, size, folder):
     expected, _ = harness.fresh(surprisal, model, "cpu", sentences[:2], folder)
     error = np.abs(np.concatenate(found[:2]) - np.concatenate(expected)).max()
     verdict = "ok" if error <= SURPRISAL_BOUND else "FAILED"
-    yield "Masked surprisal against the CPU", f"{error:.1e} bits (bound {SURPRISAL_BOUND:.0e})", verdict
+    yield (
+        "Masked surprisal against the CPU",
+        f"{error:.1e} bits (bound {SURPRISAL_BOUND:.0e})",
+        verdict,
+    )
     yield "Masked surprisal", f"{rate:,.0f} tokens a second", ""
 
 
@@ -164,9 +191,13 @@ def speed_rows(model, device, size, folder):
 
     line, (_, written, host, on_device, pinned) = row("layerbank", "layerbank")
     yield line
-    yield row("layerbank `--no-tokens --no-attention`", "layerbank", tokens=False, attention=False)[0]
+    yield row("layerbank `--no-tokens --no-attention`", "layerbank", tokens=False, attention=False)[
+        0
+    ]
     yield row("Plain script", "plain_script", sentences[: size.plain_sentences])[0]
-    yield row("Forward pass alone", "forward_pass", budget=size.batch_tokens, tuned=device == "cpu")[0]
+    yield row(
+        "Forward pass alone", "forward_pass", budget=size.batch_tokens, tuned=device == "cpu"
+    )[0]
     (name, rate, _), (seconds, *_) = row("Raw writes with fsync", "raw_writes", size=written)
     yield name, f"{rate} ({written / seconds / 1e9:.2f} GB/s)", ""
     slower = min("Forward pass alone", name, key=rates.get)
@@ -196,7 +227,9 @@ def main(arguments=None):
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         os.environ.update(HF_HUB_OFFLINE="1", LAYERBANK_CACHE=str(Path(folder, "cache")))
         try:
-            device, model = harness.fresh(prepare, Path(folder, "model"), options.device, size.depth)
+            device, model = harness.fresh(
+                prepare, Path(folder, "model"), options.device, size.depth
+            )
         except LayerbankError as error:
             sys.exit(f"{error} To rehearse without a GPU, run `make gpu-check DEVICE=simulated`.")
         steps = {
@@ -210,7 +243,9 @@ def main(arguments=None):
             try:
                 for row in step(model, device, size, folder):
                     rows.append(row)
-                    print(f"[{time.perf_counter() - start:.0f} s]", *row, file=sys.stderr, flush=True)
+                    print(
+                        f"[{time.perf_counter() - start:.0f} s]", *row, file=sys.stderr, flush=True
+                    )
             except Exception as error:  # time on a GPU is dear, so the other steps still run
                 traceback.print_exc()
                 rows.append((name, type(error).__name__, "FAILED"))

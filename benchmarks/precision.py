@@ -19,14 +19,23 @@ def measure(model, device, sentences, store, precision, dtype):
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    done = layerbank.extract.extract(sentences, store, model, device=device, precision=precision, dtype=dtype)
-    view, tokenizer = layerbank.open(store).view(), transformers.AutoTokenizer.from_pretrained(model)
-    plain = transformers.AutoModel.from_pretrained(model, dtype=torch.float32, attn_implementation="eager")
+    done = layerbank.extract.extract(
+        sentences, store, model, device=device, bos=False, precision=precision, dtype=dtype
+    )
+    view, tokenizer = (
+        layerbank.open(store).view(),
+        transformers.AutoTokenizer.from_pretrained(model),
+    )
+    plain = transformers.AutoModel.from_pretrained(
+        model, dtype=torch.float32, attn_implementation="eager"
+    )
     errors = []  # [sentence, (hidden, attention)]: the worst layer's relative Frobenius error
     for row, sentence in enumerate(sentences[:_COMPARED]):
         with torch.no_grad():
             output = plain(
-                **tokenizer(sentence, return_tensors="pt"), output_hidden_states=True, output_attentions=True
+                **tokenizer(sentence, return_tensors="pt"),
+                output_hidden_states=True,
+                output_attentions=True,
             )
         pairs = [(view.hidden(row), output.hidden_states), (view.attention(row), output.attentions)]
         errors.append(
@@ -61,6 +70,9 @@ def main(arguments=None):
                         measure, model, device, sentences, Path(folder, "-".join(setting)), *setting
                     ),
                 ]
-                for setting in [("float32", "float32"), *((precision, "float16") for precision in precisions)]
+                for setting in [
+                    ("float32", "float32"),
+                    *((precision, "float16") for precision in precisions),
+                ]
             ],
         )

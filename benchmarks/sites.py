@@ -52,7 +52,8 @@ def nnsight(setting):
                 tracer.stop()  # before the head, which no site needs
             if not first:
                 first.extend(
-                    torch.stack([values[0] for values in found[n::4]]).cpu().numpy() for n in range(4)
+                    torch.stack([values[0] for values in found[n::4]]).cpu().numpy()
+                    for n in range(4)
                 )
 
     return setting.time(work), first
@@ -68,7 +69,9 @@ def measure(options, device, sentences, folder):
         setting = contenders.Setting(MODEL, device, sentences, Path(scratch))
         if options is None:
             return nnsight(setting)
-        seconds, bank = contenders.layerbank(setting, **options), layerbank.open(Path(scratch, "store"))
+        options = {"bos": False} | options  # nnsight adds no start token
+        seconds = contenders.layerbank(setting, **options)
+        bank = layerbank.open(Path(scratch, "store"))
         longest = np.diff(bank.view().offsets).argmax()
         return seconds, [
             bank.view(site=site).hidden(longest) for site in SITES if options.get("tokens", True)
@@ -78,28 +81,41 @@ def measure(options, device, sentences, folder):
 def main(arguments=None):
     parser = harness.parser(__doc__)
     parser.add_argument("--sentences", type=int, default=1000)
-    parser.add_argument("--only", nargs="+", default=[""], help="the rows whose names contain one of these")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], help="the rows whose names contain one of these"
+    )
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args(arguments)
     options.semeval = None
     sentences, runs = harness.read_sentences(options), {}
     names = [name for name in WAYS if any(part in name for part in options.only)]
     for _ in range(options.runs):
-        for name in (name for name in names if WAYS[name][0] or importlib.util.find_spec("nnsight")):
+        for name in (
+            name for name in names if WAYS[name][0] or importlib.util.find_spec("nnsight")
+        ):
             runs.setdefault(name, []).append(
                 harness.fresh(measure, WAYS[name][0], options.device, sentences, options.folder)
             )
-    seconds, rows = {name: statistics.median(run[0] for run in each) for name, each in runs.items()}, []
+    seconds, rows = (
+        {name: statistics.median(run[0] for run in each) for name, each in runs.items()},
+        [],
+    )
     for name, time in seconds.items():
         other = WAYS[name][1]
         rows.append(
-            [name, f"{time:.1f} s", f"{time / seconds[other]:.2f} times {other}" if other in seconds else ""]
+            [
+                name,
+                f"{time:.1f} s",
+                f"{time / seconds[other]:.2f} times {other}" if other in seconds else "",
+            ]
         )
     print(f"{len(sentences):,} sentences, medians of {options.runs}\n")
     harness.print_table(["", "Time", ""], rows)
     if (peer := list(WAYS)[-1]) in runs and WAYS[peer][1] in runs:
         pairs = zip(runs[peer][0][1], runs[WAYS[peer][1]][0][1], strict=True)
-        error = max(np.linalg.norm(theirs - ours) / np.linalg.norm(theirs) for theirs, ours in pairs)
+        error = max(
+            np.linalg.norm(theirs - ours) / np.linalg.norm(theirs) for theirs, ours in pairs
+        )
         print(f"\nThe largest relative difference of a site from nnsight's: {error:.1e}")
         if not error < 1e-3:
             sys.exit(1)

@@ -31,7 +31,9 @@ def read_sentences(folder, pairs):
         return list(dict.fromkeys(data.read("verb-nouns").table["sentence"]))[: 2 * pairs]
     files = [path.read_text("utf-8").splitlines() for path in sorted(folder.glob("*.jsonl"))]
     rows = map(json.loads, islice(chain.from_iterable(zip(*files, strict=False)), pairs))
-    return list(dict.fromkeys(row[side] for row in rows for side in ("sentence_good", "sentence_bad")))
+    return list(
+        dict.fromkeys(row[side] for row in rows for side in ("sentence_good", "sentence_bad"))
+    )
 
 
 def describe(model, device):
@@ -52,20 +54,26 @@ def ours(setting, causal, **options):
         scores.extend(np.nansum(view.surprisal(row)) for row in range(len(view)))
 
     scores, light = [], {"tokens": False, "attention": False, "layers": [0]}
-    return contenders.layerbank(setting, surprisal=True, **light, **options) + setting.time(read), scores
+    return contenders.layerbank(setting, surprisal=True, **light, **options) + setting.time(
+        read
+    ), scores
 
 
 def minicons(setting, causal):
     from minicons import scorer
 
-    model = (scorer.IncrementalLMScorer if causal else scorer.MaskedLMScorer)(setting.model, setting.device)
+    model = (scorer.IncrementalLMScorer if causal else scorer.MaskedLMScorer)(
+        setting.model, setting.device
+    )
     model.tokenizer.batch_encode_plus = model.tokenizer.__call__  # which transformers 5 dropped
     options, scores = {"bos_token": True} if causal else {"PLL_metric": "within_word_l2r"}, []
 
     def work():
         for start in range(0, len(setting.sentences), 32):
             batch = setting.sentences[start : start + 32]
-            scores.extend(model.sequence_score(batch, lambda x: -x.sum().item(), base_two=True, **options))
+            scores.extend(
+                model.sequence_score(batch, lambda x: -x.sum().item(), base_two=True, **options)
+            )
 
     return setting.time(work), scores
 
@@ -80,7 +88,9 @@ def measure(function, options, model, causal, device, sentences, folder):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory(dir=folder) as own:
-        result = function(contenders.Setting(model, device, sentences, Path(own)), causal, **options)
+        result = function(
+            contenders.Setting(model, device, sentences, Path(own)), causal, **options
+        )
     return *result, harness.peak_megabytes()
 
 
@@ -90,7 +100,9 @@ def main(arguments=None):
         "--blimp", type=Path, help="BLiMP's folder of .jsonl files (default: bundled sentences)"
     )
     parser.add_argument("--pairs", type=int, help="default: 2,000 of BLiMP, or 100 bundled")
-    parser.add_argument("-m", "--model", action="append", help="repeatable (default: GPT-2 and DistilBERT)")
+    parser.add_argument(
+        "-m", "--model", action="append", help="repeatable (default: GPT-2 and DistilBERT)"
+    )
     parser.add_argument("--device", help="default: the best there is")
     options, rows, worst = parser.parse_args(arguments), [], 0.0
     sentences = read_sentences(options.blimp, options.pairs or (2000 if options.blimp else 100))
@@ -98,14 +110,14 @@ def main(arguments=None):
         causal, device = harness.fresh(describe, model, options.device)
         ways = {"layerbank": (ours, {})}
         if causal:
-            ways["layerbank `--bos`"] = (ours, {"bos": True})
-            ways["layerbank `--bos`, without sharing"] = (ours, {"bos": True, "shares": False})
+            ways["layerbank, without sharing"] = (ours, {"shares": False})
         if importlib.util.find_spec("minicons"):
             ways["minicons"] = (minicons, {})
         # Round after round, so that a drift in the machine's speed falls on all alike.
         setting = (model, causal, device, sentences, options.folder)
         rounds = [
-            [harness.fresh(measure, *way, *setting) for way in ways.values()] for _ in range(options.runs)
+            [harness.fresh(measure, *way, *setting) for way in ways.values()]
+            for _ in range(options.runs)
         ]
         seconds = [statistics.median(run[0] for run in runs) for runs in zip(*rounds, strict=True)]
         for name, own, (_, scores, peak) in zip(ways, seconds, rounds[0], strict=True):
@@ -113,8 +125,17 @@ def main(arguments=None):
             worst = np.maximum(worst, difference)
             speed = [f"{len(sentences) / own:,.1f}", f"{seconds[-1] / own:.2f}"]
             rows.append([model, name, *speed, f"{difference:.1e}", f"{peak:,.0f} MB"])
-    print(f"{len(sentences):,} sentences on {device}, medians of {options.runs}; against the last row\n")
-    header = ["Model", "", "Sentences a second", "Times as fast", "Largest difference, bits", "Peak memory"]
+    print(
+        f"{len(sentences):,} sentences on {device}, medians of {options.runs}; against the last row\n"
+    )
+    header = [
+        "Model",
+        "",
+        "Sentences a second",
+        "Times as fast",
+        "Largest difference, bits",
+        "Peak memory",
+    ]
     harness.print_table(header, rows)
     if not worst <= TOLERANCE:
         sys.exit(f"The scores differ by more than {TOLERANCE} bits.")

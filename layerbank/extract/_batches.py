@@ -30,7 +30,8 @@ _LEAST_FILL = 0.8
 _LEAST_BRANCHES = 256  # tokens that a row holds beside a long prefix, whatever the budget
 # The columns of a sequence that is fed. A slot is counted within the sequence's text.
 _ID, _TYPE, _SLOT = range(3)
-_UNSTORED, _PAD = -1, -2
+_UNSTORED = -1
+_PAD = -2
 
 
 @dataclass(frozen=True)
@@ -139,15 +140,18 @@ def _sequence(tokenizer: Tokenizer, step: Pass, item: Item, table: np.ndarray) -
 
 def _windows(tokenizer: Tokenizer, table: np.ndarray, sequence: np.ndarray) -> Iterator[np.ndarray]:
     """Each window that gives some token its values, between the special tokens around the whole."""
-    window, plain = tokenizer.source.options.window, np.flatnonzero(table[:, SPECIAL] == 0)
-    first, size = plain[0], plain[-1] + 1 - plain[0]
+    window = tokenizer.source.options.window
+    plain = np.flatnonzero(table[:, SPECIAL] == 0)
+    first = plain[0]
+    size = plain[-1] + 1 - plain[0]
     # The start token counts even if it is left out, so that the windows are the same either way.
     room = (window or 0) - (len(table) - size) - (tokenizer.causal and tokenizer.lacks_start(table))
     if size <= room:
         yield sequence
         return
     starts = np.arange(0, size - room + room // 2, room // 2)
-    owners, margins = np.zeros(size, np.int64), np.full(size, -1)
+    owners = np.zeros(size, np.int64)
+    margins = np.full(size, -1)
     for number, start in enumerate(starts):
         held = slice(start, min(start + room, size))
         offsets = np.arange(held.stop - start)
@@ -194,8 +198,10 @@ def _batch(
     sequences: list[np.ndarray],
 ) -> Batch:
     stored = [table[table[:, STORED] > 0] for table in tables]
-    counts, window = np.array(list(map(len, stored))), tokenizer.source.options.window
-    firsts, tokens = np.cumsum(counts) - counts, np.concatenate(stored)
+    counts = np.array(list(map(len, stored)))
+    window = tokenizer.source.options.window
+    firsts = np.cumsum(counts) - counts
+    tokens = np.concatenate(stored)
 
     def parts() -> Iterator[tuple[int, np.ndarray]]:
         for first, table, sequence in zip(firsts, tables, sequences, strict=True):
@@ -222,7 +228,8 @@ def _feed(
 ) -> Feed:
     """`parts` are sequences, each with the first slot of its text."""
     firsts, sequences = zip(*parts, strict=True)
-    sizes, tokens = np.array(list(map(len, sequences))), np.concatenate(sequences)
+    sizes = np.array(list(map(len, sequences)))
+    tokens = np.concatenate(sequences)
     positions = np.arange(len(tokens)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
     shape = forest.ends.shape if forest else (len(sizes), sizes.max())
     places = (
@@ -234,7 +241,8 @@ def _feed(
         array.reshape(-1)[places] = values
         return array
 
-    inputs, slots = {"input_ids": spread(tokens[:, _ID], tokenizer.pad_id or 0)}, tokens[:, _SLOT]
+    inputs = {"input_ids": spread(tokens[:, _ID], tokenizer.pad_id or 0)}
+    slots = tokens[:, _SLOT]
     if forest:
         inputs |= {"position_ids": spread(positions), "ends": forest.ends}
     else:
@@ -242,7 +250,8 @@ def _feed(
     if tokenizer.has_types:
         inputs["token_type_ids"] = spread(tokens[:, _TYPE])
     predictors = np.where(positions > 0, np.roll(places, 1), -1) if tokenizer.causal else places
-    stored, pads = slots >= 0, places[slots == _PAD]
+    stored = slots >= 0
+    pads = places[slots == _PAD]
     return Feed(
         inputs, (slots + np.repeat(firsts, sizes))[stored], places[stored], predictors[stored], pads
     )
@@ -252,7 +261,8 @@ def _pooled(
     items: list[Item], stored: list[np.ndarray], firsts: np.ndarray, tokens: np.ndarray
 ) -> Means:
     """Each text's mean, then each one's first token, then each one's last."""
-    count, stops = len(items), np.r_[firsts[1:], len(tokens)]
+    count = len(items)
+    stops = np.r_[firsts[1:], len(tokens)]
     owners = np.r_[np.repeat(np.arange(count), stops - firsts), count : 3 * count]
     return Means(3 * count, owners, np.r_[: len(tokens), firsts, stops - 1])
 

@@ -49,10 +49,8 @@ class Copier:
         # Each copy blocks this thread, so the device's memory is not freed while a copy reads it.
         with torch.inference_mode(), torch.cuda.stream(self._stream):
             for feature, values in features.items():
-                buffer, target = (
-                    self._buffer.view(values.dtype),
-                    torch.from_numpy(arrays[feature]).view(-1),
-                )
+                buffer = self._buffer.view(values.dtype)
+                target = torch.from_numpy(arrays[feature]).view(-1)
                 for part, place in zip(
                     values.flatten().split(len(buffer)), target.split(len(buffer)), strict=True
                 ):
@@ -61,7 +59,8 @@ class Copier:
 
     def wait(self) -> bool:
         """Wait until the last batch has left the device. False if that was already known."""
-        last, self._last = self._last, None
+        last = self._last
+        self._last = None
         if last:
             last.result()
         return last is not None

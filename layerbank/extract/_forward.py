@@ -71,11 +71,10 @@ class Forward:
         """Only while `running`."""
         with torch.inference_mode():
             arrays, wait = copier.start(self._narrowed(batch))
-        step, keys = self.step, np.array([item.key for item in batch.items], KEY)
-        targets, pads = (
-            [pair for item in batch.items for pair in item.targets],
-            step.length - batch.counts,
-        )
+        step = self.step
+        keys = np.array([item.key for item in batch.items], KEY)
+        targets = [pair for item in batch.items for pair in item.targets]
+        pads = step.length - batch.counts
         target_counts = np.array([len(parse_spans(spans)) for _, spans in targets], np.int64)
         by_kind = {
             "text": (keys, batch.counts),
@@ -115,7 +114,8 @@ class Forward:
 
     def _compute(self, batch: Batch) -> dict[str, Any]:
         """Each feature that has a row in this batch, as [*planes, row, width]."""
-        model, step = self.model, self.step
+        model = self.model
+        step = self.step
         values = {name: array for name in step.need if (array := self._blank(name, batch)).numel()}
         scores = (
             Scores(model, self._attribution, step, batch, values) if step.reads("head") else None
@@ -137,7 +137,9 @@ class Forward:
 
     def _blank(self, name: str, batch: Batch) -> Any:
         """[layer, row, width]. Means are summed in float32, and all else is cast as it comes."""
-        feature, unit, device = FEATURES[name], METHODS[name].unit, self.model.device
+        feature = FEATURES[name]
+        unit = METHODS[name].unit
+        device = self.model.device
         counts = np.maximum(self.step.length - batch.counts, 0) if unit == "pad" else batch.counts
         rows = batch.means[unit].size if unit in batch.means else int(feature.rows(counts).sum())
         shape = (
@@ -159,7 +161,9 @@ class Forward:
 
     def _fill(self, array: Any, name: str, batch: Batch, feed: Feed, call: Call) -> None:
         """Enter what one feed gives of a feature."""
-        method, layers, send = METHODS[name], self.step.need[name], self.model.send
+        method = METHODS[name]
+        layers = self.step.need[name]
+        send = self.model.send
         if method.reads == "maps":
             rows, cells = map(send, _cells(batch, feed))
             for plane, layer in zip(array, layers, strict=True):
@@ -171,10 +175,10 @@ class Forward:
                 table[send(feed.inputs["input_ids"].ravel()).to(table.device)].to(array.device)
             ]
         else:
-            vectors = [
-                call.vectors[FEATURES[name].site, layer] for layer in layers
-            ]  # each [place, width]
-        first, stop = feed.slots[0], feed.slots[-1] + 1
+            # Each [place, width].
+            vectors = [call.vectors[FEATURES[name].site, layer] for layer in layers]
+        first = feed.slots[0]
+        stop = feed.slots[-1] + 1
         if method.unit not in batch.means:
             is_pad = method.unit == "pad"
             places = send(feed.pads if is_pad else feed.places)
@@ -185,11 +189,10 @@ class Forward:
             return
         count, owners, members = batch.means[method.unit]
         here = (members >= first) & (members < stop)
-        places, starts = (
-            feed.places[members[here] - first],
-            np.searchsorted(owners[here], np.arange(count)),
-        )
-        places, starts = send(places), send(starts)
+        places = feed.places[members[here] - first]
+        starts = np.searchsorted(owners[here], np.arange(count))
+        places = send(places)
+        starts = send(starts)
         weights = send((1 / np.bincount(owners))[owners[here]].astype("f4"))
         for plane, states in zip(array, vectors, strict=True):
             plane += torch.nn.functional.embedding_bag(

@@ -63,7 +63,8 @@ class Items(Sequence[Item]):
     @classmethod
     def each(cls, columns: Sequence[Column], cells: Cells, *, with_targets: bool) -> Items:
         """An item for each cell. With targets, the cells have their targets' keys."""
-        keys, targets = np.empty_like(cells.keys), np.zeros(len(cells.keys), np.int32)
+        keys = np.empty_like(cells.keys)
+        targets = np.zeros(len(cells.keys), np.int32)
         for number, column in enumerate(columns):
             chosen = cells.columns == number
             keys[chosen] = column.keys("text", cells.rows[chosen])
@@ -106,23 +107,28 @@ class Items(Sequence[Item]):
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
             return self.take(np.array([index]))[:][0]
-        starts, stops = self.starts[index], self.stops[index]
+        starts = self.starts[index]
+        stops = self.stops[index]
         sizes = stops - starts
         owners = np.repeat(np.arange(len(starts)), sizes)
         cells = np.arange(len(owners)) + (stops - np.cumsum(sizes))[owners]
-        owners, cells = owners[self.targets[cells] > 0], cells[self.targets[cells] > 0]
+        owners = owners[self.targets[cells] > 0]
+        cells = cells[self.targets[cells] > 0]
         targets: list[tuple[tuple[bytes, str], ...]] = [()] * len(starts)
         for owner, key, spans in zip(
             owners, self.target_keys[cells], self._read("spans", cells), strict=True
         ):
             targets[owner] += ((bytes(key), spans),)
-        texts, contexts = self._read("texts", starts), self._read("contexts", starts)
-        keys, column = self.cells.keys[starts].tolist(), self.columns[0]
+        texts = self._read("texts", starts)
+        contexts = self._read("contexts", starts)
+        keys = self.cells.keys[starts].tolist()
+        column = self.columns[0]
         tools = self._read("tools", starts) if column.tools_column else repeat("")
         return list(map(Item, texts, contexts, repeat(column.conversations), keys, targets, tools))
 
     def _read(self, series: str, chosen: np.ndarray) -> list[str]:
-        cells, values = self.cells[chosen], np.empty(len(chosen), object)
+        cells = self.cells[chosen]
+        values = np.empty(len(chosen), object)
         for number, column in enumerate(self.columns):
             in_column = cells.columns == number
             if len(rows := cells.rows[in_column]):

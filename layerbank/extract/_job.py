@@ -112,7 +112,8 @@ class ModelJob:
         features = tuple(
             name for name in self.wanted if not FEATURES[name].source or is_stored(name)
         )
-        dataset, layers = self.dataset, chosen_layers(self.options, self.info)
+        dataset = self.dataset
+        layers = chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
         texts = tuple(name for name in dataset.texts if name in self.columns)
         return Extraction(
@@ -255,7 +256,8 @@ def _site_widths(
 
 def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
     counts = survey.counts(items.keys)
-    (lengths, stored, in_text), costs = counts.T, step.costs(job.info, counts)
+    (lengths, stored, in_text) = counts.T
+    costs = step.costs(job.info, counts)
     _check_limits(job.info, survey.tokenizer, step, lengths, np.maximum(step.length - stored, 0))
     job.size += step.size(job.info, stored, items.target_counts)
     job.copies += int(in_text.sum()) * step.masks_each
@@ -288,10 +290,8 @@ def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
 def _check_limits(
     info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray, pads: np.ndarray
 ) -> None:
-    longest, layers = (
-        int((lengths + pads).max()),
-        info.depth if step.reads("head") else step.last_layer,
-    )
+    longest = int((lengths + pads).max())
+    layers = info.depth if step.reads("head") else step.last_layer
     attention = 4 * max(layers, _LEAST_MAPS) * info.heads * longest**2 * step.reads("maps")
     if attention > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
@@ -317,7 +317,8 @@ def _check_limits(
         )
     # A model's record has no word for chunks, so the attention analysis would take a wrong
     # baseline.
-    chunk, switch = tokenizer.attention_chunk, tokenizer.rope_switch
+    chunk = tokenizer.attention_chunk
+    switch = tokenizer.rope_switch
     if chunk and longest > chunk and (step.reads("maps") or step.length):
         raise LayerbankError(
             f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. "
@@ -344,7 +345,8 @@ class _Tasks:
         self._tokens = min(int(_TASK_SECONDS * done.tokens / done.seconds) + 1, self._most)
 
     def __iter__(self) -> Iterator[list[Stretch]]:
-        work, held = [], 0
+        work = []
+        held = 0
         for stretch in self._stretches:
             start = 0
             while start < len(stretch.items):
@@ -354,24 +356,28 @@ class _Tasks:
                     + 1
                 )
                 work.append(stretch.part(slice(start, stop)))
-                start, held = stop, held + int(work[-1].costs.sum())
+                start = stop
+                held = held + int(work[-1].costs.sum())
                 if held >= self._tokens:
                     yield work
-                    work, held = [], 0
+                    work = []
+                    held = 0
         if work:
             yield work
 
 
 def run(job: ModelJob, destination: Destination, cluster: Cluster, placing: Placing) -> None:
     """Compute what is missing, and set the job's size and seconds to what they turned out to be."""
-    source, folder = job.source, destination.segment_folder
+    source = job.source
+    folder = destination.segment_folder
     steps = list(dict.fromkeys(stretch.step for stretch in job.stretches))
     try:
         ((info, vocabulary, device),) = cluster.map(_worker.describe, [(source, placing, steps)])
         if job.is_new:
             info = replace(info, label=job.info.label)
             job.info = destination.add_model(destination.catalog(), info, vocabulary)
-        start, job.size = time.perf_counter(), 0
+        start = time.perf_counter()
+        job.size = 0
         with progress(f"{job.info.label} on {device}", job.tokens, "tokens") as advance:
             if cluster.client is None:
                 # One task, so that writing overlaps computing from start to end.
@@ -391,7 +397,6 @@ def run(job: ModelJob, destination: Destination, cluster: Cluster, placing: Plac
     finally:
         _worker.release()
         if cluster.client is not None and cluster.client.status == "running":
-            with suppress(
-                OSError
-            ):  # of a scheduler that has gone, which must not hide the first error
+            # A scheduler that has gone must not hide the first error.
+            with suppress(OSError):
                 cluster.client.run(_worker.release, on_error="ignore")

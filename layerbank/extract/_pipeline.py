@@ -1,4 +1,4 @@
-"""Keeping the device busy: tokenizing ahead, batches side by side, and halving if memory runs out."""
+"""Keeping the device busy: tokenizing ahead, batches side by side, and halving on overflow."""
 
 from __future__ import annotations
 
@@ -72,7 +72,8 @@ def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) 
 
 def _budget(model: Model, step: Pass) -> Budget:
     """A first guess from free memory. Each value may exist about three times, as float32."""
-    info, memory = model.info, _HOST_BATCH_BYTES
+    info = model.info
+    memory = _HOST_BATCH_BYTES
     if model.device.type == "cuda":
         memory = min(free_memory(model.device) // 3, _GPU_BATCH_BYTES)
     values = (info.depth + 4) * (info.width + sum(width for _, width in step.site_widths))
@@ -83,10 +84,8 @@ def _budget(model: Model, step: Pass) -> Budget:
 
 def _streams(model: Model, stretches: Sequence[Stretch], budget: Budget) -> int:
     """How many batches to run at once."""
-    options, lengths = (
-        model.source.options,
-        np.concatenate([stretch.lengths for stretch in stretches]),
-    )
+    options = model.source.options
+    lengths = np.concatenate([stretch.lengths for stretch in stretches])
     longest = min(
         max(stretches[0].step.length, lengths.max()), options.window or model.tokenizer.positions
     )
@@ -108,7 +107,8 @@ def _tree_limit(model: Model, step: Pass) -> int:
     """The most tokens in a row of shared prefixes, whose mask replaces the model's own; or 0."""
     if not step.shares or not model.can_share(attention=step.reads("maps")):
         return 0
-    tokenizer, window = model.tokenizer, model.source.options.window
+    tokenizer = model.tokenizer
+    window = model.source.options.window
     limits = (
         tokenizer.positions,
         tokenizer.attention_chunk,
@@ -123,17 +123,14 @@ class _Batcher:
     """Cuts and computes the batches of one pass. Its budget halves whenever memory runs out."""
 
     def __init__(self, model: Model, stretches: Sequence[Stretch], copier: Copier) -> None:
-        self._model, self._stretches, self._copier, self._step = (
-            model,
-            stretches,
-            copier,
-            stretches[0].step,
-        )
-        self.forward, budget = Forward(model, self._step), _budget(model, self._step)
-        self.streams, self._tree_limit = (
-            _streams(model, stretches, budget),
-            _tree_limit(model, self._step),
-        )
+        self._model = model
+        self._stretches = stretches
+        self._copier = copier
+        self._step = stretches[0].step
+        self.forward = Forward(model, self._step)
+        budget = _budget(model, self._step)
+        self.streams = _streams(model, stretches, budget)
+        self._tree_limit = _tree_limit(model, self._step)
         self._budget = Budget(budget.tokens, budget.cells // self.streams)
 
     def _cut(self, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:

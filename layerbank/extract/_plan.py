@@ -68,17 +68,17 @@ def chosen_layers(options: Features, model: ModelInfo) -> tuple[int, ...]:
 def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, Column]) -> Need:
     """One that cannot be had is an error if an option asked for it, and is left out otherwise."""
     has_targets = any(column.target_counts.any() for column in columns.values())
-    table, layers, chosen = columns["sentence"].table, chosen_layers(options, model), {}
+    table = columns["sentence"].table
+    layers = chosen_layers(options, model)
+    chosen = {}
     has_labels = "label" in table and bool((table["label"] != "").any())
     for name, method in METHODS.items():
         feature = FEATURES[name]
         switches = [getattr(options, option) for option in feature.options]
         if False in switches or feature.site not in ("hidden", *(options.sites or ())):
             continue
-        obstacle, lacks_targets = (
-            feature.obstacle(model),
-            feature.kind == "target" and not has_targets,
-        )
+        obstacle = feature.obstacle(model)
+        lacks_targets = feature.kind == "target" and not has_targets
         found = feature.layers_among(layers, model)
         if asked := [
             option
@@ -167,7 +167,8 @@ class Pass:
     def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> int:
         """The bytes that are stored, from each item's counts of stored tokens and of targets."""
         counts = {"text": tokens, "target": targets, "pad": np.maximum(self.length - tokens, 0)}
-        stored, size = dict(self.features), 0
+        stored = dict(self.features)
+        size = 0
         for name in self.need:
             stored |= implicit(FEATURES[name].kind)
         for name, layers in stored.items():
@@ -270,10 +271,8 @@ def plan(
             features = tuple((name, tuple(sorted(some))) for name, some in layers.items() if some)
             step = Pass(features, dtype, length if has_padding(dict(features)) else 0)
             if step in result:  # other needs can add up to the same pass
-                starts, stops = (
-                    np.r_[result[step].starts, items.starts],
-                    np.r_[result[step].stops, items.stops],
-                )
+                starts = np.r_[result[step].starts, items.starts]
+                stops = np.r_[result[step].stops, items.stops]
                 items = replace(items, starts=starts, stops=stops).take(np.argsort(starts))
             result[step] = items
     return result
@@ -291,7 +290,8 @@ def _sequences(
     firsts = first[inverse]
     order = np.argsort(firsts, kind="stable")
     edges = np.r_[0, np.flatnonzero(np.diff(firsts[order])) + 1, len(order)].astype(np.int32)
-    items, numbers = Items.joined(each, order, edges), np.concatenate(needs)[order]
+    items = Items.joined(each, order, edges)
+    numbers = np.concatenate(needs)[order]
     groups = np.zeros(len(items), np.int64)
     for number in np.unique(numbers):
         groups = pd.factorize(2 * groups + np.logical_or.reduceat(numbers == number, items.starts))[

@@ -38,7 +38,8 @@ class Scores:
         values: dict[str, Any],
     ) -> None:
         self._model, self._attribution, self._batch = model, attribution, batch
-        self._need, self._values = step.need, values
+        self._need = step.need
+        self._values = values
         self._corrects = CORRECTED.name in values and bool(model.tokenizer.space_mark)
         self._word_ends = np.zeros(len(batch.tokens), bool)
         if self._corrects:
@@ -50,7 +51,9 @@ class Scores:
         )
 
     def add(self, feed: Feed, call: Call) -> None:
-        model, send, tokens = self._model, self._model.send, self._batch.tokens[feed.slots]
+        model = self._model
+        send = self._model.send
+        tokens = self._batch.tokens[feed.slots]
         scored = (tokens[:, SPECIAL] == 0) & (feed.predictors >= 0)
         ends = self._word_ends[feed.slots]
         places, rows = np.unique(
@@ -58,11 +61,11 @@ class Scores:
         )
         if not len(places):
             return
-        ids, (rows, end_rows) = (
-            tokens[scored, TOKEN_ID].astype(np.int64),
-            np.split(rows, [scored.sum()]),
-        )
-        slots, states, predictors = send(feed.slots[scored]), send(places), send(rows)
+        ids = tokens[scored, TOKEN_ID].astype(np.int64)
+        (rows, end_rows) = np.split(rows, [scored.sum()])
+        slots = send(feed.slots[scored])
+        states = send(places)
+        predictors = send(rows)
         lensed = {
             layer
             for feature in (LENS, GUESSES, CHANCES)
@@ -99,7 +102,8 @@ class Scores:
         if SURPRISAL.name in self._values:
             self._values[SURPRISAL.name][0, :, 0] = surprisal
         if self._corrects:
-            plain, counts = np.flatnonzero(self._batch.tokens[:, SPECIAL] == 0), self._batch.counts
+            plain = np.flatnonzero(self._batch.tokens[:, SPECIAL] == 0)
+            counts = self._batch.counts
             firsts = self._model.send(plain[np.searchsorted(plain, np.cumsum(counts) - counts)])
             after = torch.where(self._model.send(self._word_ends), after, 0)
             lost = after.roll(1)
@@ -112,10 +116,12 @@ def _word_ends(batch: Batch, has_space: np.ndarray) -> np.ndarray:
 
     `has_space` is [token id]. Before a line break the next token has none, so no cost moves there.
     """
-    ends, first = np.zeros(len(batch.tokens), bool), 0
+    ends = np.zeros(len(batch.tokens), bool)
+    first = 0
     for item, count in zip(batch.items, batch.counts, strict=True):
         slots = first + np.flatnonzero(batch.tokens[first : first + count, SPECIAL] == 0)
-        spans, text = batch.tokens[slots, START : STOP + 1].tolist(), item.text
+        spans = batch.tokens[slots, START : STOP + 1].tolist()
+        text = item.text
         ends[slots[:-1]] = [
             # The bytes of one character share its span, and only the last of them can end a word.
             following >= stop

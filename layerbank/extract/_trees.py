@@ -58,7 +58,10 @@ def pack(tree: Tree, stored: Sequence[int], width: int, most_cells: float) -> li
         cells += stored[number] ** 2
         if not rows or nodes > width or tokens > width * _MOST_STORED or cells > most_cells:
             rows.append(Row([], []))
-            nodes, tokens, cells, common = length, stored[number], stored[number] ** 2, 0
+            nodes = length
+            tokens = stored[number]
+            cells = stored[number] ** 2
+            common = 0
         rows[-1].inputs.append(number)
         rows[-1].shared.append(common)
     return rows
@@ -72,15 +75,15 @@ def _in_common(one: np.ndarray, other: np.ndarray) -> int:
 def lay_out(rows: Sequence[Row], lengths: Sequence[int] | np.ndarray) -> Forest:
     """`lengths` are those of all the inputs that `rows` were packed from."""
     width = max(sum(lengths[number] for number in row.inputs) - sum(row.shared) for row in rows)
-    ends, places = np.tile(np.arange(1, width + 1), (len(rows), 1)), []
+    ends = np.tile(np.arange(1, width + 1), (len(rows), 1))
+    places = []
     for row_number, row in enumerate(rows):
-        path, nodes = np.empty(0, np.int64), 0
+        path = np.empty(0, np.int64)
+        nodes = 0
         for number, common in zip(row.inputs, row.shared, strict=True):
             added = lengths[number] - common
-            path, nodes = (
-                np.concatenate([path[:common], np.arange(nodes, nodes + added)]),
-                nodes + added,
-            )
+            path = np.concatenate([path[:common], np.arange(nodes, nodes + added)])
+            nodes = nodes + added
             ends[row_number, path] = nodes
             places.append(path + row_number * width)
     return Forest(np.concatenate(places), ends)

@@ -48,7 +48,8 @@ def _using(source: Source, placing: Placing) -> Iterator[Model]:
 
         from layerbank.extract.models.model import Model
 
-    worker, devices = _dask_worker(), placing.devices
+    worker = _dask_worker()
+    devices = placing.devices
     # A local cluster numbers its workers, and one that is restarted keeps its number.
     device = choose_device(
         devices[int(worker.name) % len(devices)] if len(devices) > 1 else devices[0]
@@ -109,10 +110,12 @@ def run(
     """Returns once all that it computed is durable."""
     from layerbank.extract._pipeline import computed
 
-    tokens, total = 0, sum(int(stretch.costs.sum()) for stretch in work)
+    tokens = 0
+    total = sum(int(stretch.costs.sum()) for stretch in work)
     with _using(source, placing) as model:
         check_same_weights(info, model.info)
-        start, writers = time.perf_counter(), 1 if model.device.type == "cpu" else _GPU_WRITERS
+        start = time.perf_counter()
+        writers = 1 if model.device.type == "cpu" else _GPU_WRITERS
         with (
             SegmentWriter.at(folder, info.id, writers) as writer,
             closing(computed(model, work)) as results,

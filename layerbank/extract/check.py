@@ -39,7 +39,8 @@ class Survey:
     def __init__(self, tokenizer: Tokenizer, label: str) -> None:
         self.tokenizer, self._label = tokenizer, label
         # The texts' keys in order, each with its `token_counts`, which are 0 for a fault.
-        self._keys, self._counts = np.empty(0, KEY), np.empty((0, 3), np.int32)
+        self._keys = np.empty(0, KEY)
+        self._counts = np.empty((0, 3), np.int32)
         self._spelt: list[bytes] = []  # the keys of the texts in which a special token is split
         self._leading: list[bytes] = []  # those of the targets that are in first position
         self._faults: dict[str, dict[bytes, str]] = {"text": {}, "target": {}}  # by kind and key
@@ -84,7 +85,9 @@ class Survey:
 
     def remark(self, columns: dict[str, Column], kept: np.ndarray) -> None:
         """Tell of the rows that can be used, but likely not as the user means."""
-        label, spelt, leading = self._label, np.zeros_like(kept), np.zeros_like(kept)
+        label = self._label
+        spelt = np.zeros_like(kept)
+        leading = np.zeros_like(kept)
         for found, noted, kind in (
             (spelt, self._spelt, "text"),
             (leading, self._leading, "target"),

@@ -132,7 +132,8 @@ def missing_feature(
     message = f"The store lacks the {feature.name} feature{where} for {rows}."
     copying = ""
     if not _is_writable(Location(store)):
-        source, store = store, f"{PurePath(store).stem}-copy.zarr"
+        source = store
+        store = f"{PurePath(store).stem}-copy.zarr"
         message += " It is read-only, so copy it first."
         copying = shlex.join(["layerbank", "store", "copy", source, store]) + " && "
     if _may_be_closed(catalog, info, feature):

@@ -50,7 +50,8 @@ def align(text: str, pieces: Sequence[str | None]) -> list[tuple[int, int]] | No
             )
     if len(folded) not in reachable[-1]:
         return None
-    spans, stop = [], len(folded)
+    spans = []
+    stop = len(folded)
     for surface, starts in zip(reversed(surfaces), reversed(reachable[:-1]), strict=True):
         options = (
             [start for start in starts if start < stop]

@@ -95,7 +95,8 @@ class Chat:
 
     def frame(self, item: Item) -> Framed | str:
         """Or the reason that the item cannot be used."""
-        messages, around = messages_of(item), self._around_text
+        messages = messages_of(item)
+        around = self._around_text
         tools = json.loads(item.tools) if item.tools else None
         try:
             whole = self._render(messages, tools)

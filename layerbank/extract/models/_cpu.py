@@ -31,9 +31,8 @@ def linear(
 ) -> Any:
     """`torch.nn.functional.linear`, through oneDNN where that is faster."""
     if inputs.device.type == "cpu" and _prefers_onednn():
-        with suppress(
-            Exception
-        ):  # the call is private to torch, which may drop it or change it in any way
+        # The call is private to torch, which may drop it or change it in any way.
+        with suppress(Exception):
             activation, approximation = ("gelu", "none") if gelu else ("none", "")
             matrix = weight if packed is None else packed
             return torch.ops.mkldnn._linear_pointwise(
@@ -60,7 +59,8 @@ def _tanh_gelu(values: Any) -> Any:
 
 def speed_up(model: Any, *, pack: bool) -> Callable[[], None]:
     """Give a float32 model quicker float32 operations. Returns a function that undoes it."""
-    undo, room = ExitStack(), _PACKED_BYTES * pack
+    undo = ExitStack()
+    room = _PACKED_BYTES * pack
 
     def replace(module: Any, forward: Any) -> None:
         # accelerate wraps `forward` to fetch the weights, and keeps the module's own under this
@@ -74,13 +74,12 @@ def speed_up(model: Any, *, pack: bool) -> Callable[[], None]:
             replace(module, _tanh_gelu)
     modules = list(model.modules()) if _prefers_onednn() else []
     for module in (module for module in modules if type(module) in (torch.nn.Linear, Conv1D)):
-        packed, size = None, module.weight.nbytes
+        packed = None
+        size = module.weight.nbytes
         if size <= room:
             with suppress(Exception):  # private too
-                packed, room = (
-                    torch.ops.mkldnn._reorder_linear_weight(matrix_of(module)),
-                    room - size,
-                )
+                packed = torch.ops.mkldnn._reorder_linear_weight(matrix_of(module))
+                room = room - size
         replace(module, partial(_forward, module, packed))
     for module in modules:
         # In the BERT family this module is a linear layer and its activation, which oneDNN does in

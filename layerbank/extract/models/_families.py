@@ -28,9 +28,8 @@ _NO_ATTENTION = ("linear_attention", "mamba", "recurrent", "conv", "mlp", "moe")
 
 def positions(config: Any) -> int | None:
     """The most tokens that the model has positions for, if it has a limit."""
-    count = getattr(config, "max_position_embeddings", None) or getattr(
-        config, "max_seq_len", None
-    )  # MPT
+    # MPT has the second name.
+    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
     if not count or count < 0:  # XLNet says -1
         return None
     is_rotary = getattr(config, "position_embedding_type", None) == "rotary"  # ESM-2
@@ -51,9 +50,8 @@ def attention_windows(config: Any) -> tuple[int | None, ...]:
         )
     if isinstance(getattr(config, "local_attention", None), int):  # ModernBERT: both sides together
         window = config.local_attention // 2
-    elif isinstance(
-        getattr(config, "sliding_window", None), int
-    ):  # Mistral, Gemma: with the query itself
+    # Mistral, Gemma: with the query itself.
+    elif isinstance(getattr(config, "sliding_window", None), int):
         window = config.sliding_window - 1
     else:
         return ()

@@ -28,7 +28,8 @@ class _HeldNorm:
 
     def back(self, directions: Any, inputs: Any) -> Any:
         """Directions among its outputs as directions among its inputs, at the scale of `inputs`."""
-        directions, inputs = directions * self._gain, inputs.float()
+        directions = directions * self._gain
+        inputs = inputs.float()
         if self._centres:
             directions, inputs = (x - x.mean(1, keepdim=True) for x in (directions, inputs))
         return directions * (inputs.square().mean(1, keepdim=True) + self._epsilon).rsqrt()
@@ -38,13 +39,17 @@ class Attribution:
     """Making one proves that the shares and the rest add up to the logit."""
 
     def __init__(self, model: Model) -> None:
-        config, layers, self._model = model.tokenizer.config, range(1, model.info.depth + 1), model
+        config = model.tokenizer.config
+        layers = range(1, model.info.depth + 1)
+        self._model = model
         self._projections = {n: module_at(config, model.blocks[n - 1], "heads") for n in layers}
         outputs = {n: module_at(config, model.blocks[n - 1], "attention_out") for n in layers}
         self._is_normed = outputs[1] is not self._projections[1]  # as in Gemma 2 and OLMo 2
-        norm, call = model.final_norm, model.try_out(self.taps(layers))
+        norm = model.final_norm
+        call = model.try_out(self.taps(layers))
         with torch.inference_mode():
-            self._final, self._mean_row = _HeldNorm(norm, call.last), model.head.matrix.mean(0)
+            self._final = _HeldNorm(norm, call.last)
+            self._mean_row = model.head.matrix.mean(0)
             self._norms = {n: _HeldNorm(outputs[n], call.last) for n in layers if self._is_normed}
             self._check(call, layers)
 
@@ -67,7 +72,8 @@ class Attribution:
 
     def shares(self, call: Call, places: Any, ids: Any, layers: Sequence[int]) -> Any:
         """[layer, token, part]: of the logit of each of `ids`, from its state in `places`."""
-        directions, shares = self._directions(call, places, ids)[1], []
+        directions = self._directions(call, places, ids)[1]
+        shares = []
         for layer in layers:
             with align_module_device(self._projections[layer]):
                 matrix = matrix_of(self._projections[layer]).to(self._model.device, torch.float32)

@@ -50,11 +50,12 @@ class Head:
 
         def twin_of(module: Any) -> Any:
             twin = copy.copy(module)
+            # These are accelerate's, which fetch the weights.
             for name in (
                 "forward",
                 "_old_forward",
                 "_hf_hook",
-            ):  # accelerate's, which fetch the weights
+            ):
                 vars(twin).pop(name, None)
             if module is body:
                 twin.forward = lambda *_, inputs_embeds, **__: output(
@@ -70,14 +71,17 @@ class Head:
                 speed_up(twin, pack=not hasattr(module, "_hf_hook"))
             return twin
 
-        self._whole, self._device, size = twin_of(whole), device, self.plain_logits.shape[1]
+        self._whole = twin_of(whole)
+        self._device = device
+        size = self.plain_logits.shape[1]
         self._rows = max(_BLOCK_LOGITS[device.type] // size, 1)
         classes = np.ones((3, size), np.float32)  # all tokens, and those of each kind of boundary
         pieces = tokenizer.vocabulary()[:size]
         classes[1] = np.pad(
             [piece[:1] == tokenizer.space_mark for piece in pieces], (0, size - len(pieces))
         )
-        self.has_space, classes[2] = classes[1] > 0, 1 - classes[1]
+        self.has_space = classes[1] > 0
+        classes[2] = 1 - classes[1]
         classes[1, np.arange(size) == tokenizer.inner.eos_token_id] = 1
         self._classes = torch.from_numpy(classes).to(device)
 
@@ -91,7 +95,8 @@ class Head:
 
     def predict(self, states: Any, rows: np.ndarray, ids: np.ndarray, ranks: int = 0) -> Prediction:
         """Each of `ids` is predicted by its entry of `rows` in `states` [state, width]."""
-        order, count = np.argsort(rows, kind="stable"), -(-len(states) // self._rows)
+        order = np.argsort(rows, kind="stable")
+        count = -(-len(states) // self._rows)
         edges = np.arange(count + 1) * len(states) // count
         pairs = torch.from_numpy(np.stack([rows[order], ids[order], np.argsort(order)])).to(
             self._device
@@ -100,7 +105,8 @@ class Head:
         for (start, stop), chosen in zip(
             pairwise(edges), pairwise(np.searchsorted(rows[order], edges)), strict=True
         ):
-            logits, (row, token, _) = self.logits(states[start:stop]), pairs[:, slice(*chosen)]
+            logits = self.logits(states[start:stop])
+            (row, token, _) = pairs[:, slice(*chosen)]
             best, guesses = logits.topk(ranks) if ranks else (logits.amax(1, keepdim=True), None)
             wanted = logits.sub_(best[:, :1])[row - start, token]
             masses = (logits.exp_() @ self._classes.T).log2()  # [state, class]

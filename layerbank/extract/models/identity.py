@@ -56,7 +56,8 @@ def saved_options(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def saved_pins(record: Mapping[str, Any]) -> dict[str, Pin]:
     """The commits of a classifier's model, as NAME@COMMIT, and of its base model if it has one."""
-    base, exact = record.get("base", ""), f"{record['name']}@{record['revision']}"
+    base = record.get("base", "")
+    exact = f"{record['name']}@{record['revision']}"
     pins = [Pin(exact, record["revision"], base), Pin(base, record.get("base_revision", ""))]
     return {pin.name: pin for pin in pins if re.fullmatch("[0-9a-f]{40}", pin.revision)}
 
@@ -152,7 +153,8 @@ def outline(tokenizer: Tokenizer) -> ModelInfo:
     """The model's record, less what only its weights can tell."""
     from layerbank.extract.models import _families
 
-    source, config = tokenizer.source, tokenizer.config
+    source = tokenizer.source
+    config = tokenizer.config
     former = _former(source, tokenizer)
     libraries = {name: version(name) for name in ("torch", "transformers", "tokenizers")}
     info = ModelInfo(

@@ -50,7 +50,8 @@ class Model:
             raise LayerbankError(
                 f"--precision tf32 needs a CUDA device, and this run uses {device}."
             )
-        self.source, self.tokenizer = source, Tokenizer(source)
+        self.source = source
+        self.tokenizer = Tokenizer(source)
         whole, self.inner = load(source, self.tokenizer.checkpoint, torch.device(device), placing)
         places = set(getattr(whole, "hf_device_map", {}).values())
         self.is_spread = len(places) > 1 or "disk" in places
@@ -72,9 +73,8 @@ class Model:
     def _fingerprint(self) -> float:
         total = 0.0
         for path, _ in self.inner.named_parameters():
-            if not path.startswith(
-                "pooler."
-            ):  # which is unused, and random if the checkpoint lacks it
+            # The pooler is unused, and random if the checkpoint lacks it.
+            if not path.startswith("pooler."):
                 module, _, name = path.rpartition(".")
                 sample = weight_of(self.inner.get_submodule(module), name).flatten()[-64:]
                 total += float(sample.cpu().double().abs().sum())
@@ -82,7 +82,8 @@ class Model:
 
     def _examine(self, whole: Any) -> None:
         """Make the plain call that short cuts are compared with, and learn what it tells."""
-        info, has_types = self.info, self.tokenizer.has_types
+        info = self.info
+        has_types = self.tokenizer.has_types
         trial = dict(
             self.tokenizer.inner(TRIAL, return_tensors="np", return_token_type_ids=has_types)
         )
@@ -99,7 +100,8 @@ class Model:
         capped = getattr(self.tokenizer.config, "attn_logit_softcapping", None)
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False) and not capped
 
-        self._states_start_late, taps = False, [("block", 1)] if self.blocks else []
+        self._states_start_late = False
+        taps = [("block", 1)] if self.blocks else []
         with self._running(info.depth, fused=False, attention=True, taps=taps) as run:
             plain = run(trial)
         # Mamba's list of states lacks the embeddings, so each of its entries is one layer further
@@ -108,10 +110,10 @@ class Model:
         self._states_start_late = first is not None and torch.equal(
             first, plain.vectors["hidden", 0]
         )
-        maps, eager_is_finite = list(plain.maps.values()), bool(plain.last.isfinite().all())
-        if (
-            self._states_start_late or not eager_is_finite
-        ):  # in float16, fused attention overflows later
+        maps = list(plain.maps.values())
+        eager_is_finite = bool(plain.last.isfinite().all())
+        # In float16, fused attention overflows later.
+        if self._states_start_late or not eager_is_finite:
             with self._running(info.depth, fused=self._can_fuse and not eager_is_finite) as run:
                 plain = run(trial)
         states = [values for (site, _), values in plain.vectors.items() if site == "hidden"]
@@ -212,7 +214,8 @@ class Model:
 
     def _ignores_padding(self, run: Run, blocks: int) -> bool:
         """Whether a padded row agrees with the plain call, whatever its pads are."""
-        ids, is_text = self.trial["input_ids"], self.trial["attention_mask"] > 0
+        ids = self.trial["input_ids"]
+        is_text = self.trial["attention_mask"] > 0
         other_pads = self.trial | {"input_ids": np.where(is_text, ids, ids[0, 1])}
         last_text = slice(-self._trial_size - _PADS, -_PADS)
         states = self._states(run, self.trial, blocks)[:, last_text]
@@ -233,7 +236,8 @@ class Model:
 
     def _follows_trees(self, run: Run) -> bool:
         # The trial, with a side branch of three tokens after its first two.
-        positions, size = np.r_[0:5, 2 : self._trial_size], self._trial_size + 3
+        positions = np.r_[0:5, 2 : self._trial_size]
+        size = self._trial_size + 3
         on_side = np.isin(np.arange(size), [2, 3, 4])
         tree = {
             name: rows[:1, positions]
@@ -267,7 +271,8 @@ class Model:
 
     def check_sums(self) -> None:
         """For sites: each block's input and its two outputs must add up to its output."""
-        layers, outputs = range(1, self.info.depth + 1), ("attention_out", "mlp_out")
+        layers = range(1, self.info.depth + 1)
+        outputs = ("attention_out", "mlp_out")
         vectors = self.try_out(list(product((*outputs, "block"), layers))).vectors
         for layer, block in zip(layers, self.blocks, strict=True):
             norms = sites.norms_after_sums(self.tokenizer.config, block)
@@ -286,7 +291,8 @@ class Model:
     def final_norm(self) -> Any:
         """The module that turns the last block's output into the last hidden state."""
         if self.blocks:
-            call, in_blocks = self.try_out([("block", self.info.depth)]), set(self.blocks.modules())
+            call = self.try_out([("block", self.info.depth)])
+            in_blocks = set(self.blocks.modules())
             norms = [
                 m for m in self.inner.modules() if "Norm" in type(m).__name__ and m not in in_blocks
             ]
@@ -306,22 +312,20 @@ class Model:
     def _sent(self, inputs: Inputs) -> dict[str, Any]:
         sent = {name: self.send(array) for name, array in inputs.items()}
         if (ends := sent.pop("ends", None)) is not None:
-            nodes, dtype = torch.arange(ends.shape[1], device=self.device), self._plain.dtype
+            nodes = torch.arange(ends.shape[1], device=self.device)
+            dtype = self._plain.dtype
             unseen = (nodes > nodes[:, None]) | (nodes[:, None] >= ends[:, None, None, :])
             # It is added to the scores. A mask of booleans would be silently wrong in eager
             # attention.
-            sent["attention_mask"] = (
-                unseen.to(dtype) * torch.finfo(dtype).min
-            )  # [row, 1, query, key]
+            # [row, 1, query, key].
+            sent["attention_mask"] = unseen.to(dtype) * torch.finfo(dtype).min
         return sent
 
     @contextmanager
     def _precision(self) -> Iterator[None]:
         """Whatever the calling program has set, float32 means float32."""
-        cuda, onednn = (
-            "tf32" if self.source.options.precision == "tf32" else "ieee",
-            torch.backends.mkldnn,
-        )
+        cuda = "tf32" if self.source.options.precision == "tf32" else "ieee"
+        onednn = torch.backends.mkldnn
         # Convolutions have switches of their own, and cuDNN's is on by default.
         wanted = [(torch.backends.cuda.matmul, cuda), (torch.backends.cudnn.conv, cuda)]
         wanted += [(onednn.matmul, "ieee"), (onednn.conv, "ieee")]
@@ -341,7 +345,9 @@ class Model:
     def _running(
         self, blocks: int, *, fused: bool, attention: bool = False, taps: Collection[Tap] = ()
     ) -> Iterator[Run]:
-        implementation, inner, taps = "sdpa" if fused else "eager", self.inner, set(taps)
+        implementation = "sdpa" if fused else "eager"
+        inner = self.inner
+        taps = set(taps)
         if inner.config._attn_implementation != implementation:
             inner.set_attn_implementation(implementation)
         if blocks < self.info.depth:
@@ -365,7 +371,8 @@ class Model:
                 output_attentions=attention,
                 **options,
             )
-            vectors, states = vars(tapped).pop("vectors", {}), list(output.hidden_states)
+            vectors = vars(tapped).pop("vectors", {})
+            states = list(output.hidden_states)
             if self._states_start_late:
                 states = [vectors["block_input", 1], *states[:-2], states[-1]]
             if blocks < self.info.depth:  # or this state would have gone through the final norm

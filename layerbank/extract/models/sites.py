@@ -77,7 +77,8 @@ def module_at(config: Any, block: Any, point: str) -> Any:
 def widths(source: Source, checkpoint: Any, wanted: Iterable[str], flag: str) -> dict[str, int]:
     """Of each site, without loading weights. One that the model lacks is refused, by `flag`."""
     stack = text_stack(source, checkpoint, skeleton(source, checkpoint))
-    config, found = stack.config, {}
+    config = stack.config
+    found = {}
     if config.model_type not in LAYOUTS:
         raise LayerbankError(
             f"The parts of a layer are not known for {source.spelt} ({config.model_type}), only "

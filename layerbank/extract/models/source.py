@@ -212,7 +212,8 @@ def _base(spelt: str, config: Path) -> str:
     """The model that an adapter was trained on, as -m would name it."""
     with loading(spelt):
         settings = json.loads(config.read_bytes())
-        name, revision = settings.get("base_model_name_or_path"), settings.get("revision")
+        name = settings.get("base_model_name_or_path")
+        revision = settings.get("revision")
     if not name:
         raise LayerbankError(
             f"{spelt} is an adapter that names no base model. Put its name or path in {_ADAPTER}, "

@@ -34,7 +34,8 @@ def unsupported(source: Source, config: Any, reason: str) -> LayerbankError:
 
 class Tokenizer:
     def __init__(self, source: Source) -> None:
-        self.source, options = source, source.options
+        self.source = source
+        options = source.options
         with loading(source.spelt):
             check_adapter(source)
             # They differ for a multimodal checkpoint, where `config` is that of the text model.
@@ -113,7 +114,8 @@ class Tokenizer:
         return table
 
     def _check_options(self) -> None:
-        spelt, options = self.source.spelt, self.source.options
+        spelt = self.source.spelt
+        options = self.source.options
         if options.pair and (self.causal or self._chat or not self._fast):
             raise LayerbankError(
                 "--pair is for an encoder whose tokenizer gives offsets, without a chat template. "
@@ -121,9 +123,8 @@ class Tokenizer:
             )
         if options.window:
             least = 2 + int(self._trial[:, SPECIAL].sum()) + (self.causal and self.omits_start)
-            most = min(
-                self.positions, self.rope_switch or self.positions
-            )  # or a short window would differ
+            # Past LongRoPE's switch, a short last window would get other frequencies.
+            most = min(self.positions, self.rope_switch or self.positions)
             if not least <= options.window <= most:
                 raise LayerbankError(f"--window must be between {least} and {most:,} for {spelt}.")
 
@@ -144,7 +145,9 @@ class Tokenizer:
 
     def check_scoring(self) -> None:
         """Refuse surprisal, or warn of its flaws, as far as no weights are needed to tell."""
-        spelt, precision, obstacle = self.source.spelt, self.source.options.precision, ""
+        spelt = self.source.spelt
+        precision = self.source.options.precision
+        obstacle = ""
         if not _families.head_class(self.checkpoint) or not (
             self.causal or self.mask_id is not None
         ):
@@ -256,11 +259,13 @@ class Tokenizer:
 
     def _table(self, given: Any, encoding: Any, words: bool) -> np.ndarray | str:
         """`given` is a string or a pair of them. Offsets point into it."""
-        ids, added = encoding.ids, encoding.special_tokens_mask
+        ids = encoding.ids
+        added = encoding.special_tokens_mask
         if not self._reads_special and self._typed_special(ids, added):
             if self._literal:
                 encoding = self._literal.encode(*given if isinstance(given, tuple) else [given])
-                ids, added = encoding.ids, encoding.special_tokens_mask
+                ids = encoding.ids
+                added = encoding.special_tokens_mask
             if self._typed_special(ids, added) - {self.inner.unk_token_id}:
                 return "has text that the tokenizer can only read as a special token"
         if all(added):

@@ -87,7 +87,8 @@ def weight_of(module: Any, name: str = "weight") -> Any:
 
 def twin_with(module: Any, path: str, part: Any) -> Any:
     """A twin of `module` that shares all its weights, but has `part` at `path`."""
-    twin, (name, _, rest) = copy.copy(module), path.partition(".")
+    twin = copy.copy(module)
+    (name, _, rest) = path.partition(".")
     twin._modules = module._modules | {
         name: twin_with(module._modules[name], rest, part) if rest else part
     }
@@ -123,7 +124,8 @@ def _without_towers(kind: Any) -> Any:
 
 
 def _untrained(source: Source, config: Any) -> Any:
-    kind, options = _class(source, config), {"dtype": _DTYPES[source.options.precision]}
+    kind = _class(source, config)
+    options = {"dtype": _DTYPES[source.options.precision]}
     if _families.is_multimodal(config):
         return kind._from_config(copy.deepcopy(config), attn_implementation="eager", **options)
     options |= {"trust_remote_code": source.options.trust_remote_code}
@@ -173,7 +175,8 @@ def _check_complete(source: Source, whole: Any, stack: Any, missing: Collection[
 
 
 def _load(source: Source, config: Any, device: Any) -> Any:
-    size, seed = 0, source.options.random_weights
+    size = 0
+    seed = source.options.random_weights
     with suppress(LayerbankError):  # a model that cannot be sized may still load
         size = sum(weight.nbytes for weight in skeleton(source, config).parameters())
     # Random weights are drawn on the CPU, so that a seed gives the same ones on every device.

@@ -119,13 +119,15 @@ class Coverage:
             groups.setdefault(self._sources(feature, layer, dtype, length), []).append(layer)
         located = []
         for sources, alike in groups.items():
-            best, best_rank = np.full((3, len(keys)), -1, np.int32), np.ones(len(keys), np.int8)
+            best = np.full((3, len(keys)), -1, np.int32)
+            best_rank = np.ones(len(keys), np.int8)
             for rank, index in sources:
                 found = index.find(keys)
                 better = (found[0] >= 0) & (
                     (rank < best_rank) | ((rank == best_rank) & (found[0] < best[0]))
                 )
-                best[:, better], best_rank[better] = found[:, better], rank
+                best[:, better] = found[:, better]
+                best_rank[better] = rank
             located.append((alike, Places(self.manifests, *best)))
         return located
 

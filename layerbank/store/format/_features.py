@@ -25,18 +25,16 @@ class Feature:
 
     name: str
     kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)
-    rows: Callable[[np.ndarray], np.ndarray] = (
-        np.asarray
-    )  # of each key, from its tokens, targets or pads
+    # Of each key, from its tokens, targets or pads.
+    rows: Callable[[np.ndarray], np.ndarray] = np.asarray
     width: Callable[[Model], int] = attrgetter("width")
     first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
     poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
     dtype: str | None = None  # its only type; else it has the one that was asked for
     narrowest: str = "float16"  # what it gets when a narrower type is asked for
     chunk_rows: int = 64  # so that a sentence's read touches one or two chunks a layer
-    obstacle: Callable[[Model], str] = lambda model: (
-        ""
-    )  # why a model cannot give it, after its label
+    # Why a model cannot give it, after its label.
+    obstacle: Callable[[Model], str] = lambda model: ""
     options: tuple[str, ...] = ()  # the fields of options.Features that must be on to get it
     implicit: bool = False  # never asked for, since every segment of its kind has it
     source: Feature | None = None  # what readers compute it from, where it is not stored
@@ -189,9 +187,8 @@ CORRECTED = replace(
     unlike_source="[\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]",
 )
 LENS = replace(SURPRISAL, name="lens", first_layer=0, obstacle=_not_causal, options=("lens",))
-GUESSES = replace(
-    LENS, name="guesses", width=lambda model: 5, dtype="int32"
-)  # token ids, best first
+# Token ids, best first.
+GUESSES = replace(LENS, name="guesses", width=lambda model: 5, dtype="int32")
 CHANCES = replace(GUESSES, name="guess_probabilities", dtype="float32")
 ATTRIBUTION = replace(
     LENS,

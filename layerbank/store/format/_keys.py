@@ -189,6 +189,7 @@ def distinct_cells(columns: dict[str, Column], kind: str, valid: np.ndarray) -> 
 
 def overlapping(tokens: np.ndarray, spans: Iterable[tuple[int, int]]) -> list[np.ndarray]:
     """For each span, the non-special tokens that share a character with it."""
-    starts, stops = tokens[:, START], tokens[:, STOP]
+    starts = tokens[:, START]
+    stops = tokens[:, STOP]
     usable = (tokens[:, SPECIAL] == 0) & (starts < stops)
     return [np.flatnonzero(usable & (starts < stop) & (stops > start)) for start, stop in spans]

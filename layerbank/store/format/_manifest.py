@@ -186,7 +186,8 @@ class Manifest:
 
 
 def _parse_array(feature: Feature, record: Any, counts: np.ndarray) -> ArrayInfo:
-    layers, rows = parse_layers(record["layers"]), int(feature.rows(counts).sum())
+    layers = parse_layers(record["layers"])
+    rows = int(feature.rows(counts).sum())
     array = ArrayInfo(layers, record["dtype"], tuple(record["shape"]), record["chunk_rows"])
     check(array.dtype in feature.dtypes, "unknown type")
     check(layers and layers == feature.layers_among(layers), "impossible layers")

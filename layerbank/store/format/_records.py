@@ -194,7 +194,8 @@ class DatasetInfo:
 
     @classmethod
     def of(cls, dataset: Dataset) -> DatasetInfo:
-        table, schema = dataset.table, dataset.schema
+        table = dataset.table
+        schema = dataset.schema
         clinging = bool(schema.context) and any(
             any(map(clings, table[text.context], table[text.name])) for text in schema.texts
         )
@@ -245,7 +246,8 @@ def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
 
 def table_id(table: pd.DataFrame) -> str:
     """`digest(table_record(table))`, without holding the whole table as strings or as JSON."""
-    found, step = hashlib.sha256(b"{"), 8192
+    found = hashlib.sha256(b"{")
+    step = 8192
     for number, (name, cells) in enumerate(table.items()):
         found.update(b"," * bool(number) + _body(name) + b":[")
         for start in range(0, len(cells), step):
@@ -286,7 +288,8 @@ class Extraction:
 
     @classmethod
     def parse(cls, record: Any) -> Extraction:
-        read_id, record = digest(record), current_extraction(record)
+        read_id = digest(record)
+        record = current_extraction(record)
         check_ids(record["model"], record["table"])
         check(record["dtype"] in DTYPES, "unknown type")
         check(set(record["features"]) <= FEATURES.keys(), "unknown feature")
