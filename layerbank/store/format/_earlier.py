@@ -50,7 +50,8 @@ def current_manifest(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def current_extraction(record: Mapping[str, Any]) -> dict[str, Any]:
+    """No run can compute a renamed feature, so the store is never incomplete for lack of one."""
     if "format" in record:
         return dict(record)
-    features = [RENAMED.get(name, name) for name in record["features"]]
+    features = [name for name in record["features"] if name not in RENAMED]
     return {"texts": [], **record, "features": features}
