@@ -1,4 +1,4 @@
-"""The cost of the analyses: against extraction, at ten times the corpus, and for ranking 50,000 pairs.
+"""The cost of the analyses: against extraction, at ten times the corpus, and for 50,000 pairs.
 
 Every measurement runs in a fresh process. `ratios` downloads the three models of the idioms paper.
 `reruns` extracts 5,000 rows with BERT-base, into 8 GB. With --keep it does so only the first time.
@@ -64,7 +64,7 @@ def ratios(folder, runs):
 
 
 def against(extraction, store, folder, runs, pooling="mean"):
-    """Table cells: the extraction, and `analyze all` as a share of it, each time into an empty folder."""
+    """Table cells: the extraction, and `analyze all` into an empty folder as a share of it."""
     tables, _ = median_of(runs, "all", store, pooling=pooling)
     whole = statistics.median(
         command("analyze", "all", store, "--pooling", pooling, "-o", tempfile.mkdtemp(dir=folder))
@@ -75,7 +75,7 @@ def against(extraction, store, folder, runs, pooling="mean"):
 
 
 def repeated_idioms(rows):
-    """The bundled idioms again and again. Each round's texts end in its number, so that none is reused."""
+    """The bundled idioms again and again. Each round's texts end in its number, to be new."""
     import pandas as pd
 
     from layerbank import data
@@ -107,7 +107,7 @@ def reruns(folder, runs, keep, rows, model):
 
 
 def generate(folder, rows):
-    """Extract a generated corpus of `rows` rows. Returns the store, and the text's size in megabytes."""
+    """Extract a generated corpus. Returns the store, and the text's size in megabytes."""
     import numpy as np
     import pandas as pd
 
@@ -132,15 +132,19 @@ def generate(folder, rows):
 
 def scaling(folder, runs, rows):
     (small, _), (large, text) = (fresh(generate, folder, size) for size in (rows // 10, rows))
-    print(f"\n| Analysis | {rows // 10:,} rows | {rows:,} rows ({text:.0f} MB of text) | Time | Memory |")
+    print(
+        f"\n| Analysis | {rows // 10:,} rows | {rows:,} rows ({text:.0f} MB of text) "
+        "| Time | Memory |"
+    )
     print("|---|---|---|---|---|")
     for name in (*LINEAR, "ranking", OPENING):
         (a, a_peak), (b, b_peak) = (
             median_of(1 if name == "ranking" else runs, name, store) for store in (small, large)
         )
+        title = f"{name} (all pairs)" if name == "ranking" else name
         print(
-            f"| {name}{' (all pairs)' * (name == 'ranking')} | {a:.2f} s, {a_peak:.0f} MB | "
-            f"{b:.2f} s, {b_peak:.0f} MB | {b / a:.1f} times | {b_peak - a_peak:+.0f} MB |",
+            f"| {title} | {a:.2f} s, {a_peak:.0f} MB | {b:.2f} s, {b_peak:.0f} MB | "
+            f"{b / a:.1f} times | {b_peak - a_peak:+.0f} MB |",
             flush=True,
         )
 

@@ -1,7 +1,7 @@
-"""`view.batches` beside reading the same layer in order: speed, peak memory, and how well labels mix.
+"""`view.batches` beside reading a layer in order: speed, peak memory, and how well labels mix.
 
-The store is written directly, with one layer of made-up values. Its rows are sorted by label, and stored as
-`extract` stores them: by length within each 8,192 rows.
+The store is written directly, with one layer of made-up values. Its rows are sorted by label, and
+stored as `extract` stores them: by length within each 8,192 rows.
 """
 
 import statistics
@@ -27,12 +27,15 @@ def build(store, gigabytes, backend):
     counts = draw.integers(10, 41, round(gigabytes * 1e9 / (2 * WIDTH * 25)))
     names = list(map(str, range(len(counts))))
     table = pd.DataFrame({"id": names, "sentence": names})
-    dataset, layers = stored.DatasetInfo.of(Dataset("generated", table)), {"tokens": (0,), "hidden": (1,)}
-    model = stored.ModelInfo(
-        "0" * 32, "toy", "toy", "0" * 40, True, "float32", None, 1, "toy", 1, WIDTH, WIDTH, 1,
-        False, True, True, 1.0, {},
-    )  # fmt: skip
-    values, keys = draw.normal(size=(1, 41 * 256, WIDTH)).astype(np.float16), stored.text_keys(names)
+    dataset, layers = (
+        stored.DatasetInfo.of(Dataset("generated", table)),
+        {"tokens": (0,), "hidden": (1,)},
+    )
+    model = harness.toy_model(1, WIDTH)
+    values, keys = (
+        draw.normal(size=(1, 41 * 256, WIDTH)).astype(np.float16),
+        stored.text_keys(names),
+    )
     order = np.lexsort((counts, np.arange(len(counts)) // WINDOW))
     with writing(store, backend) as destination:
         destination.add_model(destination.catalog(), model, ["x"])
@@ -43,13 +46,15 @@ def build(store, gigabytes, backend):
                 tokens[np.r_[ends - counts[rows], ends - 1], stored.SPECIAL] = 1
                 arrays = {"tokens": tokens, "hidden": values[:, : ends[-1]]}
                 writer.add(Piece(keys[rows], counts[rows], arrays, layers))
-        asked = stored.Extraction(model.id, dataset.name, dataset.table, ("hidden",), (1,), "float16", ())
+        asked = stored.Extraction(
+            model.id, dataset.name, dataset.table, ("hidden",), (1,), "float16", ()
+        )
         destination.add_dataset(destination.catalog(), dataset, table, [asked])
         destination.finish()
 
 
 def read(store, shuffled):
-    """The seconds of a pass, the peak megabytes, and the spread of a label's share among the batches."""
+    """A pass's seconds and peak megabytes, and the spread of a label's share among the batches."""
     import layerbank
     from layerbank.store import bulk
 
@@ -70,8 +75,12 @@ def main(arguments=None):
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         harness.fresh(build, Path(folder, "store"), options.gigabytes, options.backend)
         for name, shuffled in [("In order", False), ("`view.batches`", True)]:
-            runs = [harness.fresh(read, Path(folder, "store"), shuffled) for _ in range(options.runs)]
+            runs = [
+                harness.fresh(read, Path(folder, "store"), shuffled) for _ in range(options.runs)
+            ]
             seconds, peak, spread = map(statistics.median, zip(*runs, strict=True))
             rows.append([name, f"{seconds:.1f} s", f"{peak:,.0f} MB", f"{spread:.3f}"])
-    harness.print_table(["Reading", "One pass", "Peak memory", "SD of a label's share of a batch"], rows)
+    harness.print_table(
+        ["Reading", "One pass", "Peak memory", "SD of a label's share of a batch"], rows
+    )
     print(f"\nA full shuffle would give an SD of {0.5 / SIZE**0.5:.3f}.")

@@ -1,7 +1,7 @@
 """Whole `extract` commands on a small and a large CSV file, and each command again.
 
-The model is untrained, one layer deep and 16 wide, so that the forward pass hides nothing. Sentences have
-5 to 20 words. A million of them need 2 GB of disk.
+The model is untrained, one layer deep and 16 wide, so that the forward pass hides nothing.
+Sentences have 5 to 20 words. A million of them need 2 GB of disk.
 """
 
 import tempfile
@@ -12,7 +12,12 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import WORDS
 
-SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+SIZES = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+}
 
 
 def write_corpus(path, count):
@@ -35,7 +40,14 @@ def main(arguments=None):
         for count in options.sentences:
             corpus = Path(folder, f"{count}.csv")
             write_corpus(corpus, count)
-            command = ["extract", corpus, corpus.with_suffix(".zarr"), "-m", model, "--no-attention"]
+            command = [
+                "extract",
+                corpus,
+                corpus.with_suffix(".zarr"),
+                "-m",
+                model,
+                "--no-attention",
+            ]
             runs = [harness.usage(*command, "--device", "cpu") for _ in range(2)]
             peaks.append(runs[0][1])
             figures = [f"{seconds:,.1f} s, {peak:,.0f} MB" for seconds, peak in runs]

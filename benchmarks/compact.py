@@ -1,13 +1,14 @@
 """What the compact type saves, and how far it moves values, each analysis and the word-level probe.
 
-Extracts the first rows of both bundled datasets as float32, and narrows them with `copy`. Downloads BERT-base
-and GPT-2, and needs 3 GB of disk.
+Extracts the first rows of both bundled datasets as float32, and narrows them with `copy`.
+Downloads BERT-base and GPT-2, and needs 3 GB of disk.
 """
 
 import json
 import logging
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -59,14 +60,18 @@ def arrays(store, feature):
     views = [layerbank.open(store).view(dataset=name) for name in ("idioms", "verb-nouns")]
     for layer in views[0].layers[feature == "attention" :]:
         if feature == "hidden":
-            yield np.concatenate([view.to_dask(layer).compute(scheduler="synchronous") for view in views])
+            yield np.concatenate(
+                [view.to_dask(layer).compute(scheduler="synchronous") for view in views]
+            )
         else:
             maps = [sorted(view.iter_attention(layer), key=lambda pair: pair[0]) for view in views]
-            yield np.concatenate([weights.reshape(len(weights), -1).T for own in maps for _, weights in own])
+            yield np.concatenate(
+                [weights.reshape(len(weights), -1).T for own in maps for _, weights in own]
+            )
 
 
 def errors(folder, feature):
-    """Against float32, in the worst layer: as the values are, and with each dimension standardised."""
+    """Against float32, in the worst layer: as they are, and with each dimension standardised."""
     found = []
     for exact, near in zip(
         arrays(folder / "float32", feature), arrays(folder / "compact", feature), strict=True
@@ -91,7 +96,9 @@ def sizes(folder):
 
 
 def storage(folder):
-    rows = {f"Bytes against float16: {name}": f"{ratio:.3f}" for name, ratio in sizes(folder).items()}
+    rows = {
+        f"Bytes against float16: {name}": f"{ratio:.3f}" for name, ratio in sizes(folder).items()
+    }
     for feature in ("hidden", "attention"):
         plain, standardised = errors(folder, feature)
         rows[f"Error: {feature}"] = f"{plain:.1e}"
@@ -100,26 +107,32 @@ def storage(folder):
 
 
 def largest_change(wide, small):
-    """Over all layers: in what the analysis measures, with the column that has it, and in any p-value."""
+    """Over all layers: in what the analysis measures, with its column, and in any p-value."""
     changes = (wide.select_dtypes("floating") - small.select_dtypes("floating")).abs().max()
     if not changes.max():
         return "0"
     measures = changes[~changes.index.str.contains(r"^(?:t|p|effect|ci)(?:_|$)|_margin$")]
     p_values = changes[changes.index.str.contains(r"^p(?:_|$)")]
-    return f"{measures.max():.1e} (`{measures.idxmax()}`)" + f", p {p_values.max():.1e}" * bool(len(p_values))
+    change = f"{measures.max():.1e} (`{measures.idxmax()}`)"
+    return f"{change}, p {p_values.max():.1e}" if len(p_values) else change
 
 
 def analyses(folder):
-    """Each that applies, with its defaults. Those that pool also get the poolings that read token states."""
+    """Each that applies, with its defaults and with the poolings that read token states."""
     from layerbank import analyze
 
-    rows, poolings = {}, ["content", *["concat"] * any(folder.glob("compact/segments/*/pad_states"))]
+    rows = {}
+    has_padding = any(folder.glob("compact/segments/*/pad_states"))
     for dataset in ("idioms", "verb-nouns"):
         wide, small = (analyze.all(folder / dtype, dataset=dataset) for dtype in TYPES)
         for name, table in wide.items():
             rows[f"`{name}`, {dataset}"] = largest_change(table, small[name])
-            for pooling in poolings if "pooling" in table and dataset == "idioms" else ():
-                tables = (getattr(analyze, name)(folder / t, dataset=dataset, pooling=pooling) for t in TYPES)
+            if "pooling" not in table or dataset != "idioms":
+                continue
+            poolings = ["content", "concat"] if has_padding and name != "layers" else ["content"]
+            for pooling in poolings:
+                analysis = partial(getattr(analyze, name), dataset=dataset, pooling=pooling)
+                tables = (analysis(folder / dtype) for dtype in TYPES)
                 rows[f"`{name} --pooling {pooling}`"] = largest_change(*tables)
     return rows
 
@@ -127,9 +140,17 @@ def analyses(folder):
 def probe(folder):
     from layerbank.classify import evaluate
 
-    options = {"label": "role", "per_word": True, "split": "random", "layers": [2, 6, 10], "seeds": 1}
+    options = {
+        "label": "role",
+        "per_word": True,
+        "split": "random",
+        "layers": [2, 6, 10],
+        "seeds": 1,
+    }
     scores = {
-        dtype: evaluate(folder / dtype, dataset="idioms", probes="linear", **options).set_index("probe")
+        dtype: evaluate(folder / dtype, dataset="idioms", probes="linear", **options).set_index(
+            "probe"
+        )
         for dtype in TYPES
     }
     lines = {dtype: table.loc["linear"] for dtype, table in scores.items()}

@@ -1,4 +1,4 @@
-"""How long the page of `layerbank explore` takes in Chromium, from an action to the frame that shows it."""
+"""How long the page of `layerbank explore` takes in Chromium, from an action to its frame."""
 
 import random
 import shutil
@@ -48,7 +48,7 @@ def make(store, model, count):
 
 
 def visit(browser, store, count):
-    """The seconds of each action, on a new server and in a new tab. No answer is asked for twice."""
+    """The seconds of each action, on a new server and in a new tab. Nothing is asked twice."""
     page, draw = browser.new_page(viewport={"width": 1440, "height": 900}), random.Random(0)
 
     def change(state, shown):
@@ -56,8 +56,19 @@ def visit(browser, store, count):
         assert page.locator(shown).count(), page.inner_text("main")
         return seconds
 
-    command = [sys.executable, "-m", "layerbank", "explore", str(store), "--port", "0", "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+    command = [
+        sys.executable,
+        "-m",
+        "layerbank",
+        "explore",
+        str(store),
+        "--port",
+        "0",
+        "--no-browser",
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
         try:
             address, start = server.stdout.readline().strip(), time.perf_counter()
             page.goto(address, wait_until="commit")
@@ -66,9 +77,13 @@ def visit(browser, store, count):
             times["Another row"] = [
                 change(f"row={row}", ".lines") for row in draw.sample(range(1, count), 20)
             ]
-            heads = [f"row=1&layer={layer}&head={head}" for layer in (1, 2) for head in range(1, 11)]
+            heads = [
+                f"row=1&layer={layer}&head={head}" for layer in (1, 2) for head in range(1, 11)
+            ]
             times["Another head"] = [change(state, ".lines") for state in heads]
-            words = [f"view=neighbours&row={draw.randrange(count)}&word=0&layer={n}" for n in range(7)]
+            words = [
+                f"view=neighbours&row={draw.randrange(count)}&word=0&layer={n}" for n in range(7)
+            ]
             first, *later = [change(state, ".neighbours li") for state in words]
             times |= {"Neighbours, first": [first], "Neighbours, later": later}
             first, *later = [change(f"view=map&layer={n}", ".points") for n in (3, 4, 5, 2, 1)]
@@ -82,7 +97,9 @@ def main(arguments):
     parser = harness.parser(__doc__)
     parser.add_argument("-m", "--model", default="distilbert/distilbert-base-uncased")
     parser.add_argument("--sentences", type=int, default=10_000)
-    parser.add_argument("--store", type=Path, help="keep the store here, and use it again if it is there")
+    parser.add_argument(
+        "--store", type=Path, help="keep the store here, and use it again if it is there"
+    )
     options = parser.parse_args(arguments)
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:

@@ -51,7 +51,9 @@ def usage(*arguments, **process_options):
         if process.returncode:
             output.seek(0)
             sys.exit(output.read())
-    return used.ru_utime + used.ru_stime, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return used.ru_utime + used.ru_stime, used.ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    ) / 1e6
 
 
 def peak_megabytes():
@@ -75,14 +77,20 @@ def hardware():
     processor, details = platform.processor(), Path("/proc/cpuinfo")
     if details.exists() and "model name" in details.read_text():
         processor = details.read_text().partition("model name")[2].splitlines()[0].strip("\t: ")
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "numpy", "zarr"))
+    libraries = ", ".join(
+        f"{name} {version(name)}" for name in ("torch", "transformers", "numpy", "zarr")
+    )
     return f"{cores()} cores of {processor}; {', '.join(fresh(_gpus)) or 'no GPU'}; {libraries}"
 
 
 def parser(description, runs=True):
-    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    made = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
     made.add_argument(
-        "--folder", type=Path, help="write here, on the disk to measure (default: the temporary one)"
+        "--folder",
+        type=Path,
+        help="write here, on the disk to measure (default: the temporary one)",
     )
     if runs:
         made.add_argument("--runs", type=int, default=3, help="take medians of this many runs")
@@ -92,20 +100,26 @@ def parser(description, runs=True):
 def add_model_options(made, sentences):
     made.add_argument("-m", "--model", default="google-bert/bert-base-uncased")
     made.add_argument("--device", help="default: the best there is")
-    made.add_argument("--random-weights", action="store_true", help="needs only the config and the tokenizer")
     made.add_argument(
-        "--semeval", type=Path, help="SemEval-2022's train_zero_shot.csv (default: bundled sentences)"
+        "--random-weights", action="store_true", help="needs only the config and the tokenizer"
     )
-    made.add_argument("--sentences", type=int, default=sentences, help="the first so many distinct ones")
+    made.add_argument(
+        "--semeval",
+        type=Path,
+        help="SemEval-2022's train_zero_shot.csv (default: bundled sentences)",
+    )
+    made.add_argument(
+        "--sentences", type=int, default=sentences, help="the first so many distinct ones"
+    )
 
 
 def read_sentences(options):
     from layerbank import data
 
     if options.semeval:
-        texts = data.read(options.semeval, columns={"sentence": "Target"}, where={"Language": "EN"}).table[
-            "sentence"
-        ]
+        texts = data.read(
+            options.semeval, columns={"sentence": "Target"}, where={"Language": "EN"}
+        ).table["sentence"]
     else:
         texts = [*data.read("verb-nouns").table["sentence"], *data.read("idioms").table["sentence"]]
     return list(dict.fromkeys(" ".join(text.split()) for text in texts))[: options.sentences]
@@ -116,9 +130,21 @@ def print_table(header, rows):
         print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
+def toy_model(depth, width):
+    """The record of a model that does not exist, for stores that are written directly."""
+    from layerbank.store.format import ModelInfo
+
+    return ModelInfo(
+        "0" * 32, "toy", "toy", "0" * 40, True, "float32", None, 1, "toy", depth, width, width, 1,
+        False, True, True, 1.0, {},
+    )  # fmt: skip
+
+
 def wide_model(folder):
-    """An untrained one-layer model as wide as BERT, for measuring everything but the forward pass."""
-    return untrained_bert(folder, vocab_size=len(WORDS) + 5, num_hidden_layers=1, intermediate_size=16)
+    """An untrained one-layer model as wide as BERT, to measure all but the forward pass."""
+    return untrained_bert(
+        folder, vocab_size=len(WORDS) + 5, num_hidden_layers=1, intermediate_size=16
+    )
 
 
 def untrained_bert(folder, head=False, **sizes):
@@ -127,7 +153,9 @@ def untrained_bert(folder, head=False, **sizes):
     import transformers
 
     transformers.logging.disable_progress_bar()
-    vocabulary = {word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
+    vocabulary = {
+        word: i for i, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
+    }
     transformers.BertTokenizer(vocab=vocabulary, model_max_length=512).save_pretrained(folder)
     torch.manual_seed(0)
     kind = transformers.BertForMaskedLM if head else transformers.BertModel

@@ -1,6 +1,7 @@
 """The two commands for Natural Stories with GPT-2, beside wordsprobability's surprisal alone.
 
-Times are of whole programs, with imports and loading. wordsprobability is no dependency; to include it:
+Times are of whole programs, with imports and loading. wordsprobability is no dependency; to
+include it:
 
     pip install --no-deps --target peers wordsprobability==0.17
     PYTHONPATH=peers python -m benchmarks reading processed_wordinfo.tsv
@@ -30,7 +31,7 @@ def main(arguments=None):
     options, times = parser.parse_args(arguments), {}
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         store, out = Path(folder, "store"), Path(folder, "out")
-        flags = f"--format words -m {MODEL} --window 1024 --bos --surprisal --no-tokens".split()
+        flags = f"--format words -m {MODEL} --window 1024 --surprisal --no-tokens".split()
         flags += [f"--column={name}={header}" for name, header in COLUMNS.items()]
         times["`extract`"] = harness.command("extract", options.table, store, *flags)
         times["`analyze reading`"] = harness.command(

@@ -1,7 +1,7 @@
 """What grows with the corpus: opening a store to read one row, on disk and over HTTP, and `copy`.
 
-The stores are written directly, with made-up values of a narrow model, in segments of 300 sentences.
-A million sentences need 4 GB of disk.
+The stores are written directly, with made-up values of a narrow model, in segments of 300
+sentences. A million sentences need 4 GB of disk.
 """
 
 import logging
@@ -17,7 +17,9 @@ import numpy as np
 from benchmarks import harness
 from benchmarks.harness import WORDS, command
 
-PROGRAM = "import sys, layerbank; view = layerbank.open(sys.argv[1]).view(); view.hidden(len(view) // 2)"
+PROGRAM = (
+    "import sys, layerbank; view = layerbank.open(sys.argv[1]).view(); view.hidden(len(view) // 2)"
+)
 DEPTH, WIDTH, SEGMENT_TEXTS = 12, 4, 300
 
 
@@ -37,20 +39,28 @@ def build(store, count):
 
     table = pd.DataFrame({"id": map(str, range(count)), "sentence": sentences(count)})
     dataset, layers = stored.DatasetInfo.of(Dataset("generated", table)), tuple(range(DEPTH + 1))
-    model = stored.ModelInfo(
-        "0" * 32, "toy", "toy", "0" * 40, True, "float32", None, 1, "toy", DEPTH, WIDTH, WIDTH, 1,
-        False, True, True, 1.0, {},
-    )  # fmt: skip
-    values = np.random.default_rng(0).normal(size=(len(layers), 21 * SEGMENT_TEXTS, WIDTH)).astype(np.float16)
+    model = harness.toy_model(DEPTH, WIDTH)
+    values = (
+        np.random.default_rng(0)
+        .normal(size=(len(layers), 21 * SEGMENT_TEXTS, WIDTH))
+        .astype(np.float16)
+    )
     with writing(store) as destination:
         destination.add_model(destination.catalog(), model, ["x"])
         for start in range(0, count, SEGMENT_TEXTS):
             texts = table["sentence"].iloc[start : start + SEGMENT_TEXTS].tolist()
             counts = np.array([text.count(" ") + 3 for text in texts])
-            arrays = {"tokens": np.zeros((counts.sum(), 4), np.int32), "hidden": values[:, : counts.sum()]}
-            piece = Piece(stored.text_keys(texts), counts, arrays, {"tokens": (0,), "hidden": layers})
+            arrays = {
+                "tokens": np.zeros((counts.sum(), 4), np.int32),
+                "hidden": values[:, : counts.sum()],
+            }
+            piece = Piece(
+                stored.text_keys(texts), counts, arrays, {"tokens": (0,), "hidden": layers}
+            )
             write_segment(destination.files, destination.backend, model.id, [piece])
-        asked = stored.Extraction(model.id, dataset.name, dataset.table, ("hidden",), layers, "float16", ())
+        asked = stored.Extraction(
+            model.id, dataset.name, dataset.table, ("hidden",), layers, "float16", ()
+        )
         destination.add_dataset(destination.catalog(), dataset, table, [asked])
         destination.finish()
 
@@ -95,7 +105,11 @@ def store_rows(folder, counts, runs):
     times = np.median([[program(store) for store in stores] for _ in range(3 * runs)], axis=0)
     for store, count, seconds in zip(stores, counts, times, strict=True):
         size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
-        described = [f"{count:,}", f"{size / 1e6:,.0f} MB", f"{len(list(store.glob('manifests/*'))):,}"]
+        described = [
+            f"{count:,}",
+            f"{size / 1e6:,.0f} MB",
+            f"{len(list(store.glob('manifests/*'))):,}",
+        ]
         opening = f"{seconds:.2f} s ({seconds / times[0]:.2f})"
         yield [
             *described,
@@ -116,4 +130,5 @@ def main(arguments=None):
     header = "Sentences|Store|Segments|Open and read a row|Over HTTP|`copy`|The copy over HTTP"
     harness.print_table(header.split("|"), rows)
     print()
-    print(f"`layerbank --help`: {statistics.median(command('--help') for _ in range(options.runs)):.2f} s")
+    start_up = statistics.median(command("--help") for _ in range(options.runs))
+    print(f"`layerbank --help`: {start_up:.2f} s")

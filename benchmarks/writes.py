@@ -1,4 +1,4 @@
-"""One segment of BERT's hidden states, written durably and read by layer: our code against the libraries'."""
+"""A segment of BERT's hidden states, written durably and read by layer, by us and by libraries."""
 
 import importlib.util
 import logging
@@ -16,14 +16,17 @@ SHAPE = (13, 15_000, 768)
 
 
 def ours(folder, hidden, backend, dtype="float16"):
-    from layerbank.store.format import text_keys
+    from layerbank.store.format import FORMAT, text_keys
     from layerbank.store.places import Folder, Marker, write_marker
     from layerbank.store.segments import Piece, open_array, write_segment
 
     piece = Piece(
-        text_keys(["a"]), np.array(SHAPE[1:2]), {"hidden": hidden}, {"hidden": tuple(range(SHAPE[0]))}
+        text_keys(["a"]),
+        np.array(SHAPE[1:2]),
+        {"hidden": hidden},
+        {"hidden": tuple(range(SHAPE[0]))},
     )
-    write_marker(Folder(folder), Marker(2, backend))
+    write_marker(Folder(folder), Marker(FORMAT, backend))
     manifest = write_segment(Folder(folder), backend, "0" * 32, [piece.asking(dtype)])
     array = open_array(Folder(folder), manifest, "hidden")
     return lambda layer: array.read([layer], np.array([0]), piece.counts)
@@ -35,7 +38,9 @@ def library(folder, hidden, pipeline):
     shards, checksum = (SHAPE[0], -(-SHAPE[1] // 64) * 64, SHAPE[2]), zarr.codecs.Crc32cCodec()
     layout = {"chunks": (1, 64, SHAPE[2]), "shards": shards, "compressors": checksum}
     with zarr.config.set({"codec_pipeline.path": pipeline}):
-        array = zarr.create_array(folder, data=hidden, config={"write_empty_chunks": True}, **layout)
+        array = zarr.create_array(
+            folder, data=hidden, config={"write_empty_chunks": True}, **layout
+        )
     for path in Path(folder).rglob("*"):
         if path.is_file():
             with path.open("rb") as file:
@@ -75,7 +80,11 @@ def measure(write, choices, hidden, folder, runs):
             reading += [timed(read, layer)[1] for layer in [*range(SHAPE[0])] * 2][SHAPE[0] :]
             noticed = notices_damage(read, own)
     speed = hidden.nbytes / statistics.median(writing[1:]) / 1e9
-    return f"{speed:.2f} GB/s", *(f"{seconds * 1000:.1f} ms" for seconds in np.min(reading, axis=0)), noticed
+    return (
+        f"{speed:.2f} GB/s",
+        *(f"{seconds * 1000:.1f} ms" for seconds in np.min(reading, axis=0)),
+        noticed,
+    )
 
 
 def main(arguments=None):
@@ -91,7 +100,9 @@ def main(arguments=None):
     }
     if importlib.util.find_spec("zarrs"):
         ways["zarr with the zarrs pipeline"] = (library, ["zarrs.ZarrsCodecPipeline"])
-    rows = [[name, *measure(*way, hidden, options.folder, options.runs)] for name, way in ways.items()]
+    rows = [
+        [name, *measure(*way, hidden, options.folder, options.runs)] for name, way in ways.items()
+    ]
     harness.print_table(
         ["", "Durable write", "Read one layer", "Its CPU time", "Notices a flipped bit"], rows
     )
