@@ -77,7 +77,8 @@ def test_controls_reads_one_file_the_same_way_as_data_and_as_corpus(tmp_path):
 def test_controls_takes_a_header_and_refuses_labels_that_may_mean_literal(tmp_path):
     path, out = tmp_path / "a.tsv", tmp_path / "b.csv"
     path.write_text(
-        "A joke broke the ice.\tice\t1\nWe put ice in drinks.\tice\t0\nThick ice hid it all.\tice\t0\n"
+        "A joke broke the ice.\tice\t1\nWe put ice in drinks.\tice\t0\n"
+        "Thick ice hid it all.\tice\t0\n"
     )
     options = ("--header", "sentence,target,label")
     assert "3 of 3 in sentence" in run("check", path, *options).stdout

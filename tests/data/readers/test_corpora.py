@@ -61,7 +61,8 @@ def test_pie_drops_identical_pairs_and_also_reads_by_column(tmp_path):
     lines = [
         "Idiom,Sense,Idiomatic_Sent,Literal_Sent,Idiomatic_Label,Literal_Label",
         *[
-            'get cold feet,fear,"Oh , I got cold feet .","Oh , I got scared .",O O O B I I O,O O O B I O'
+            'get cold feet,fear,"Oh , I got cold feet .","Oh , I got scared .",'
+            "O O O B I I O,O O O B I O"
         ]
         * 2,
         "hit the roof,rage,He hit the roof .,He hit the roof .,O B I I O,O O O O O",

@@ -1,4 +1,4 @@
-"""Small files that unpack to more than memory holds, read by the real command under a memory limit."""
+"""Small files that unpack to more than memory holds, read by the command under a memory limit."""
 
 import gzip
 import io
@@ -15,6 +15,8 @@ import pytest
 
 from layerbank.data import read
 from layerbank.errors import LayerbankError
+
+pytestmark = pytest.mark.slow
 
 LONG = "word " * 6000
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
@@ -40,9 +42,11 @@ def repeated_in_workbook(path, rows=200_000):
     cells = "".join(
         f'<row r="{n}"><c r="A{n}" t="s"><v>{int(n > 1)}</v></c></row>' for n in range(1, rows + 2)
     )
+    strings = f"<si><t>sentence</t></si><si><t>{LONG}.</t></si>"
+    sheet = f"<sheetData>{cells}</sheetData>"
     parts = {
-        "xl/sharedStrings.xml": f'<sst xmlns="{MAIN}"><si><t>sentence</t></si><si><t>{LONG}.</t></si></sst>',
-        "xl/worksheets/sheet1.xml": f'<worksheet xmlns="{MAIN}"><sheetData>{cells}</sheetData></worksheet>',
+        "xl/sharedStrings.xml": f'<sst xmlns="{MAIN}">{strings}</sst>',
+        "xl/worksheets/sheet1.xml": f'<worksheet xmlns="{MAIN}">{sheet}</worksheet>',
     }
     with (
         zipfile.ZipFile(empty) as old,
