@@ -108,6 +108,7 @@ def test_full_weights_beside_an_adapter_are_refused(store):
     assert refusal.exit_code == 1 and "adapter" in refusal.stderr
 
 
+@pytest.mark.slow
 def test_a_full_stop_among_reading_times_is_an_empty_cell(tmp_path):
     text = Path("dot-missing.tsv").read_text()
     files = {"dots": text, "empty": text.replace("\t.\n", "\t\n")}

@@ -47,6 +47,7 @@ _NUMPY = re.compile(
     | ,\s*dtype=\w+(?=\))""",
     re.VERBOSE,
 )
+_DEEPEST = 100  # far more than any schema needs, and far less than Python's limit on recursion
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -162,8 +163,26 @@ def _parse_list(cell: str) -> list[Any] | None:
     """A list as JSON has it, or as Python or NumPy prints it."""
     cell = cell.strip()
     items = as_list(cell)
-    if items is not None or not cell.startswith("["):
-        return items
+    if items is None and cell.startswith("["):
+        items = _parse_printed(cell)
+    if items and cell.count("[") + cell.count("{") > _DEEPEST and _depth(items) > _DEEPEST:
+        raise RowError(f"lists and objects are nested more than {_DEEPEST} deep")
+    return items
+
+
+def _depth(value: Any) -> int:
+    depth = 0
+    level = [value]
+    while level:
+        depth += 1
+        containers = [each for each in level if isinstance(each, list | dict)]
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container
+    return depth
+
+
+def _parse_printed(cell: str) -> list[Any] | None:
     if len(cell) > MAX_CHARACTERS:
         raise RowError(
             f"the cell has {len(cell):,} characters, and the limit is {MAX_CHARACTERS:,}"

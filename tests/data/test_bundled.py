@@ -1,7 +1,8 @@
 import pandas as pd
 
 from layerbank.data import read
-from layerbank.data.table import TEXT_COLUMNS, parse_spans
+from layerbank.data.schema import TEXT_COLUMNS
+from layerbank.data.table import parse_spans
 
 
 def plain(texts):

@@ -99,3 +99,9 @@ def test_replies_to_different_prompts_are_no_pair():
 
 def test_spaces_around_a_printed_list_do_not_make_it_text():
     assert messages(read([{"messages": f" {CHATS[2]} "}])) == [CHATS[2]]
+
+
+def test_absurdly_deep_tools_are_a_bad_row():
+    tools = '[{"a": null, "b": ' + "[" * 600 + "]" * 600 + "}]"
+    (bad,) = read([{"messages": CHATS[2], "tools": tools}]).bad_rows
+    assert "nested more than 100 deep" in bad.reason

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from layerbank.cli import main
 from layerbank.data import read
-from layerbank.data.table import word_columns
+from layerbank.data.schema import word_columns
 from layerbank.errors import LayerbankError
 
 

@@ -10,7 +10,8 @@ import pytest
 
 import layerbank
 from layerbank.data import controls, read
-from layerbank.data.table import as_list, word_columns
+from layerbank.data.schema import word_columns
+from layerbank.data.table import as_list
 from layerbank.errors import LayerbankError
 from layerbank.extract import extract
 

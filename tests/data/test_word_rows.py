@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from layerbank.data import read
-from layerbank.data.table import as_list, parse_spans, word_columns
+from layerbank.data.schema import word_columns
+from layerbank.data.table import as_list, parse_spans
 from layerbank.errors import LayerbankError
 
 WORDS = ["NA", '"', "null", "a", "word", '"', "of", "New York", "007", "said,", '"Go"']
