@@ -141,12 +141,14 @@ def handmade(
         model.pop("causal", False), True, True, 1.0, {}, **model,
     )  # fmt: skip
     keys, values = {}, {}
-    for column in stored.text_columns(table, dataset).values():
+    for column in stored.text_columns(table, record).values():
         for row in np.flatnonzero(column.has_text):
             text, context = column.texts[row], column.contexts[row]
             cell = (context, text) if context else text
             keys[cell], values[cell] = column.keys("text", [row]), _made_up(text, context, info)
-    layers = {name: stored.FEATURES[name].layers_among((0, 1)) for name in ("tokens", *features)}
+    layers = {
+        name: stored.feature_named(name).layers_among((0, 1)) for name in ("tokens", *features)
+    }
     with writing(store, backend) as destination:
         catalog = destination.catalog()
         destination.add_model(catalog, info, ["x"])

@@ -119,7 +119,7 @@ def _usable_rows(saved: Classifier, view: View) -> tuple[View, np.ndarray]:
 
 
 def _warn_of_other_context(saved: Classifier, view: View) -> None:
-    trained, given = saved.record, bulk.dataset_info(view)
+    trained, given = saved.record, bulk.schema(view)
     if bool(given.context) != bool(trained.context) or given.conversations != trained.conversations:
         log.warning(
             "%s and the classifier's training data differ in whether their texts have a context, "

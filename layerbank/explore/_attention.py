@@ -92,7 +92,7 @@ def head(query: Query) -> dict[str, Any]:
         }
 
     answer = {"units": list(map(describe, units)), "weights": _between(weights, units)}
-    has_context = bulk.contexts(view.take([i]))[0] or bulk.dataset_info(view).conversations
+    has_context = bulk.contexts(view.take([i]))[0] or bulk.schema(view).conversations
     if has_context and not view.info.pair:  # a pair's context is among the tokens
         # A row of weights can sum to less than 1. The rest went to the context.
         rest = np.clip(1 - weights.sum(axis=1), 0, 1)  # [query]

@@ -139,7 +139,7 @@ def _extract(
             reading = classifier.reading(reading)
         dataset = _read(stored or data, reading, running.name)
         catalog = destination.catalog()
-        info = DatasetInfo.of(dataset).joined(catalog.datasets.get(dataset.name))
+        info = DatasetInfo.of(dataset).joined(catalog.datasets.get(dataset.name), dataset.table)
         columns = text_columns(dataset.table, info)
         check_new_version(
             catalog, info, columns["sentence"], replace=running.replace, from_store=bool(stored)

@@ -13,7 +13,7 @@ from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError
 from layerbank.extract._batches import Batch, Feed
 from layerbank.extract._copier import Copier
-from layerbank.extract._plan import METHODS, Pass
+from layerbank.extract._plan import Pass, method_of
 from layerbank.extract._scores import Scores
 from layerbank.extract.models.attribution import Attribution
 from layerbank.extract.models.model import Call, Model, Run
@@ -21,12 +21,12 @@ from layerbank.extract.models.weights import weight_of
 from layerbank.store.format import (
     ATTRIBUTION,
     CHANCES,
-    FEATURES,
     GUESSES,
     KEY,
     LENS,
     SPECIAL,
     TOKENS,
+    feature_named,
     implicit,
     in_memory,
 )
@@ -41,7 +41,9 @@ class Forward:
     def __init__(self, model: Model, step: Pass) -> None:
         self.model, self.step = model, step
         self._depth = model.info.depth if step.reads("head") else step.last_layer
-        self._taps = {(FEATURES[name].site, n) for name, layers in step.features for n in layers}
+        self._taps = {
+            (feature_named(name).site, n) for name, layers in step.features for n in layers
+        }
         self._taps = {(site, layer) for site, layer in self._taps if site != "hidden"}
         self._attribution = None
         self._wide: set[str] = set()  # the features of which float16 could not hold some batch
@@ -82,8 +84,10 @@ class Forward:
             "pad": (keys[pads > 0], pads[pads > 0]),
         }
         pieces = []
-        for kind in dict.fromkeys(FEATURES[name].kind for name in arrays):
-            held = {name: array for name, array in arrays.items() if FEATURES[name].kind == kind}
+        for kind in dict.fromkeys(feature_named(name).kind for name in arrays):
+            held = {
+                name: array for name, array in arrays.items() if feature_named(name).kind == kind
+            }
             if kind == TOKENS.kind:
                 held[TOKENS.name] = np.ascontiguousarray(batch.tokens[:, : SPECIAL + 1])
             layers = {**step.need, **implicit(kind)}
@@ -95,7 +99,7 @@ class Forward:
     def _narrowed(self, batch: Batch) -> dict[str, Any]:
         """Each feature in the type asked for, or as float32 where float16 cannot hold it."""
         features = self._compute(batch)
-        free = [name for name in features if not FEATURES[name].dtype]
+        free = [name for name in features if not feature_named(name).dtype]
         for name, (largest, smallest) in zip(
             free, _peaks([features[name] for name in free]), strict=True
         ):
@@ -125,20 +129,20 @@ class Forward:
             if scores:
                 scores.add(feed, call)
             for name, array in values.items():
-                if METHODS[name].reads != "head":
+                if method_of(name).reads != "head":
                     self._fill(array, name, batch, feed, call)
             del call  # or two feeds' states would be in memory at once
         if scores:
             scores.finish()
         return {
-            name: array.view(*FEATURES[name].planes(step.need[name]), -1, array.shape[-1])
+            name: array.view(*feature_named(name).planes(step.need[name]), -1, array.shape[-1])
             for name, array in values.items()
         }
 
     def _blank(self, name: str, batch: Batch) -> Any:
         """[layer, row, width]. Means are summed in float32, and all else is cast as it comes."""
-        feature = FEATURES[name]
-        unit = METHODS[name].unit
+        feature = feature_named(name)
+        unit = method_of(name).unit
         device = self.model.device
         counts = np.maximum(self.step.length - batch.counts, 0) if unit == "pad" else batch.counts
         rows = batch.means[unit].size if unit in batch.means else int(feature.rows(counts).sum())
@@ -161,7 +165,7 @@ class Forward:
 
     def _fill(self, array: Any, name: str, batch: Batch, feed: Feed, call: Call) -> None:
         """Enter what one feed gives of a feature."""
-        method = METHODS[name]
+        method = method_of(name)
         layers = self.step.need[name]
         send = self.model.send
         if method.reads == "maps":
@@ -176,7 +180,7 @@ class Forward:
             ]
         else:
             # Each [place, width].
-            vectors = [call.vectors[FEATURES[name].site, layer] for layer in layers]
+            vectors = [call.vectors[feature_named(name).site, layer] for layer in layers]
         first = feed.slots[0]
         stop = feed.slots[-1] + 1
         if method.unit not in batch.means:

@@ -123,7 +123,7 @@ class Items(Sequence[Item]):
         contexts = self._read("contexts", starts)
         keys = self.cells.keys[starts].tolist()
         column = self.columns[0]
-        tools = self._read("tools", starts) if column.tools_column else repeat("")
+        tools = self._read("tools", starts) if column.dataset.schema.tools else repeat("")
         return list(map(Item, texts, contexts, repeat(column.conversations), keys, targets, tools))
 
     def _read(self, series: str, chosen: np.ndarray) -> list[str]:

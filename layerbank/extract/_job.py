@@ -33,13 +33,13 @@ from layerbank.messages import progress, spell_bytes
 from layerbank.options import Features, Placing
 from layerbank.store.format import (
     ATTRIBUTION,
-    FEATURES,
     Column,
     DatasetInfo,
     Extraction,
     ModelInfo,
     Need,
     distinct_cells,
+    feature_named,
     labelled,
     plain_label,
     vocabulary_path,
@@ -103,19 +103,19 @@ class ModelJob:
         """What was asked for, less any feature that some rows get from its source."""
 
         def is_stored(name: str) -> bool:
-            keys = distinct_cells(self.columns, FEATURES[name].kind, self.kept).keys
+            keys = distinct_cells(self.columns, feature_named(name).kind, self.kept).keys
             need = {name: self.wanted[name]}
             return (
                 not catalog.coverage(self.info.id).missing(keys, need, self.options.dtype)[1].any()
             )
 
         features = tuple(
-            name for name in self.wanted if not FEATURES[name].source or is_stored(name)
+            name for name in self.wanted if not feature_named(name).source or is_stored(name)
         )
         dataset = self.dataset
         layers = chosen_layers(self.options, self.info)
         skipped = tuple(sorted(self.skipped.items()))
-        texts = tuple(name for name in dataset.texts if name in self.columns)
+        texts = tuple(self.columns)
         return Extraction(
             self.info.id,
             dataset.name,
@@ -245,7 +245,7 @@ def _site_widths(
     source: Source, tokenizer: Tokenizer, lacking: Plan
 ) -> tuple[tuple[str, int], ...]:
     names = {name for step in lacking for name in step.need}
-    wanted = sorted({FEATURES[name].site for name in names} - {"hidden"})
+    wanted = sorted({feature_named(name).site for name in names} - {"hidden"})
     if not wanted and ATTRIBUTION.name not in names:
         return ()
     from layerbank.extract.models.sites import widths

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from layerbank.store.format import (
     ModelInfo,
     Need,
     distinct_cells,
+    feature_named,
     implicit,
 )
 
@@ -37,7 +39,8 @@ class Method(NamedTuple):
     is_extra: bool = False  # so its option serves also for a model that cannot give it
 
 
-_METHODS = {
+# By unit, since a unit is computed alike at every site.
+METHODS = {
     "hidden": Method("vectors"),
     "attention": Method("maps"),
     "pooled": Method("vectors", "pooled"),
@@ -51,9 +54,10 @@ _METHODS = {
     ),
     "corrected": Method("head", is_extra=True),
 }
-METHODS = {
-    FEATURES[name].at(site).name: method for site in SITES for name, method in _METHODS.items()
-}
+
+
+def method_of(name: str) -> Method:
+    return METHODS[feature_named(name).unit]
 
 
 def chosen_layers(options: Features, model: ModelInfo) -> tuple[int, ...]:
@@ -72,10 +76,11 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
     layers = chosen_layers(options, model)
     chosen = {}
     has_labels = "label" in table and bool((table["label"] != "").any())
-    for name, method in METHODS.items():
-        feature = FEATURES[name]
+    sites = [site for site in SITES if site == "hidden" or site in (options.sites or ())]
+    for site, (unit, method) in product(sites, METHODS.items()):
+        feature = FEATURES[unit].at(site)
         switches = [getattr(options, option) for option in feature.options]
-        if False in switches or feature.site not in ("hidden", *(options.sites or ())):
+        if False in switches:
             continue
         obstacle = feature.obstacle(model)
         lacks_targets = feature.kind == "target" and not has_targets
@@ -95,7 +100,7 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
         elif obstacle or lacks_targets or (method.masks_targets and not has_labels):
             continue
         if found:
-            chosen[name] = found
+            chosen[feature.name] = found
         elif method.reads != "maps":
             raise LayerbankError(
                 "Layer 0 is the embedding output, and has no heads or MLP. Give other --layers."
@@ -111,7 +116,7 @@ def _asks(options: Features, name: str) -> bool:
 
 
 def has_padding(need: Need) -> bool:
-    return any(FEATURES[name].kind == "pad" for name in need)
+    return any(feature_named(name).kind == "pad" for name in need)
 
 
 @dataclass(frozen=True)
@@ -137,22 +142,24 @@ class Pass:
 
     @cached_property
     def units(self) -> set[str]:
-        return {METHODS[name].unit for name in self.need}
+        return {method_of(name).unit for name in self.need}
 
     @cached_property
     def masks_targets(self) -> bool:
-        return any(METHODS[name].masks_targets for name in self.need)
+        return any(method_of(name).masks_targets for name in self.need)
 
     def reads(self, what: str) -> bool:
-        return any(METHODS[name].reads == what for name in self.need)
+        return any(method_of(name).reads == what for name in self.need)
 
     def at_site(self, model: ModelInfo, name: str) -> ModelInfo:
         """The model with the width of a feature's site."""
-        return replace(model, width=dict(self.site_widths).get(FEATURES[name].site, model.width))
+        return replace(
+            model, width=dict(self.site_widths).get(feature_named(name).site, model.width)
+        )
 
     def split(self) -> list[Pass]:
         """For a masked model: the features of the text as it is, and then those of the head."""
-        scored = tuple(pair for pair in self.features if METHODS[pair[0]].reads == "head")
+        scored = tuple(pair for pair in self.features if method_of(pair[0]).reads == "head")
         rest = replace(self, features=tuple(pair for pair in self.features if pair not in scored))
         scoring = replace(self, features=scored, length=0, masks_each=True)
         return [part for part in (rest, scoring) if part.features]
@@ -170,9 +177,9 @@ class Pass:
         stored = dict(self.features)
         size = 0
         for name in self.need:
-            stored |= implicit(FEATURES[name].kind)
+            stored |= implicit(feature_named(name).kind)
         for name, layers in stored.items():
-            feature = FEATURES[name]
+            feature = feature_named(name)
             size += int(
                 feature.size(
                     self.at_site(model, name), layers, self.dtype, counts[feature.kind]
@@ -200,10 +207,10 @@ def _by_sources(
     coverage: Coverage, columns: Mapping[str, Column], cells: Cells, wanted: Need
 ) -> Iterator[tuple[Cells, dict[str, str]]]:
     """Groups of cells, each with the stored features that can serve for wanted ones."""
-    sources = {name: source.name for name in wanted if (source := FEATURES[name].source)}
+    sources = {name: source.name for name in wanted if (source := feature_named(name).source)}
     for name in sources:
         is_stored = any(sources[name] in manifest.arrays for manifest in coverage.manifests)
-        if is_stored and (pattern := FEATURES[name].unlike_source):
+        if is_stored and (pattern := feature_named(name).unlike_source):
             unlike = np.zeros(len(cells.keys), bool)
             for number, column in enumerate(columns.values()):
                 chosen = cells.columns == number
@@ -251,7 +258,7 @@ def plan(
             of_kind = {
                 name: layers
                 for name, layers in wanted.items()
-                if (FEATURES[name].kind, METHODS[name].masks_targets) == (kind, masked)
+                if (feature_named(name).kind, method_of(name).masks_targets) == (kind, masked)
             }
             if not of_kind:
                 continue

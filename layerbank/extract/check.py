@@ -19,6 +19,7 @@ from layerbank.options import Loading
 from layerbank.store.format import (
     KEY,
     Column,
+    DatasetInfo,
     contains,
     distinct_cells,
     overlapping,
@@ -133,15 +134,19 @@ class TokenReport:
 
 def loading_for(dataset: Dataset, options: Loading) -> Loading:
     """The options as the dataset needs them."""
-    if options.pair and not dataset.context:
+    if options.pair and not dataset.schema.context:
         raise LayerbankError("--pair needs the first segment. Name its column with --context.")
-    return replace(options, chat=True) if dataset.conversations else options
+    return replace(options, chat=True) if dataset.schema.conversations else options
 
 
 def without_prompt(columns: dict[str, Column], options: Loading) -> dict[int, str]:
     """The bad rows that lack a context, which a template would take for the user's message."""
     column = columns["sentence"]
-    rows = np.flatnonzero(column.contexts == "") if options.chat and column.has_context else ()
+    rows = (
+        np.flatnonzero(column.contexts == "")
+        if options.chat and column.dataset.schema.context
+        else ()
+    )
     return dict.fromkeys(
         map(int, rows), "the context is empty, and --chat needs it as the user's message"
     )
@@ -153,7 +158,7 @@ def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:
     source, tokenizer = identify(resolve(model, {}, options), {})
     tokenizer = tokenizer or load_tokenizer(source)
     survey = Survey(tokenizer, outline(tokenizer).label)
-    columns = text_columns(dataset.table, dataset)
+    columns = text_columns(dataset.table, DatasetInfo.of(dataset))
     kept = ~np.isin(np.arange(len(dataset.table)), [bad.row for bad in dataset.bad_rows])
     for kind in ("target", "text"):
         cells = distinct_cells(columns, kind, kept)

@@ -15,6 +15,7 @@ import pandas as pd
 from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.messages import spell_option
+from layerbank.options import SITES
 from layerbank.store import format as stored
 from layerbank.store._tables import StoredTable
 from layerbank.store.format import (
@@ -212,7 +213,7 @@ class Catalog:
         table = self.table(info)
         ids = table["id"]
         bad_rows = tuple(BadRow(row, ids.iat[row], reason) for row, reason in info.bad_rows)
-        return Dataset(info.name, table, bad_rows, schema=self.stored_table(info).schema)
+        return Dataset(info.name, table, bad_rows, schema=self.stored_table(info).info.schema)
 
     def keys(self, datasets: Iterable[DatasetInfo]) -> dict[str, np.ndarray]:
         """The sorted keys of each kind in these datasets."""
@@ -259,9 +260,14 @@ class Catalog:
         rerun = {done.model for done in versions if done.table in in_use}
         return [*tables, *(done.path for done in old if done.model in rerun)]
 
+    def sites(self, models: Iterable[ModelInfo]) -> list[str]:
+        """Those that `extract` knows, and then any others that the store has for these models."""
+        others = [site for model in models for site in self.coverage(model.id).site_widths]
+        return list(dict.fromkeys([*SITES, *others]))
+
     def width(self, model: str, feature: str) -> int:
         """Of a feature's arrays. A site's is not in the model's record, but in its manifests."""
-        site = stored.FEATURES[feature].site
+        site = stored.feature_named(feature).site
         if site == "hidden":
             return self.models[model].width_of(feature)
         return self.coverage(model).site_widths.get(site, 0)

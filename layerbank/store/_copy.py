@@ -74,7 +74,7 @@ def copy(
             else:
                 infos, excerpts = _choose_view(source, view, as_names(models), as_names(datasets))
             excerpts = _without_columns(excerpts, as_names(drop_columns))
-            features = _features(view, attention=attention, tokens=tokens)
+            features = _features(source, view, attention=attention, tokens=tokens)
             keys = sorted_keys(excerpt.columns for excerpt in excerpts)
             wanted = Wanted(keys, features, cast(Sequence[int] | None, layers), dtype or DTYPES[-1])
             _check_conflicts(target.catalog(), infos, excerpts, replace)
@@ -131,10 +131,12 @@ def _without_columns(excerpts: list[Excerpt], names: Sequence[str]) -> list[Exce
     return trimmed
 
 
-def _features(view: View | None, **options: bool) -> frozenset[str]:
+def _features(catalog: Catalog, view: View | None, **options: bool) -> frozenset[str]:
     """Those that the options leave on, and for a view those that it can read."""
     off = {option for option, is_on in options.items() if not is_on}
-    return frozenset(one.name for one in readable_features(view) if off.isdisjoint(one.options))
+    return frozenset(
+        one.name for one in readable_features(catalog, view) if off.isdisjoint(one.options)
+    )
 
 
 def _check_conflicts(

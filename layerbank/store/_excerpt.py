@@ -41,15 +41,15 @@ class Excerpt:
 
     @cached_property
     def info(self) -> DatasetInfo:
+        whole = self.catalog.stored_table(self.source).info
         if self.is_whole:
-            return self.source
+            return whole
         return replace(
-            self.source,
+            whole,
             table=stored.table_id(self.table),
             rows=len(self.table),
-            bad_rows=self._reasons(self.source.bad_rows),
-            texts=tuple(name for name in self.source.texts if name in self.table),
-            has_words=self.source.has_words and "word_spans" in self.table,
+            bad_rows=self._reasons(whole.bad_rows),
+            schema=_without(whole.schema, self.dropped),
         )
 
     @cached_property
@@ -84,17 +84,36 @@ def columns_to_drop(catalog: Catalog, dataset: DatasetInfo, names: Sequence[str]
     for name in names:
         alike = [column for column in table.names if header_key(column) == header_key(name)]
         dropped.update([name] if name in alike else alike)
-    if needed := dropped & _needed_columns(table.schema):
+    if needed := dropped & _needed_columns(table.info.schema):
         raise LayerbankError(
             f"--drop-column: the features of {dataset.name!r} are found by its column "
             f"{min(needed)!r}, so a copy cannot do without it."
         )
-    for text in table.schema.texts:
+    for text in table.info.schema.texts:
         if text.name in dropped:
-            dropped |= {text.spans, text.context if table.schema.conversations else ""}
+            dropped |= {text.spans, text.context if table.info.schema.conversations else ""}
     return frozenset(dropped - {""})
 
 
 def _needed_columns(schema: Schema) -> set[str]:
     contexts = {text.context for text in schema.texts}
     return {"id", schema.texts[0].name, schema.context, schema.tools, *contexts}
+
+
+def _without(schema: Schema, dropped: frozenset[str]) -> Schema:
+    def kept(name: str) -> str:
+        return "" if name in dropped else name
+
+    texts = tuple(
+        replace(text, spans=kept(text.spans), words=kept(text.words))
+        for text in schema.texts
+        if kept(text.name)
+    )
+    has_words = any(text.words for text in texts)
+    return replace(
+        schema,
+        texts=texts,
+        word_columns=tuple(filter(kept, schema.word_columns)) if has_words else (),
+        group=kept(schema.group),
+        group_is_text=schema.group_is_text and schema.group not in dropped,
+    )

@@ -74,16 +74,16 @@ def _describe_dataset(catalog: Catalog, dataset: DatasetInfo) -> dict[str, Any]:
         "rows": dataset.rows,
         "columns": table.names,
         "texts": table.text_names,
-        "context": dataset.context,
-        "conversations": dataset.conversations,
+        "context": dataset.schema.context,
+        "conversations": dataset.schema.conversations,
     }
 
 
-def readable_features(view: View | None) -> list[Feature]:
+def readable_features(catalog: Catalog, view: View | None) -> list[Feature]:
     """Those that a view can read at its site, or else all."""
-    if view is None:
-        return list(FEATURES.values())
-    return [feature.at(view.site) for feature in FEATURES.values() if feature.site == "hidden"]
+    sites = catalog.sites(catalog.models.values()) if view is None else [view.site]
+    features = (feature.at(site) for site in sites for feature in FEATURES.values())
+    return list(dict.fromkeys(features))
 
 
 def coverage_of(catalog: Catalog, view: View | None = None) -> Iterator[dict[str, Any]]:
@@ -95,7 +95,7 @@ def coverage_of(catalog: Catalog, view: View | None = None) -> Iterator[dict[str
             rows = np.isin(np.arange(len(rows)), view.rows)
         for model in models:
             asked = _asked(catalog, model, dataset)
-            for feature in readable_features(view):
+            for feature in readable_features(catalog, view):
                 with_feature = [done for done in asked if feature.name in done.features]
                 if with_feature:
                     yield _coverage(catalog, dataset, rows, model, feature, with_feature)
@@ -125,7 +125,7 @@ def _coverage(
     lacking = []
     layers = set[int]()
     for done in asked:
-        unasked = set(dataset.texts).difference(done.texts or ())
+        unasked = set(columns).difference(done.texts or ())
         taken = {name: column for name, column in columns.items() if name not in unasked}
         keys = distinct_cells(taken, feature.kind, rows & kept).keys
         if feature.kind == "pad":

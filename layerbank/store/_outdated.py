@@ -16,10 +16,10 @@ def mention_old_inputs(catalog: Catalog, dataset: DatasetInfo, model: ModelInfo)
         return
     catalog.chosen_names.add(key)
     table = catalog.stored_table(dataset)
-    is_joined = dataset.context and not (dataset.clinging or model.chat or model.pair)
-    if dataset.conversations and not dataset.tools and "tools" in table.names:
+    is_joined = dataset.schema.context and not (dataset.clinging or model.chat or model.pair)
+    if dataset.schema.conversations and not dataset.schema.tools and "tools" in table.names:
         fault = "its column `tools` never reached the chat template"
-    elif is_joined and has_clinging_text(table.columns):
+    elif is_joined and has_clinging_text(table.frame, table.info.schema):
         fault = (
             "a space was put between some contexts and texts where none belongs, as before a comma"
         )

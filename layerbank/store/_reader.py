@@ -20,7 +20,6 @@ from layerbank.store._naming import missing_feature
 from layerbank.store._spans import Spans
 from layerbank.store._tables import StoredTable
 from layerbank.store.format import (
-    FEATURES,
     POOLED,
     TOKENS,
     Column,
@@ -136,10 +135,8 @@ class FeatureReader:
         asked = self.catalog.asked(self.info.id, self.dataset.table)
         if not asked:  # the texts may still be there, from another dataset
             return self.stored_layers(pooled)
-        names = {name for name, feature in FEATURES.items() if feature.site == site}
-        layers = {
-            layer for done in asked if names.intersection(done.features) for layer in done.layers
-        }
+        asked = [done for done in asked if site in done.sites]
+        layers = {layer for done in asked for layer in done.layers}
         return pooled.layers_among(sorted(layers), self.info)
 
     @cached_property

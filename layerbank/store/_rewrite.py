@@ -13,7 +13,14 @@ import numpy as np
 from layerbank.messages import progress
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
-from layerbank.store.format import COMPACT, DTYPES, FEATURES, Coverage, Manifest, ModelInfo
+from layerbank.store.format import (
+    COMPACT,
+    DTYPES,
+    Coverage,
+    Manifest,
+    ModelInfo,
+    feature_named,
+)
 from layerbank.store.places import Files
 from layerbank.store.segments import Piece, SegmentWriter, fits_float16, open_array
 from layerbank.store.writing import Destination
@@ -43,7 +50,7 @@ class Wanted:
 
     def dtype(self, manifest: Manifest, name: str) -> str:
         """The type that an array is to have in the copy."""
-        feature = FEATURES[name]
+        feature = feature_named(name)
         if feature.dtype:
             return feature.dtype
         return min(manifest.arrays[name].dtype, feature.dtype_for(self.widest), key=DTYPES.index)
@@ -60,7 +67,7 @@ class Part:
     def size(self, wanted: Wanted) -> int:
         size = 0
         for name, layers in self.need.items():
-            planes = math.prod(FEATURES[name].planes(layers))
+            planes = math.prod(feature_named(name).planes(layers))
             rows = int(np.diff(self.manifest.offsets(name))[self.entries].sum())
             width = self.manifest.arrays[name].shape[-1]
             size += stored.bytes_of(planes * rows * width, wanted.dtype(self.manifest, name))
@@ -98,7 +105,7 @@ def _gaps(
     keys = manifest.keys
     chosen = True if wanted.keys is None else stored.contains(wanted.keys[manifest.kind], keys)
     for name in filter(wanted.has, manifest.features):
-        layers = FEATURES[name].layers_among(wanted.layers_among(manifest.arrays[name].layers))
+        layers = feature_named(name).layers_among(wanted.layers_among(manifest.arrays[name].layers))
         dtype = wanted.dtype(manifest, name)
         for alike, places in source.locate(keys, name, layers, DTYPES[0], manifest.length):
             for same, held in destination.locate(keys, name, alike, dtype, manifest.length):
@@ -122,7 +129,7 @@ def read_part(source: Catalog | Files, part: Part, wanted: Wanted) -> Piece:
                 values = values.astype(np.float16)
             else:
                 log.warning("Some %s values stay float32, since float16 cannot hold them.", name)
-        arrays[name] = values.reshape(*FEATURES[name].planes(layers), *values.shape[1:])
+        arrays[name] = values.reshape(*feature_named(name).planes(layers), *values.shape[1:])
     compact = tuple(name for name in arrays if manifest.arrays[name].dtype == COMPACT)
     piece = Piece(
         keys=manifest.keys[part.entries],

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from layerbank.data.schema import TEXT_COLUMNS, Schema
 from layerbank.errors import LayerbankError
 from layerbank.store.format import (
     Column,
@@ -110,7 +108,9 @@ class StoredTable:
         self._file = _open(files, dataset)
         self._group = lru_cache(64)(lambda number: text_columns(self._read(number), dataset))
         self.names: list[str] = self._file.columns
-        self.text_names = [name for name in (*TEXT_COLUMNS, *dataset.texts) if name in self.names]
+        if not set(self.names) >= dataset.schema.input_columns and dataset.is_fitted:
+            raise damaged(files.name(dataset.path), "names a column that its table lacks")
+        self.text_names = [name for name in dataset.schema.text_names if name in self.names]
 
     def _read(self, group: int | None) -> pd.DataFrame:
         try:
@@ -127,9 +127,9 @@ class StoredTable:
         return text_columns(self.frame, self._dataset)
 
     @cached_property
-    def schema(self) -> Schema:
-        schema = Schema.of_old_record(vars(self._dataset), self.names, lambda: self.frame)
-        return replace(schema, tools=self._dataset.tools)
+    def info(self) -> DatasetInfo:
+        """The dataset's record, with the schema of exactly this table."""
+        return self._dataset.fitted(self.names, lambda: self.frame)
 
     @property
     def in_memory(self) -> bool:

@@ -19,14 +19,18 @@ def same_texts(one: DatasetInfo, other: DatasetInfo) -> bool:
     """Whether two versions of a dataset have the same table, and the model reads it alike."""
     return (
         one.table == other.table
-        and one.context == other.context
-        and one.conversations == other.conversations
+        and one.schema.context == other.schema.context
+        and one.schema.conversations == other.schema.conversations
     )
 
 
 def same_keys(one: DatasetInfo, other: DatasetInfo) -> bool:
     """As `same_texts`, and both join texts to their contexts and tools in the same way."""
-    return same_texts(one, other) and one.tools == other.tools and one.clinging == other.clinging
+    return (
+        same_texts(one, other)
+        and one.schema.tools == other.schema.tools
+        and one.clinging == other.clinging
+    )
 
 
 def check_new_version(

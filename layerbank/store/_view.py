@@ -30,9 +30,7 @@ from layerbank.store.places import Location
 Name = str | os.PathLike[str]  # a local model is named by its folder
 
 _DASK_CHUNK_BYTES = 128 * 2**20
-_FEATURE_NAMES = [
-    name for name, one in FEATURES.items() if one.site == "hidden" and not one.implicit
-]
+_FEATURE_NAMES = [name for name, one in FEATURES.items() if not one.implicit]
 
 
 class Store:
@@ -81,11 +79,12 @@ class Store:
         site: str = "hidden",
     ) -> list[View]:
         """One view for each model named, or for each that was extracted for the dataset."""
-        choose(site, SITES, "site")
         chosen = self._catalog.choose_dataset(dataset)
         table = self._catalog.stored_table(chosen)  # which checks the number of rows
         rows = rows_where(table.frame, where) if where else np.arange(chosen.rows)
         infos = choose_models(self._catalog, as_names(models), chosen.name)
+        if site not in SITES:  # only then must the manifests be read
+            choose(site, self._catalog.sites(infos), "site")
         return [View(self, info, chosen, column, rows, site)._checked() for info in infos]
 
     def view(

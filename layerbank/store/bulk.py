@@ -13,13 +13,12 @@ import pandas as pd
 
 from layerbank.data.schema import Schema
 from layerbank.data.table import as_list, find_column
-from layerbank.options import SITES
 from layerbank.store import _neighbours, _vectors
 from layerbank.store._reader import choose, widen
 from layerbank.store._spans import Groups, Spans, by_row, by_span, runs, with_blanks_joined
 from layerbank.store._vectors import UNITS, VectorBlock
 from layerbank.store._view import View, reader_of
-from layerbank.store.format import ATTENTION, FEATURES, SPECIAL, DatasetInfo
+from layerbank.store.format import ATTENTION, FEATURES, SPECIAL, DatasetInfo, feature_named
 
 
 def vectors(view: View, layer: int, unit: str) -> np.ndarray:
@@ -138,16 +137,17 @@ def stored_layers(view: View, feature: str) -> tuple[int, ...]:
 
 def sites(view: View) -> list[str]:
     """The sites that were extracted for the view's model and dataset."""
-    return [site for site in SITES if reader_of(view).layers_at(site)]
+    reader = reader_of(view)
+    return [site for site in reader.catalog.sites([view.info]) if reader.layers_at(site)]
 
 
 def dataset_info(view: View) -> DatasetInfo:
-    return reader_of(view).dataset
+    return reader_of(view).table.info
 
 
 def schema(view: View) -> Schema:
     """What the columns of the view's table mean."""
-    return reader_of(view).table.schema
+    return dataset_info(view).schema
 
 
 def parts(view: View, rows: int) -> Iterator[View]:
@@ -175,11 +175,11 @@ def compact_features(view: View) -> list[str]:
     keys = reader.catalog.keys([reader.dataset])
 
     def is_served_compact(name: str) -> bool:
-        located = coverage.locate(keys[FEATURES[name].kind], name, view.layers)
+        located = coverage.locate(keys[feature_named(name).kind], name, view.layers)
         manifests = (manifest for _, places in located for manifest, _ in places.by_segment())
         return any(manifest.arrays[name].compact for manifest in manifests)
 
-    readable = sorted(name for name in names if FEATURES[name].site in ("hidden", view.site))
+    readable = sorted(name for name in names if feature_named(name).site in ("hidden", view.site))
     return list(filter(is_served_compact, readable))
 
 

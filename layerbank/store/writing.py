@@ -176,8 +176,8 @@ class Destination:
 
     def claim(self, catalog: Catalog, dataset: DatasetInfo, columns: Iterable[Column]) -> None:
         """Call before writing a dataset's features, so that no removal takes them for unused."""
-        old = catalog.datasets.get(dataset.name)
-        if old is None or dataset.joined(old) != old:
+        columns = list(columns)
+        if dataset.changes(catalog.datasets.get(dataset.name), columns[0].table):
             self.begin()
             claim = _pending.Claim(dataset.name, dataset.table, _pending.keys_of(columns))
             claim.write(self.files)
@@ -196,12 +196,12 @@ class Destination:
             write_table(self.files, dataset.table, table)
         for asked in extractions:
             if asked.texts is None:
-                asked = replace(asked, texts=dataset.texts)
+                asked = replace(asked, texts=dataset.schema.text_names)
             if not any(done.includes(asked) for done in catalog.extractions):
                 self.put(asked)
         old = catalog.datasets.get(dataset.name)
-        dataset = dataset.joined(old)
-        if dataset != old:
+        if dataset.changes(old, table):
+            dataset = dataset.joined(old, table)
             # The records are read again, since another writer may have taken up an old table.
             superseded = self.catalog().superseded(dataset) if old else []
             self.put(dataset)

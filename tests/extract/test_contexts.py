@@ -121,7 +121,7 @@ def test_values_from_a_wrong_join_stay_readable_and_are_never_served_as_new(
 ):
     rows = [{"before": "it is", "sentence": text} for text in (" cat", "roof")]
     with pytest.MonkeyPatch.context() as release_1:
-        release_1.setattr("layerbank.store.format._records.clings", lambda *_: False)
+        release_1.setattr("layerbank.store.format._datasets.clings", lambda *_: False)
         release_1.setattr(
             "layerbank.extract.models.tokenizer.joint", lambda before, _: " " * bool(before)
         )

@@ -69,7 +69,7 @@ def assert_same_stores(store, expected):
         view, wanted = (layerbank.open(each).view(site=site) for each in (store, expected))
         assert view.info.id == wanted.info.id
         for name, feature in FEATURES.items():
-            if feature.site == "hidden" and not feature.implicit and wanted.has(name):
+            if not feature.implicit and wanted.has(name):
                 layer = 2 if feature.layered else 0
                 if feature.kind == "target":
                     pair = [each.targets(layer, name) for each in (view, wanted)]

@@ -19,12 +19,14 @@ SHORT = "She spilled the beans."
 LONG = "It was a long, cold and very wet walk over the hills, " * 4 + "and we were glad to be home."
 PRETRAINED = [
     "google-bert/bert-base-uncased",
+    "google-bert/bert-base-multilingual-uncased",
     "distilbert/distilbert-base-uncased",
     "FacebookAI/roberta-base",
     "FacebookAI/xlm-roberta-base",
     "answerdotai/ModernBERT-base",
     "openai-community/gpt2",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "google-t5/t5-small",
     "google/flan-t5-small",
 ]
 
@@ -52,9 +54,9 @@ def test_pretrained_models_beside_a_much_longer_sentence(tmp_path, one_batch, mo
     plain = tiny.plain(model)
     extract([SHORT, LONG], tmp_path / "beside", model)
     assert worst_error(tmp_path / "beside", plain, [SHORT, LONG]) < 1e-3
-    if model in PRETRAINED[:2]:
-        extract([SHORT], tmp_path / "alone", model, dtype="float32")
-        assert worst_error(tmp_path / "alone", plain, [SHORT]) < 1e-5
+    extract([SHORT], tmp_path / "alone", model, dtype="float32")
+    bound = 1e-5 if model in PRETRAINED[:3] else 1e-4
+    assert worst_error(tmp_path / "alone", plain, [SHORT]) < bound
 
 
 @pytest.mark.parametrize("family", FAMILIES)

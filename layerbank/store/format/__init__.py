@@ -1,6 +1,7 @@
 """The store's records, manifests and keys (docs/format.md), as other packages need them."""
 
 from layerbank.store.format._coverage import Coverage, Need, Places
+from layerbank.store.format._datasets import DatasetInfo, Extraction, has_clinging_text
 from layerbank.store.format._earlier import current_model, training_step
 from layerbank.store.format._features import (
     ATTENTION,
@@ -26,6 +27,7 @@ from layerbank.store.format._features import (
     TOKENS,
     Feature,
     bytes_of,
+    feature_named,
     implicit,
     in_memory,
 )
@@ -41,7 +43,6 @@ from layerbank.store.format._keys import (
     Column,
     contains,
     distinct_cells,
-    has_clinging_text,
     overlapping,
     text_columns,
     text_keys,
@@ -66,8 +67,6 @@ from layerbank.store.format._records import (
     INDEX,
     MARKER,
     MAX_TOKENS,
-    DatasetInfo,
-    Extraction,
     Pin,
     as_record,
     check,

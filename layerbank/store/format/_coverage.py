@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from layerbank.store.format._features import DTYPES, FEATURES, TOKENS
+from layerbank.store.format._features import DTYPES, TOKENS, feature_named
 from layerbank.store.format._manifest import Manifest
 
 # Features, each with layers.
@@ -42,7 +42,7 @@ class _Index:
         array = self.manifests[0].arrays.get(feature)
         if array is None or layer not in array.layers or self.manifests[0].length < length:
             return None
-        if FEATURES[feature].dtype:
+        if feature_named(feature).dtype:
             return 0
         return (
             -DTYPES.index(array.dtype) if DTYPES.index(array.dtype) >= DTYPES.index(dtype) else None
@@ -89,16 +89,16 @@ class Coverage:
     def site_widths(self) -> dict[str, int]:
         """Of each stored site besides `hidden`."""
         return {
-            FEATURES[name].site: array.shape[-1]
+            feature_named(name).site: array.shape[-1]
             for manifest in reversed(self.manifests)
             for name, array in manifest.arrays.items()
-            if FEATURES[name].site != "hidden"
+            if feature_named(name).site != "hidden"
         }
 
     def _sources(
         self, feature: str, layer: int, dtype: str, length: int
     ) -> tuple[tuple[int, _Index], ...]:
-        length = length if FEATURES[feature].kind == "pad" else 0
+        length = length if feature_named(feature).kind == "pad" else 0
         ranked = ((index.rank(feature, layer, dtype, length), index) for index in self._indexes)
         return tuple((rank, index) for rank, index in ranked if rank is not None)
 

@@ -6,8 +6,15 @@ Their files are never rewritten. A field that they lack and that is not set here
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
+
+import pandas as pd
+
+from layerbank.data.schema import SPANS_COLUMNS, WORD_SPANS, Schema, word_columns
+
+# These columns were texts without the record's saying so.
+_FIRST_TEXTS = ("sentence", "paraphrase", "literal_1", "literal_2")
 
 # Format 3's `corrected` moved a cost across a line break too, so it is another feature.
 RENAMED = {"corrected": "old_corrected"}
@@ -54,4 +61,38 @@ def current_extraction(record: Mapping[str, Any]) -> dict[str, Any]:
     if "format" in record:
         return dict(record)
     features = [name for name in record["features"] if name not in RENAMED]
-    return {"texts": [], **record, "features": features}
+    texts = [*_FIRST_TEXTS, *record.get("texts", [])]
+    return {**record, "features": features, "texts": texts}
+
+
+def current_dataset(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Earlier formats knew a column by its name, so the schema is that of any table at all.
+
+    `fitted_schema` cuts it down once the table is open, which opening a store need not wait for.
+    A column such as `foil` or `tools` is the user's own unless the record says otherwise.
+    """
+    if "schema" in record:
+        return dict(record)
+    texts = [*_FIRST_TEXTS, *record.get("texts", [])]
+    schema = Schema.of(
+        [*texts, *SPANS_COLUMNS.values(), WORD_SPANS],
+        texts,
+        has_words=bool(record.get("has_words")),
+        context=record.get("context", ""),
+        conversations=bool(record.get("conversations")),
+    )
+    return {**record, "schema": schema.to_json()}
+
+
+def fitted_schema(
+    schema: Schema, columns: Collection[str], read_table: Callable[[], pd.DataFrame]
+) -> Schema:
+    """That of `current_dataset`, for a table with these columns. Only one with words is read."""
+    return Schema.of(
+        columns,
+        schema.text_names,
+        has_words=schema.has_words,
+        word_columns=word_columns(read_table()) if schema.has_words else (),
+        context=schema.context,
+        conversations=schema.conversations,
+    )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -16,17 +18,22 @@ Model = Any  # a ModelInfo, whose module builds on this one
 
 COMPACT = "compact"  # float16 with fewer digits, compressed
 DTYPES = (COMPACT, "float16", "float32")  # narrowest first
+_SITE_UNITS = ("hidden", "pooled", "content", "contextual", "masked")  # those that any site has
 _VALUE_BYTES = {COMPACT: 1.2, "float16": 2, "float32": 4, "int32": 4}  # for compact, an estimate
 
 
 @dataclass(frozen=True)
 class Feature:
-    """One array of a segment: [*planes, row, width], with the keys' rows one after another."""
+    """A unit at a site, such as the pooled vectors of the neurons.
 
-    name: str
+    It is one array of a segment: [*planes, row, width], with the keys' rows one after another.
+    """
+
+    unit: str  # what a row stands for; `hidden` is a token's vector
     kind: str  # its key: a text, a text with its targets, or a text's padding (text, target or pad)
     # Of each key, from its tokens, targets or pads.
     rows: Callable[[np.ndarray], np.ndarray] = np.asarray
+    # From the model's record. A site's own width is in the manifests, and takes the model's place.
     width: Callable[[Model], int] = attrgetter("width")
     first_layer: int | None = 0  # None without a layer axis; such a feature is filed under layer 0
     poolings: tuple[str, ...] = ()  # if there are several, they are an axis after the layers
@@ -39,15 +46,24 @@ class Feature:
     implicit: bool = False  # never asked for, since every segment of its kind has it
     source: Feature | None = None  # what readers compute it from, where it is not stored
     unlike_source: str = ""  # a pattern, which finds the texts that the source cannot serve for
-    site: str = "hidden"  # where in a layer its vectors come from
+    site: str = "hidden"  # where its vectors come from: one of SITES, or any other name
     needs_attention: bool = False  # which a layer of a hybrid model may lack
 
     def __reduce__(self) -> tuple[Callable[[str], Feature], tuple[str]]:
-        return _named, (self.name,)
+        return feature_named, (self.name,)
+
+    @cached_property
+    def name(self) -> str:
+        """That of its array, such as `pooled`, `neurons` or `neurons_pooled`."""
+        if self.site == "hidden":
+            return self.unit
+        return self.site if self.unit == "hidden" else f"{self.site}_{self.unit}"
 
     def at(self, site: str) -> Feature:
         """The same unit of vectors at a site. Any other feature is the same at every site."""
-        return _AT_SITE.get((self.name, site), self)
+        if self.unit not in _SITE_UNITS:
+            return self
+        return FEATURES[self.unit] if site == "hidden" else _at_site(self.unit, site)
 
     @property
     def layered(self) -> bool:
@@ -91,8 +107,35 @@ def in_memory(dtype: str) -> str:
     return "float16" if dtype == COMPACT else dtype
 
 
-def _named(name: str) -> Feature:
-    return FEATURES[name]
+@lru_cache(maxsize=1024)
+def feature_named(name: str) -> Feature:
+    """The reverse of `Feature.name`. Raises ValueError if no site could have that name."""
+    if name in FEATURES:
+        return FEATURES[name]
+    site, _, unit = name.rpartition("_")
+    if unit not in _SITE_UNITS:
+        site, unit = name, HIDDEN.unit
+    return FEATURES[unit].at(site)
+
+
+def _check_site(site: str) -> None:
+    """A site's name is part of a path, and must not read as another feature's name."""
+    is_taken = site in FEATURES or site.rpartition("_")[2] in _SITE_UNITS
+    if is_taken or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", site) or ".." in site:
+        raise ValueError(f"{site[:100]!r} cannot be the name of a site")
+
+
+@lru_cache(maxsize=1024)
+def _at_site(unit: str, site: str) -> Feature:
+    _check_site(site)
+    feature = FEATURES[unit]
+    return replace(
+        feature,
+        site=site,
+        first_layer=1 if site in SITES else 0,  # the embeddings have no heads or MLP
+        source=feature.source and feature.source.at(site),
+        needs_attention=site in ("attention_out", "heads"),
+    )
 
 
 def _without_mask(model: Model) -> str:
@@ -110,17 +153,15 @@ def _without_attention(model: Model) -> str:
 def _unable_to_predict(model: Model) -> str:
     if model.random_weights is not None:
         return "has no trained language-model head with --random-weights"
-    return (
-        ""
-        if model.causal or model.has_mask
-        else "is not causal and has no mask token, so it predicts no token"
-    )
+    if model.causal or model.has_mask:
+        return ""
+    return "is not causal and has no mask token, so it predicts no token"
 
 
 def _not_causal(model: Model) -> str:
-    return _unable_to_predict(model) or (
-        "" if model.causal else "is not causal, so it predicts no next token"
-    )
+    if obstacle := _unable_to_predict(model):
+        return obstacle
+    return "" if model.causal else "is not causal, so it predicts no next token"
 
 
 TOKENS = Feature(
@@ -179,55 +220,46 @@ SURPRISAL = Feature(
 
 # Each token's share of its word's surprisal, after the correction for word boundaries. Releases
 # before 2.0 gave the same values, except where a text has other white space than spaces.
-OLD_CORRECTED = replace(SURPRISAL, name="old_corrected", obstacle=_not_causal)
+OLD_CORRECTED = replace(SURPRISAL, unit="old_corrected", obstacle=_not_causal)
 CORRECTED = replace(
     OLD_CORRECTED,
-    name="corrected",
+    unit="corrected",
     source=OLD_CORRECTED,
     unlike_source="[\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]",
 )
-LENS = replace(SURPRISAL, name="lens", first_layer=0, obstacle=_not_causal, options=("lens",))
+LENS = replace(SURPRISAL, unit="lens", first_layer=0, obstacle=_not_causal, options=("lens",))
 # Token ids, best first.
-GUESSES = replace(LENS, name="guesses", width=lambda model: 5, dtype="int32")
-CHANCES = replace(GUESSES, name="guess_probabilities", dtype="float32")
+GUESSES = replace(LENS, unit="guesses", width=lambda model: 5, dtype="int32")
+CHANCES = replace(GUESSES, unit="guess_probabilities", dtype="float32")
 ATTRIBUTION = replace(
     LENS,
-    name="attribution",
+    unit="attribution",
     width=lambda model: model.heads + 1,
     first_layer=1,
     options=("attribution",),
 )
 
 
-def _inside_layers(feature: Feature, site: str) -> Feature:
-    """Its width is that of a model whose `width` is the site's."""
-    name = site if feature is HIDDEN else f"{site}_{feature.name}"
-    source = feature.source and _inside_layers(feature.source, site)
-    inside = replace(feature, name=name, site=site, first_layer=1, source=source)
-    return replace(inside, needs_attention=site in ("attention_out", "heads"))
-
-
-_AT_SITE = {
-    (feature.name, site): _inside_layers(feature, site)
-    for site in SITES[1:]
-    for feature in (HIDDEN, POOLED, CONTENT, CONTEXTUAL, MASKED)
-}
+# The model's own features: those of the site `hidden`, and those that have no site.
 FEATURES = {
     feature.name: feature
     for feature in (
-        *(
-            TOKENS,
-            HIDDEN,
-            ATTENTION,
-            POOLED,
-            CONTENT,
-            SURPRISAL,
-            CONTEXTUAL,
-            STATIC,
-            MASKED,
-            PAD_STATES,
-        ),
-        *(CORRECTED, OLD_CORRECTED, LENS, GUESSES, CHANCES, ATTRIBUTION, *_AT_SITE.values()),
+        TOKENS,
+        HIDDEN,
+        ATTENTION,
+        POOLED,
+        CONTENT,
+        SURPRISAL,
+        CONTEXTUAL,
+        STATIC,
+        MASKED,
+        PAD_STATES,
+        CORRECTED,
+        OLD_CORRECTED,
+        LENS,
+        GUESSES,
+        CHANCES,
+        ATTRIBUTION,
     )
 }
 POOLINGS = {pooling: feature for feature in (POOLED, CONTENT) for pooling in feature.poolings}

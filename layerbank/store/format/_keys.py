@@ -12,17 +12,10 @@ from itertools import zip_longest
 import numpy as np
 import pandas as pd
 
-from layerbank.data.table import (
-    CONTEXT,
-    TEXT_COLUMNS,
-    Dataset,
-    Span,
-    messages_column,
-    parse_spans,
-    spans_column,
-)
+from layerbank.data.schema import TextColumn
+from layerbank.data.table import Span, parse_spans
+from layerbank.store.format._datasets import DatasetInfo
 from layerbank.store.format._joins import clings
-from layerbank.store.format._records import DatasetInfo
 
 KEY = np.dtype("S16")
 PADDED_COLUMNS = ("sentence", "paraphrase")
@@ -48,12 +41,24 @@ class Column:
     """One text column of a table."""
 
     table: pd.DataFrame
-    name: str
-    has_words: bool = False  # whether the table's `word_spans` are this column's words
-    has_context: bool = False
-    conversations: bool = False
-    tools_column: str = ""
-    clinging: bool = False  # as in DatasetInfo
+    meaning: TextColumn
+    dataset: DatasetInfo
+
+    @property
+    def name(self) -> str:
+        return self.meaning.name
+
+    @property
+    def conversations(self) -> bool:
+        return self.dataset.schema.conversations
+
+    def _cells(self, name: str) -> pd.Series:
+        """Empty ones where the table has no such column."""
+        return self.table[name] if name and name in self.table else self._empty
+
+    @cached_property
+    def _empty(self) -> pd.Series:
+        return pd.Series("", index=self.table.index)
 
     @cached_property
     def texts(self) -> pd.Series:
@@ -61,31 +66,24 @@ class Column:
 
     @cached_property
     def spans(self) -> pd.Series:
-        name = spans_column(self.name)
-        return self.table[name] if name in self.table else pd.Series("", index=self.table.index)
+        return self._cells(self.meaning.spans)
 
     @cached_property
     def contexts(self) -> pd.Series:
         """What the model sees before each text, or "". For conversations, all the messages."""
-        if not (self.has_context or self.conversations):
-            return pd.Series("", index=self.table.index)
-        return self.table[messages_column(self.name) if self.conversations else CONTEXT]
+        return self._cells(self.meaning.context)
 
     @cached_property
     def tools(self) -> pd.Series:
         """The functions that each conversation offers the model, as JSON, or ""."""
-        if not self.tools_column:
-            return pd.Series("", index=self.table.index)
-        return self.table[self.tools_column]
+        return self._cells(self.dataset.schema.tools)
 
     def word_spans(self, rows: Sequence[int] | np.ndarray) -> list[Sequence[Span]]:
         """For each row, the corpus's own words if it has them, else those between spaces."""
         texts = self.texts.iloc[rows].tolist()
-        cells = (
-            self.table["word_spans"].iloc[rows].tolist() if self.has_words else [""] * len(texts)
-        )
+        cells = self._cells(self.meaning.words).iloc[rows].tolist()
         return [
-            parse_spans(cell) or [word.span() for word in re.finditer(r"\S+", text)]
+            parse_spans(cell) or _between_spaces(text)
             for text, cell in zip(texts, cells, strict=True)
         ]
 
@@ -104,10 +102,11 @@ class Column:
         if self.conversations:
             offered = tools.encode() + b"\xfd" if tools else b""
             return offered + context.encode() + b"\xfe"
-        return context.encode() + (b"\xfc" if self.clinging and clings(context, text) else b"\xff")
+        is_clinging = self.dataset.clinging and clings(context, text)
+        return context.encode() + (b"\xfc" if is_clinging else b"\xff")
 
     def _prefixes(self) -> Iterable[bytes]:
-        if not (self.has_context or self.conversations):
+        if not self.meaning.context:
             return ()
         return map(self._prefix, self.texts, self.contexts, self.tools)
 
@@ -141,28 +140,14 @@ class Column:
         return self.has_text & (kind == "text" or self.name in PADDED_COLUMNS)
 
 
-def text_columns(table: pd.DataFrame, dataset: Dataset | DatasetInfo) -> dict[str, Column]:
+def _between_spaces(text: str) -> list[Span]:
+    return [word.span() for word in re.finditer(r"\S+", text)]
+
+
+def text_columns(table: pd.DataFrame, dataset: DatasetInfo) -> dict[str, Column]:
     """`table` is the dataset's, or some of its rows."""
-    if isinstance(dataset, Dataset):
-        dataset = DatasetInfo.of(dataset)
-    has_words = dataset.has_words and "word_spans" in table
-    return {
-        name: Column(
-            table,
-            name,
-            has_words=has_words and name == "sentence",
-            has_context=bool(dataset.context),
-            conversations=dataset.conversations,
-            tools_column=dataset.tools,
-            clinging=dataset.clinging,
-        )
-        for name in (*TEXT_COLUMNS, *dataset.texts)
-        if name in table
-    }
-
-
-def has_clinging_text(columns: dict[str, Column]) -> bool:
-    return any(any(map(clings, column.contexts, column.texts)) for column in columns.values())
+    present = [text for text in dataset.schema.texts if text.name in table]
+    return {text.name: Column(table, text, dataset) for text in present}
 
 
 @dataclass(frozen=True)

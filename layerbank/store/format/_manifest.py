@@ -12,9 +12,9 @@ import numpy as np
 from layerbank.store.format._earlier import RENAMED, current_manifest
 from layerbank.store.format._features import (
     COMPACT,
-    FEATURES,
     KEY_KINDS,
     Feature,
+    feature_named,
     implicit,
     in_memory,
 )
@@ -125,7 +125,7 @@ class Manifest:
     @property
     def features(self) -> list[str]:
         """The names of its arrays, less those that every segment of its kind has."""
-        return [name for name in self.arrays if not FEATURES[name].implicit]
+        return [name for name in self.arrays if not feature_named(name).implicit]
 
     @cached_property
     def _offsets(self) -> dict[str, np.ndarray]:
@@ -135,13 +135,13 @@ class Manifest:
         """[key + 1]: where each key's rows begin in the feature's array."""
         if feature not in self._offsets:
             self._offsets[feature] = np.concatenate(
-                [[0], np.cumsum(FEATURES[feature].rows(self.counts))]
+                [[0], np.cumsum(feature_named(feature).rows(self.counts))]
             )
         return self._offsets[feature]
 
     def planes(self, feature: str, layers: Sequence[int], pooling: str | None = None) -> list[int]:
         """The numbers of some layers' planes in an array; by default with every pooling."""
-        poolings = FEATURES[feature].poolings
+        poolings = feature_named(feature).poolings
         each = len(poolings) or 1
         inner = [poolings.index(pooling)] if pooling else range(each)
         return [
@@ -178,8 +178,9 @@ class Manifest:
         size = sum(file["size"] for file in record["files"].values())
         arrays = {}
         for name, given in record["arrays"].items():
-            check(name in FEATURES and FEATURES[name].kind == record["kind"], "unknown array")
-            arrays[name] = _parse_array(FEATURES[name], given, counts)
+            feature = feature_named(name)
+            check(feature.name == name and feature.kind == record["kind"], "a misplaced array")
+            arrays[name] = _parse_array(feature, given, counts)
             check(arrays[name].least_bytes <= size, "an array is larger than its files")
         check(arrays and arrays.keys() >= implicit(record["kind"]).keys(), "an array is missing")
         return cls(**known_fields(cls, record, keys=keys, counts=counts, arrays=arrays))

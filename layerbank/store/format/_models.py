@@ -9,7 +9,7 @@ from typing import Any
 
 from layerbank.errors import LayerbankError
 from layerbank.store.format._earlier import current_model
-from layerbank.store.format._features import FEATURES
+from layerbank.store.format._features import FEATURES, HIDDEN
 from layerbank.store.format._records import (
     MAX_DEPTH,
     MAX_WIDTH,
@@ -76,7 +76,7 @@ class ModelInfo:
 
     def width_of(self, feature: str) -> int:
         """The length of the last axis of a feature's arrays."""
-        return FEATURES[feature].width(self) if feature in FEATURES else self.width
+        return FEATURES.get(feature, HIDDEN).width(self)
 
     @property
     def convention(self) -> str:

@@ -6,16 +6,12 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from layerbank.data.table import TEXT_COLUMNS, Dataset
 from layerbank.errors import DamagedStoreError
-from layerbank.store.format._earlier import current_extraction
-from layerbank.store.format._features import DTYPES, FEATURES
-from layerbank.store.format._joins import clings
 
 T = TypeVar("T")
 
@@ -34,7 +30,7 @@ FOLDERS = (
     "segments",
 )
 MAX_TOKENS = 2**17
-MAX_WIDTH = 2**17
+MAX_WIDTH = 2**24  # a sparse autoencoder can have millions of dimensions
 MAX_DEPTH = 4096
 
 _OPENING, _MIDDLE = b'{"sha256":"', b'","record":'
@@ -62,7 +58,7 @@ def is_record(path: str) -> bool:
 
 
 def _body(record: Any) -> bytes:
-    return json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode()
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":"), default=asdict).encode()
 
 
 def digest(record: Any) -> str:
@@ -118,13 +114,7 @@ def parse_layers(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _reasons(pairs: Any, rows: int) -> tuple[tuple[int, str], ...]:
-    for row, _ in pairs:
-        check_range(row, 0, rows - 1, "a skipped row")
-    return tuple((row, str(reason)) for row, reason in pairs)
-
-
-def _names(values: Any) -> tuple[str, ...]:
+def parse_names(values: Any) -> tuple[str, ...]:
     check(
         isinstance(values, list) and all(isinstance(name, str) for name in values),
         "a name is not text",
@@ -164,80 +154,8 @@ class Pin:
     @classmethod
     def parse(cls, record: Any) -> Pin:
         check(re.fullmatch(r"[0-9a-f]{40}", record["revision"]), "the revision is not a commit")
-        _names([record.get("base", "")])
+        parse_names([record.get("base", "")])
         return cls(**known_fields(cls, record))
-
-
-@dataclass(frozen=True)
-class DatasetInfo:
-    """A dataset's name, and its newest table."""
-
-    name: str
-    table: str
-    rows: int
-    bad_rows: tuple[tuple[int, str], ...]  # row and reason, for those that no model can use
-    # The text columns besides TEXT_COLUMNS, and whether `word_spans` holds the corpus's words. A
-    # column's name cannot say so, since in format 1 those names were the user's own.
-    texts: tuple[str, ...] = ()
-    has_words: bool = False
-    context: str = ""  # these two as in `Dataset`
-    conversations: bool = False
-    tools: str = ""  # the column that goes to the chat template as `tools`
-    # Whether some text clings to its context, and so has a key of its own: see `_joins`. Formats 1
-    # to 3 put a space before such a text.
-    clinging: bool = False
-
-    def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "texts", tuple(name for name in self.texts if name not in TEXT_COLUMNS)
-        )
-
-    @classmethod
-    def of(cls, dataset: Dataset) -> DatasetInfo:
-        table = dataset.table
-        schema = dataset.schema
-        clinging = bool(schema.context) and any(
-            any(map(clings, table[text.context], table[text.name])) for text in schema.texts
-        )
-        return cls(
-            dataset.name,
-            table_id(table),
-            len(table),
-            tuple((bad.row, bad.reason) for bad in dataset.bad_rows),
-            texts=schema.text_names,
-            has_words=schema.has_words,
-            context=schema.context,
-            conversations=schema.conversations,
-            tools=schema.tools,
-            clinging=clinging,
-        )
-
-    @property
-    def path(self) -> str:
-        return f"datasets/{digest(self.name)}.json"
-
-    @classmethod
-    def parse(cls, record: Any) -> DatasetInfo:
-        check_ids(record["table"])
-        _names([record["name"], record.get("context", ""), record.get("tools", "")])
-        check_range(record["rows"], 1, 2**40, "the number of rows")
-        bad_rows = _reasons(record["bad_rows"], record["rows"])
-        return cls(
-            **known_fields(cls, record, bad_rows=bad_rows, texts=_names(record.get("texts", [])))
-        )
-
-    def joined(self, other: DatasetInfo | None) -> DatasetInfo:
-        """With what `other` says of the same table, so that all that is stored stays readable."""
-        if other is None or other.table != self.table:
-            return self
-        texts = tuple(dict.fromkeys((*other.texts, *self.texts)))
-        return replace(
-            self,
-            texts=texts,
-            has_words=self.has_words or other.has_words,
-            tools=self.tools or other.tools,
-            clinging=self.clinging or other.clinging,
-        )
 
 
 def table_record(table: pd.DataFrame) -> dict[str, list[str]]:
@@ -262,56 +180,6 @@ def table_id(table: pd.DataFrame) -> str:
 def table_paths(table: str) -> tuple[str, str]:
     """A table is at one of these."""
     return f"tables/{table}.json", f"tables/{table}.parquet"
-
-
-@dataclass(frozen=True)
-class Extraction:
-    """What was asked for one table and model, and the rows that were skipped."""
-
-    model: str
-    dataset: str
-    table: str
-    features: tuple[str, ...]
-    layers: tuple[int, ...]
-    dtype: str
-    skipped: tuple[tuple[int, str], ...]  # row and reason
-    # The dataset's `texts` when it was asked. With None, the store fills them in as it writes the
-    # record.
-    texts: tuple[str, ...] | None = None
-    format: int = FORMAT
-    # The id of the record as it was read, before any translation.
-    read_id: str = field(default="", compare=False, metadata={"stored": False})
-
-    @property
-    def path(self) -> str:
-        return f"extractions/{self.read_id or digest(as_record(self))}.json"
-
-    @classmethod
-    def parse(cls, record: Any) -> Extraction:
-        read_id = digest(record)
-        record = current_extraction(record)
-        check_ids(record["model"], record["table"])
-        check(record["dtype"] in DTYPES, "unknown type")
-        check(set(record["features"]) <= FEATURES.keys(), "unknown feature")
-        check(isinstance(record["dataset"], str), "the dataset's name is not text")
-        typed = {
-            "features": _names(record["features"]),
-            "texts": _names(record["texts"] or []),
-            "layers": parse_layers(record["layers"]),
-            "skipped": _reasons(record["skipped"], 2**40),
-            "read_id": read_id,
-        }
-        return cls(**known_fields(cls, record, **typed))
-
-    def includes(self, other: Extraction) -> bool:
-        return (
-            (self.model, self.dataset, self.table) == (other.model, other.dataset, other.table)
-            and set(self.features) >= set(other.features)
-            and set(self.texts or ()) >= set(other.texts or ())
-            and set(self.layers) >= set(other.layers)
-            and DTYPES.index(self.dtype) >= DTYPES.index(other.dtype)
-            and set(self.skipped) >= set(other.skipped)
-        )
 
 
 def as_record(value: Any) -> dict[str, Any]:

@@ -17,7 +17,14 @@ import h5py
 import numpy as np
 from numcodecs.fletcher32 import Fletcher32
 
-from layerbank.store.format import ATTENTION, FEATURES, PAD_STATES, ArrayInfo, Manifest, damaged
+from layerbank.store.format import (
+    ATTENTION,
+    PAD_STATES,
+    ArrayInfo,
+    Manifest,
+    damaged,
+    feature_named,
+)
 from layerbank.store.places import Blob, Files, Hdf5Files, Staged
 from layerbank.store.places.hdf5 import child, creating, reading
 from layerbank.store.segments._chunks import ChunkedArray
@@ -141,7 +148,7 @@ def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
             return f"{feature}/{number}" not in listed
         # Releases 1.0 and 1.1 list none, so their zeros are accepted only where a model can give
         # them.
-        if values.any() or FEATURES[feature].dtype:
+        if values.any() or feature_named(feature).dtype:
             return True
         if feature == ATTENTION.name:
             return _has_diagonal_cell(manifest, number % info.chunks_per_plane)
@@ -167,7 +174,7 @@ def _has_zero_vectors(files: Files, manifest: Manifest, layer: int) -> bool:
     """
     zero = []  # [row] of each plane
     for feature, info in manifest.arrays.items():
-        if layer in info.layers and not FEATURES[feature].dtype and feature != ATTENTION.name:
+        if layer in info.layers and not feature_named(feature).dtype and feature != ATTENTION.name:
             planes = np.arange(info.planes).reshape(len(info.layers), -1)[info.layers.index(layer)]
             array = replace(open_array(files, manifest, feature), is_hole=None)
             for plane in array.read(planes.tolist(), np.r_[0], np.r_[info.shape[-2]]):

@@ -20,11 +20,11 @@ from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY
 from layerbank.store.format import (
     COMPACT,
-    FEATURES,
     ArrayInfo,
     Manifest,
     damaged,
     encode,
+    feature_named,
     segment_id,
 )
 from layerbank.store.places import Files, Ranges, Staged
@@ -56,7 +56,7 @@ class Piece:
             name
             for name, array in self.arrays.items()
             if array.dtype == np.float16
-            and (name in self.compact or FEATURES[name].dtype_for(dtype) == COMPACT)
+            and (name in self.compact or feature_named(name).dtype_for(dtype) == COMPACT)
         )
         return replace(self, compact=compact)
 
@@ -87,7 +87,7 @@ def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np
     *planes, _, width = blocks[0].shape
     rows = sum(block.shape[-2] for block in blocks)
     # Chunks of even height, since the last is stored at full size too.
-    chunks = math.ceil(rows / FEATURES[feature].chunk_rows)
+    chunks = math.ceil(rows / feature_named(feature).chunk_rows)
     info = ArrayInfo(
         layers=pieces[0].layers[feature],
         dtype=pieces[0].dtype(feature),
@@ -114,7 +114,7 @@ def write_segment(
     manifest = Manifest(
         id=moment + secrets.token_hex(8),
         model=model,
-        kind=FEATURES[next(iter(arrays))].kind,
+        kind=feature_named(next(iter(arrays))).kind,
         backend=backend,
         length=pieces[0].length,
         keys=np.concatenate([piece.keys for piece in pieces]),

@@ -19,11 +19,11 @@ import numpy as np
 
 from layerbank.files import TEMPORARY
 from layerbank.store.format import (
-    FEATURES,
     ArrayInfo,
     Feature,
     Manifest,
     damaged,
+    feature_named,
     in_memory,
     segment_id,
 )
@@ -144,7 +144,7 @@ def write(
     """Write each array from its blocks of rows, and return the manifest's list of files."""
     listed: dict[str, dict[str, Any]] = {}
     metadata = {
-        f"{segment}/{feature}/zarr.json": _metadata(FEATURES[feature], info)
+        f"{segment}/{feature}/zarr.json": _metadata(feature_named(feature), info)
         for feature, (info, _) in arrays.items()
     }
     for path, data in {f"{segment}/zarr.json": _GROUP, **metadata}.items():

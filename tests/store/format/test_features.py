@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ import pytest
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.store import bulk, copy, export, info, remove, verify
+from layerbank.store.format import POOLED, text_keys
+from layerbank.store.writing import Piece, SegmentWriter, writing
 from tests import stores
 
 TEXT = "the beans fell"  # the bea ns fel l
@@ -159,3 +162,30 @@ def test_a_model_without_attention_maps_says_why(tmp_path, model, reason):
         view.attention(0)
     with pytest.raises(MissingFeatureError, match="--window 8" if "window" in model else "--lens"):
         view.lens(0)
+
+
+@pytest.mark.parametrize("site", ["gpt2-small-res-jb.v2", "my_probe"])
+def test_a_site_may_have_any_name_and_width(tmp_path, site):
+    stores.handmade(tmp_path / "a", [{"sentence": TEXT}])
+    view = layerbank.open(tmp_path / "a").view()
+    values = np.random.default_rng(0).normal(size=(1, 3, 1, 2**17 + 1)).astype(np.float16)
+    name = POOLED.at(site).name
+    arrays = {"tokens": bulk.token_table(view), name: values}
+    piece = Piece(text_keys([TEXT]), np.diff(view.offsets), arrays, {"tokens": (0,), name: (0,)})
+    with writing(tmp_path / "a") as store:
+        with SegmentWriter(store.files, store.backend, view.info.id) as writer:
+            writer.add(piece)
+        store.put(
+            replace(store.catalog().extractions[0], features=(name,), layers=(0,), read_id="")
+        )
+    copy(tmp_path / "a", tmp_path / "b.h5")
+    derived = layerbank.open(tmp_path / "b.h5").view(site=site)
+    np.testing.assert_array_equal(derived.pooled(0, "last"), values[0, 2])
+    assert bulk.sites(derived) == ["hidden", site] and verify(tmp_path / "b.h5").empty
+    assert info(tmp_path / "b.h5")["models"][0]["sites"] == {"hidden": 6, site: 2**17 + 1}
+
+
+@pytest.mark.parametrize("site", ["lens", "sae_pooled", "../x", "a/b", ""])
+def test_a_sites_name_is_no_path_and_no_other_features(site):
+    with pytest.raises(ValueError, match="cannot be the name of a site"):
+        POOLED.at(site)

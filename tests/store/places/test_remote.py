@@ -64,7 +64,8 @@ def bert_sized(tmp_path_factory):
     """Random values in BERT-base's shapes: 60 sentences of 30 tokens."""
     from dataclasses import replace
 
-    from layerbank.store.format import DatasetInfo, ModelInfo, digest, table_record, text_keys
+    from layerbank.data.table import Dataset
+    from layerbank.store.format import DatasetInfo, ModelInfo, text_keys
     from layerbank.store.writing import writing
 
     path, table = (
@@ -88,9 +89,7 @@ def bert_sized(tmp_path_factory):
     with writing(path) as store:
         store.add_model(store.catalog(), info, ["a"])
         write_segment(Folder(path), "zarr", info.id, [piece])
-        store.add_dataset(
-            store.catalog(), DatasetInfo("data", digest(table_record(table)), 60, ()), table, []
-        )
+        store.add_dataset(store.catalog(), DatasetInfo.of(Dataset("data", table)), table, [])
     return path, hidden
 
 
