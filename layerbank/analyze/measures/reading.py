@@ -200,6 +200,9 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
                 "slope": slope,
                 **columns.against_zero("advantage", advantages, regression.groups, "_advantage"),
             }
+            if line["gain"] < 0 and not np.isnan(line["p_clustered"]):
+                # Useless predictors lower a held-out likelihood, so only a gain is evidence.
+                line |= columns.p_values(1.0)
             yield run.part(view, layer, line, measure=measure)
 
 
