@@ -1,4 +1,4 @@
-"""Where tasks run: this process, a local Dask cluster on loopback, or a scheduler that the user started.
+"""Where tasks run: this process, a local Dask cluster, or a scheduler that the user started.
 
 Internal: users choose with the `workers` and `scheduler` options of each job.
 """
@@ -25,6 +25,7 @@ from layerbank.options import Workers
 __all__: list[str] = []
 
 T = TypeVar("T")
+Calls = Iterator[tuple[int, Callable[[], T]]]  # each task, after its position
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _CONNECT_SECONDS = 10
@@ -46,28 +47,27 @@ class Cluster:
         return max(len(self.client.nthreads()), 1) if self.client else 1
 
     def run(
-        self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], in_flight: int | None = None
+        self,
+        function: Callable[..., T],
+        tasks: Iterable[tuple[Any, ...]],
+        in_flight: int | None = None,
     ) -> Iterator[tuple[int, T]]:
-        """Yield (position, result) as tasks finish, with at most `in_flight` started and not yet yielded."""
-        # A partial hides the arguments from Dask, which would search tuples and dicts for its own keys.
+        """Yield (position, result) as tasks finish, with at most `in_flight` under way."""
+        # A partial hides the arguments from Dask, which would search tuples and dicts for its keys.
         calls = enumerate(partial(function, *task) for task in tasks)
-        if self.client is None:
-            import dask
+        return _run_here(calls) if self.client is None else self._run_on_workers(calls, in_flight)
 
-            # One at a time: NumPy and torch already spread each task over the cores.
-            for position, call in calls:
-                yield position, dask.get({"task": (call,)}, "task")
-            return
-
+    def _run_on_workers(self, calls: Calls[T], in_flight: int | None) -> Iterator[tuple[int, T]]:
         from distributed import KilledWorker, as_completed
 
-        positions: dict[Any, int] = {}
+        positions: dict[Any, int] = {}  # by future
         finished = as_completed(loop=self.client.loop)
         try:
             while True:
                 room = (in_flight or 2 * self.size) - len(positions)
                 for position, call in islice(calls, max(room, 0)):
-                    future = self.client.submit(pickle.loads, _sealed(call, bool(self.scheduler)), pure=False)
+                    task = _sealed(call, names_worker=bool(self.scheduler))
+                    future = self.client.submit(pickle.loads, task, pure=False)
                     positions[future] = position
                     finished.add(future)
                 if not positions:
@@ -79,21 +79,33 @@ class Cluster:
                 "Several workers died on the same task, most likely for lack of memory. "
                 "Use fewer workers, or give each more memory."
             ) from error
-        except ModuleNotFoundError as error:  # `_run_sealed` explains any but that of layerbank itself
-            lacking = [name for name, found in self.client.run(find_spec, "layerbank").items() if not found]
-            if not lacking:
-                raise
-            raise LayerbankError(f"The worker at {lacking[0]} lacks layerbank. Install it there.") from error
+        except ModuleNotFoundError as error:  # `_run_sealed` explains any but layerbank's own
+            for worker, found in self.client.run(find_spec, "layerbank").items():
+                if not found:
+                    message = f"The worker at {worker} lacks layerbank. Install it there."
+                    raise LayerbankError(message) from error
+            raise
         finally:
             if self.client.status == "running":
                 self.client.cancel(list(positions))
 
     def map(
-        self, function: Callable[..., T], tasks: Iterable[tuple[Any, ...]], in_flight: int | None = None
+        self,
+        function: Callable[..., T],
+        tasks: Iterable[tuple[Any, ...]],
+        in_flight: int | None = None,
     ) -> list[T]:
         """The results of all tasks, in order."""
         results = dict(self.run(function, tasks, in_flight))
         return [results[position] for position in range(len(results))]
+
+
+def _run_here(calls: Calls[T]) -> Iterator[tuple[int, T]]:
+    """One at a time: NumPy and torch already spread each task over the cores."""
+    import dask
+
+    for position, call in calls:
+        yield position, dask.get({"task": (call,)}, "task")
 
 
 @dataclass(frozen=True)
@@ -107,8 +119,9 @@ class _RunsWhenLoaded:
 def _sealed(call: Callable[[], object], names_worker: bool) -> bytes:
     """A task as bytes, which `pickle.loads` runs.
 
-    An error while Dask itself unpickles a task shuts the worker down, and the scheduler unpickles it too.
-    Sealed, it is an ordinary error of the task, and the scheduler needs neither the store nor layerbank.
+    An error while Dask itself unpickles a task shuts the worker down, and the scheduler unpickles
+    it too. Sealed, it is an ordinary error of the task, and the scheduler needs neither the store
+    nor layerbank.
     """
     import cloudpickle
 
@@ -124,23 +137,27 @@ def _run_sealed(call: bytes, names_worker: bool) -> object:
         if not names_worker:
             raise
         kind = type(error) if isinstance(error, LayerbankError) else LayerbankError
-        raise kind(f"The worker at {get_worker().address} on {socket.gethostname()}: {error}") from None
+        worker = f"{get_worker().address} on {socket.gethostname()}"
+        raise kind(f"The worker at {worker}: {error}") from None
 
 
 def cores() -> int:
-    """The cores that this process may use, which under SLURM or taskset is not all of the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may use. Under SLURM or taskset, the machine has more."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def choose_device(device: str | None) -> str:
-    """The torch device that is asked for, if this machine has it, or else the best that it has."""
+    """The torch device that is asked for, if this machine has it, or else its best."""
     with needing_torch("Running a model, or training an MLP,"):
         import torch
 
-    # device_count() alone also counts a GPU that this torch cannot use, such as one with too old a driver.
+    # device_count() alone also counts a GPU that this torch cannot use, such as one with too old a
+    # driver.
     gpus = torch.cuda.device_count() if device != "cpu" and torch.cuda.is_available() else 0
-    has_mps = torch.backends.mps.is_available()
-    present = ["cpu", *["mps"] * has_mps, *(f"cuda:{number}" for number in range(gpus))]
+    present = ["cpu", "mps"] if torch.backends.mps.is_available() else ["cpu"]
+    present += [f"cuda:{number}" for number in range(gpus)]
     if device is None:
         return "cuda:0" if gpus else present[-1]
     wanted = "cuda:0" if device.lower() == "cuda" else device.lower()
@@ -160,18 +177,25 @@ def connect(workers: int | None = None, scheduler: str | None = None) -> Iterato
         yield _open.get() or Cluster()
         return
     with ExitStack() as stack:
-        client = _start(stack, workers) if workers else stack.enter_context(_joined(str(scheduler)))
+        opening = _started(workers) if workers else _joined(str(scheduler))
+        client = stack.enter_context(opening)
         cluster = Cluster(client, scheduler)
         stack.callback(_open.reset, _open.set(cluster))
         yield cluster
+
+
+@contextmanager
+def _started(workers: int) -> Iterator[Any]:
+    with ExitStack() as stack:
+        yield _start(stack, workers)
 
 
 def _start(stack: ExitStack, workers: int) -> Any:
     import dask
     from distributed import Client, LocalCluster
 
-    # Dask gives each worker one thread, by way of the parent's environment. Share the cores out instead,
-    # and leave the environment as it was.
+    # Dask gives each worker one thread, by way of the parent's environment. Share the cores out
+    # instead, and leave the environment as it was.
     before = dict(os.environ)
 
     def restore() -> None:
@@ -202,8 +226,8 @@ def _start(stack: ExitStack, workers: int) -> Any:
         if "Nanny failed to start" not in str(error):
             raise
         raise LayerbankError(
-            "The workers could not start. Each one imports your script, so a script that passes `workers` "
-            'must be a file, with its work under `if __name__ == "__main__":`.'
+            "The workers could not start. Each one imports your script, so a script that passes "
+            '`workers` must be a file, with its work under `if __name__ == "__main__":`.'
         ) from error
     stack.enter_context(local)
     return stack.enter_context(Client(local, set_as_default=False))
@@ -218,25 +242,29 @@ def _joined(scheduler: str) -> Iterator[Any]:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise LayerbankError(
-            f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` printed."
+            f"No Dask scheduler answers at {scheduler}. Give the address that `dask scheduler` "
+            "printed."
         ) from error
 
     def is_connected(record: object = None) -> bool:
         return client.status == "running"
 
-    # Dask logs a traceback when it loses the scheduler, and the error below says all there is to say.
+    # Dask logs a traceback when it loses the scheduler, and the error below says all there is to
+    # say.
     dask_log = logging.getLogger("distributed.client")
     dask_log.addFilter(is_connected)
     try:
         if not client.nthreads():
-            log.info("The scheduler at %s has no workers yet. The job starts when one joins.", scheduler)
+            log.info(
+                "The scheduler at %s has no workers yet. The job starts when one joins.", scheduler
+            )
         yield client
     except Exception as error:
         if is_connected() and not isinstance(error, CommClosedError):
             raise
         raise LayerbankError(
-            f"The Dask scheduler at {scheduler} stopped answering. Start it and run the command again: "
-            "what was saved is kept."
+            f"The Dask scheduler at {scheduler} stopped answering. Start it and run the command "
+            "again: what was saved is kept."
         ) from error
     finally:
         client.close()

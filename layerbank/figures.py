@@ -1,12 +1,13 @@
 """What a section of the report consists of, and how its figures are drawn and saved.
 
-A section only describes: nothing is drawn until `report` asks, and its text is plain text, escaped later.
-Figures have fixed sizes, in inches. A layout engine would draw each twice, and drawing is a good part of
-the time of a whole analysis.
+A section only describes: nothing is drawn until `report` asks, and its text is plain text, escaped
+later. Figures have fixed sizes, in inches. A layout engine would draw each twice, and drawing is a
+good part of the time of a whole analysis.
 """
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +64,7 @@ _STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure, saved as OUT/<name>.png and .pdf. It is redrawn when `table` or the code has changed."""
+    """A figure, saved as OUT/<name>.png and .pdf. It is redrawn if `table` or the code changes."""
 
     name: str
     caption: str  # how to read it
@@ -88,10 +89,12 @@ class Section:
     intro: str  # what was measured
     items: Sequence[Plot | Table]
     findings: Sequence[str] = ()  # a sentence or two for each run
-    sources: Sequence[str] = ()  # names of result tables: the page links them and shows their provenance
+    sources: Sequence[str] = ()  # result tables, which the page links with their provenance
     note: str = ""  # how to read the findings; one that several sections share is shown once
-    terms: Mapping[str, str] = field(default_factory=dict)  # the meaning of jargon that findings may use
-    leads: bool = False  # its first finding names a baseline, and so can open the page and end the demo
+    # The meaning of jargon that findings may use.
+    terms: Mapping[str, str] = field(default_factory=dict)
+    # Whether its first finding names a baseline, and so can open the page and end the demo.
+    leads: bool = False
 
 
 def panels(
@@ -105,33 +108,28 @@ def panels(
     right: float = 0.15,
     gap: float = 0.8,
 ) -> list[list[Axes]]:
-    """Size the figure and return its axes by [row][column], with room for titles and a legend below."""
-    above, below = 0.35, 0.5
+    """Size the figure, with room for titles and a legend. Returns its axes by [row][column]."""
+    above = 0.35
+    below = 0.5
     width = (WIDTH - left - right - gap * (columns - 1)) / columns
-    total = rows * (above + height + below) + (legend_lines * _LEGEND_LINE + 0.12 if legend_lines else 0)
+    total = rows * (above + height + below)
+    if legend_lines:
+        total += legend_lines * _LEGEND_LINE + 0.12
     figure.set_size_inches(WIDTH, total)
-    return [
-        [
-            figure.add_axes(
-                (
-                    (left + column * (width + gap)) / WIDTH,
-                    1 - ((row + 1) * (above + height) + row * below) / total,
-                    width / WIDTH,
-                    height / total,
-                )
-            )
-            for column in range(columns)
-        ]
-        for row in range(rows)
-    ]
+
+    def row_of_axes(row: int) -> list[Axes]:
+        bottom = 1 - ((row + 1) * (above + height) + row * below) / total
+        lefts = [(left + column * (width + gap)) / WIDTH for column in range(columns)]
+        return [figure.add_axes((at, bottom, width / WIDTH, height / total)) for at in lefts]
+
+    return [row_of_axes(row) for row in range(rows)]
 
 
 def grid(figure: Figure, count: int, across: int, height: float = 2.1, **sizes: Any) -> list[Axes]:
     """`count` small panels in reading order. `sizes` are as for `panels`."""
     across = min(count, across)
-    places = [
-        axes for row in panels(figure, -(-count // across), across, height=height, **sizes) for axes in row
-    ]
+    rows = panels(figure, math.ceil(count / across), across, height=height, **sizes)
+    places = [axes for row in rows for axes in row]
     for axes in places[count:]:
         axes.remove()
     return places[:count]
@@ -148,10 +146,12 @@ def curves(
     """One colour a model across `layer`: the first column solid, the second dashed.
 
     A column with a `<column>_margin` beside it gets a band of that half-width, cut off at the ends
-    of the measure's range, `within`. Or `band` names the two columns that hold the ends of the first's band.
+    of the measure's range, `within`. Or `band` names the two columns that hold the ends of the
+    first's band.
     """
     for model, rows in table.sort_values("layer", kind="stable").groupby("model", sort=False):
-        layers, colour = rows["layer"].to_numpy(), colours[str(model)]
+        layers = rows["layer"].to_numpy()
+        colour = colours[str(model)]
         for position, column in enumerate(columns):
             values = rows[column].to_numpy(float)
             if f"{column}_margin" in rows:
@@ -159,9 +159,13 @@ def curves(
                 low, high = np.clip([values - margin, values + margin], *within)
                 axes.fill_between(layers, low, high, color=colour, alpha=0.16, lw=0)
             elif band and not position:
-                axes.fill_between(layers, *rows[list(band)].to_numpy(float).T, color=colour, alpha=0.16, lw=0)
-            style, face = _STYLES[position], "white" if position else colour
-            axes.plot(layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face)
+                low, high = rows[list(band)].to_numpy(float).T
+                axes.fill_between(layers, low, high, color=colour, alpha=0.16, lw=0)
+            style = _STYLES[position]
+            face = "white" if position else colour
+            axes.plot(
+                layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face
+            )
     axes.set_xticks(layer_ticks(table["layer"], 8))
     axes.set_xlabel("Layer")
     axes.locator_params(axis="y", nbins=6)
@@ -169,11 +173,12 @@ def curves(
 
 
 def dots(figure: Figure, table: pd.DataFrame, colours: Colours) -> Axes:
-    """For values without a layer: a dot for each `model` at `value`, with a bar from `low` to `high`.
+    """For values without a layer: a dot for each `model` at `value`, on a bar, `low` to `high`.
 
     Lines with the same `place`, counted from 0 at the top, share a `label`.
     """
-    models, labels = short_names(table["model"]), table.groupby("place")["label"].first()
+    models = short_names(table["model"])
+    labels = table.groupby("place")["label"].first()
     height = max(len(labels) * (0.11 + 0.06 * len(models)), 0.8)
     ((axes,),) = panels(figure, 1, height=height, legend_lines=len(models), left=3.0)
     legend(figure, {name: colours[model] for model, name in models.items()})
@@ -189,8 +194,9 @@ def dots(figure: Figure, table: pd.DataFrame, colours: Colours) -> Axes:
 
 
 def layer_ticks(layers: Sequence[int] | pd.Series, most: int) -> np.ndarray:
-    low, high = min(layers), max(layers)
-    return np.arange(low, high + 1, -(-(high - low + 1) // most))
+    low = min(layers)
+    high = max(layers)
+    return np.arange(low, high + 1, math.ceil((high - low + 1) / most))
 
 
 def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = ()) -> None:
@@ -207,7 +213,9 @@ def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = (
     figure.legend(lines, names, loc="upper left", bbox_to_anchor=(left, top))
     if styles:
         lines = [Line2D([], [], color="#444444", linestyle=style) for style in _STYLES]
-        figure.legend(lines[: len(styles)], styles, loc="upper left", bbox_to_anchor=(4.1 / WIDTH, top))
+        figure.legend(
+            lines[: len(styles)], styles, loc="upper left", bbox_to_anchor=(4.1 / WIDTH, top)
+        )
 
 
 def short_names(models: Sequence[str] | pd.Series) -> dict[str, str]:
@@ -233,10 +241,12 @@ def _colours(plots: Iterable[Plot]) -> Colours:
 
 
 def _png(out: Path, plot: Plot, colours: Colours) -> bytes:
-    used = [colours[model] for model in plot.table["model"].unique()] if "model" in plot.table else []
+    models = plot.table["model"].unique() if "model" in plot.table else []
+    used = [colours[model] for model in models]
     # The PNG carries a digest of what it shows, which outlasts copying as a file's date would not.
     stamp = f"layerbank {fingerprint(*used, plot.table.to_csv())}"
-    image, document = out / f"{plot.name}.png", out / f"{plot.name}.pdf"
+    image = out / f"{plot.name}.png"
+    document = out / f"{plot.name}.pdf"
     if not (image.exists() and document.exists() and stamp.encode() in image.read_bytes()):
         _draw(plot, colours, image, document, stamp)
     return image.read_bytes()
@@ -249,7 +259,8 @@ def _draw(plot: Plot, colours: Colours, image: Path, document: Path, stamp: str)
     installed = set(font_manager.get_font_names())
     fonts = ["DejaVu Sans", *[font for font in _FALLBACK_FONTS if font in installed][:1]]
     with style.context(["default", _STYLE | {"font.family": fonts}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page's tables have the same text
+        # The page's tables have the same text.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure()
         plot.draw(figure, plot.table, colours)
         with replacing(document) as partial:

@@ -1,4 +1,7 @@
-"""The install without torch. `python -m layerbank.light` prints its requirements, and needs none of them."""
+"""The install without torch. `python -m layerbank.light` prints its requirements.
+
+This module needs none of them.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from layerbank.errors import LayerbankError
 __all__: list[str] = []
 
 # As in setup.cfg. accelerate would bring torch with it.
-LEFT_OUT = {"torch": ">=2.11,<3", "transformers": ">=5.17,<6", "accelerate": ">=1.1,<2"}
+LEFT_OUT = {"torch": ">=2.11,<3", "transformers": ">=5.17,<6", "accelerate": ">=1.15,<2"}
 
 
 @contextmanager

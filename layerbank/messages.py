@@ -1,4 +1,4 @@
-"""How messages spell options, layers, sizes and values, and how long jobs show their progress."""
+"""How messages spell layers, sizes and users' values, and how long jobs show their progress."""
 
 from __future__ import annotations
 
@@ -7,30 +7,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import timedelta
 
 _LOG_EVERY_SECONDS = 15
 
 log = logging.getLogger(__name__)
-
-
-_on_command_line = ContextVar("on_command_line", default=False)
-
-
-@contextmanager
-def on_command_line() -> Iterator[None]:
-    """Within the block, messages name options by their flags."""
-    token = _on_command_line.set(True)
-    try:
-        yield
-    finally:
-        _on_command_line.reset(token)
-
-
-def spell_option(flag: str, keyword: str) -> str:
-    """An option as this user would type it: `-m` in a command, and `model=` in Python."""
-    return flag if _on_command_line.get() else f"{keyword}="
 
 
 def spell_layers(layers: Iterable[int]) -> str:

@@ -14,7 +14,7 @@ import pytest
 import layerbank
 from layerbank import results
 from layerbank.errors import LayerbankError
-from layerbank.options import Option, Selection, Workers, declared
+from layerbank.options import Option, Workers, declared
 from tests import outs
 
 AWKWARD = [
@@ -198,7 +198,7 @@ def test_an_out_that_cannot_be_a_folder_is_refused(tmp_path):
 
 
 def test_a_selection_is_spelt_the_same_in_any_order():
-    key = results.key_of(declared(Selection), {"where": {"b": ["y", "x"], "a": "1"}})
+    key = results.key_of(outs.SELECTION, {"where": {"b": ["y", "x"], "a": "1"}})
     assert key == {"where": "a=1; b=x,y"}
 
 
@@ -210,11 +210,9 @@ def test_a_key_has_every_option_that_changes_a_result(tmp_path):
             staged.save("x", line, provenance={})
             staged.append("x_rows", pa.Table.from_pandas(line, preserve_index=False))
 
-    later = (
-        declared(Selection)
-        | declared(Workers)
-        | {"site": Option("hidden", ""), "penalty": Option(None, "", parse=float, key="fixed")}
-    )
+    later = outs.SELECTION | declared(Workers)
+    later["site"] = Option(help="", default="hidden")
+    later["penalty"] = Option(help="", parse=float, key="fixed")
     save(1, later, where={"a": ["y", "x"]})
     save(2, later, where={"a": ["x", "y"]}, workers=2)
     save(3, later, where={"a": ["x", "y"]}, site="heads")

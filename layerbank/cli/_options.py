@@ -1,4 +1,4 @@
-"""Click options, made from the groups that declare them.
+"""Click options, made from the declarations in `layerbank.options`.
 
 Each reaches the command under the name of the Python argument that it stands for.
 """
@@ -6,13 +6,12 @@ Each reaches the command under the name of the Python argument that it stands fo
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from layerbank.options import Option, Options, declared
+from layerbank.options import Option, Options, declared, option_of
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -33,8 +32,9 @@ def of(group: type[Options], *names: str) -> Decorator:
 
 def typed(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A command's arguments, less those that click filled in with their defaults."""
-    source = click.get_current_context().get_parameter_source
-    return {name: value for name, value in arguments.items() if source(name) != ParameterSource.DEFAULT}
+    source_of = click.get_current_context().get_parameter_source
+    names = [name for name in arguments if source_of(name) != ParameterSource.DEFAULT]
+    return {name: arguments[name] for name in names}
 
 
 def single(name: str, option: Option) -> Decorator:
@@ -51,31 +51,31 @@ def single(name: str, option: Option) -> Decorator:
         kind = click.Choice(list(option.choices))
     elif option.least is not None:
         kind = click.IntRange(option.least, option.most)
-    shown = "yes" if option.default is True else option.default
+    help = option.help
+    if option.default is True:
+        help += " Default: yes."
+    elif option.default is not None and option.default is not False:
+        help += f" Default: {option.default}."
     return click.option(
         *option.flags_for(name),
         name,
         default=option.default,
-        help=option.help if shown is None or shown is False else f"{option.help} Default: {shown}.",
+        help=help,
         metavar=option.metavar,
         type=kind,
         multiple=option.many,
-        is_flag=option.default is False or "/" in option.flags or None,
+        is_flag=option.is_switch or None,
         callback=parse,
     )
 
 
 store = click.argument("store")
 out = click.option("-o", "--out", required=True, metavar="OUT", help="The folder for the results.")
-model = click.option("-m", "--model", metavar="MODEL", help="A model in the store. Default: the only one.")
-device = click.option(
-    "--device",
-    metavar="DEVICE",
-    help="cpu, mps, cuda or cuda:N. Default: cuda if available, then mps, then cpu.",
+model = click.option(
+    "-m", "--model", metavar="MODEL", help="A model in the store. Default: the only one."
 )
 
 
 def aliased(name: str, alias: Any, default: Any = None) -> Decorator:
     """An option from its `Annotated` alias, for help that must not import the function."""
-    _, described = get_args(alias)
-    return single(name, replace(described, default=default))
+    return single(name, option_of(alias, default))

@@ -129,7 +129,7 @@ def _extract(
     workers: Workers,
 ) -> pd.DataFrame:
     if not names and for_ is None:
-        raise LayerbankError("Name at least one model with models=, or a classifier with for_=.")
+        raise LayerbankError("Name at least one model with -m, or a classifier with --for.")
     workers = _workers(placing, workers)
     classifier = None if for_ is None else Recipe(for_)
 

@@ -34,6 +34,8 @@ def parse_layers(text: str) -> list[int]:
         match = re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part)
         run = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
         if not run:
-            raise ValueError(f"write layers as in 0,8-12, not {text!r}. Layer 0 is the embedding output.")
+            raise ValueError(
+                f"write layers as in 0,8-12, not {text!r}. Layer 0 is the embedding output."
+            )
         chosen.update(run)
     return sorted(chosen)

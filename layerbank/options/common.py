@@ -6,9 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
-from layerbank.options._declare import Option
-from layerbank.options._jobs import SITES
+from layerbank.options._option import Option
 from layerbank.options._syntax import parse_layers, parse_where
+
+SITES = ("hidden", "attention_out", "mlp_out", "heads", "neurons")
 
 Path = str | os.PathLike[str]
 

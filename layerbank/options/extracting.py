@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from layerbank.errors import LayerbankError
-from layerbank.options._declare import Option, Options, field_of
-from layerbank.options._jobs import SITES
+from layerbank.options import common
+from layerbank.options._groups import Options, field_of
+from layerbank.options._option import Option
 from layerbank.options._syntax import parse_pairs
-from layerbank.options.common import Layers
+from layerbank.options.common import SITES, Layers
 from layerbank.options.storing import Backend
 
 Precision = Annotated[
@@ -232,3 +233,16 @@ class Extracting(Options):
     backend: str | None = field_of(Backend)
     on_bad_row: str = field_of(OnBadRow, "stop")
     dry_run: bool = field_of(DryRun, False)
+
+
+@dataclass(frozen=True)
+class Workers(Options):
+    workers: int | None = field_of(common.Workers)
+    scheduler: str | None = field_of(common.Scheduler)
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.scheduler is not None:
+            raise LayerbankError(
+                "--workers starts a cluster and --scheduler joins one. Give only one of them."
+            )
+        super().__post_init__()

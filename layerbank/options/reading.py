@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from layerbank.errors import LayerbankError
-from layerbank.options._declare import Option, Options, field_of
+from layerbank.options._groups import Options, field_of
+from layerbank.options._option import Option
 from layerbank.options._syntax import parse_pairs
 from layerbank.options.common import Where
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated
 
-from layerbank.options._declare import Option
+from layerbank.options._option import Option
 from layerbank.options.common import Path
 
 Backend = Annotated[

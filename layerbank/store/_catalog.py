@@ -14,7 +14,6 @@ import pandas as pd
 
 from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import DamagedStoreError, LayerbankError
-from layerbank.messages import spell_option
 from layerbank.options import SITES
 from layerbank.store import format as stored
 from layerbank.store._tables import StoredTable
@@ -201,9 +200,7 @@ class Catalog:
             return LayerbankError(f"{store} has no {noun} yet. Add one with `layerbank extract`.")
         problem = f"no {noun} {name!r}" if name else f"more than one {noun} that could be meant"
         choices = ", ".join(candidates)
-        return LayerbankError(
-            f"{store} has {problem}. Choose with {spell_option(option, noun)}: {choices}."
-        )
+        return LayerbankError(f"{store} has {problem}. Choose with {option}: {choices}.")
 
     def table(self, dataset: DatasetInfo) -> pd.DataFrame:
         return self.stored_table(dataset).frame

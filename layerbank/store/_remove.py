@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from layerbank.errors import LayerbankError
-from layerbank.messages import listing, spell_option
+from layerbank.messages import listing
 from layerbank.options import checks_arguments, storing
 from layerbank.store._catalog import Catalog
 from layerbank.store._erase import delete_segments, erase_uncommitted, erase_unused
@@ -38,15 +38,11 @@ def remove(
     `abandoned` deletes what is left of edited rows, and the files of killed runs.
     """
     removal = Removal(as_names(datasets), as_names(models))
-    model_option = spell_option("-m", "models")
-    dataset_option = spell_option("--dataset", "datasets")
     if not (removal.models or removal.datasets or abandoned):
-        options = f"{model_option}, {dataset_option} or {spell_option('--abandoned', 'abandoned')}"
-        raise LayerbankError(f"Say what to remove, with {options}.")
+        raise LayerbankError("Say what to remove: -m MODEL, --dataset NAME or --abandoned.")
     if removal.models and removal.datasets:
         raise LayerbankError(
-            f"{model_option} removes a whole model, and {dataset_option} a whole dataset. "
-            "Give one at a time."
+            "-m removes a whole model, and --dataset a whole dataset. Give one at a time."
         )
     if isinstance(store, View) and (removal.models or removal.datasets):
         raise LayerbankError(

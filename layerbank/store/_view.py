@@ -15,7 +15,7 @@ import pandas as pd
 from layerbank.data.table import parse_spans, select
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.messages import spell_layers
-from layerbank.options import SITES, common, parse_where
+from layerbank.options import SITES, common, names_keywords, parse_where
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
 from layerbank.store._naming import choose_models
@@ -69,6 +69,7 @@ class Store:
     def datasets(self) -> list[str]:
         return sorted(self._catalog.datasets)
 
+    @names_keywords
     def views(
         self,
         models: Name | Sequence[Name] | None = None,
@@ -87,6 +88,7 @@ class Store:
             choose(site, self._catalog.sites(infos), "site")
         return [View(self, info, chosen, column, rows, site)._checked() for info in infos]
 
+    @names_keywords
     def view(
         self,
         model: Name | None = None,

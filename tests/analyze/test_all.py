@@ -25,7 +25,7 @@ def test_all_runs_what_each_model_allows_and_says_what_not(
     )
     tables = analyze.all(bank, dataset="pairs", pooling="concat")
     assert list(tables) == ["similarity", "ranking", "words", "attention"]
-    assert "Left out `layers`. --pooling must be one of" in caplog.text
+    assert "Left out `layers`. pooling= must be one of" in caplog.text
     assert tables["words"]["standardize"].all() and not tables["ranking"]["standardize"].any()
     assert len(layers) == 4 + 3  # once for both tables
     assert tables["words"]["model"].nunique() == 3

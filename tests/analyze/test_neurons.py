@@ -67,7 +67,7 @@ def test_dimensions_are_ranked_on_one_half_and_scored_on_the_other(
 
 def test_labels_that_cannot_be_compared_are_refused(store):
     causes = {
-        "Add --per-word": {"label": "tag"},
+        "Add per_word=True": {"label": "tag"},
         "word column": {"per_word": True},
         "both halves": {"label": "id"},
         "a class or a missing value": {"label": "region"},

@@ -116,7 +116,7 @@ def test_a_score_that_cannot_be_predicted_is_refused(words, tmp_path):
     store = write(
         tmp_path / "s", words, frequency=words["count"], flat=1, slow=["timeout", *["2.5"] * 209]
     )
-    causes = {None: "--score: one of", "rt": "no column 'rt'", "flat": "differ", "slow": "timeout"}
+    causes = {None: "score=: one of", "rt": "no column 'rt'", "flat": "differ", "slow": "timeout"}
     for score, cause in causes.items():
         with pytest.raises(LayerbankError, match=cause):
             analyze.reading(store, score=score)

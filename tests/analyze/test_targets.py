@@ -250,7 +250,7 @@ def test_with_controls_two_unknown_labels_need_to_be_explained(pairs, tiny_bert,
         pairs.head(4).assign(label=["1", "0", "", "1"]), store, [tiny_bert], masked=False
     )
     for analysis in (analyze.words, analyze.attention):
-        with pytest.raises(LayerbankError, match="--idiomatic"):
+        with pytest.raises(LayerbankError, match="idiomatic="):
             analysis(store)
     analyze.words(store, idiomatic="1", out=tmp_path)
     assert set(results.load(tmp_path, "words_rows")["id"]) == {"p0", "p2", "p3"}
@@ -331,7 +331,7 @@ def test_a_model_with_nothing_to_shift_from_does_not_stop_the_others(uses, tiny_
 def test_numeric_labels_need_to_be_explained(bank, uses, tiny_bert, tmp_path):
     table = uses.assign(label=uses["label"].map({"idiomatic": "0", "literal": "1", "": ""}))
     layerbank.extract.extract(table, tmp_path / "store", [tiny_bert], dtype="float32")
-    with pytest.raises(LayerbankError, match="--idiomatic"):
+    with pytest.raises(LayerbankError, match="idiomatic="):
         analyze.shift(tmp_path / "store")
     expected = analyze.shift(bank, models=[tiny_bert], dataset="uses")
     np.testing.assert_allclose(

@@ -129,9 +129,9 @@ def test_training_on_test_rows_draws_a_warning(store, tmp_path, caplog):
     train(store, **options)
     assert (
         "18 rows marked test in column 'part'" in caplog.text
-        and "--split column:part" in caplog.text
+        and 'split="column:part"' in caplog.text
     )
-    with pytest.raises(LayerbankError, match="only --split column:NAME"):
+    with pytest.raises(LayerbankError, match='only split="column:NAME"'):
         train(store, split="random", **options)
 
 

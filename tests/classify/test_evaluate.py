@@ -289,7 +289,7 @@ def test_finished_folds_serve_no_other_vectors_or_code_and_no_edited_dataset(
     ]
     monkeypatch.setattr("layerbank.results._run._code", lambda: "another release")
     assert folds_after(labelled) == 3
-    with pytest.raises(LayerbankError, match="another --out"):
+    with pytest.raises(LayerbankError, match="another out="):
         folds_after(labelled[1:])
     assert (
         len(list((tmp_path / "out" / ".folds").iterdir())) == 3
@@ -407,14 +407,14 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"probes": ["forest"]}, "--probe must be"),
+        ({"probes": ["forest"]}, "probes= must be"),
         ({"features": ["contextual:verb"]}, "not a feature set"),
         ({"features": ["pooled:max"]}, "not a feature set"),
         ({"features": ["masked"], "probes": ["svm"]}, "SVMs have their own"),
         ({"label": "usage"}, "no column 'usage'"),
         ({"label": "idiom"}, "never be predicted"),
         ({"label": "sentence"}, "72 different values"),
-        ({"split": "transfer"}, "needs --group"),
+        ({"split": "transfer"}, "needs group="),
         ({"split": "transfer", "group": "id"}, "fewer than 6 sentences"),
         ({"split": "transfer", "group": "part", "where": {"part": "dev"}}, "needs two values"),
         (
@@ -425,16 +425,16 @@ assert not {{"torch", "transformers"}} & set(sys.modules)
         ({"split": "half"}, "not a split"),
         ({"split": "column:length"}, "marked train"),
         ({"layers": [9]}, "cannot be read"),
-        ({"layers": "one"}, "--layers"),
+        ({"layers": "one"}, "layers="),
         ({"layers": [1.5]}, "whole number"),
-        ({"layers": []}, "--layers"),
+        ({"layers": []}, "layers="),
         ({"label": ["label", "length"]}, "one column|must be text"),
-        ({"seeds": 0}, "--seeds"),
+        ({"seeds": 0}, "seeds="),
         ({"device": "cuda:99", "probes": "mlp"}, "not available"),
         ({"probes": ["lexical-svm"]}, "for Japanese"),
         ({"where": {"label": "literal"}}, "two classes"),
         ({"dataset": "plain", "label": "length", "split": "zero-shot"}, "no column 'idiom'"),
-        ({"dataset": "plain", "label": "length", "features": "contextual"}, "--features pooled"),
+        ({"dataset": "plain", "label": "length", "features": "contextual"}, 'features="pooled"'),
     ],
 )
 def test_mistakes_are_named(store, options, message):

@@ -161,14 +161,14 @@ def test_a_causal_model_is_pooled_by_content_and_the_tables_say_so(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": "score"}, "Add --numeric"),
+        ({"label": "score"}, "Add numeric=True"),
         ({"numeric": True}, "needs numbers .* has .*'literal'"),
         ({"numeric": True, "balance": True}, "only one"),
         ({"numeric": True, "probes": "logistic"}, "Use linear"),
         ({"penalty": 1, "probes": "mlp"}, "only for the linear probe"),
         ({"penalty": float("nan"), "probes": "linear"}, "between"),
         ({"ensemble": True}, "two or more models"),
-        ({"features": "word"}, "needs --per-word"),
+        ({"features": "word"}, "needs per_word=True"),
     ],
 )
 def test_mistakes_are_named(bank, tiny_bert, options, message):

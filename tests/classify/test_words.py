@@ -215,12 +215,12 @@ def test_the_command_and_the_report_show_tags_beside_numbers(bank, words, tmp_pa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"per_word": False}, "Add --per-word"),
+        ({"per_word": False}, "Add per_word=True"),
         ({"label": "split"}, "must name a word column.*'tag', 'size'"),
         ({"dataset": "new"}, "needs a label for each word"),
         ({"group": "size"}, "stay together"),
-        ({"features": "pooled"}, "Leave out --features"),
-        ({"probes": "svm"}, "does not work with --per-word"),
+        ({"features": "pooled"}, "Leave out features="),
+        ({"probes": "svm"}, "does not work with per_word=True"),
     ],
 )
 def test_mistakes_are_named(bank, options, message):

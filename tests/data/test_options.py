@@ -72,7 +72,7 @@ def test_bad_rows_are_positions_after_selection():
         ({"where": {"language": "PT", "Genre": "news"}}, "at once"),
         ({"where": {"language": "PT", "Language": "EN"}}, "'language' twice"),
         ({"columns": TEXT | {"idiom": "Phrase"}}, "no column 'Phrase'"),
-        ({"idiomatic": "2"}, "--idiomatic 2.*'0', '1'"),
+        ({"idiomatic": "2"}, "idiomatic=\"2\".*'0', '1'"),
         ({"min_per_label": 1}, "needs a column `idiom`"),
         ({"sample_per_idiom": 0}, "at least 1"),
         ({"format": "xml"}, "is for files"),
@@ -172,7 +172,7 @@ def test_a_datasets_targets_are_located_again_when_their_text_or_words_change(co
 
 def test_a_files_own_spans_must_be_kept_or_dropped_when_their_text_changes():
     rows = [{"sentence": "Thin ice.", "clean": "Ice thins.", "target": "ice", "spans": "5:8"}]
-    with pytest.raises(LayerbankError, match=r"--column spans=spans.*--column old_spans=spans"):
+    with pytest.raises(LayerbankError, match=r'columns="spans=spans".*columns="old_spans=spans"'):
         read(rows, columns={"sentence": "clean"})
     assert (
         read(rows, columns={"sentence": "clean", "spans": "spans"}).table.loc[0, "spans"] == "5:8"

@@ -64,7 +64,7 @@ def test_a_fault_in_any_text_or_offsets_is_one_bad_row(cells, reason):
 
 def test_a_flag_named_foil_is_no_text():
     rows = [{"sentence": "A.", "Foil": flag} for flag in (0, 1)]
-    with pytest.raises(LayerbankError, match="--column other_foil=foil"):
+    with pytest.raises(LayerbankError, match='columns="other_foil=foil"'):
         read(rows)
     assert read(rows, columns={"other_foil": "foil"}).texts == ("sentence",)
 
@@ -82,7 +82,7 @@ def test_further_texts_are_named_and_outlast_a_second_reading():
     dataset = read(rows, columns={"sentence": "good", "foil": "bad"}, texts=["gloss", "bad"])
     assert dataset.texts == read(dataset, where={"n": "1"}).texts == ("sentence", "foil", "Gloss")
     assert dataset.table["Gloss"][0] == ""
-    with pytest.raises(LayerbankError, match="--text: there is no column 'other'"):
+    with pytest.raises(LayerbankError, match="texts=: there is no column 'other'"):
         read(dataset, texts="other")
 
 
@@ -187,7 +187,7 @@ def test_the_last_message_is_the_sentence(tmp_path, kind):
 
 def test_chosen_and_rejected_keep_their_own_messages():
     rows = [{"chosen": chat("A?", "Yes."), "rejected": chat("A?", "No."), "prompt": "A?"}]
-    with pytest.raises(LayerbankError, match="--column sentence=chosen --column foil=rejected"):
+    with pytest.raises(LayerbankError, match=r'columns=."sentence=chosen", "foil=rejected"'):
         read(rows)
     columns = {"sentence": "chosen", "foil": "rejected"}
     dataset = read(rows, columns=columns)

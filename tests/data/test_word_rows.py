@@ -64,9 +64,9 @@ def test_a_tab_separated_word_keeps_quote_marks_that_no_program_would_add(tmp_pa
 
 def test_a_table_of_words_is_refused_without_its_options():
     path = Path(__file__).parents[1] / "fixtures/awkward/word-rows.csv"
-    with pytest.raises(LayerbankError, match="--format words --column text=HEADER"):
+    with pytest.raises(LayerbankError, match='format="words" columns="text=HEADER"'):
         read(path)
-    with pytest.raises(LayerbankError, match=r"'sent_n'.*--column text=HEADER"):
+    with pytest.raises(LayerbankError, match=r"'sent_n'.*columns=.text=HEADER."):
         read(path, format="words")
     table = read(path, format="words", columns={"text": "sent_n"}).table
     assert table["sentence"].tolist() == ["The pear dropped.", "She left."]
@@ -85,7 +85,7 @@ def rows(texts, positions, **columns):
         ),
         (rows("xx", [1, "2b"]), "whole number, not '2b'"),
         (rows("x ", [1, 2]), "no `text` for 'a'"),
-        (rows("xyx", 0).drop(columns="position"), "--column position=HEADER"),
+        (rows("xyx", 0).drop(columns="position"), 'columns="position=HEADER"'),
         (rows("xx", [1, 2], split=["a", "b"]), "same for all words"),
     ],
 )
@@ -157,7 +157,7 @@ CONDITIONS = pd.read_csv(Path(__file__).parents[1] / "fixtures/awkward/item-cond
 @pytest.mark.parametrize("order", [["item", "cond"], ["cond", "item"]])
 def test_two_conditions_never_become_one_text(dropped, order):
     table = CONDITIONS.sort_values(order).drop(columns=dropped)
-    with pytest.raises(LayerbankError, match="--column text=item,cond"):
+    with pytest.raises(LayerbankError, match='columns="text=item,cond"'):
         read(table, format="words", columns={"text": "item"})
     both = read(table, format="words", columns={"Text": "ITEM, cond"}).table
     assert both["id"].tolist() == ["1/a", "1/b", "2/a", "2/b"]
@@ -177,7 +177,7 @@ STORY = pd.DataFrame(
 
 
 def test_positions_may_start_again_in_each_sentence():
-    with pytest.raises(LayerbankError, match="--column position=sent,n") as refusal:
+    with pytest.raises(LayerbankError, match='columns="position=sent,n"') as refusal:
         read(STORY, format="words", columns={"position": "n"})
     assert "participant" not in str(refusal.value)
     dataset = read(STORY[::-1], format="words", columns={"position": "sent,n"})

@@ -377,7 +377,9 @@ def test_the_lens_gives_each_layers_guesses_and_a_clicked_token_its_attribution(
     )  # the others are bytes, or are cut short
     assert list(np.array(texts(page, ".cell text"))[readable]) == list(best[readable].str.strip())
     blue = "cells => cells.map(cell => Number(cell.getAttribute('fill').match(/\\d+/g)[2]))"
-    by_bits = np.array(page.locator(".cell rect").evaluate_all(blue))[bits.T.argsort(axis=None)]
+    by_bits = np.array(page.locator(".cell rect").evaluate_all(blue))[
+        bits[:, 1:].T.argsort(axis=None)
+    ]
     assert (np.diff(by_bits) <= 0).all() and len(set(by_bits)) > 10 and readable.sum() > 10
     click(page, ".word:has(.target)")
     assert_shown(page, ".share text", causal.attribution(0)[:, :, position].ravel(), digits=2)
@@ -395,8 +397,8 @@ def test_a_long_texts_lens_comes_in_pages(page, causal, monkeypatch):
     monkeypatch.setattr(_lens, "_PAGE", 30)
     visit(page, "view=lens&model=tiny-gpt2&row=7&layer=3")
     click(page, "text=Later tokens")
-    assert texts(page, "h2")[0].endswith(f"30 of {len(causal.tokens(7))} tokens")
-    assert f"{causal.surprisal(7)[30]:.2f} bits" in texts(page, ".readout")[0]
+    assert texts(page, "h2")[0].endswith(f"30 of {len(causal.tokens(7)) - 1} tokens")
+    assert f"{causal.surprisal(7)[31]:.2f} bits" in texts(page, ".readout")[0]
 
 
 def test_the_map_and_the_neighbours_read_the_chosen_site(page, causal):

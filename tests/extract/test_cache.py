@@ -171,7 +171,7 @@ def test_a_disk_that_is_too_small_is_refused_at_once_and_a_single_file_counts_tw
     monkeypatch.setattr(
         shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(2**26 + 1.5 * size)
     )
-    with pytest.raises(LayerbankError, match=r"is free.*--no-attention"):
+    with pytest.raises(LayerbankError, match=r"is free.*attention=False"):
         extract(texts, tmp_path / "store.h5", tiny_bert)
     assert not list(tmp_path.iterdir())
     assert extract(texts, tmp_path / "store", tiny_bert)["texts"].item() == 100
@@ -181,7 +181,7 @@ def test_a_selection_from_a_stored_dataset_does_not_replace_it_unasked(
     tmp_path, tiny_bert, pairs_csv
 ):
     extract(pairs_csv, tmp_path, tiny_bert)
-    with pytest.raises(LayerbankError, match="--name"):
+    with pytest.raises(LayerbankError, match="name="):
         extract(f"{tmp_path}#pairs", tmp_path, tiny_bert, where={"target": "ice"})
     assert (
         extract(f"{tmp_path}#pairs", tmp_path, tiny_bert, where={"target": "ice"}, name="ice")[

@@ -246,7 +246,7 @@ def test_each_token_of_a_long_text_comes_from_its_window(request, tmp_path, fami
 
 def test_a_text_past_the_limit_is_told_of_windows_and_runs_with_them(tmp_path, tiny_gpt2):
     rows = [{"before": "he said " * 300, "sentence": "a cat " * 400 + "hit"}]
-    with pytest.raises(LayerbankError, match="--window 512"):
+    with pytest.raises(LayerbankError, match="window=512"):
         extract(rows, tmp_path, tiny_gpt2, context="before")
     extract(rows, tmp_path, tiny_gpt2, context="before", window=512, surprisal=True)
     values = layerbank.open(tmp_path).view("tiny-gpt2+window512").surprisal(0)

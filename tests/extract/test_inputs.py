@@ -84,9 +84,9 @@ def test_for_refuses_another_model_and_options_that_it_would_ignore(
     saved = tmp_path / "classifier"
     layerbank.classify.train(tmp_path / "old", out=saved, probe="linear", features="contextual")
     for rows, options, message in [
-        (ROWS, {}, "local folder, tiny-bert. Give its path with -m"),
+        (ROWS, {}, "local folder, tiny-bert. Give its path with models="),
         (ROWS, {"models": tiny_bert_b}, "is a different model"),
-        (ROWS, {"models": tiny_bert, "surprisal": True}, "classifier decides --surprisal"),
+        (ROWS, {"models": tiny_bert, "surprisal": True}, "classifier decides surprisal=True"),
         (["a cat"], {"models": tiny_bert}, "reads the vectors of targets"),
     ]:
         with pytest.raises(LayerbankError, match=message):
@@ -126,7 +126,7 @@ def test_for_keeps_the_start_token_as_it_was_in_training(tmp_path, tiny_gpt2, bo
     old, new, saved = (tmp_path / name for name in ("old", "new", "classifier"))
     extract(ROWS, old, tiny_gpt2, bos=bos, attention=False)
     layerbank.classify.train(old, out=saved, probe="linear", features="pooled", layers=[2])
-    with pytest.raises(LayerbankError, match="classifier decides --bos"):
+    with pytest.raises(LayerbankError, match="classifier decides bos="):
         extract(ROWS[:2], new, tiny_gpt2, for_=saved, bos=not bos)
     extract(ROWS[:2], new, tiny_gpt2, for_=saved)
     view = layerbank.open(new).view()

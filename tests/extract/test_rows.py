@@ -86,7 +86,7 @@ def test_all_bad_rows_are_listed_together_before_any_weights_are_loaded(
     tmp_path, tiny_bert, monkeypatch
 ):
     monkeypatch.setattr(weights, "_load", None)
-    with pytest.raises(LayerbankError, match="--on-bad-row skip") as caught:
+    with pytest.raises(LayerbankError, match='on_bad_row="skip"') as caught:
         extract(map(as_row, CASES), tmp_path / "store", tiny_bert)
     assert all(
         f"id {case['kind']}: " in str(caught.value) for case in CASES if "expect_error" in case

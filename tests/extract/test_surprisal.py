@@ -142,7 +142,7 @@ def test_a_dry_run_counts_the_masked_passes(tmp_path, tiny_bert):
 def test_a_model_that_cannot_score_is_refused_before_anything_is_computed(
     tmp_path, family, options, reason
 ):
-    with pytest.raises(LayerbankError, match=f"{reason}.*Leave out --surprisal"):
+    with pytest.raises(LayerbankError, match=f"{reason}.*Leave out surprisal=True"):
         extract(
             TEXTS,
             tmp_path / "store",
@@ -185,7 +185,7 @@ def test_in_half_precision_the_head_runs_in_float32(tmp_path, caplog):
     model.save_pretrained(folder)
     extract(TEXTS, tmp_path / "store", folder, precision="bfloat16", **LIGHT)
     tiny.assert_surprisal(tmp_path / "store", folder, TEXTS, 0.2)
-    assert "use --precision float32" in caplog.text and "several bits" not in caplog.text
+    assert 'use precision="float32"' in caplog.text and "several bits" not in caplog.text
 
     (record,) = (tmp_path / "store" / "models").iterdir()
     stores.rewrite(record, lambda model: model["versions"].update(layerbank="1.1.0"))
@@ -198,7 +198,7 @@ def test_float16_needs_no_attention_where_only_plain_attention_overflows(tmp_pat
         model.layers[0].attention.query_key_value.bias.view(4, 3, 8)[:, :2, -1] = 300
 
     model = tiny.build("gpt_neox", tmp_path / "model", edit=edit)
-    with pytest.raises(LayerbankError, match="--no-attention"):
+    with pytest.raises(LayerbankError, match="attention=False"):
         extract(TEXTS, tmp_path / "store", model, precision="float16")
     extract(TEXTS, tmp_path / "store", model, precision="float16", attention=False)
     expected = tiny.plain_call(*tiny.plain(model), TEXTS[0])[0]

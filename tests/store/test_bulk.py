@@ -190,7 +190,7 @@ def test_surprisal_is_exported_one_line_a_word(made, tmp_path, monkeypatch):
     assert text["word"].tolist() == table["word"].replace("=SUM(1)", "'=SUM(1)").tolist()
     assert text["id"][0] == "'=0"
     np.testing.assert_allclose(text["surprisal"], words, rtol=1e-6)
-    with pytest.raises(LayerbankError, match="takes --feature surprisal"):
+    with pytest.raises(LayerbankError, match='takes feature="surprisal"'):
         export(view.store, tmp_path / "w.csv", feature="pooled")
 
 

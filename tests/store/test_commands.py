@@ -166,7 +166,7 @@ def test_a_reader_is_told_to_open_a_compacted_store_again(study, tmp_path):
 
 def test_a_copy_does_not_take_a_name_from_another_dataset_unasked(study, tmp_path):
     stores.handmade(tmp_path, rows(1), name="second")
-    with pytest.raises(LayerbankError, match="--replace"):
+    with pytest.raises(LayerbankError, match="replace=True"):
         copy(study, tmp_path)
     assert len(layerbank.open(tmp_path).view()) == 1
     copy(study, tmp_path, replace=True)
@@ -323,9 +323,9 @@ def test_a_dataset_that_differs_only_in_its_context_is_not_swapped_unasked(tmp_p
     extract(table, tmp_path / "plain", tiny_gpt2, name="d")
     extract(table, tmp_path / "after", tiny_gpt2, name="d", context="text_context")
     plain, after = (layerbank.open(tmp_path / name).view().hidden(0) for name in ("plain", "after"))
-    with pytest.raises(LayerbankError, match="--replace"):
+    with pytest.raises(LayerbankError, match="replace=True"):
         copy(tmp_path / "after", tmp_path / "plain")
-    with pytest.raises(LayerbankError, match="--replace"):
+    with pytest.raises(LayerbankError, match="replace=True"):
         extract(table, tmp_path / "plain", tiny_gpt2, name="d", context="text_context")
     np.testing.assert_array_equal(layerbank.open(tmp_path / "plain").view().hidden(0), plain)
     copy(tmp_path / "after", tmp_path / "plain", replace=True)
@@ -338,7 +338,7 @@ def test_a_new_version_that_drops_over_a_tenth_of_the_rows_needs_replace(tmp_pat
     options = {"name": "d", "attention": False, "tokens": False}
     extract(table, tmp_path, tiny_bert, **options)
     for smaller, where in [(table, {"reader": "a"}), (table[3:], None)]:
-        with pytest.raises(LayerbankError, match=r"lacks (10|3) of its 20 rows.*--replace"):
+        with pytest.raises(LayerbankError, match=r"lacks (10|3) of its 20 rows.*replace=True"):
             extract(smaller, tmp_path, tiny_bert, where=where, **options)
     assert len(layerbank.open(tmp_path).view()) == 20
     extract(table[2:], tmp_path, tiny_bert, **options)

@@ -140,7 +140,7 @@ def test_mistakes_are_explained_and_nothing_is_overwritten(tmp_path, monkeypatch
         ((data, PLAIN), {"out": f"~/{data.name}"}, "overwrite"),
         ((data, PLAIN), {"out": tmp_path / "a.xlsx"}, r"ends in one of \.csv"),
         ((data, PLAIN[:1]), {}, "larger corpus"),
-        ((data, [{"text": "Ice."}]), {}, "--corpus-column sentence=HEADER"),
+        ((data, [{"text": "Ice."}]), {}, 'corpus_columns="sentence=HEADER"'),
         ((PLAIN, PLAIN), {}, "no `target`"),
         (([ROW | {"target": "snow"}], PLAIN), {}, "'snow'"),
     ]:

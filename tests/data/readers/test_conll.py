@@ -65,7 +65,7 @@ def test_conllu_as_people_save_it_reads_the_same(tmp_path, content):
         (CONLLU.replace("\n\n", "\n"), "line 14: found word 1 where word 8 belongs"),
         (CONLLU.replace("\tNN\t", "\t"), "line 20: expected CoNLL-U"),
         (CONLLU[: CONLLU.index("3\tn't")], "line 6: the sentence ends before word 3"),
-        (CONLL, "--format conll"),
+        (CONLL, 'format="conll"'),
         ("# text = only comments\n", "has no rows"),
     ],
     ids=["no blank line", "a field short", "cut off", "conll", "empty"],
@@ -119,11 +119,11 @@ def test_a_line_without_its_tag_is_a_bad_row(tmp_path):
 
 
 def test_tagged_words_in_a_txt_file_get_a_hint(tmp_path):
-    with pytest.raises(LayerbankError, match="--format conll; or --format txt"):
+    with pytest.raises(LayerbankError, match='format="conll"; or format="txt"'):
         saved(tmp_path, "a.txt", CONLL)
     assert len(read(tmp_path / "a.txt", format="conll").table) == 2
     for content in (CONLL.replace(" ", "\t"), CONLLU):
-        with pytest.raises(LayerbankError, match="--format conll, conllu"):
+        with pytest.raises(LayerbankError, match='format="conll", conllu'):
             saved(tmp_path, "a.txt", content)
     assert saved(tmp_path, "a.txt", "a\tb\n", format="txt").table["sentence"].tolist() == ["a\tb"]
 
@@ -147,7 +147,7 @@ def test_comments_and_tags_are_not_taken_for_words(name, options, sentences):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("tag-first.bio", "--header tag,word"), ("pipes.iob", "tags joined to the words")],
+    [("tag-first.bio", 'header="tag,word"'), ("pipes.iob", "tags joined to the words")],
 )
 def test_another_layout_is_refused_by_name(name, message):
     with pytest.raises(LayerbankError, match=message):

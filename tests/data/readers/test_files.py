@@ -139,7 +139,7 @@ def test_a_text_file_is_one_sentence_a_line(saved):
 
 def test_a_windows_encoding_must_be_named(saved):
     path = saved("a.csv", delimited().encode("cp1252"))
-    with pytest.raises(LayerbankError, match=r"a\.csv, line 2.*--encoding cp1252"):
+    with pytest.raises(LayerbankError, match=r'a\.csv, line 2.*encoding="cp1252"'):
         read(path)
     assert read(path, encoding="cp1252").table.to_dict("list") == EXPECTED
     for wrong in ("latin-99", "rot13"):
@@ -215,13 +215,13 @@ def test_half_a_character_is_a_bad_row_that_can_still_be_stored(saved):
         ("a.csv", "", "is empty"),
         ("a.csv", "sentence,label\n", "no rows"),
         ("a.txt", "\n\n", "no rows"),
-        ("a.csv", "text;label\nHi.;I\n", "'text', 'label'.*--column sentence=HEADER"),
+        ("a.csv", "text;label\nHi.;I\n", "'text', 'label'.*columns=\"sentence=HEADER\""),
         (
             "a.csv",
             "text,level\nHi,word\nHi there.,sentence\nBye,word\n",
-            "--column sentence=HEADER",
+            'columns="sentence=HEADER"',
         ),
-        ("a.jsonl", '{"text": "Hi."}', "'text'.*--column sentence=HEADER"),
+        ("a.jsonl", '{"text": "Hi."}', "'text'.*columns=\"sentence=HEADER\""),
         ("a.csv", "sentence,sentence\na,b\n", "two columns named 'sentence'"),
         ("a.csv", "sentence,Sentence\na,b\n", "both 'sentence' and 'Sentence'"),
         ("a.csv", 'sentence,label\nFine.,I\n"Open,L\nLost.,I\n', "line 3: a quote mark"),
@@ -234,8 +234,8 @@ def test_half_a_character_is_a_bad_row_that_can_still_be_stored(saved):
         ("a.csv.gz", gzip.compress(delimited().encode())[:-20], "damaged gzip"),
         ("a.parquet", "sentence\nHi.", "cannot be read as Parquet"),
         ("a.xlsx", "sentence\nHi.", "cannot be read as a workbook"),
-        ("a.csv", FORMS["book.xlsx"], "--format excel"),
-        ("a.dat", "sentence\nHi.", "--format with one of csv"),
+        ("a.csv", FORMS["book.xlsx"], 'format="excel"'),
+        ("a.dat", "sentence\nHi.", "format= with one of csv"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
@@ -318,7 +318,7 @@ def test_a_bare_na_is_no_paraphrase_context_or_idiom(saved):
 
 def test_columns_in_a_txt_file_are_not_taken_for_sentences(saved):
     path = saved("a.txt", "It rained.\tvery wet\nIt shone.\tdry\n")
-    with pytest.raises(LayerbankError, match="--header A,B,C"):
+    with pytest.raises(LayerbankError, match='header="A,B,C"'):
         read(path)
     assert read(path, format="txt").table["sentence"][1] == "It shone.\tdry"
 
@@ -339,7 +339,7 @@ def test_a_file_without_a_header_needs_one_given():
     table = read(path, header="sentence,paraphrase").table
     assert table["sentence"].tolist() == ["Well, she hit the roof.", "At last, we broke the ice."]
     assert table["paraphrase"].tolist() == ["Well, she was furious.", "At last, we began to talk."]
-    with pytest.raises(LayerbankError, match="--header"):
+    with pytest.raises(LayerbankError, match="header="):
         read(path)
 
 
@@ -367,7 +367,7 @@ def test_a_given_header_makes_the_same_dataset(saved, name):
         ("a.csv", "label,Sentence\n1,Hi.\n", "sentence,label", "has a header already"),
         ("a.csv", "", "sentence,label", "no rows"),
         ("a.csv", "Hi.\n", "", "needs the names"),
-        ("a.jsonl", '{"text": "Hi."}', "sentence", "--column"),
+        ("a.jsonl", '{"text": "Hi."}', "sentence", "columns="),
     ],
 )
 def test_a_header_that_does_not_fit_is_refused(saved, name, content, header, message):

@@ -191,7 +191,7 @@ def test_broken_marks_are_bad_rows_and_absent_marks_an_error():
     assert [bad.row for bad in dataset.bad_rows] == [1, 2, 3, 4]
     assert dataset.table["spans"].tolist() == ["2:3", "", "", "", "", ""]
     for marks in ("{}", "[", ""):
-        with pytest.raises(LayerbankError, match="--marks"):
+        with pytest.raises(LayerbankError, match="marks="):
             read(["a [b] c"], marks=marks)
 
 

@@ -80,7 +80,7 @@ def test_an_adapter_that_cannot_be_run_is_named(tmp_path, tiny_gpt2, monkeypatch
     adapt(tiny_gpt2, tuned)
     both = shutil.copytree(tiny_gpt2, shutil.copytree(tuned, tmp_path / "both"), dirs_exist_ok=True)
     assert "both full weights and an adapter" in refusal(both)
-    assert "--device-map cannot" in refusal(tuned, device_map="auto")
+    assert "device_map= cannot" in refusal(tuned, device_map="auto")
     with monkeypatch.context() as patch:
         patch.setattr("layerbank.extract.models.source.find_spec", lambda name: None)
         assert "install peft" in refusal(tuned)

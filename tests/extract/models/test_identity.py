@@ -71,7 +71,7 @@ def test_an_old_model_with_todays_values_takes_new_rows(tmp_path, caplog, family
 def test_the_start_token_never_mixes_with_an_old_model_that_lacked_it(tmp_path, tiny_gpt2, caplog):
     extract_as_before(tmp_path, tiny_gpt2)
     assert extract(["a cat"], tmp_path, tiny_gpt2, **LIGHT)["model"].item() == "tiny-gpt2+bos"
-    assert "from before 2.0" in caplog.text and "--no-bos" in caplog.text
+    assert "from before 2.0" in caplog.text and "bos=False" in caplog.text
     caplog.clear()
     bank = layerbank.open(tmp_path)
     assert bank.view("tiny-gpt2+bos").special(0)[0] and not caplog.text

@@ -284,7 +284,7 @@ def test_remote_code_runs_only_with_the_flag(tmp_path, model, monkeypatch):
     (model / "config.json").write_text(
         json.dumps(json.loads((model / "config.json").read_text()) | own)
     )
-    assert "--trust-remote-code" in refusal(tmp_path, model)
+    assert "trust_remote_code=True" in refusal(tmp_path, model)
     assert not (tmp_path / "ran").exists()
     assert (
         extract(["a cat"], tmp_path / "store", model, trust_remote_code=True)["texts"].item() == 1
@@ -307,16 +307,16 @@ def test_remote_code_runs_only_with_the_flag(tmp_path, model, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"device": "cuda:99"}, "--device cuda:99 is not available"),
+        ({"device": "cuda:99"}, 'device="cuda:99" is not available'),
         ({"layers": [4]}, "0-3"),
         ({"pad_states": True}, "no padding token"),
         ({"window": 513}, "between 3 and 512"),
         ({"window": 8, "attention": True}, "cannot be joined"),
         ({"window": 8, "chat": True}, "would cut a chat template"),
-        ({"pair": True}, "--context"),
+        ({"pair": True}, "context="),
         ({"sites": "heads", "layers": [0]}, "Layer 0"),
         ({"max_memory": {"cpu": "much"}}, "such as 500MB"),
-        ({"device_map": "auto", "device": "cpu"}, "Name them in --max-memory"),
+        ({"device_map": "auto", "device": "cpu"}, "Name them in max_memory="),
         ({"masked": True}, "needs targets"),
         ({"precision": "tf32", "device": "cpu"}, "CUDA"),
         ({"workers": 1, "scheduler": "tcp://127.0.0.1:1"}, "only one"),
@@ -353,7 +353,7 @@ def test_attention_past_the_stated_limit_is_refused_before_computing(tmp_path):
         (model / name).write_text(
             json.dumps(json.loads((model / name).read_text()) | {field: 20_000})
         )
-    with pytest.raises(LayerbankError, match=r"4\.0 GB.*--no-attention"):
+    with pytest.raises(LayerbankError, match=r"4\.0 GB.*attention=False"):
         extract(["a" + " a" * 9500], tmp_path / "store", model)
 
 
@@ -367,5 +367,5 @@ def test_a_model_that_cannot_fit_is_refused_before_it_loads(tmp_path, model):
     # Three layers of two matrices of 32 by 10**11 and one bias, at four bytes each.
     (model / "config.json").write_text(json.dumps(config | {"intermediate_size": 10**11}))
     message = refusal(tmp_path, model, device="cpu")
-    assert "78.0 TB in float32" in message and "--precision bfloat16" in message
+    assert "78.0 TB in float32" in message and 'precision="bfloat16"' in message
     assert "39.0 TB" in refusal(tmp_path, model, device="cpu", precision="bfloat16")
