@@ -4,7 +4,8 @@ It changes torch for the whole process, so it runs in one of its own:
 
     LAYERBANK_TEST_DEVICE=cuda:1 pytest -p tests.simulated_cuda tests/extract/test_gpu.py
 
-It cannot show races between streams, pinned memory, a device's memory use, speed or CUDA's rounding.
+It cannot show races between streams, pinned memory, a device's memory use, speed or CUDA's
+rounding.
 """
 
 import ctypes
@@ -24,7 +25,12 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 GPUS, MEMORY = 2, 8 * 2**30
 CPU, aten = torch.device("cpu"), torch.ops.aten
 # CUDA lets these take their indices from the host.
-INDEXING = {aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default}
+INDEXING = {
+    aten.index.Tensor,
+    aten.index_put.default,
+    aten.index_put_.default,
+    aten._index_put_impl_.default,
+}
 
 contexts = set()  # the GPUs on which a real run would have opened a context
 _thread = threading.local()
@@ -52,7 +58,11 @@ class GpuTensor(torch.Tensor):
     def __new__(cls, host, device=None, requires_grad=False):
         if device is None:  # accelerate copies a parameter by calling its class
             return torch.nn.Parameter(host, requires_grad)
-        layout = {"strides": host.stride(), "storage_offset": host.storage_offset(), "dtype": host.dtype}
+        layout = {
+            "strides": host.stride(),
+            "storage_offset": host.storage_offset(),
+            "dtype": host.dtype,
+        }
         tensor = torch.Tensor._make_wrapper_subclass(cls, host.shape, device=device, **layout)
         tensor.host = host
         contexts.add(device.index)
@@ -73,7 +83,9 @@ class GpuTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, operator, types, arguments=(), options=None):
         options = dict(options or {})
-        tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
+        tensors = [
+            leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)
+        ]
         check_devices(operator, arguments, tensors)
         on_gpu = {id(tensor.host): tensor for tensor in tensors if isinstance(tensor, GpuTensor)}
         device = resolved(options.get("device") or next(iter(on_gpu.values())).device)
@@ -87,7 +99,9 @@ class GpuTensor(torch.Tensor):
         if operator is aten.copy_.default:
             return arguments[0]
         changed = on_gpu if operator._schema.is_mutable else {}
-        return tree_map_only(torch.Tensor, lambda host: changed.get(id(host), placed(host, device)), result)
+        return tree_map_only(
+            torch.Tensor, lambda host: changed.get(id(host), placed(host, device)), result
+        )
 
 
 def on_host(tree):
@@ -103,10 +117,13 @@ def check_devices(operator, arguments, tensors):
     devices = {
         tensor.device
         for tensor in tensors
-        if isinstance(tensor, GpuTensor) or (tensor.ndim and not any(tensor is index for index in indices))
+        if isinstance(tensor, GpuTensor)
+        or (tensor.ndim and not any(tensor is index for index in indices))
     }
     if len(devices) > 1 and operator is not aten.copy_.default:
-        raise RuntimeError(f"Expected all tensors to be on the same device, but {operator} got {devices}")
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but {operator} got {devices}"
+        )
 
 
 class Functions(TorchFunctionMode):
@@ -120,7 +137,9 @@ class Functions(TorchFunctionMode):
             options["device"] = resolved(options["device"])
         if options.get("pin_memory"):
             options["pin_memory"] = False
-        if function is torch.device and isinstance(first, int):  # accelerate names a GPU by its number
+        if function is torch.device and isinstance(
+            first, int
+        ):  # accelerate names a GPU by its number
             return function("cuda", first)
         if isinstance(first, GpuTensor):
             if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
@@ -132,7 +151,9 @@ class Functions(TorchFunctionMode):
             target = {name: value for name, value in options.items() if name != "copy"}
             device, dtype, *_ = torch._C._nn._parse_to(*arguments[1:], **target)
             if asks_for_gpu({"device": device}) and not first.is_meta:
-                return GpuTensor(first.detach().to(dtype or first.dtype, copy=True), resolved(device))
+                return GpuTensor(
+                    first.detach().to(dtype or first.dtype, copy=True), resolved(device)
+                )
         elif asks_for_gpu(options) and function is not torch._C._nn._parse_to:
             host = function(*on_host(arguments), **on_host(options | {"device": CPU}))
             return GpuTensor(host, resolved(options["device"]))
@@ -143,7 +164,9 @@ def indexing(tensor, index, *values):
     """With lists and numbers as tensors of the host, since torch would make them on the GPU."""
     parts = index if isinstance(index, tuple) else (index,)
     index = tuple(torch.tensor(part) if isinstance(part, list) else part for part in parts)
-    return index, *(torch.tensor(v, dtype=tensor.dtype) if isinstance(v, int | float) else v for v in values)
+    return index, *(
+        torch.tensor(v, dtype=tensor.dtype) if isinstance(v, int | float) else v for v in values
+    )
 
 
 class Factories(TorchDispatchMode):
@@ -151,8 +174,12 @@ class Factories(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         options = options or {}
-        if asks_for_gpu(options) and not any(isinstance(leaf, GpuTensor) for leaf in tree_leaves(arguments)):
-            return GpuTensor(operator(*arguments, **options | {"device": CPU}), resolved(options["device"]))
+        if asks_for_gpu(options) and not any(
+            isinstance(leaf, GpuTensor) for leaf in tree_leaves(arguments)
+        ):
+            return GpuTensor(
+                operator(*arguments, **options | {"device": CPU}), resolved(options["device"])
+            )
         return operator(*arguments, **options)
 
 
@@ -183,7 +210,9 @@ class UsingDevice:
 def install():
     # A build without CUDA has no device guard for it. The CPU's, which does nothing, stands in.
     (library,) = Path(torch.__file__).with_name("lib").glob("libc10.*")
-    guards = (ctypes.c_void_p * 2).in_dll(ctypes.CDLL(library), "_ZN3c104impl26device_guard_impl_registryE")
+    guards = (ctypes.c_void_p * 2).in_dll(
+        ctypes.CDLL(library), "_ZN3c104impl26device_guard_impl_registryE"
+    )
     guards[1] = guards[0]
 
     constants = dict.fromkeys(("_lazy_init", "empty_cache", "synchronize", "manual_seed_all"))
@@ -210,7 +239,8 @@ def install():
         current_stream=Stream,
         set_stream=lambda stream: set_device(stream.device),
     )
-    # A tensor subclass cannot be viewed in inference mode, nor take the place of a parameter's data.
+    # A tensor subclass cannot be viewed in inference mode, nor take the place of a parameter's
+    # data.
     torch.inference_mode = lambda mode=True: torch.no_grad() if mode else nullcontext()
     torch.__future__.set_overwrite_module_params_on_conversion(True)
 

@@ -116,12 +116,14 @@ def cli(*arguments):
 def handmade(
     store, rows, features=("hidden", "pooled"), *, name="made", texts=(), backend=None, **model
 ):
-    """Write a store with no model. Returns {text: {feature: values}}, which depend on the text alone.
+    """Write a store with no model. Returns {text: {feature: values}}, made from the text alone.
 
-    A token is up to three characters of a word, or a line break. A causal model has no special tokens, and
-    no surprisal for its first token. `model` changes the model's record or the dataset's.
-    A text with a context is returned under (context, text). The site `neurons` is 10 wide.
+    A token is up to three characters of a word, or a line break. A causal model has no special
+    tokens, and no surprisal for its first token. `model` changes the model's record or the
+    dataset's. A text with a context is returned under (context, text). The site `neurons` is 10
+    wide.
     """
+    from layerbank.data.schema import Schema, word_columns
     from layerbank.data.table import Dataset
     from layerbank.store import format as stored
     from layerbank.store.writing import Piece, SegmentWriter, writing
@@ -131,15 +133,10 @@ def handmade(
     meanings = {
         key: model.pop(key) for key in ("has_words", "context", "conversations") if key in model
     }
-    dataset = Dataset(name, table, texts=texts, **meanings)
-    record, label = (
-        stored.DatasetInfo.of(dataset),
-        "+".join(["org/toy", *sorted(model.keys() - {"causal"})]),
-    )
-    info = stored.ModelInfo(
-        stored.digest(label), label, "org/toy", "a" * 40, False, "float32", None, 1, "toy", 1, 6, 6, 1,
-        model.pop("causal", False), True, True, 1.0, {}, **model,
-    )  # fmt: skip
+    per_word = word_columns(table) if meanings.get("has_words") else ()
+    schema = Schema.of(table.columns, texts, word_columns=per_word, **meanings)
+    record = stored.DatasetInfo.of(Dataset(name, table, schema=schema))
+    info = _toy_model(**model)
     keys, values = {}, {}
     for column in stored.text_columns(table, record).values():
         for row in np.flatnonzero(column.has_text):
@@ -162,6 +159,31 @@ def handmade(
         destination.add_dataset(catalog, record, table, [asked])
         destination.finish()
     return values
+
+
+def _toy_model(causal=False, **settings):
+    label = "+".join(["org/toy", *sorted(settings)])
+    return layerbank.store.ModelInfo(
+        id=layerbank.store.format.digest(label),
+        label=label,
+        name="org/toy",
+        revision="a" * 40,
+        local=False,
+        precision="float32",
+        random_weights=None,
+        recipe=1,
+        architecture="toy",
+        depth=1,
+        width=6,
+        static_width=6,
+        heads=1,
+        causal=causal,
+        has_mask=True,
+        has_pad=True,
+        fingerprint=1.0,
+        versions={},
+        **settings,
+    )
 
 
 def _made_up(text, context, info):

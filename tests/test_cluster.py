@@ -24,6 +24,8 @@ from layerbank.errors import LayerbankError
 from layerbank.extract import _job, extract
 from tests import stores, tiny
 
+pytestmark = pytest.mark.slow
+
 WORKER = rf"The worker at tcp://127.0.0.1:\d+ on {socket.gethostname()}: .*"
 ROWS = [
     {"sentence": sentence, "paraphrase": paraphrase}
@@ -44,12 +46,19 @@ def start(tmp_path):
 
     Like other machines, they see the files of `theirs` at the path `ours`.
     """
-    ours, theirs, file, processes = tmp_path / "ours", tmp_path / "theirs", tmp_path / "scheduler.json", []
+    ours, theirs, file, processes = (
+        tmp_path / "ours",
+        tmp_path / "theirs",
+        tmp_path / "scheduler.json",
+        [],
+    )
     ours.mkdir(), theirs.mkdir()
     elsewhere = ["unshare", "-rm", "sh", "-c", 'mount --bind theirs ours && exec "$@"', "sh"]
     if not shutil.which("unshare") or subprocess.run([*elsewhere, "true"], cwd=tmp_path).returncode:
         pytest.skip("there are no mount namespaces")
-    loopback = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file".split()
+    loopback = (
+        "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file".split()
+    )
 
     def start(workers):
         for role in ["scheduler --port 0", *["worker --nthreads 1 --no-nanny"] * workers]:
@@ -68,7 +77,11 @@ def start(tmp_path):
 def test_workers_write_only_to_the_clients_store_and_outlast_one_that_is_killed(
     start, alone, tiny_bert, tmp_path, monkeypatch
 ):
-    (address, (_, victim, _)), ours, theirs = start(workers=2), tmp_path / "ours", tmp_path / "theirs"
+    (address, (_, victim, _)), ours, theirs = (
+        start(workers=2),
+        tmp_path / "ours",
+        tmp_path / "theirs",
+    )
     with pytest.raises(LayerbankError, match=WORKER + "cannot see the store at .*ours/store"):
         extract(ROWS, ours / "store", tiny_bert, scheduler=address)
     shutil.copytree(ours / "store", theirs / "store")
@@ -113,7 +126,9 @@ def test_what_a_reading_cluster_lacks_is_one_error_and_the_cluster_lives_on(
         """The worker's first two requests meet a 503."""
         if environ["PATH_INFO"] == "/layerbank.json" and next(openings) in (1, 2):
             return Response(status=503)(environ, start_response)
-        return send_from_directory(alone, environ["PATH_INFO"].lstrip("/"), environ)(environ, start_response)
+        return send_from_directory(alone, environ["PATH_INFO"].lstrip("/"), environ)(
+            environ, start_response
+        )
 
     openings, server = count(), make_server("127.0.0.1", 0, serve, threaded=True)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -130,13 +145,17 @@ def test_what_a_reading_cluster_lacks_is_one_error_and_the_cluster_lives_on(
         cluster.map(time.sleep, [(60,)])
 
 
-def test_a_list_of_devices_starts_a_worker_for_each_and_leaves_the_environment(alone, tiny_bert, tmp_path):
+def test_a_list_of_devices_starts_a_worker_for_each_and_leaves_the_environment(
+    alone, tiny_bert, tmp_path
+):
     before = dict(os.environ)
     extract(ROWS, tmp_path / "store.zip", tiny_bert, device="cpu,cpu", surprisal=True)
     tiny.assert_surprisal(tmp_path / "store.zip", tiny_bert, [row["sentence"] for row in ROWS[:3]])
     assert dict(os.environ) == before
     assert layerbank.store.info(tmp_path / "store.zip")["segments"] >= 7
-    stores.assert_same(stores.everything(tmp_path / "store.zip"), stores.everything(alone), rounding=True)
+    stores.assert_same(
+        stores.everything(tmp_path / "store.zip"), stores.everything(alone), rounding=True
+    )
 
 
 def test_an_absent_scheduler_is_one_sentence(monkeypatch):

@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from layerbank.data.bundled import bundled_path
 from layerbank.extract import extract
 from layerbank.light import LEFT_OUT
 from tests import stores
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import shlex, sys
@@ -35,12 +38,16 @@ for line in sys.argv[1:]:
 INSTALL = [name + versions for name, versions in LEFT_OUT.items()]
 
 
-def test_a_store_serves_without_torch_and_the_rest_names_the_install(tmp_path, tiny_bert, monkeypatch):
+def test_a_store_serves_without_torch_and_the_rest_names_the_install(
+    tmp_path, tiny_bert, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     rows = pd.read_csv(bundled_path("verb-nouns"))[:120].groupby(["idiom", "label"]).head(4)
     extract(rows, "store", tiny_bert, layers=[1])
     vectors = "--features contextual"
-    assert stores.cli(*f"classify train store -o saved --probe mlp {vectors}".split()).exit_code == 0
+    assert (
+        stores.cli(*f"classify train store -o saved --probe mlp {vectors}".split()).exit_code == 0
+    )
     working = [
         "store copy store copy.h5",
         "store verify copy.h5",
@@ -55,9 +62,13 @@ def test_a_store_serves_without_torch_and_the_rest_names_the_install(tmp_path, t
         f"demo -m {tiny_bert}",
         f"classify train store -o mlp --probe mlp {vectors}",
     ]
-    run = subprocess.run([sys.executable, "-c", PROGRAM, *working, *refused], capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", PROGRAM, *working, *refused], capture_output=True, text=True
+    )
     lines = run.stdout.splitlines()
-    assert [line[0] for line in lines] == ["0"] * len(working) + ["1"] * len(refused), run.stdout + run.stderr
+    assert [line[0] for line in lines] == ["0"] * len(working) + ["1"] * len(refused), (
+        run.stdout + run.stderr
+    )
     for line in lines[len(working) :]:
         assert line.endswith("pip install " + " ".join(f'"{own}"' for own in INSTALL))
     assert len(pd.read_csv("labels.csv")) == len(rows) and not Path("new").exists()

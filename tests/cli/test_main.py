@@ -48,6 +48,7 @@ def test_a_mistake_is_a_sentence_on_stderr(tmp_path, pairs_csv, tiny_bert, optio
 
 
 @pytest.mark.parametrize(("family", "pooling"), [("bert_b", "mean"), ("gpt2", "content")])
+@pytest.mark.slow
 def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, family, pooling):
     result = stores.cli("demo", "-o", tmp_path, "-m", request.getfixturevalue(f"tiny_{family}"))
     lines = result.stdout.strip().splitlines()
@@ -58,20 +59,24 @@ def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, famil
         "Shift",
         "Classifying",
     ]
-    for score in pd.read_csv(tmp_path / "classify.csv")["accuracy"]:
-        assert f"{score:.3f}" in result.stdout
+    scores = pd.read_csv(tmp_path / "classify.csv").set_index("probe")["accuracy"]
+    assert f"{scores['linear']:.3f}" in result.stdout
+    assert f"{scores.drop('linear').max():.3f}" in result.stdout  # the best baseline
     assert lines[-2].endswith(str(tmp_path / "report.html"))
     assert lines[-1].endswith(f"layerbank explore {tmp_path / 'features.zarr'}")
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("model-written") == 2
     ranking = pd.read_csv(tmp_path / "ranking.csv")
     assert set(zip(ranking["n"], ranking["pooling"], strict=True)) == {(838, pooling)}
-    assert set(pd.read_csv(tmp_path / "classify.csv")["probe"]) == {"majority", "linear"}
+    assert {"majority", "linear"} <= set(scores.index)
     assert all(
-        (tmp_path / f"{name}.pdf").exists() for name in ("similarity", "ranking", "words", "attention")
+        (tmp_path / f"{name}.pdf").exists()
+        for name in ("similarity", "ranking", "words", "attention")
     )
 
 
-def test_a_users_dataset_with_a_bundled_name_is_not_called_model_written(tmp_path, pairs_csv, tiny_bert):
+def test_a_users_dataset_with_a_bundled_name_is_not_called_model_written(
+    tmp_path, pairs_csv, tiny_bert
+):
     stores.cli("extract", pairs_csv, tmp_path / "store", "-m", tiny_bert, "--name", "idioms")
     assert stores.cli("analyze", "words", tmp_path / "store", "-o", tmp_path).exit_code == 0
     assert "model-written" not in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -12,4 +12,6 @@ def test_a_long_range_of_absent_layers_is_named_as_a_range(tmp_path, tiny_bert):
         ["extract", f"{store}#rows", store, "-m", tiny_bert],
     ):
         result = stores.cli(*command, "--layers", "0-9999")
-        assert result.exit_code == 1 and "layer" in result.stderr and len(result.stderr) < 400, result.stderr
+        assert result.exit_code == 1 and "layer" in result.stderr and len(result.stderr) < 400, (
+            result.stderr
+        )

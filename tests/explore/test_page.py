@@ -29,6 +29,8 @@ from tests.explore import firefox
 from tests.explore.conftest import program
 from tests.explore.test_server import ask
 
+pytestmark = pytest.mark.slow
+
 LENS = "view=lens&model=tiny-gpt2&position=2"
 
 expect.set_options(timeout=30_000)
@@ -60,7 +62,8 @@ def page(tab, address):
 
 def settled(page):
     page.evaluate(
-        "async () => { while (document.body.ariaBusy === 'true') await new Promise(go => setTimeout(go, 9)) }"
+        "async () => "
+        f"{ while (document.body.ariaBusy === 'true') await new Promise(go => setTimeout(go, 9)) }"
     )
     return page
 
@@ -196,8 +199,9 @@ def test_the_cursor_and_its_value_stay_in_sight_on_a_long_text_in_a_small_window
         assert in_sight(page, ".readout") and in_sight(page, ".lines .cursor")
         visit(page, "row=7&layer=1&head=1&grid=hide&draw=matrix")
         page.locator(".matrix").evaluate(
-            "node => { for (let n = 0; n < 400; n++) node.dispatchEvent(new KeyboardEvent('keydown', "
-            "{ key: 'ArrowDown' })) }"
+            "node => "
+            f"{ for (let n = 0; n < 400; n++) node.dispatchEvent(new KeyboardEvent('keydown', { key: 'ArrowDown' })) "
+            "}"
         )
         assert (
             texts(page, ".readout")[0]
@@ -240,8 +244,8 @@ def test_a_change_keeps_every_choice_that_applies_and_names_the_others(page):
     kept = [settled(page).input_value(f"[name={name}]") for name in ("model", "search", "colour")]
     assert (*kept, page.inner_text("#layer-number")) == ("tiny-gpt2", "a", "-", "1")
     assert texts(page, "#notices") == [
-        "Your choice of row does not carry over. There is no colour size here, so the page shows none. "
-        "There is no column label here, so its filter is off."
+        "Your choice of row does not carry over. There is no colour size here, so the page shows "
+        "none. There is no column label here, so its filter is off."
     ]
     page.select_option("[name=dataset]", "slim")
     assert texts(settled(page), "#notices") == [

@@ -119,12 +119,14 @@ def test_nothing_but_the_page_is_served(address, path):
     assert get(address, path)[0].status == 404
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_the_command_prints_its_address_first_and_needs_no_torch(explored):
     code = (
         "import signal, sys, webbrowser; from layerbank.cli import main\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler); webbrowser.open = print\n"
-        "main(sys.argv[1:], standalone_mode=False); print({'torch', 'transformers'} & set(sys.modules))"
+        f"main(sys.argv[1:], standalone_mode=False); print({'torch', 'transformers'} & "
+        "set(sys.modules))"
     )
     command = [sys.executable, "-c", code, "explore", str(explored), "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -176,7 +178,8 @@ def test_words_end_at_punctuation_targets_and_unspaced_tokens_and_add_up(address
     causal, (text, _, words) = view.store.view("tiny-gpt2", "splits"), SPLITS[i]
     row = ask(address, "row", dataset="splits", row=i)
     assert "|".join(text[slice(*span)] for span in row["words"]) == words
-    # A token belongs to the first word that does not end before it, so white space goes to the next.
+    # A token belongs to the first word that does not end before it, so white space goes to the
+    # next.
     ends = [stop for _, stop in causal.token_spans(i)]
     expected = np.bincount(
         np.searchsorted([stop for _, stop in row["words"]], ends),

@@ -94,6 +94,7 @@ def test_memory_does_not_grow_with_the_number_of_parts(made):
     assert peak < 20e6 and sum(map(len, shares)) <= 3
 
 
+@pytest.mark.slow
 def test_workers_of_a_data_loader_share_a_pass(made, tmp_path):
     from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 

@@ -276,6 +276,7 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
     np.testing.assert_array_equal(np.stack(table["vector"]), expected["contextual"][2, :, 0])
 
 
+@pytest.mark.slow
 def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, monkeypatch):
     rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
     extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")

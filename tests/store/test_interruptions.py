@@ -22,6 +22,8 @@ from layerbank.store.segments import _writer
 from layerbank.store.writing import writing
 from tests import stores
 
+pytestmark = pytest.mark.slow
+
 TEXTS = stores.sentences(60)
 
 

@@ -1,7 +1,7 @@
 """Each command that deletes is run with an I/O error at one file operation after another.
 
-By default each listing fails, and the last of every other kind of operation in a folder or on the index.
-LAYERBANK_EVERY_FAULT=1 fails all of them, in every kind of store.
+By default each listing fails, and the last of every other kind of operation in a folder or on the
+index. LAYERBANK_EVERY_FAULT=1 fails all of them, in every kind of store.
 """
 
 import asyncio
@@ -25,6 +25,8 @@ from layerbank.extract import extract
 from layerbank.store import _erase, copy, export, remove, verify
 from layerbank.store.places import Location, _files, _remote, update_index
 from tests import stores
+
+pytestmark = pytest.mark.slow
 
 COMMANDS = {
     "repair": lambda store: verify(store, repair=True),

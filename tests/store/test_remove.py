@@ -72,6 +72,7 @@ def place(request, tmp_path):
     return (f"{root}/{kind}", None) if "." in kind else (f"{root}/store", kind)
 
 
+@pytest.mark.slow
 def test_edited_rows_and_then_a_dataset_are_erased_from_every_kind_of_store(place):
     store, values = place[0], make(*place)
     assert traces(store, values) == {*PUBLIC, *SECRET}
@@ -88,6 +89,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["store", "store.zip"])
 @pytest.mark.parametrize("fault", [Killed(), OSError(errno.EIO, "Injected")], ids=["kill", "error"])
 def test_a_removal_that_is_stopped_anywhere_harms_nothing_and_can_be_finished(

@@ -84,6 +84,7 @@ def test_one_sentence_with_two_sets_of_targets_gets_two_vectors(bank):
     )  # the verb is masked in one copy only
 
 
+@pytest.mark.slow
 def test_skipped_rows_and_absent_targets_are_nan(bank):
     view = bank.view()
     assert view.valid.tolist() == [True, True, True, False, True]

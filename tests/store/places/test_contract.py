@@ -79,6 +79,7 @@ def test_removing_a_model_leaves_the_other(place):
         view.attention(0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("where", ["store.zip", "store.h5", "http", "s3"])
 def test_forked_workers_read_their_own_rows(request, tmp_path, where):

@@ -14,6 +14,7 @@ from layerbank.store.segments import Piece, write_segment
 from tests import stores
 
 
+@pytest.mark.slow
 def test_a_listing_of_more_than_a_thousand_keys_is_read_to_its_end(
     bucket, s3_server, reference, expected
 ):
@@ -25,6 +26,7 @@ def test_a_listing_of_more_than_a_thousand_keys_is_read_to_its_end(
     stores.assert_same(stores.everything(f"{bucket}/store"), expected)
 
 
+@pytest.mark.slow
 def test_a_request_to_s3_that_fails_once_is_made_again(
     bucket, s3_server, tiny_bert, pairs_csv, expected
 ):
@@ -39,6 +41,7 @@ def test_a_request_to_s3_that_fails_once_is_made_again(
     assert not s3_server.fail_once
 
 
+@pytest.mark.slow
 def test_analyses_read_from_s3(bucket, reference):
     copy(reference, f"{bucket}/store")
     assert layerbank.analyze.similarity(f"{bucket}/store").equals(
@@ -46,6 +49,7 @@ def test_analyses_read_from_s3(bucket, reference):
     )
 
 
+@pytest.mark.slow
 def test_a_single_file_on_s3_that_is_replaced_is_not_read_at_the_old_offsets(bucket):
     stores.handmade(f"{bucket}/store.zip", {"sentence": ["a cat"]})
     view = layerbank.open(f"{bucket}/store.zip").view()
@@ -54,6 +58,7 @@ def test_a_single_file_on_s3_that_is_replaced_is_not_read_at_the_old_offsets(buc
         view.hidden(0)
 
 
+@pytest.mark.slow
 def test_a_missing_bucket_is_named(s3_server, tiny_bert):
     with pytest.raises(LayerbankError, match="s3://no-such-bucket"):
         extract(["a cat"], "s3://no-such-bucket/store", tiny_bert)
@@ -93,6 +98,7 @@ def bert_sized(tmp_path_factory):
     return path, hidden
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "backend"),
     [("store", "zarr"), ("store", "hdf5"), ("store.zip", None), ("store.h5", None)],
