@@ -137,9 +137,8 @@ class Functions(TorchFunctionMode):
             options["device"] = resolved(options["device"])
         if options.get("pin_memory"):
             options["pin_memory"] = False
-        if function is torch.device and isinstance(
-            first, int
-        ):  # accelerate names a GPU by its number
+        # accelerate names a GPU by its number.
+        if function is torch.device and isinstance(first, int):
             return function("cuda", first)
         if isinstance(first, GpuTensor):
             if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
@@ -194,7 +193,7 @@ def set_device(device):
 
 
 class UsingDevice:
-    """As `torch.cuda.device`, which goes back to the earlier GPU without opening a context there."""
+    """As `torch.cuda.device`, which goes back to the earlier GPU and opens no context there."""
 
     def __init__(self, device):
         self.idx = resolved(device).index
@@ -259,7 +258,10 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def only_the_chosen_gpu():
-    """A context takes some 500 MB of a GPU that may be another user's. A test of two GPUs clears the set."""
+    """A context takes some 500 MB of a GPU that may be another user's.
+
+    A test of two GPUs clears the set.
+    """
     contexts.clear()
     yield
     assert contexts <= {resolved(os.environ["LAYERBANK_TEST_DEVICE"]).index}

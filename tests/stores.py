@@ -16,7 +16,9 @@ import pandas as pd
 import layerbank
 from layerbank.store import bulk
 
-WORDS = "beans feet roof water cake ice plug whistle sack cat cold hot very the a of on in with over".split()
+WORDS = (
+    "beans feet roof water cake ice plug whistle sack cat cold hot very the a of on in with over"
+).split()
 
 
 def sentences(count, seed=0, longest=12):

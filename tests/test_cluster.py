@@ -42,7 +42,7 @@ def alone(tmp_path_factory, tiny_bert):
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts `dask scheduler` and `dask worker` as a user would. Returns the address and the processes.
+    """Starts `dask scheduler` and `dask worker` as a user would. Returns address and processes.
 
     Like other machines, they see the files of `theirs` at the path `ours`.
     """

@@ -62,8 +62,8 @@ def page(tab, address):
 
 def settled(page):
     page.evaluate(
-        "async () => "
-        f"{ while (document.body.ariaBusy === 'true') await new Promise(go => setTimeout(go, 9)) }"
+        "async () => { while (document.body.ariaBusy === 'true') "
+        "await new Promise(go => setTimeout(go, 9)) }"
     )
     return page
 
@@ -199,9 +199,9 @@ def test_the_cursor_and_its_value_stay_in_sight_on_a_long_text_in_a_small_window
         assert in_sight(page, ".readout") and in_sight(page, ".lines .cursor")
         visit(page, "row=7&layer=1&head=1&grid=hide&draw=matrix")
         page.locator(".matrix").evaluate(
-            "node => "
-            f"{ for (let n = 0; n < 400; n++) node.dispatchEvent(new KeyboardEvent('keydown', { key: 'ArrowDown' })) "
-            "}"
+            "node => { for (let n = 0; n < 400; n++) "
+            "node.dispatchEvent(new KeyboardEvent('keydown', "
+            "{ key: 'ArrowDown' })) }"
         )
         assert (
             texts(page, ".readout")[0]
@@ -244,8 +244,8 @@ def test_a_change_keeps_every_choice_that_applies_and_names_the_others(page):
     kept = [settled(page).input_value(f"[name={name}]") for name in ("model", "search", "colour")]
     assert (*kept, page.inner_text("#layer-number")) == ("tiny-gpt2", "a", "-", "1")
     assert texts(page, "#notices") == [
-        "Your choice of row does not carry over. There is no colour size here, so the page shows "
-        "none. There is no column label here, so its filter is off."
+        "Your choice of row does not carry over. There is no colour size here, so the page shows none. "
+        "There is no column label here, so its filter is off."
     ]
     page.select_option("[name=dataset]", "slim")
     assert texts(settled(page), "#notices") == [
@@ -264,7 +264,7 @@ def test_the_second_pane_keeps_its_head_and_text(page):
     assert texts(page, ".sentence")[1] == "The roof is cold."
 
 
-def test_a_reload_sees_a_later_extraction_and_a_tab_never_mixes_two_stores(
+def test_a_reload_sees_later_work_and_a_tab_never_mixes_two_stores(
     page, explored, tmp_path
 ):
     store = tmp_path / "other.zarr"
@@ -338,7 +338,10 @@ def test_a_causal_models_map_leaves_out_its_first_token_and_a_sample_is_named(pa
 
 def test_no_filter_changes_a_values_colour_and_26_values_all_have_their_own(page):
     def marks():
-        script = "nodes => nodes.map(node => [node.querySelector('bdi').textContent, node.firstChild.innerHTML])"
+        script = (
+            "nodes => nodes.map(node => "
+            "[node.querySelector('bdi').textContent, node.firstChild.innerHTML])"
+        )
         return dict(page.locator(".legend button").evaluate_all(script))
 
     visit(page, "view=map&colour=letter")
@@ -376,9 +379,8 @@ def test_the_lens_gives_each_layers_guesses_and_a_clicked_token_its_attribution(
         .sort_values(["position", "layer"])["token"]
         .map(lambda x: spell([x]))
     )
-    readable = best.str.fullmatch(" ?[!-~]{1,6}").to_numpy(
-        bool
-    )  # the others are bytes, or are cut short
+    # The others are bytes, or are cut short.
+    readable = best.str.fullmatch(" ?[!-~]{1,6}").to_numpy(bool)
     assert list(np.array(texts(page, ".cell text"))[readable]) == list(best[readable].str.strip())
     blue = "cells => cells.map(cell => Number(cell.getAttribute('fill').match(/\\d+/g)[2]))"
     by_bits = np.array(page.locator(".cell rect").evaluate_all(blue))[
@@ -502,10 +504,8 @@ def test_reload_and_back_keep_the_state(page):
 
 def test_text_stays_text_in_any_script(page, view):
     visit(page, "row=1")
-    assert texts(page, ".sentence .target, #row-1 .target") == [
-        "ice",
-        "ice",
-    ]  # after two astral characters
+    # It comes after two astral characters.
+    assert texts(page, ".sentence .target, #row-1 .target") == ["ice", "ice"]
     visit(page, "row=2&unit=words")
     assert texts(page, ".sentence") == [view.table["sentence"][2]]
     assert page.locator("body img, body b").count() == 0

@@ -125,7 +125,7 @@ def test_the_command_prints_its_address_first_and_needs_no_torch(explored):
     code = (
         "import signal, sys, webbrowser; from layerbank.cli import main\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler); webbrowser.open = print\n"
-        f"main(sys.argv[1:], standalone_mode=False); print({'torch', 'transformers'} & "
+        "main(sys.argv[1:], standalone_mode=False); print({'torch', 'transformers'} & "
         "set(sys.modules))"
     )
     command = [sys.executable, "-c", code, "explore", str(explored), "--port", "0"]

@@ -111,10 +111,8 @@ def test_white_space_counts_towards_the_next_word_or_at_the_end_the_last(tmp_pat
     ]
     first, second = stores.handmade(tmp_path / "s", rows, ["surprisal"]).values()
     view = layerbank.open(tmp_path / "s").view()
-    a, b = (
-        first["surprisal"][1:-1, 0],
-        second["surprisal"][1:-1, 0],
-    )  # to ¶ ¶ été in ¶ it ¶, and ¶ so on
+    a = first["surprisal"][1:-1, 0]  # to ¶ ¶ été in ¶ it ¶
+    b = second["surprisal"][1:-1, 0]  # ¶ so on
     words = [a[0], a[1:4].sum(), a[4], a[5:].sum(), b[:2].sum(), b[2]]
     np.testing.assert_allclose(exported(view), words, rtol=1e-6)
     np.testing.assert_allclose(bulk.target_surprisal(view), [a[1:].sum(), b[2]], rtol=1e-6)

@@ -249,9 +249,8 @@ def test_the_neurox_layout_has_word_vectors_and_numbers_repeats(tmp_path, tiny_b
         stores.cli("store", "export", tmp_path / "store", "-o", tmp_path / "words.hdf5").exit_code
         == 0
     )
-    hidden, _ = tiny.plain_call(
-        *tiny.plain(tiny_bert), "the cat sat"
-    )  # [CLS] the cat s ##a ##t [SEP]
+    # [CLS] the cat s ##a ##t [SEP]
+    hidden, _ = tiny.plain_call(*tiny.plain(tiny_bert), "the cat sat")
     with h5py.File(tmp_path / "words.hdf5") as file:
         index = json.loads(file["sentence_to_index"][0])
         assert list(index.items()) == [
@@ -276,7 +275,6 @@ def test_vectors_export_as_npy_and_parquet(reference, expected, tmp_path):
     np.testing.assert_array_equal(np.stack(table["vector"]), expected["contextual"][2, :, 0])
 
 
-@pytest.mark.slow
 def test_an_export_never_replaces_a_store_or_shifts_rows(tmp_path, tiny_bert, monkeypatch):
     rows = [{"sentence": "a cat", "target": "dog"}, {"sentence": "a roof", "target": "roof"}]
     extract(rows, tmp_path / "store.h5", tiny_bert, on_bad_row="skip")

@@ -1,4 +1,4 @@
-"""A damaged or foreign store gives a clear error or the right values, and touches nothing outside itself."""
+"""A damaged or foreign store gives a clear error or the right values, and touches nothing else."""
 
 import os
 import random

@@ -38,7 +38,7 @@ def work(
     signal_number=None,
     limit=None,
 ):
-    """Extract in several segments. Just before or after some write to disk, send this process a signal."""
+    """Extract in several segments. Just before or after some write, signal this process."""
     _writer.SEGMENT_BYTES, _pipeline._BATCH_TOKENS["cpu"] = 100_000, 100
     moments = count()
 

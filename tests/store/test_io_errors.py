@@ -96,7 +96,7 @@ def on_disk(faults, root):
 
 
 def remember_answers(monkeypatch):
-    """Spares the server each read that it has answered for the same objects, which is most of them."""
+    """Spares the server each read that it has answered for the same objects: most of them."""
     call, iterate, objects, answers = s3fs.S3FileSystem._call_s3, s3fs.S3FileSystem._iterdir, {}, {}
 
     async def remembered(request, prefix, ask):
@@ -166,7 +166,7 @@ def on_s3(faults, root):
 
 @pytest.fixture(scope="module")
 def seeds(tmp_path_factory, tiny_bert, tiny_bert_b):
-    """A store in each back end with something for each command to delete, and the values that must stay."""
+    """A store in each back end, with something for each command to delete and to keep."""
     made = {}
     for backend in ("zarr", "hdf5"):
         store = made[backend] = tmp_path_factory.mktemp("seed") / "store"

@@ -79,12 +79,10 @@ def test_one_sentence_with_two_sets_of_targets_gets_two_vectors(bank):
     contextual, masked = view.targets(3), view.targets(3, "masked")
     assert not np.allclose(contextual[0, 0], contextual[4, 0], atol=1e-2)
     np.testing.assert_allclose(contextual[0, 1], contextual[4, 0], atol=1e-6)
-    assert not np.allclose(
-        masked[0, 1], masked[4, 0], atol=1e-3
-    )  # the verb is masked in one copy only
+    # The verb is masked in one copy only.
+    assert not np.allclose(masked[0, 1], masked[4, 0], atol=1e-3)
 
 
-@pytest.mark.slow
 def test_skipped_rows_and_absent_targets_are_nan(bank):
     view = bank.view()
     assert view.valid.tolist() == [True, True, True, False, True]

@@ -110,7 +110,7 @@ def signed_redirect(web, path):
 
 @pytest.fixture(params=["http", "hub"])
 def published(request, web, tmp_path):
-    """`publish(name)` makes a store, and returns a function that reads a row of it and checks the values."""
+    """`publish(name)` makes a store, and returns a function that reads and checks a row of it."""
     root = f"{web.url}/main"
     if request.param == "hub":
         request.getfixturevalue("hub")
@@ -300,7 +300,10 @@ def test_what_is_wrong_with_a_published_folder_is_explained(web, tmp_path):
 
 @pytest.fixture
 def hub(web, tmp_path, monkeypatch):
-    """The private dataset repository me/bank, whose revisions are folders. Arrays come from another host."""
+    """The private repository me/bank, with a folder for each revision.
+
+    Arrays come from another host.
+    """
     files, tree = web.application, "/api/datasets/me/bank/tree/"
 
     @Request.application

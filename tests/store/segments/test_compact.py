@@ -1,4 +1,4 @@
-"""The compact type: its error and size, other readers, copies, and chunks that lie about their size."""
+"""The compact type: its error and size, other readers, copies, and chunks of a false size."""
 
 import json
 import tracemalloc

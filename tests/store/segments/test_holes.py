@@ -1,4 +1,4 @@
-"""Runs of zeros or ones in an HDF5 store, as a broken download leaves them. Fletcher-32 passes those."""
+"""A broken download's runs of zeros or ones in an HDF5 store, which Fletcher-32 passes."""
 
 import shutil
 from pathlib import Path
@@ -25,7 +25,7 @@ def as_release_1_1_wrote_it(store):
 
 
 def chunks_of(store, feature):
-    """The first file that has the feature, and the start and the size of each of its chunks there."""
+    """The first file that has the feature, and the start and size of each of its chunks."""
     for path in sorted(store.glob("segments/*")) or [store]:
         with h5py.File(path) as root:
             groups = root["segments"].values() if path == store else [root]
@@ -103,7 +103,7 @@ def test_vectors_that_a_model_gives_as_zeros_are_sound(tiny_llama, tmp_path, tok
 
 @pytest.mark.parametrize("is_old", [False, True])
 def test_the_masked_attention_of_a_long_text_is_sound_until_ones_replace_it(tmp_path, is_old):
-    """Each of 4,200 tokens attends to itself alone, so that some chunks lie between two diagonal cells."""
+    """Each of 4,200 tokens attends to itself alone, so some chunks have no diagonal cell."""
     size, store = 4200, tmp_path / "store"
     stores.handmade(store, {"sentence": ["a"]}, backend="hdf5")
     arrays = {

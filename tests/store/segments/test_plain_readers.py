@@ -1,4 +1,4 @@
-"""Shards and chunks are written and read by our own code, so the libraries are the independent answer."""
+"""Our own code writes and reads shards and chunks, so the libraries are the independent answer."""
 
 import shutil
 
