@@ -1,4 +1,4 @@
-"""Ways to get all layers of a model, and the floors under them. Each returns seconds, less model loading."""
+"""Ways to get all layers of a model, and their floors. Each returns seconds, less model loading."""
 
 import contextlib
 import io
@@ -66,12 +66,16 @@ def layerbank(setting, shares=True, **options):
         return call
 
     _worker.describe, Tokenizer.__init__ = timed(_worker.describe), timed(Tokenizer.__init__)
-    _job._site_widths = timed(_job._site_widths)  # which imports the model's code ahead of its loading
+    _job._site_widths = timed(
+        _job._site_widths
+    )  # which imports the model's code ahead of its loading
     store = setting.folder / "store"
     seconds = setting.time(
         lambda: extract(setting.sentences, store, setting.model, device=setting.device, **options)
     )
-    outermost = [span for span in loading if not any(a < span[0] and span[1] < b for a, b in loading)]
+    outermost = [
+        span for span in loading if not any(a < span[0] and span[1] < b for a, b in loading)
+    ]
     return seconds - sum(stop - start for start, stop in outermost)
 
 
@@ -82,10 +86,15 @@ def plain_script(setting):
     def work():
         with h5py.File(setting.folder / "plain.h5", "w") as file:
             for start in range(0, len(setting.sentences), 32):
-                inputs = tokenizer(setting.sentences[start : start + 32], padding=True, return_tensors="pt")
-                output = model(**inputs.to(setting.device), output_hidden_states=True, output_attentions=True)
+                inputs = tokenizer(
+                    setting.sentences[start : start + 32], padding=True, return_tensors="pt"
+                )
+                output = model(
+                    **inputs.to(setting.device), output_hidden_states=True, output_attentions=True
+                )
                 hidden, maps = (
-                    torch.stack(x, 1).cpu().numpy() for x in (output.hidden_states, output.attentions)
+                    torch.stack(x, 1).cpu().numpy()
+                    for x in (output.hidden_states, output.attentions)
                 )
                 for row, length in enumerate(inputs["attention_mask"].sum(1).tolist()):
                     file[f"hidden/{start + row}"] = hidden[row, :, :length]
@@ -140,7 +149,8 @@ def forward_pass(setting, *, budget, tuned=False):
     ids = sorted(tokenizer(setting.sentences)["input_ids"], key=len, reverse=True)
     parts = cut(np.array([len(own) for own in ids]), Budget(budget, 2**40))
     batches = [
-        tokenizer.pad({"input_ids": ids[part]}, return_tensors="pt").to(setting.device) for part in parts
+        tokenizer.pad({"input_ids": ids[part]}, return_tensors="pt").to(setting.device)
+        for part in parts
     ]
 
     @torch.inference_mode()
@@ -148,7 +158,9 @@ def forward_pass(setting, *, budget, tuned=False):
         model(**batch, output_hidden_states=True, output_attentions=True)
 
     call(batches[0])
-    return setting.time(lambda: list(side_by_side(call, batches, torch.get_num_threads() if tuned else 1)))
+    return setting.time(
+        lambda: list(side_by_side(call, batches, torch.get_num_threads() if tuned else 1))
+    )
 
 
 def matrix_rate(setting, *, tokens):
@@ -166,16 +178,19 @@ def matrix_rate(setting, *, tokens):
         if setting.device == "cpu" and torch.backends.mkldnn.is_available():
             packed = torch.ops.mkldnn._reorder_linear_weight(weight)
             products.append(
-                lambda x=inputs, w=packed: torch.ops.mkldnn._linear_pointwise(x, w, None, "none", [], "")
+                lambda x=inputs, w=packed: torch.ops.mkldnn._linear_pointwise(
+                    x, w, None, "none", [], ""
+                )
             )
         rates += [
-            rows * weight.numel() / min(setting.time(product) for _ in range(20)) for product in products
+            rows * weight.numel() / min(setting.time(product) for _ in range(20))
+            for product in products
         ]
     return tokens * sum(map(torch.numel, weights)) / max(rates)
 
 
 def raw_writes(setting, *, size):
-    """`size` bytes to a plain file, synced. It frees written pages as layerbank does, which is faster."""
+    """`size` bytes to a plain file, synced. Like layerbank, it frees written pages for speed."""
     block = os.urandom(2**24)
 
     def work():

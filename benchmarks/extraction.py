@@ -35,7 +35,9 @@ def measure(name, model, device, sentences, folder, options):
     from benchmarks import contenders
 
     with tempfile.TemporaryDirectory(dir=folder) as own:
-        return contenders.measure(name, contenders.Setting(model, device, sentences, Path(own)), options)
+        return contenders.measure(
+            name, contenders.Setting(model, device, sentences, Path(own)), options
+        )
 
 
 def main(arguments=None):
@@ -48,7 +50,10 @@ def main(arguments=None):
         model, device, tokens = harness.fresh(prepare, options, folder)
         rows = {
             "layerbank": ("layerbank", {}),
-            "layerbank `--no-tokens --no-attention`": ("layerbank", {"tokens": False, "attention": False}),
+            "layerbank `--no-tokens --no-attention`": (
+                "layerbank",
+                {"tokens": False, "attention": False},
+            ),
             "Plain script": ("plain_script", {}),
         }
         for name, module in {
@@ -67,7 +72,9 @@ def main(arguments=None):
         rows["Matrix ceiling"] = ("matrix_rate", {"tokens": tokens})
         rows["Raw writes with fsync"] = ("raw_writes", {})
         measured = {
-            name: [] for name in rows if name == "layerbank" or any(x in name for x in options.only or [""])
+            name: []
+            for name in rows
+            if name == "layerbank" or any(x in name for x in options.only or [""])
         }
         # Round after round, so that a drift in the machine's speed falls on all alike.
         for _ in range(options.runs):
@@ -78,7 +85,10 @@ def main(arguments=None):
 
     corpus = f"{len(sentences):,} sentences, {tokens:,} tokens"
     print(f"{options.model} on {device}: {corpus}, medians of {options.runs}\n")
-    medians = {name: list(map(statistics.median, zip(*runs, strict=True))) for name, runs in measured.items()}
+    medians = {
+        name: list(map(statistics.median, zip(*runs, strict=True)))
+        for name, runs in measured.items()
+    }
     harness.print_table(
         ["", "Tokens a second", "layerbank against it", "Bytes a token", "Peak memory"],
         [

@@ -1,8 +1,8 @@
 """The whole GPU path in one run: its tests, its values against the CPU's, its speed and its memory.
 
-It needs no network, since the model is untrained and the sentences are generated. On a GPU it needs 12 GB of
-disk. `--device simulated` or `cpu` takes the same steps at a small size. The exit status is 1 if a step fails
-or a value is out of bounds; speed is only reported.
+It needs no network, since the model is untrained and the sentences are generated. On a GPU it needs
+12 GB of disk. `--device simulated` or `cpu` takes the same steps at a small size. The exit status
+is 1 if a step fails or a value is out of bounds; speed is only reported.
 """
 
 import os
@@ -81,7 +81,7 @@ def measure(name, model, device, sentences, folder, options):
 
 
 def errors(model, device, sentences, folder, settings):
-    """For each setting, the largest relative error of any feature, layer and sentence, against the CPU's."""
+    """For each setting, the largest relative error of any feature and layer, against the CPU."""
     import layerbank
     from layerbank.store import bulk
 

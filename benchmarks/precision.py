@@ -1,4 +1,4 @@
-"""The error and speed of each --precision and --dtype, against plain float32 calls on the processor."""
+"""The error and speed of each --precision and --dtype, against plain float32 calls on a CPU."""
 
 import tempfile
 from pathlib import Path

@@ -1,7 +1,7 @@
 """What sites, the lens and attribution cost with GPT-2, and the four sites beside nnsight.
 
-Times leave out model loading, and ours include the durable writing. nnsight gets batches of 32 of like
-length, and stores nothing. It is no dependency; to include it:
+Times leave out model loading, and ours include the durable writing. nnsight gets batches of 32 of
+like length, and stores nothing. It is no dependency; to include it:
 
     pip install --target peers nnsight
     PYTHONPATH=peers python -m benchmarks sites

@@ -1,7 +1,7 @@
-"""Sentences' surprisal beside minicons, with a causal and a masked model. It fails if the scores differ.
+"""Surprisal beside minicons, with a causal and a masked model. It fails if the scores differ.
 
-Times leave out model loading, and ours include the durable writing and reading the scores back. minicons gets
-batches of 32 in file order. It is no dependency; to include it:
+Times leave out model loading, and ours include the durable writing and reading the scores back.
+minicons gets batches of 32 in file order. It is no dependency; to include it:
 
     pip install --no-deps --target peers minicons==0.3.39 wonderwords accelerate
     PYTHONPATH=peers python -m benchmarks surprisal --blimp blimp/data
@@ -126,7 +126,8 @@ def main(arguments=None):
             speed = [f"{len(sentences) / own:,.1f}", f"{seconds[-1] / own:.2f}"]
             rows.append([model, name, *speed, f"{difference:.1e}", f"{peak:,.0f} MB"])
     print(
-        f"{len(sentences):,} sentences on {device}, medians of {options.runs}; against the last row\n"
+        f"{len(sentences):,} sentences on {device}, medians of {options.runs}; "
+        "against the last row\n"
     )
     header = [
         "Model",

@@ -86,8 +86,15 @@ def batches(
     lengths = np.array(list(map(len, sequences)))
 
     def batch(chosen: Sequence[int], forest: _trees.Forest | None = None) -> Batch:
-        parts = ([values[number] for number in chosen] for values in (items, tables, sequences))
-        return _batch(tokenizer, step, budget, forest, *parts)  # type: ignore[arg-type]
+        return _batch(
+            tokenizer,
+            step,
+            budget,
+            forest,
+            [items[number] for number in chosen],
+            [tables[number] for number in chosen],
+            [sequences[number] for number in chosen],
+        )
 
     order = np.argsort(-lengths, kind="stable")
     plain, packed = np.split(order, [np.count_nonzero(lengths > tree_limit)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -14,9 +15,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerbank.cluster import Cluster
-from layerbank.errors import LayerbankError
 from layerbank.extract import _worker
 from layerbank.extract._items import Items
+from layerbank.extract._limits import check_limits
 from layerbank.extract._plan import (
     Pass,
     Plan,
@@ -29,7 +30,7 @@ from layerbank.extract._plan import (
 from layerbank.extract.check import Survey, without_prompt
 from layerbank.extract.models.identity import check_reproducible, identify, load_tokenizer, outline
 from layerbank.extract.models.source import Source
-from layerbank.messages import progress, spell_bytes
+from layerbank.messages import progress
 from layerbank.options import Features, Placing
 from layerbank.store.format import (
     ATTRIBUTION,
@@ -61,8 +62,6 @@ _LEAST_SHARED = (
 _TASK_SECONDS = 45
 _FIRST_TASK_TOKENS = 4096
 _TASKS_PER_WORKER = 4
-_MAX_ATTENTION_BYTES = 4 * 10**9  # of one text, as float32
-_LEAST_MAPS = 6  # making a layer's maps takes the room of several, so fewer layers count as so many
 
 log = logging.getLogger(__name__)
 
@@ -256,18 +255,16 @@ def _site_widths(
 
 def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
     counts = survey.counts(items.keys)
-    (lengths, stored, in_text) = counts.T
+    lengths, stored, in_text = counts.T
     costs = step.costs(job.info, counts)
-    _check_limits(job.info, survey.tokenizer, step, lengths, np.maximum(step.length - stored, 0))
+    check_limits(job.info, survey.tokenizer, step, lengths, np.maximum(step.length - stored, 0))
     job.size += step.size(job.info, stored, items.target_counts)
-    job.copies += int(in_text.sum()) * step.masks_each
-    job.scored += int(lengths.sum()) * step.masks_each
-    for chosen in np.array_split(np.arange(len(items)), -(-len(items) // _STRETCH)):
-        by_start = (
-            _sharing_order(job.info, items.take(chosen))
-            if job.info.causal and not step.length
-            else None
-        )
+    if step.masks_each:
+        job.copies += int(in_text.sum())
+        job.scored += int(lengths.sum())
+    can_share = job.info.causal and not step.length
+    for chosen in np.array_split(np.arange(len(items)), math.ceil(len(items) / _STRETCH)):
+        by_start = _sharing_order(job.info, items.take(chosen)) if can_share else None
         order = chosen[by_start or np.argsort(-lengths[chosen], kind="stable")]
         sharing = replace(step, shares=bool(by_start))
         job.stretches.append(Stretch(sharing, items.take(order), lengths[order], costs[order]))
@@ -280,57 +277,8 @@ def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
     order = sorted(range(len(inputs)), key=inputs.__getitem__)
     neighbours = pairwise(inputs[number] for number in order)
     shared = sum(len(os.path.commonprefix(pair)) for pair in neighbours)  # noqa: RUF071  (no paths)
-    return (
-        order
-        if len(order) > 1 and (info.chat or shared >= _LEAST_SHARED * sum(map(len, inputs)))
-        else None
-    )
-
-
-def _check_limits(
-    info: ModelInfo, tokenizer: Tokenizer, step: Pass, lengths: np.ndarray, pads: np.ndarray
-) -> None:
-    longest = int((lengths + pads).max())
-    layers = info.depth if step.reads("head") else step.last_layer
-    attention = 4 * max(layers, _LEAST_MAPS) * info.heads * longest**2 * step.reads("maps")
-    if attention > _MAX_ATTENTION_BYTES:
-        raise LayerbankError(
-            f"The attention maps of a text of {longest:,} tokens take {spell_bytes(attention)} in "
-            f"{info.label}, and the limit is {spell_bytes(_MAX_ATTENTION_BYTES)}. Use "
-            "--no-attention or --layers, or split the text."
-        )
-    if step.length and (info.window or longest > tokenizer.limit):
-        reason = (
-            "in windows"
-            if info.window
-            else f"where a context and the pads exceed {tokenizer.limit:,} tokens"
-        )
-        raise LayerbankError(f"Pad states are not defined {reason}. Leave out --pad-states.")
-    # A pad that sees no real token attends to all pads, so its state would depend on the padded
-    # length.
-    if pads.max() > (
-        window := min((size for size in info.reach if size is not None), default=longest)
-    ):
-        raise LayerbankError(
-            f"{info.label} has an attention window of {window} tokens, and the texts differ in "
-            "length by more than that, so its pad states are not defined. Leave out --pad-states."
-        )
-    # A model's record has no word for chunks, so the attention analysis would take a wrong
-    # baseline.
-    chunk = tokenizer.attention_chunk
-    switch = tokenizer.rope_switch
-    if chunk and longest > chunk and (step.reads("maps") or step.length):
-        raise LayerbankError(
-            f"{info.label} attends within chunks of {chunk:,} tokens, and a text has {longest:,}. "
-            "Attention and pad states cannot be stored for such a text. Use --no-attention, and "
-            "leave out --pad-states."
-        )
-    if switch and ((lengths <= switch) & (lengths + pads > switch)).any():
-        raise LayerbankError(
-            f"{info.label} encodes positions differently past {switch:,} tokens (LongRoPE), so "
-            f"padding to {step.length:,} would change the shorter texts' states. Leave out "
-            "--pad-states."
-        )
+    is_worth_it = info.chat or shared >= _LEAST_SHARED * sum(map(len, inputs))
+    return order if len(order) > 1 and is_worth_it else None
 
 
 class _Tasks:
@@ -338,7 +286,7 @@ class _Tasks:
 
     def __init__(self, job: ModelJob, workers: int) -> None:
         self._stretches = job.stretches
-        self._most = -(-job.tokens // (workers * _TASKS_PER_WORKER))
+        self._most = math.ceil(job.tokens / (workers * _TASKS_PER_WORKER))
         self._tokens = min(_FIRST_TASK_TOKENS, self._most)
 
     def learn(self, done: _worker.Done) -> None:

@@ -85,12 +85,8 @@ def chosen_features(options: Features, model: ModelInfo, columns: Mapping[str, C
         obstacle = feature.obstacle(model)
         lacks_targets = feature.kind == "target" and not has_targets
         found = feature.layers_among(layers, model)
-        if asked := [
-            option
-            for option in feature.options[:1]
-            if _asks(options, option) and not method.is_extra
-        ]:
-            flag = "--" + asked[0].replace("_", "-")
+        if feature.options and not method.is_extra and _asks(options, feature.options[0]):
+            flag = "--" + feature.options[0].replace("_", "-")
             if lacks_targets:
                 raise LayerbankError(
                     f"{flag} needs targets. Give the dataset a `target` or `spans` column."
@@ -233,11 +229,12 @@ def _missing(
     found, codes = coverage.missing(keys, asked, dtype, length)
     needs: list[Need] = []
     for need in found:
-        left = {
-            name: tuple(x for x in need.get(name, ()) if x in need.get(sources.get(name, name), ()))
-            for name in wanted
-        }
-        needs.append({name: layers for name, layers in left.items() if layers})
+        left = {}
+        for name in wanted:
+            also_in_source = set(need.get(sources.get(name, name), ()))
+            if layers := also_in_source.intersection(need.get(name, ())):
+                left[name] = tuple(sorted(layers))
+        needs.append(left)
     return needs, np.where(np.array(list(map(bool, needs)))[codes], codes, 0)
 
 
@@ -274,15 +271,23 @@ def plan(
                     parts.append((items, keys, len(needs) + codes[codes > 0]))
                     needs += found
         for items, numbers in _sequences(parts) if parts else ():
-            layers = {name: {x for n in numbers for x in needs[n].get(name, ())} for name in wanted}
-            features = tuple((name, tuple(sorted(some))) for name, some in layers.items() if some)
-            step = Pass(features, dtype, length if has_padding(dict(features)) else 0)
+            need = _union([needs[number] for number in numbers], wanted)
+            step = Pass(tuple(need.items()), dtype, length if has_padding(need) else 0)
             if step in result:  # other needs can add up to the same pass
                 starts = np.r_[result[step].starts, items.starts]
                 stops = np.r_[result[step].stops, items.stops]
                 items = replace(items, starts=starts, stops=stops).take(np.argsort(starts))
             result[step] = items
     return result
+
+
+def _union(needs: Sequence[Need], wanted: Need) -> Need:
+    """All that any of the needs has, in the order of `wanted`."""
+    union = {}
+    for name in wanted:
+        if layers := {layer for need in needs for layer in need.get(name, ())}:
+            union[name] = tuple(sorted(layers))
+    return union
 
 
 def _sequences(

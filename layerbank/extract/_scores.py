@@ -62,7 +62,7 @@ class Scores:
         if not len(places):
             return
         ids = tokens[scored, TOKEN_ID].astype(np.int64)
-        (rows, end_rows) = np.split(rows, [scored.sum()])
+        rows, end_rows = np.split(rows, [scored.sum()])
         slots = send(feed.slots[scored])
         states = send(places)
         predictors = send(rows)
@@ -76,9 +76,8 @@ class Scores:
                 last = call.last[states]
             else:
                 last = model.final_norm(call.vectors["hidden", layer][states])
-            found = model.head.predict(
-                last, rows, ids, GUESSES.width(model.info) * (layer in lensed)
-            )
+            ranks = GUESSES.width(model.info) if layer in lensed else 0
+            found = model.head.predict(last, rows, ids, ranks)
             model.check_finite(found.bits)
             self._put(LENS.name, layer, slots, found.bits[:, None])
             self._put(GUESSES.name, layer, slots, found.guesses[predictors].int())

@@ -72,9 +72,9 @@ def _in_common(one: np.ndarray, other: np.ndarray) -> int:
     return int(np.append(one[:count] != other[:count], True).argmax())
 
 
-def lay_out(rows: Sequence[Row], lengths: Sequence[int] | np.ndarray) -> Forest:
+def lay_out(rows: Sequence[Row], lengths: np.ndarray) -> Forest:
     """`lengths` are those of all the inputs that `rows` were packed from."""
-    width = max(sum(lengths[number] for number in row.inputs) - sum(row.shared) for row in rows)
+    width = max(lengths[row.inputs].sum() - sum(row.shared) for row in rows)
     ends = np.tile(np.arange(1, width + 1), (len(rows), 1))
     places = []
     for row_number, row in enumerate(rows):
@@ -83,7 +83,7 @@ def lay_out(rows: Sequence[Row], lengths: Sequence[int] | np.ndarray) -> Forest:
         for number, common in zip(row.inputs, row.shared, strict=True):
             added = lengths[number] - common
             path = np.concatenate([path[:common], np.arange(nodes, nodes + added)])
-            nodes = nodes + added
+            nodes += added
             ends[row_number, path] = nodes
             places.append(path + row_number * width)
     return Forest(np.concatenate(places), ends)

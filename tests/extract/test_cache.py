@@ -21,6 +21,7 @@ assert not {"torch", "transformers", "distributed"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_repeat_imports_no_torch_and_writes_nothing(tmp_path, tiny_bert, pairs_csv):
     extract(pairs_csv, tmp_path, tiny_bert, pad_states=True, masked=True, dtype="float32")
     before = stores.snapshot(tmp_path)

@@ -72,6 +72,7 @@ def _failing(*given):
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
 @pytest.mark.parametrize("fault", ["none", "missing", "fails", "fails later", "wrong", "no room"])
+@pytest.mark.slow
 def test_plain_torch_takes_over_from_onednn(request, tmp_path, monkeypatch, family, fault):
     model, real = request.getfixturevalue(f"tiny_{family}"), torch.ops.mkldnn
 

@@ -143,6 +143,7 @@ def noise(draw):
 
 
 @pytest.mark.parametrize("family", KINDS)
+@pytest.mark.slow
 def test_a_target_amid_any_unicode_gets_exactly_its_own_tokens(request, tmp_path, family):
     draw, rows = random.Random(7), []
     for _ in range(200):

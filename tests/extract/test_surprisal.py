@@ -97,6 +97,7 @@ def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_b
 
 
 @pytest.mark.parametrize("family", ["bert", "gpt2"])
+@pytest.mark.slow
 def test_batches_side_by_side_keep_their_own_surprisal(request, tmp_path, monkeypatch, family):
     model, before = request.getfixturevalue(f"tiny_{family}"), torch.get_num_threads()
     texts = stores.sentences(16, longest=3)

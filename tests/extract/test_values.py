@@ -128,6 +128,7 @@ def test_a_lower_precision_is_its_own_model_and_close(tmp_path, tiny_bert):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypatch, family):
     model, texts, used = request.getfixturevalue(f"tiny_{family}"), stores.sentences(40), set()
     compute, before = _forward.Forward._compute, torch.get_num_threads()

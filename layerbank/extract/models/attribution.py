@@ -54,7 +54,7 @@ class Attribution:
             self._check(call, layers)
 
     def taps(self, layers: Sequence[int]) -> list[Tap]:
-        points = ["heads", "mlp_out", *["projection"] * self._is_normed]
+        points = ["heads", "mlp_out", "projection"] if self._is_normed else ["heads", "mlp_out"]
         return [
             ("block", self._model.info.depth),
             *((point, n) for point in points for n in layers),

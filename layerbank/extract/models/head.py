@@ -106,7 +106,7 @@ class Head:
             pairwise(edges), pairwise(np.searchsorted(rows[order], edges)), strict=True
         ):
             logits = self.logits(states[start:stop])
-            (row, token, _) = pairs[:, slice(*chosen)]
+            row, token, _ = pairs[:, slice(*chosen)]
             best, guesses = logits.topk(ranks) if ranks else (logits.amax(1, keepdim=True), None)
             wanted = logits.sub_(best[:, :1])[row - start, token]
             masses = (logits.exp_() @ self._classes.T).log2()  # [state, class]

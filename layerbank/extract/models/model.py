@@ -17,8 +17,9 @@ from layerbank.errors import LayerbankError
 from layerbank.extract.models import sites
 from layerbank.extract.models._cpu import speed_up
 from layerbank.extract.models.head import Head
+from layerbank.extract.models.hub import loading
 from layerbank.extract.models.identity import outline
-from layerbank.extract.models.source import Source, loading
+from layerbank.extract.models.source import Source
 from layerbank.extract.models.tokenizer import TRIAL, Tokenizer, unsupported
 from layerbank.extract.models.weights import load, twin_with, weight_of
 from layerbank.options import Placing
@@ -82,59 +83,31 @@ class Model:
 
     def _examine(self, whole: Any) -> None:
         """Make the plain call that short cuts are compared with, and learn what it tells."""
-        info = self.info
         has_types = self.tokenizer.has_types
-        trial = dict(
-            self.tokenizer.inner(TRIAL, return_tensors="np", return_token_type_ids=has_types)
-        )
-        self._trial_size = size = trial["input_ids"].shape[1]
-        # Twice in a padded batch, which would also show a mix-up of rows.
-        self.trial = {
-            name: np.pad(row.repeat(2, 0), [(0, 0), (0, _PADS)]) for name, row in trial.items()
-        }
-        self.trial["input_ids"][:, size:] = self.tokenizer.pad_id or 0
-        self.trial["attention_mask"] = np.tile(np.arange(size + _PADS) < size, (2, 1)).astype(
-            np.int64
-        )
+        encoded = self.tokenizer.inner(TRIAL, return_tensors="np", return_token_type_ids=has_types)
+        trial = dict(encoded)
+        self._trial_size = trial["input_ids"].shape[1]
+        self.trial = self._padded(trial)
         # Soft capping, which fused attention leaves out, shows only on some sentences.
         capped = getattr(self.tokenizer.config, "attn_logit_softcapping", None)
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False) and not capped
 
-        self._states_start_late = False
-        taps = [("block", 1)] if self.blocks else []
-        with self._running(info.depth, fused=False, attention=True, taps=taps) as run:
-            plain = run(trial)
-        # Mamba's list of states lacks the embeddings, so each of its entries is one layer further
-        # on.
-        first = plain.vectors.get(("block", 1))
-        self._states_start_late = first is not None and torch.equal(
-            first, plain.vectors["hidden", 0]
-        )
-        maps = list(plain.maps.values())
-        eager_is_finite = bool(plain.last.isfinite().all())
-        # In float16, fused attention overflows later.
-        if self._states_start_late or not eager_is_finite:
-            with self._running(info.depth, fused=self._can_fuse and not eager_is_finite) as run:
-                plain = run(trial)
+        plain, maps, eager_is_finite = self._call_plainly(trial)
         states = [values for (site, _), values in plain.vectors.items() if site == "hidden"]
-        shapes: list[tuple[int, ...]] = [(size, info.width)] * (info.depth + 1)
-        shapes += [(1, info.heads, size, size)] * (info.depth - len(info.without_attention))
-        if [values.shape for values in (*states, *maps)] != shapes:
-            raise self._unsupported(
-                "its layers do not give each token one state and one row of attention"
-            )
+        self._check_shapes(states, maps)
         self._plain = torch.stack(states)  # [layer, token, width]
         self.check_finite(self._plain)
 
         weights = torch.cat(maps).float().nan_to_num() if maps else torch.zeros(1, 1)
         # A row may sum to less than 1, where a sink takes the rest.
-        self.gives_probabilities = bool(
-            weights.min() >= 0 and weights.sum(-1).max() <= 1 + self._tolerance
-        )
+        is_bounded = weights.sum(-1).max() <= 1 + self._tolerance
+        self.gives_probabilities = bool(weights.min() >= 0 and is_bounded)
         causal = not weights.triu(1).any()
-        static_width = self.inner.get_input_embeddings().weight.shape[1]
         self.info = replace(
-            info, causal=causal, has_mask=info.has_mask and not causal, static_width=static_width
+            self.info,
+            causal=causal,
+            has_mask=self.info.has_mask and not causal,
+            static_width=self.inner.get_input_embeddings().weight.shape[1],
         )
         if self.source.with_head:
             self._examine_head(whole, self._sent(trial), plain.last)
@@ -142,7 +115,43 @@ class Model:
         self._undo_speed_up: Callable[[], None] | None = None
         if self.device.type == "cpu" and self.source.options.precision == "float32":
             self._undo_speed_up = speed_up(self.inner, pack=not self.is_spread)
-        self._proven(info.depth, attention=eager_is_finite)
+        self._proven(self.info.depth, attention=eager_is_finite)
+
+    def _padded(self, trial: Inputs) -> dict[str, np.ndarray]:
+        """The trial twice in a padded batch, which would also show a mix-up of rows."""
+        padding = [(0, 0), (0, _PADS)]
+        padded = {name: np.pad(row.repeat(2, 0), padding) for name, row in trial.items()}
+        padded["input_ids"][:, -_PADS:] = self.tokenizer.pad_id or 0
+        padded["attention_mask"] = np.pad(np.ones((2, self._trial_size), np.int64), padding)
+        return padded
+
+    def _call_plainly(self, trial: Inputs) -> tuple[Call, list[Any], bool]:
+        """The call, its attention maps, and whether eager attention gave finite states."""
+        depth = self.info.depth
+        self._states_start_late = False
+        taps = [("block", 1)] if self.blocks else []
+        with self._running(depth, fused=False, attention=True, taps=taps) as run:
+            plain = run(trial)
+        maps = list(plain.maps.values())
+        eager_is_finite = bool(plain.last.isfinite().all())
+        # Mamba's list of states lacks the embeddings, so each entry is one layer further on.
+        if (first := plain.vectors.get(("block", 1))) is not None:
+            self._states_start_late = torch.equal(first, plain.vectors["hidden", 0])
+        if self._states_start_late or not eager_is_finite:
+            # In float16, fused attention overflows later than eager attention.
+            with self._running(depth, fused=self._can_fuse and not eager_is_finite) as run:
+                plain = run(trial)
+        return plain, maps, eager_is_finite
+
+    def _check_shapes(self, states: list[Any], maps: list[Any]) -> None:
+        info = self.info
+        size = self._trial_size
+        shapes: list[tuple[int, ...]] = [(size, info.width)] * (info.depth + 1)
+        shapes += [(1, info.heads, size, size)] * (info.depth - len(info.without_attention))
+        if [values.shape for values in (*states, *maps)] != shapes:
+            raise self._unsupported(
+                "its layers do not give each token one state and one row of attention"
+            )
 
     def _examine_head(self, whole: Any, trial: dict[str, Any], last: Any) -> None:
         if self.info.causal != self.tokenizer.causal:

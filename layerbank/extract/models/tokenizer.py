@@ -20,7 +20,8 @@ from layerbank.extract._items import COLUMNS, STORED, TYPE, WORD, Item
 from layerbank.extract.models import _families
 from layerbank.extract.models._align import align
 from layerbank.extract.models._chat import Chat, Framed, messages_of
-from layerbank.extract.models.source import Source, Start, check_adapter, file_of, loading
+from layerbank.extract.models.hub import loading
+from layerbank.extract.models.source import Source, Start, check_adapter, file_of
 from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID, joint
 
 TRIAL = "a b, c."

@@ -17,7 +17,8 @@ from accelerate.utils import align_module_device, convert_file_size_to_int
 from layerbank.cluster import choose_device
 from layerbank.errors import LayerbankError
 from layerbank.extract.models import _adapter, _families
-from layerbank.extract.models.source import Source, loading
+from layerbank.extract.models.hub import loading
+from layerbank.extract.models.source import Source
 from layerbank.messages import spell_bytes
 from layerbank.options import Placing
 
@@ -88,7 +89,7 @@ def weight_of(module: Any, name: str = "weight") -> Any:
 def twin_with(module: Any, path: str, part: Any) -> Any:
     """A twin of `module` that shares all its weights, but has `part` at `path`."""
     twin = copy.copy(module)
-    (name, _, rest) = path.partition(".")
+    name, _, rest = path.partition(".")
     twin._modules = module._modules | {
         name: twin_with(module._modules[name], rest, part) if rest else part
     }

@@ -114,7 +114,7 @@ def feature_named(name: str) -> Feature:
         return FEATURES[name]
     site, _, unit = name.rpartition("_")
     if unit not in _SITE_UNITS:
-        site, unit = name, HIDDEN.unit
+        return HIDDEN.at(name)
     return FEATURES[unit].at(site)
 
 

@@ -167,11 +167,13 @@ def table_id(table: pd.DataFrame) -> str:
     found = hashlib.sha256(b"{")
     step = 8192
     for number, (name, cells) in enumerate(table.items()):
-        found.update(b"," * bool(number) + _body(name) + b":[")
+        if number:
+            found.update(b",")
+        found.update(_body(name) + b":[")
         for start in range(0, len(cells), step):
-            found.update(
-                b"," * bool(start) + _body(cells.iloc[start : start + step].tolist())[1:-1]
-            )
+            if start:
+                found.update(b",")
+            found.update(_body(cells.iloc[start : start + step].tolist())[1:-1])
         found.update(b"]")
     found.update(b"}")
     return found.hexdigest()[:32]

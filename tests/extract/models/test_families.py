@@ -38,6 +38,7 @@ def one_batch(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ENCODERS + DECODERS)
+@pytest.mark.slow
 def test_all_layers_and_early_ones_agree_with_a_plain_call(tmp_path, built, family):
     model, plain = built(family), tiny.plain(built(family))
     extract(TEXTS, tmp_path / "all", model, dtype="float32")
@@ -86,6 +87,7 @@ def test_a_targets_tokens_are_found_after_typographic_marks(tmp_path, built, fam
 
 
 @pytest.mark.parametrize("family", ["luke", "ibert", "esm", "mpt", "xlm", "gpt1"])
+@pytest.mark.slow
 def test_the_limit_is_the_longest_text_that_a_plain_call_takes(tmp_path, built, family):
     plain = tiny.plain(built(family))
     texts = [
@@ -115,6 +117,7 @@ def test_a_causal_model_with_a_mask_token_gets_no_masked_pass(tmp_path, built):
     assert layerbank.open(tmp_path / "xlnet").view().has("masked")
 
 
+@pytest.mark.slow
 def test_longrope_values_depend_on_neither_the_batch_nor_other_threads(
     tmp_path, built, monkeypatch
 ):
@@ -151,6 +154,7 @@ def test_a_feature_that_would_mislead_is_refused_and_states_are_not(
 @pytest.mark.parametrize(
     ("family", "attending"), [("lfm2", [2]), ("jamba", [2]), ("qwen3_next", [2]), ("mamba", [])]
 )
+@pytest.mark.slow
 def test_hybrid_and_recurrent_models_have_attention_only_at_some_layers(
     tmp_path, family, attending
 ):
@@ -203,6 +207,7 @@ QWEN_TOWER = {
         ("llama4", {"num_local_experts": 2, "intermediate_size_mlp": 64}, TOWER | LLAMA4_TOWER),
     ],
 )
+@pytest.mark.slow
 def test_the_text_model_of_a_multimodal_checkpoint_runs_without_its_tower(
     tmp_path, tiny_gpt2, monkeypatch, family, text, tower
 ):

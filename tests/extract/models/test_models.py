@@ -96,6 +96,7 @@ for store, model, text in json.loads(sys.argv[1]):
 """
 
 
+@pytest.mark.slow
 def test_hub_names_are_pinned_work_offline_and_fail_in_one_sentence(hub, tmp_path):
     def lines(port, *runs):
         runs = json.dumps([(str(tmp_path / store), *rest) for store, *rest in runs])
