@@ -44,7 +44,8 @@ def load(path: Path) -> list[Fit] | None:
 
 
 def _fits(notes: list[Any], arrays: list[np.ndarray]) -> list[Fit]:
-    fits, start = [], 0
+    fits = []
+    start = 0
     for rows, choice, converged in notes:
         outputs, shuffled, control = (array[start : start + rows] for array in arrays)
         choice["rank"] = tuple(choice["rank"])

@@ -59,7 +59,8 @@ def direction(classifier: str | os.PathLike[str], *, out: str | os.PathLike[str]
             "length in the file's metadata. Those of means and logistic are exact for any."
         )
 
-    tensors, lines = {}, []
+    tensors = {}
+    lines = []
     for index, layer in enumerate(record.layers):
         weight, bias = loaded.dense("output", index)
         calibration = record.training["factors"][index]

@@ -107,7 +107,7 @@ def evaluate(
 def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Problem, list[System]]:
     """Narrow the run to the rows that every system can use, and divide those."""
     task = settings.task
-    label = task.unit.label_column(run.table, settings.label)
+    label = task.unit.label_column(run.views[0], settings.label)
     planned = [system for view in run.views for system in _probes(view, settings)]
     keep_usable(run, task.answer, label, any(system.needs_targets for system in planned))
     split, group = choose_split(run.table, run.schema, settings.split, settings.group, label)
@@ -141,7 +141,7 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
 
 
 def _grouping(table: pd.DataFrame, schema: Schema, split: str, group: str, label: str) -> Grouping:
-    """Idioms are no groups where they are the label, or the values to transfer between."""
+    """The schema's groups are none where they are the label, or the values of a transfer."""
     is_transfer = split == "transfer"
     if group and not is_transfer:
         return Grouping.of(table, schema, group)

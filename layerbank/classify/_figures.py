@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_PANELS, MOST_CURVES = 12, 10
+MOST_PANELS = 12
+MOST_CURVES = 10
 _BASELINE_STYLES = (":", "-.", (0, (6, 2, 1, 2, 1, 2)))  # of a study's baselines, in order
 _GREY = "#444444"
 _FEW_CLASSES = 5

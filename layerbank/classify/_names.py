@@ -63,7 +63,8 @@ def lines_of(table: pd.DataFrame, systems: pd.DataFrame) -> pd.DataFrame:
 
 def system_name(line: Line, suffix: str = "") -> str:
     """`suffix` picks the second system of a test."""
-    probe, features = line[f"probe{suffix}"], line[f"features{suffix}"]
+    probe = line[f"probe{suffix}"]
+    features = line[f"features{suffix}"]
     if features and line["site"] != "hidden":
         features += f" at {line['site']}"
     words = [probe, features]

@@ -14,8 +14,8 @@ from layerbank import results
 from layerbank.classify._classifier import Classifier, load, output_file, was_trained_on
 from layerbank.classify.features import has_targets
 from layerbank.classify.metrics import mark_spans, span_f1
+from layerbank.classify.problem import check_column
 from layerbank.classify.task import Words
-from layerbank.data.table import is_word_column
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where, checks_arguments, common
@@ -49,6 +49,7 @@ def predict(
     models = [os.fspath(model)] if model else None
     views = open_views(store, models, dataset, where=cast(Where | None, where))  # now parsed
     view = open_view(_view_of_model(saved, views), site=saved.record.site)
+    check_column(view)
     _warn_of_other_context(saved, view)
     usable, is_usable = _usable_rows(saved, view)
     width = saved.features.width(view)
@@ -58,13 +59,18 @@ def predict(
             f"have {width} values. Train it again."
         )
 
-    answer, unit, label = saved.task.answer, saved.task.unit, saved.record.label
+    answer = saved.task.answer
+    unit = saved.task.unit
+    label = saved.record.label
     per_word = isinstance(unit, Words)
     listed = usable if per_word else view  # an unusable row has a line, and its words have none
     examples = unit.examples(listed)
-    table = examples.filter(["id", "sentence", "idiom", "position", "word"])
+    schema = bulk.schema(view)
+    table = examples.filter(["id", "sentence", "position", "word"])
+    if schema.group and not per_word:
+        table[schema.group] = view.table[schema.group]
     lines = np.arange(len(table)) if per_word else np.flatnonzero(is_usable)
-    if label in listed.table and is_word_column(listed.table, label) == per_word:
+    if label in listed.table and (label in schema.word_columns) == per_word:
         table["actual"] = unit.cells(listed, label, answer, log.warning)
     outputs = np.full((len(table), answer.size), np.nan)
     outputs[lines] = saved.outputs(usable)
@@ -119,7 +125,8 @@ def _usable_rows(saved: Classifier, view: View) -> tuple[View, np.ndarray]:
 
 
 def _warn_of_other_context(saved: Classifier, view: View) -> None:
-    trained, given = saved.record, bulk.schema(view)
+    trained = saved.record
+    given = bulk.schema(view)
     if bool(given.context) != bool(trained.context) or given.conversations != trained.conversations:
         log.warning(
             "%s and the classifier's training data differ in whether their texts have a context, "

@@ -14,7 +14,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from layerbank.classify import harness
-from layerbank.classify.folds import Fold, Split
+from layerbank.classify.folds import UNUSED, Fold, Split
 from layerbank.classify.harness import Choice, Fit, Trained
 from layerbank.classify.probes.probe import blocks
 from layerbank.classify.probes.ridge import LINEAR, Solver, gram_matrix, penalties
@@ -22,6 +22,7 @@ from layerbank.classify.problem import Problem
 
 _SMALL_VALUES = 2**23
 _BLOCK_VALUES = 2**24  # float64 scores held at once
+_ROUNDING = 1e-7  # of float32, in rows of length 1
 _LABELLINGS = 2  # the true labels, and shuffled ones
 
 
@@ -29,6 +30,33 @@ def fit_ridge_folds(inputs: np.ndarray, problem: Problem) -> list[Fit]:
     """A Fit for each of `problem.folds`, with its `shuffled`. `inputs` is [row, input]."""
     if problem.balance:  # the weights follow a fold's own labels, so the folds share nothing
         return [_fit_alone(inputs, problem, *fold) for fold in problem.folds]
+    if problem.answer.names or problem.penalty is not None:
+        return _fit_together(inputs, problem)
+    scales = _scales(inputs, problem)
+    return [_for_unscaled(fit, scales) for fit in _fit_together(inputs / scales, problem)]
+
+
+def _scales(inputs: np.ndarray, problem: Problem) -> np.ndarray:
+    """[input]: divisors that give each input the same variance, and all together 1.
+
+    Noisy numbers need a strong penalty, under which a few huge inputs would drown the rest. The
+    folds can share a decomposition only if they share these, so they come from the vectors of all
+    rows that any fold trains on. No label has a part in them.
+    """
+    rows = np.flatnonzero(np.any([split.roles != UNUSED for split in problem.splits], axis=0))
+    deviations = inputs[rows].std(axis=0, dtype=np.float64)
+    varies = deviations > _ROUNDING
+    return np.where(varies, deviations * np.sqrt(varies.sum()), 1).astype(inputs.dtype)
+
+
+def _for_unscaled(fit: Fit, scales: np.ndarray) -> Fit:
+    if fit.trained is None:
+        return fit
+    weight, bias = fit.trained.weights["output"]
+    return replace(fit, trained=replace(fit.trained, weights={"output": (weight / scales, bias)}))
+
+
+def _fit_together(inputs: np.ndarray, problem: Problem) -> list[Fit]:
     layer = _Layer(inputs, problem)
     if len(inputs) * min(inputs.shape) > _SMALL_VALUES:
         return [fit for split in problem.splits for fit in layer.fit(split)]
@@ -50,6 +78,10 @@ def _fit_alone(inputs: np.ndarray, problem: Problem, position: int, number: int)
     )
 
 
+def _chosen_penalties(choices: list[tuple[Choice, np.ndarray]]) -> np.ndarray:
+    return np.unique([choice.settings["penalty"] for choice, _ in choices])
+
+
 def _with_shuffled(fit: Fit, shuffled: Fit) -> Fit:
     return replace(fit, shuffled=shuffled.outputs.astype(np.float32))
 
@@ -68,7 +100,8 @@ class _Layer:
             self._refit = self._shared([problem.final_rows(each.whole) for each in problem.splits])
 
     def fit(self, split: Split) -> list[Fit]:
-        problem, whole = self._problem, split.whole
+        problem = self._problem
+        whole = split.whole
         first = final = self._first or self._solver(whole.train)
         if problem.refit:
             final = self._refit or self._solver(problem.final_rows(whole))
@@ -121,9 +154,7 @@ class _Batch:
         choices = self._choose(first, coefficients, grid)
         tried = [grid] * len(train)
         if self.problem.refit:
-            tried = [
-                np.unique([choice.settings["penalty"] for choice, _ in own]) for own in choices
-            ]
+            tried = list(map(_chosen_penalties, choices))
             rows = [self.problem.final_rows(fold) for fold in self.folds]
             coefficients = self._solve(final, rows, tried)
         fits = []
@@ -140,7 +171,8 @@ class _Batch:
         self, solver: Solver, rows: list[np.ndarray], grids: list[np.ndarray]
     ) -> list[np.ndarray]:
         """[fold][labelling, penalty, class, direction], from each fold's rows and penalties."""
-        answer, used = self.problem.answer, self._masks(rows)
+        answer = self.problem.answer
+        used = self._masks(rows)
 
         def targets(block: np.ndarray) -> np.ndarray:
             wanted = answer.targets(

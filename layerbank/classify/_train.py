@@ -99,7 +99,7 @@ def train(
 
 def _prepare(run: results.Run, settings: Training) -> tuple[System, Split]:
     """Narrow the run to the rows that the probe may use, and divide those."""
-    label = settings.task.unit.label_column(run.table, settings.label)
+    label = settings.task.unit.label_column(run.views[0], settings.label)
     asked = settings.features or settings.default_sets(run.views[0])[-1]
     keep_usable(run, settings.task.answer, label, FeatureSet.parse(asked).needs_targets)
     run.warn_of_left_out()
@@ -113,8 +113,8 @@ def _prepare(run: results.Run, settings: Training) -> tuple[System, Split]:
         probe, view, features, settings.layers_of(view), settings.layer_search_of(probe)
     )
     features.require(view, system.averaged_layers or system.layers)
-    table = view.table.drop(columns="idiom") if label == "idiom" else view.table
-    splitter = Splitter(table, Grouping.of(table, run.schema, settings.group), run.warn)
+    schema = replace(run.schema, group="") if label == run.schema.group else run.schema
+    splitter = Splitter(run.table, Grouping.of(run.table, schema, settings.group), run.warn)
     return system, splitter.final(settings.seed, column)
 
 
@@ -194,7 +194,8 @@ def _record(
 
 def _choices(system: System, fold: Fold, fits: list[Fit]) -> dict[str, Any]:
     """Where the classifier came from, and what was chosen at each of its layers."""
-    view, features = system.view, system.features
+    view = system.view
+    features = system.features
     record: dict[str, Any] = {"dataset_hash": view.dataset_hash, "layerbank": __version__}
     for setting, name in (("epoch", "epochs"), ("penalty", "penalties")):
         if setting in fits[0].choice.settings:

@@ -107,12 +107,13 @@ class _Source:
         problem = self.search.problem
         rows = self._tested[places]
         seeds = [self._scores(rows, outputs) for outputs in self._outputs(places, fits)]
+        means = np.mean([list(scores.values()) for scores in seeds], axis=0)
         return {
             "train": self.train,
             "test": test,
             "layer": layer,
             "chosen": False,
-            **{name: float(np.mean([seed[name] for seed in seeds])) for name in seeds[0]},
+            **dict(zip(seeds[0], means.tolist(), strict=True)),
             "n": len(rows),
             self.constant: problem.score(problem.labels[rows], self._constant_outputs(places)),
             "p_baselines": np.nan,
@@ -120,7 +121,8 @@ class _Source:
 
     def _scores(self, rows: np.ndarray, outputs: np.ndarray) -> dict[str, float]:
         problem = self.search.problem
-        answer, labels = problem.answer, problem.labels[rows]
+        answer = problem.answer
+        labels = problem.labels[rows]
         sentences = self.unit.rows(self.search.examples.iloc[rows])
         scores = {answer.score: problem.score(labels, outputs)}
         scores |= answer.other_scores(labels, answer.decide(outputs), sentences)
@@ -133,7 +135,8 @@ class _Source:
         self, places: np.ndarray, fits: list[Fit], lookups: list[list[Fit]]
     ) -> float:
         """The greatest p of the probe's gains over each baseline, over the test value's groups."""
-        answer, rows = self.search.problem.answer, self._tested[places]
+        answer = self.search.problem.answer
+        rows = self._tested[places]
         labels = self.search.problem.labels[rows]
 
         def correct(seeds: list[np.ndarray]) -> np.ndarray:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from layerbank.errors import LayerbankError
 from layerbank.results.saved import stored_as
@@ -103,11 +104,15 @@ WORD = FeatureSet.parse(_WORD)
 NO_VECTORS = FeatureSet(())
 
 
+def target_spans(view: View) -> pd.Series:
+    """[row]: the offsets of its targets, or "" if it has none."""
+    column = bulk.schema(view).text(view.column).spans
+    return view.table[column] if column else pd.Series("", view.table.index)
+
+
 def has_targets(view: View) -> np.ndarray:
     """bool [row]"""
-    if "spans" not in view.table:
-        return np.zeros(len(view), bool)
-    return (view.table["spans"] != "").to_numpy()
+    return (target_spans(view) != "").to_numpy()
 
 
 def default_sets(view: View) -> list[str]:
@@ -148,9 +153,9 @@ def _default_parts(kind: str, view: View | None) -> tuple[str, ...]:
     """So that every target is read, and none twice."""
     if kind == POOLED:
         return ("mean" if view is None else bulk.default_pooling(view),)
-    if view is None or "spans" not in view.table:
+    if view is None:
         return _ENDS
-    most_targets = max((len(spans.split()) for spans in view.table["spans"]), default=0)
+    most_targets = max((len(spans.split()) for spans in target_spans(view)), default=0)
     if most_targets == 1:
         return ("mean",)
     return _ENDS if most_targets <= 2 else (*_ENDS, "mean")

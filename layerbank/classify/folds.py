@@ -9,7 +9,9 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 
-UNUSED, TRAIN, DEV = 0, 1, 2  # a row's role
+UNUSED = 0  # a row's role
+TRAIN = 1
+DEV = 2
 
 
 @dataclass(frozen=True)

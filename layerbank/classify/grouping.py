@@ -36,12 +36,14 @@ class Grouping:
         """Links that join most rows are refused, unless there are groups or it is not `strict`."""
         column = group_column(table, schema, group)
         try:
-            links, copies = linked(table, schema), _copies(table, schema)
+            links = linked(table, schema)
+            copies = _copies(table, schema)
         except UnclearGroupsError:
             if strict and not column:
                 raise
             # Every group may have every sentence, as when all replies follow all prompts.
-            links, copies = _copies(table, schema), input_codes(table, schema)
+            links = _copies(table, schema)
+            copies = input_codes(table, schema)
         return cls(column, groups(table, schema, column) if column else links, links, copies)
 
     def take(self, rows: np.ndarray) -> Grouping:

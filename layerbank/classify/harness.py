@@ -120,7 +120,9 @@ def _best_trial(
     """By score and then by loss. A tie goes to the first, which is the simplest model."""
     by_error = (grid is not None and grid.by_error) or not problem.answer.names
     targets = problem.answer.targets(labels).T
-    best, least_loss, without_gain = None, np.inf, 0
+    best = None
+    least_loss = np.inf
+    without_gain = 0
     for setting, scores in trials:
         if by_error:
             score = _score_on_dev(problem, scores, labels) if problem.balance else 0.0

@@ -9,7 +9,8 @@ import numpy as np
 
 # The prefixes of BIO, BIOES, BILOU and BMES: begin, inside or middle, end or last, single or unit.
 _TAG = re.compile(r"O|[BIMELSU]([-_].+)?")
-_LEAST_EXPONENT, _MOST_EXPONENT = -7, 7  # of the factor on scores whose spread is 1
+_LEAST_EXPONENT = -7  # of the factor on scores whose spread is 1
+_MOST_EXPONENT = 7
 
 
 def squared_error(scores: np.ndarray, targets: np.ndarray) -> float:

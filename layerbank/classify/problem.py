@@ -14,7 +14,9 @@ from layerbank.classify.features import has_targets
 from layerbank.classify.folds import Fold, Split
 from layerbank.classify.metrics import mark_spans
 from layerbank.classify.task import Answer, Task
+from layerbank.errors import LayerbankError
 from layerbank.messages import listing
+from layerbank.store import View, bulk
 
 if TYPE_CHECKING:
     from layerbank.results import Run
@@ -61,12 +63,23 @@ class Problem:
         return float(self.answer.row_scores(labels, self.answer.decide(outputs)).mean())
 
 
+def check_column(view: View) -> None:
+    """A row's label, group and targets belong to its first text."""
+    first = bulk.schema(view).text_names[0]
+    if view.column != first:
+        raise LayerbankError(
+            f"Probes read the column {first!r}, and this view is of {view.column!r}. "
+            f"Give view.with_column({first!r})."
+        )
+
+
 def keep_usable(run: Run, answer: Answer, label: str, needs_targets: bool) -> None:
+    check_column(run.views[0])
     run.keep_extracted()
     run.keep(answer.filled(run.table[label]), f"without a value in {label!r}")
     if needs_targets:
         run.keep(has_targets(run.views[0]), "without a target", "Use --features pooled.")
-    if "sentence_2" in run.table:
+    if "sentence_2" in run.schema.text_names:
         run.warn(
             "Probes read only the column 'sentence', and ignore 'sentence_2'. For a score that "
             "compares the two, use `layerbank analyze relatedness`."

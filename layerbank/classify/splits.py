@@ -41,7 +41,7 @@ def choose_split(
     named = group_column(table, schema, group) if group else ""
     split = split or default_split(table, schema, named, label)
     if split in ("zero-shot", "by-group"):
-        return split, _held_out_column(table, split, named, label)
+        return split, _held_out_column(split, named or schema.group, label)
     if split.startswith("column:"):
         return f"column:{split_column(table, split)}", named
     if split == "transfer" and named in ("", label):
@@ -59,7 +59,7 @@ def choose_split(
 
 def default_split(table: pd.DataFrame, schema: Schema, group: str, label: str) -> str:
     """`group` is the column that the user named, or ""."""
-    if group and group != "idiom":
+    if group and group != schema.group:
         return "random" if table[group].is_unique else "by-group"
     if group or group_column(table, schema, None):
         return "zero-shot"
@@ -245,7 +245,7 @@ class Splitter:
     ) -> tuple[np.ndarray, ...]:
         """For each group, the rows of every group that has one of its lemmas, itself included."""
         lemmas = [self._lemmas(rows) for rows in tests]
-        related = np.array([[not own.isdisjoint(other) for other in lemmas] for own in lemmas])
+        related = ~np.array([list(map(own.isdisjoint, lemmas)) for own in lemmas])
         others = related.sum(axis=1) - 1
         if others.any():
             log.info(
@@ -274,7 +274,8 @@ class Splitter:
     ) -> tuple[np.ndarray, ...]:
         """`dropped`, and for each fold the rows of other groups that repeat a test sentence."""
         copies = self.grouping.copies
-        wider, added = [], []
+        wider = []
+        added = []
         for test, rows in zip(tests, dropped, strict=True):
             wider.append(np.union1d(rows, np.flatnonzero(np.isin(copies, copies[test]))))
             added.append(len(wider[-1]) - len(rows))
@@ -286,13 +287,12 @@ class Splitter:
         return tuple(wider)
 
 
-def _held_out_column(table: pd.DataFrame, split: str, group: str, label: str) -> str:
-    if not group and "idiom" not in table:
+def _held_out_column(split: str, group: str, label: str) -> str:
+    if not group:
         raise LayerbankError(
             f"--split {split} holds out one idiom at a time, and the dataset has no column "
             "'idiom'. Name a column with --group, or use --split random."
         )
-    group = group or "idiom"
     if group == label:
         raise LayerbankError(
             f"--split {split} holds out one value of {label!r} at a time. That column is also the "

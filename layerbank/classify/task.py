@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from layerbank.classify.features import target_spans
 from layerbank.classify.metrics import macro_f1, mark_spans, span_f1
 from layerbank.data.numbers import as_numbers, is_missing
-from layerbank.data.table import find_column, is_word_column, word_columns
+from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.results import stats
@@ -205,15 +206,15 @@ class Rows:
     name = "row"
     marked = "Targets"  # what an example's `spans` hold
 
-    def label_column(self, table: pd.DataFrame, name: str) -> str:
-        label = find_column(table.columns, name, "--label")
-        if is_word_column(table, label):
+    def label_column(self, view: View, name: str) -> str:
+        label = find_column(view.table.columns, name, "--label")
+        if label in bulk.schema(view).word_columns:
             raise LayerbankError(f"Column {label!r} has a value for each word. Add --per-word.")
         return label
 
     def examples(self, view: View) -> pd.DataFrame:
         """A line for each thing that gets a label."""
-        return view.table.filter(["id", "sentence", "idiom", "spans"])
+        return view.table[["id", "sentence"]].assign(spans=target_spans(view))
 
     def rows(self, examples: pd.DataFrame) -> np.ndarray | None:
         """[example]: the row that it is a part of, or None if examples are whole rows."""
@@ -232,8 +233,8 @@ class Words:
     name = "word"
     marked = "Words"
 
-    def label_column(self, table: pd.DataFrame, name: str) -> str:
-        columns = word_columns(table)
+    def label_column(self, view: View, name: str) -> str:
+        columns = bulk.schema(view).word_columns
         if not columns:
             raise LayerbankError(
                 "--per-word needs a label for each word, and this dataset has none. Extract a "
@@ -255,7 +256,7 @@ class Words:
         spans = list(map(slice, words.starts.tolist(), words.stops.tolist()))
         table["spans"] = [f"{span.start}:{span.stop}" for span in spans]
         table["word"] = [text[span] for text, span in zip(table["sentence"], spans, strict=True)]
-        if is_word_column(view.table, "form"):  # the words "a" and "el" both have the span of "al"
+        if "form" in bulk.schema(view).word_columns:  # "a" and "el" both have the span of "al"
             shared = table.duplicated(["row", "spans"], keep=False)
             forms = bulk.word_cells(view, "form")
             table["word"] = table["word"].mask(shared & (forms != ""), forms)

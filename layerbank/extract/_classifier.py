@@ -85,7 +85,8 @@ class Recipe:
     def _find(
         self, models: Sequence[str | os.PathLike[str]], pins: Mapping[str, Pin], options: Loading
     ) -> Source:
-        name, revision = self.record.model["name"], self.record.model["revision"]
+        name = self.record.model["name"]
+        revision = self.record.model["revision"]
         spelt = [os.fspath(model) for model in models]
         if len(spelt) > 1:
             raise LayerbankError(f"{self.path} has one model, {name}. Give -m at most once.")

@@ -6,4 +6,3 @@ from layerbank.results._saving import Draft, folder, settled
 from layerbank.results._sources import recorded
 from layerbank.results._tables import load, runs, write_csv
 from layerbank.results.groups import bare, sentence_codes
-from layerbank.results.groups import groups as clusters

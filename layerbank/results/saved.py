@@ -17,7 +17,8 @@ from layerbank.store.format import current_model
 
 FORMAT = "layerbank-classifier"
 VERSION = 4
-_DESCRIPTION, _WEIGHTS = "classifier.json", "weights.safetensors"
+_DESCRIPTION = "classifier.json"
+_WEIGHTS = "weights.safetensors"
 _STORED_AS = {"word": "hidden", "pooled:content": "content"}
 _MODEL_NAMES = ("id", "label", "name", "revision")
 

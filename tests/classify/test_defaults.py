@@ -160,6 +160,20 @@ def test_a_view_serves_as_a_store(bank, tmp_path):
     assert len(predict(tmp_path, view)) == 54
 
 
+def test_a_view_of_another_text_is_refused(tiny_bert, tmp_path):
+    extract("idioms", tmp_path / "s.zarr", [tiny_bert], **LIGHT)
+    with pytest.raises(LayerbankError, match="this view is of 'paraphrase'"):
+        evaluate(layerbank.open(tmp_path / "s.zarr").view(column="paraphrase"), label="target")
+
+
+def test_idioms_can_be_the_label(bank, tmp_path):
+    options = {"dataset": "idioms", "label": "idiom", "features": "pooled", "layers": [1]}
+    table = evaluate(bank, split="random", seeds=1, **options)
+    assert list(table["probe"]) == ["majority", "linear"]
+    train(bank, out=tmp_path, **options)
+    assert predict(tmp_path, bank, dataset="idioms").filter(like="p_").shape == (72, 6)
+
+
 def test_a_runs_warnings_are_recorded_for_the_report(bank, tmp_path):
     evaluate(bank, out=tmp_path, dataset="plain", where={"split": ["train", "dev"]}, **QUICK)
     [warning] = results.runs(tmp_path, "classify")[0]["warnings"]
@@ -169,8 +183,9 @@ def test_a_runs_warnings_are_recorded_for_the_report(bank, tmp_path):
 def test_ridge_fits_noisy_numbers_on_vectors_that_all_point_one_way():
     generator = np.random.default_rng(0)
     signal = generator.normal(size=(1500, 30))
-    numbers = signal[:, :9].sum(axis=1) / 3 + 2.5 * generator.normal(size=1500)
-    inputs = unit_rows([(signal + 1000).astype(np.float32)])
+    numbers = signal[:, :9].sum(axis=1) / 3 + 2 * generator.normal(size=1500)
+    signal[:, -3:] *= 100  # as in GPT-2's last layer
+    inputs = unit_rows([(signal + 10_000).astype(np.float32)])
     table = pd.DataFrame({"sentence": np.arange(1500).astype(str), "part": ["train", "test"] * 750})
     [split] = make_splits(table, None, "column:part", "", 1)
     [fit] = fit_ridge_folds(inputs, Problem(numbers, Numbers(), [split], refit=True))

@@ -97,6 +97,7 @@ def test_groups_count_the_same_whatever_their_size(labelled, tiny_bert, tmp_path
     assert majority(split="column:part", group="idiom") == pytest.approx(2 / 3)
 
 
+@pytest.mark.slow
 def test_the_mlp_trains_where_the_linear_probe_chose(store, tmp_path):
     options = {"dataset": "plain", "label": "length", "layer_search": "linear", "seeds": 2}
     evaluate(store, out=tmp_path, probes=["linear", "mlp"], **options)
@@ -129,6 +130,7 @@ def test_the_default_split_follows_the_columns(store):
     assert chosen(group="Length") == ("by-group", "length")
 
 
+@pytest.mark.slow
 def test_an_exhaustive_search_takes_the_best_layer_on_development_rows(store, tmp_path):
     options = {"dataset": "uses", "features": "contextual:last", "seeds": 1, "out": tmp_path}
     options["probes"] = "mlp"
@@ -232,6 +234,7 @@ def test_the_lexical_svm_learns_japanese_cues_across_idioms(tiny_bert, tmp_path)
     ]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_from_finished_folds(store, out, tmp_path, monkeypatch):
     trained, real = [], _search._fit_cell
 
@@ -376,6 +379,7 @@ def test_confident_errors_mark_their_targets(out, labelled):
     assert section._marked("足を洗う", "2:4 0:2") == "[足を][洗う]"
 
 
+@pytest.mark.slow
 def test_workers_give_the_results_of_one_process(store, out, tmp_path):
     evaluate(store, out=tmp_path, workers=2, **EVERY | {"probes": "linear"})
     for name in ("classify", "classify_rows", "classify_layers"):
@@ -388,6 +392,7 @@ def test_workers_give_the_results_of_one_process(store, out, tmp_path):
         pd.testing.assert_frame_equal(*tables, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_only_training_an_mlp_needs_torch(store, tmp_path):
     layerbank.classify.train(store, out=tmp_path / "mlp", dataset="uses", probe="mlp", layers=[1])
     script = f"""
@@ -442,6 +447,7 @@ def test_mistakes_are_named(store, options, message):
         evaluate(store, **{"dataset": "uses"} | options)
 
 
+@pytest.mark.slow
 def test_the_command_prints_scores_and_reports_users_text_as_text(labelled, tiny_bert, tmp_path):
     table = labelled.assign(
         idiom="=<i>" + labelled["idiom"], sentence=labelled["sentence"] + " <script>"

@@ -45,6 +45,7 @@ def bank(table, tiny_bert, tiny_bert_b, tmp_path_factory):
         ("zero-shot", {"layers": None, "probes": ["linear", "means"]}),
     ],
 )
+@pytest.mark.slow
 def test_changing_held_out_labels_changes_nothing(bank, table, tiny_bert, tmp_path, split, options):
     column, fold = ("idiom", table["idiom"][0]) if split == "zero-shot" else ("part", "test")
     options = {

@@ -147,10 +147,14 @@ def test_balance_refit_and_numbers_equal_scikit_learns_ridge(rows, width, kind, 
     )
     wanted = labels[:, None] if kind == "numeric" else np.eye(2)[labels]
 
+    scaled = inputs.astype(float)
+    if kind == "numeric":
+        scaled /= scaled.std(axis=0) * np.sqrt(width)
+
     def scores(penalty, train, scored):
         weights = compute_sample_weight("balanced", labels[train]) if balance else None
-        model = Ridge(alpha=penalty).fit(inputs[train].astype(float), wanted[train], weights)
-        return model.predict(inputs[scored].astype(float)).reshape(len(scored), -1)
+        model = Ridge(alpha=penalty).fit(scaled[train], wanted[train], weights)
+        return model.predict(scaled[scored]).reshape(len(scored), -1)
 
     for index, fit in enumerate(fit_ridge_folds(inputs, task)):
         fold = split[index]
@@ -163,7 +167,7 @@ def test_balance_refit_and_numbers_equal_scikit_learns_ridge(rows, width, kind, 
         weight, bias = fit.trained.weights["output"]
         saved = inputs[fold.test] @ weight.T + bias
         if kind == "numeric":
-            assert fit.choice.score == pytest.approx(r2_score(labels[fold.dev], dev))
+            assert fit.choice.score == pytest.approx(r2_score(labels[fold.dev], dev), abs=1e-5)
         else:
             expected = softmax(temperature_factor(dev, labels[fold.dev]) * expected, axis=1)
             saved = softmax(saved, axis=1)

@@ -110,6 +110,7 @@ def test_the_layer_is_chosen_within_the_training_value(bank, table, tiny_gpt2, t
     pd.testing.assert_frame_equal(*(found.query("test == 'a'") for found in (before, after)))
 
 
+@pytest.mark.slow
 def test_numbers_transfer_too_and_the_report_shows_the_matrices(bank, table, tmp_path):
     options = ACROSS | {
         "label": "score",

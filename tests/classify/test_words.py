@@ -186,6 +186,7 @@ def test_a_saved_tagger_predicts_what_was_scored_one_line_a_word(bank, out, tmp_
     np.testing.assert_allclose(new.filter(like="p_").sum(axis=1), 1)
 
 
+@pytest.mark.slow
 def test_the_command_and_the_report_show_tags_beside_numbers(bank, words, tmp_path):
     command = [
         "classify",

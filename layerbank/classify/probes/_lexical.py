@@ -85,7 +85,8 @@ def lexical_inputs(table: pd.DataFrame) -> Any:
 def lexical_features(tagger: Any, sentence: str, spans: Sequence[tuple[int, int]]) -> set[str]:
     """The features of one row, whose earliest target is the noun and latest the verb."""
     words = _words(tagger, sentence)
-    (start, noun_end), (verb_start, end) = min(spans), max(spans)
+    (start, noun_end) = min(spans)
+    (verb_start, end) = max(spans)
     before = [word for word in words if word.end <= start]
     between = [word for word in words if word.start >= noun_end and word.end <= verb_start]
     verb = [word for word in words if word.end > verb_start and word.start < end]
@@ -148,7 +149,8 @@ def _modifies_noun(word: _Word) -> bool:
 
 
 def _words(tagger: Any, sentence: str) -> list[_Word]:
-    words, end = [], 0
+    words = []
+    end = 0
     for node in tagger(sentence.replace("\0", " ")):  # MeCab would stop at a NUL
         start = end + len(node.white_space)
         end = start + len(node.surface)

@@ -18,9 +18,13 @@ from layerbank.classify.probes.probe import Dense, Grid, LinearModel, Probe, blo
 PENALTIES = (1e4, 1e3, 100.0, 10.0, 1.0)  # scikit-learn's 1 / C
 # The share of the loss that a fit may leave to gain. Few rows are quick to fit exactly, and there a
 # single development row can tip the choice of penalty.
-_ROUGH, _FINE, _EXACT = 1e-2, 1e-4, 1e-6
-_MOST_STEPS, _MOST_INNER_STEPS = 100, 50
-_SAMPLE_SHARE, _LEAST_SAMPLE = 0.2, 2000
+_ROUGH = 1e-2
+_FINE = 1e-4
+_EXACT = 1e-6
+_MOST_STEPS = 100
+_MOST_INNER_STEPS = 50
+_SAMPLE_SHARE = 0.2
+_LEAST_SAMPLE = 2000
 _INNER = 0.45  # the share of its residual that a Newton step may leave
 _FLOOR = 1e-3  # of the intercepts' curvature, which has no penalty to bound it
 
@@ -96,7 +100,8 @@ class _Objective:
                 after = self._loss(weights + step, penalty)
                 if after[0] <= loss - 1e-4 * gain:  # Armijo's condition
                     break
-                step, gain = step / 4, gain / 4
+                step = step / 4
+                gain = gain / 4
             else:
                 return weights, True
             weights = weights + step
@@ -133,7 +138,8 @@ class _Objective:
         gradient[:, -1] = 0
         probabilities = np.empty((len(weights), len(self.inputs)), np.float32)
         for block in blocks(len(self.inputs)):  # the second product finds them in the cache
-            inputs, shares = self.inputs[block], self.shares[block]
+            inputs = self.inputs[block]
+            shares = self.shares[block]
             true = self.labels[block], np.arange(len(inputs))
             scores = apply(inputs)  # [class, row]
             scores -= scores.max(axis=0)
@@ -151,11 +157,13 @@ class _Objective:
     def _hessian(self, odds: np.ndarray, penalty: float) -> tuple[Product, Product]:
         """Functions that multiply by the Hessian, and that roughly divide by it."""
         rows, shares = _sample(self.shares * (1 - np.square(odds).sum(axis=0)))
-        inputs, odds = self.inputs[rows], odds[:, rows]
+        inputs = self.inputs[rows]
+        odds = odds[:, rows]
         shares = shares * self.shares[rows]
 
         def multiply(step: np.ndarray) -> np.ndarray:
-            apply, result = _affine(step), penalty * step
+            apply = _affine(step)
+            result = penalty * step
             result[:, -1] = _FLOOR * step[:, -1]
             for block in blocks(len(rows)):
                 changes = apply(inputs[block])
@@ -169,7 +177,8 @@ class _Objective:
         products = ((odds * shares) @ odds.T).astype(np.float64)
         values, mixes = np.linalg.eigh(np.diag(products.sum(axis=1)) - products)
         # The first mix of classes adds the same to every score, which changes nothing.
-        values, mixes = values[1:, None] + _FLOOR, mixes[:, 1:]
+        values = values[1:, None] + _FLOOR
+        mixes = mixes[:, 1:]
         diagonal = (values / len(self.inputs) * self.spread + penalty).astype(np.float32)
 
         def divide(gradient: np.ndarray) -> np.ndarray:
