@@ -7,13 +7,13 @@ and spell no column's name themselves.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-# These were texts in every format of the store, so an old record does not list them.
+# These are texts in any table, also in one that an old store holds.
 TEXT_COLUMNS = ("sentence", "paraphrase", "literal_1", "literal_2")
 KNOWN_TEXTS = (*TEXT_COLUMNS, "sentence_2", "foil")  # texts by their header alone
 SPANS_COLUMNS = {
@@ -89,28 +89,6 @@ class Schema:
             context=context,
             conversations=conversations,
             tools=present(TOOLS) if has_tools else "",
-        )
-
-    @classmethod
-    def of_old_record(
-        cls,
-        record: Mapping[str, Any],
-        columns: Collection[str],
-        read_table: Callable[[], pd.DataFrame],
-    ) -> Schema:
-        """The schema of a dataset that a store of formats 1 to 3 holds.
-
-        A column such as `foil` or `tools` is the user's own unless the record says otherwise, since
-        the stored values were computed without it. The table is read only if it has words.
-        """
-        has_words = bool(record.get("has_words"))
-        return cls.of(
-            columns,
-            record.get("texts", ()),
-            has_words=has_words,
-            word_columns=word_columns(read_table()) if has_words else (),
-            context=record.get("context", ""),
-            conversations=bool(record.get("conversations")),
         )
 
     @classmethod

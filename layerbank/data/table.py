@@ -8,18 +8,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from layerbank.data.schema import CONTEXT as CONTEXT
-from layerbank.data.schema import SPANS_COLUMNS as SPANS_COLUMNS
-from layerbank.data.schema import TEXT_COLUMNS as TEXT_COLUMNS
 from layerbank.data.schema import Schema
 from layerbank.data.schema import as_list as as_list
-from layerbank.data.schema import messages_column as messages_column
-from layerbank.data.schema import word_columns as word_columns
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where
@@ -59,28 +54,28 @@ class Dataset:
     table: pd.DataFrame
     bad_rows: tuple[BadRow, ...] = ()  # these rows are still in the table
     notes: tuple[str, ...] = ()  # what was left out or decided, in sentences for the user
-    texts: tuple[
-        str, ...
-    ] = ()  # the columns to extract; those of TEXT_COLUMNS are always among them
-    has_words: bool = (
-        False  # whether `word_spans` holds the corpus's own words; a row's cell may be empty
-    )
-    context: str = (
-        ""  # the user's name for the column CONTEXT, if the model is to see it before each text
-    )
-    conversations: bool = (
-        False  # whether each text is the last message of those in its `messages_column`
-    )
-    schema: Schema = None  # type: ignore[assignment]  # by default, that of the four fields above
+    schema: Schema = field(default=None, kw_only=True)  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        schema = self.schema or Schema.of_old_record(
-            vars(self), self.table.columns, lambda: self.table
-        )
-        object.__setattr__(self, "schema", schema)
-        object.__setattr__(self, "texts", schema.text_names)
-        for name in ("has_words", "context", "conversations"):
-            object.__setattr__(self, name, getattr(schema, name))
+        if self.schema is None:
+            object.__setattr__(self, "schema", Schema.of(self.table.columns))
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        """The columns that the model reads."""
+        return self.schema.text_names
+
+    @property
+    def has_words(self) -> bool:
+        return self.schema.has_words
+
+    @property
+    def context(self) -> str:
+        return self.schema.context
+
+    @property
+    def conversations(self) -> bool:
+        return self.schema.conversations
 
     def __repr__(self) -> str:
         columns = ", ".join(self.table.columns)
@@ -99,11 +94,6 @@ def column_cells(table: pd.DataFrame, column: str) -> list[str]:
     return table[column].tolist() if column in table else [""] * len(table)
 
 
-def spans_column(text_column: str) -> str | None:
-    """The column with the targets of `text_column`. A paraphrase has none."""
-    return SPANS_COLUMNS.get(text_column)
-
-
 def parse_spans(cell: str) -> tuple[Span, ...]:
     """Read a cell of a dataset's table, such as "4:8 13:20"."""
     pairs = (part.split(":") for part in cell.split())
@@ -116,10 +106,6 @@ def format_spans(spans: Iterable[Span]) -> str:
 
 def format_words(values: Iterable[str]) -> str:
     return _as_json(list(values))
-
-
-def is_word_column(table: pd.DataFrame, column: str) -> bool:
-    return bool(word_columns(table.filter(list({column, "word_spans"}))))
 
 
 def header_key(header: str) -> str:

@@ -1,4 +1,4 @@
-"""A dataset's schema: from the headers, as JSON, and from the records of older stores."""
+"""A dataset's schema: from the headers, and as JSON."""
 
 import json
 
@@ -66,20 +66,9 @@ def test_a_malformed_schema_is_refused(change):
         Schema.from_json(read([PAIR]).schema.to_json() | change)
 
 
-def test_an_old_record_gives_only_the_meanings_that_its_values_were_computed_with():
-    cells = {
-        "sentence": "A",
-        "paraphrase": "B",
-        "foil": "tin",
-        "word_spans": "0:1",
-        "tools": '["x"]',
-    }
-    table = pd.DataFrame([cells])
-    first = Schema.of_old_record({}, table.columns, lambda: table)
-    assert (first.text_names, first.has_words) == (("sentence", "paraphrase"), False)
-    later = Schema.of_old_record(
-        {"texts": ["foil"], "has_words": True}, table.columns, lambda: table
-    )
-    assert (later.text_names[2:], later.word_columns) == (("foil",), ("tools",))
-    assert first.joined(later) == later
-    assert Schema.of_old_record({"conversations": True}, table.columns, lambda: table).tools == ""
+def test_a_joined_schema_keeps_the_texts_and_words_of_both():
+    columns = ["sentence", "foil", "gloss", "word_spans", "pos"]
+    stored = Schema.of(columns, ["gloss"], has_words=True, word_columns=["pos"])
+    joined = Schema.of(columns, ["foil"]).joined(stored)
+    assert joined.text_names == ("sentence", "gloss", "foil")
+    assert joined.has_words and joined.word_columns == ("pos",)

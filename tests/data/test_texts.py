@@ -72,7 +72,7 @@ def test_a_flag_named_foil_is_no_text():
 def test_a_stored_pair_without_its_target_stays_sound_when_rows_are_chosen():
     cells = {"id": "1", "sentence": "Ice", "spans": "0:3", "target": "ice", "Foil": "tin"}
     table = pd.DataFrame([cells | {"sentence_2": "Snow", "sentence_2_spans": ""}])
-    schema = Schema.of_old_record({"texts": ["sentence_2"]}, table.columns, lambda: table)
+    schema = Schema.of(table.columns, ["sentence_2"])
     dataset = read(Dataset("old", table, schema=schema), where={"id": "1"})
     assert dataset.table.equals(table) and dataset.schema == schema and not dataset.bad_rows
 
