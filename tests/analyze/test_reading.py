@@ -76,7 +76,7 @@ def expected(words, bits, frequency, covariates=(), spillover=3):
         "n": len(time),
         "gain": gains.mean(),
         "ci_low": test["ci_low"],
-        "p_clustered": test["p_clustered"],
+        "p_clustered": test["p_clustered"] if gains.mean() >= 0 else 1.0,  # a loss is no evidence
         "slope": LinearRegression().fit(design, time).coef_[-spillover - 1 :].sum(),
     }
 
