@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 
 DRAWS = 200
 PLANTED_DRAWS = 20
+SKEWED_DRAWS = 600  # for a design whose rates lie too near the bounds for 200 draws to tell
 WORDS = [word for word in tiny.WORDS if word != "cat"]
 ROLES = ("sentence", "paraphrase", "foil", "sentence_2", "literal_1", "literal_2")
 
@@ -206,7 +207,8 @@ class Study:
             if design is reading_times:
                 design = partial(design, bits=self.word_bits())
             random = np.random.default_rng(0)
-            tables = [design(random, planted) for _ in range(PLANTED_DRAWS if planted else DRAWS)]
+            count = SKEWED_DRAWS if design is idioms else DRAWS
+            tables = [design(random, planted) for _ in range(PLANTED_DRAWS if planted else count)]
             view = self.extract(pd.concat(tables, ignore_index=True), name)
             ends = np.cumsum([len(table) for table in tables])
             self._draws[name] = [
