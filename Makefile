@@ -8,14 +8,19 @@ REQUIREMENTS = $(PYTHON) -c 'import configparser; c = configparser.ConfigParser(
 	print(*(r for r in c["options"]["install_requires"].split() if not r.startswith(("torch", "accelerate"))), \
 	"pytest>=8", sep="\n")'
 
-.PHONY: demo test lint benchmark gpu-check wheels
+.PHONY: demo test test-slow test-all lint benchmark gpu-check wheels
 
 demo: .venv/.installed
 	$(BIN)/layerbank demo
 
-# Three workers on two cores, since many tests wait for servers and downloads.
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not (slow or hub)"
+
+# Three workers on two cores, since many of these tests wait for servers and downloads.
+test-slow: .venv/.installed-dev
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m "slow or hub"
+
+test-all: test test-slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
