@@ -244,7 +244,8 @@ def test_a_change_keeps_every_choice_that_applies_and_names_the_others(page):
     kept = [settled(page).input_value(f"[name={name}]") for name in ("model", "search", "colour")]
     assert (*kept, page.inner_text("#layer-number")) == ("tiny-gpt2", "a", "-", "1")
     assert texts(page, "#notices") == [
-        "Your choice of row does not carry over. There is no colour size here, so the page shows none. "
+        "Your choice of row does not carry over. "
+        "There is no colour size here, so the page shows none. "
         "There is no column label here, so its filter is off."
     ]
     page.select_option("[name=dataset]", "slim")
@@ -264,9 +265,7 @@ def test_the_second_pane_keeps_its_head_and_text(page):
     assert texts(page, ".sentence")[1] == "The roof is cold."
 
 
-def test_a_reload_sees_later_work_and_a_tab_never_mixes_two_stores(
-    page, explored, tmp_path
-):
+def test_a_reload_sees_later_work_and_a_tab_never_mixes_two_stores(page, explored, tmp_path):
     store = tmp_path / "other.zarr"
     stores.handmade(store, {"sentence": ["a first text", "and a second"]})
     with serving(explored, 0) as address:

@@ -33,6 +33,7 @@ def is_noticed(store, expected):
     return False
 
 
+@pytest.mark.slow
 def test_no_file_deleted_cut_or_flipped_gives_other_numbers(folder, expected):
     draw, noticed = random.Random(0), 0
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
@@ -54,6 +55,7 @@ def test_no_file_deleted_cut_or_flipped_gives_other_numbers(folder, expected):
 
 
 @pytest.mark.parametrize("name", ["store.h5", "store.zip"])
+@pytest.mark.slow
 def test_no_bit_flipped_in_a_single_file_gives_other_numbers(reference, expected, tmp_path, name):
     store, draw = tmp_path / name, random.Random(1)
     with stores.in_format(2 if name == "store.h5" else 1):

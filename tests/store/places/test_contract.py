@@ -25,14 +25,19 @@ PLACES = {
 }
 
 
-@pytest.fixture(params=PLACES)
+def places(*names):
+    """Those on S3 start a server, and are slow."""
+    return [pytest.param(name, marks=[pytest.mark.slow] if "s3" in name else []) for name in names]
+
+
+@pytest.fixture(params=places(*PLACES))
 def place(request, tmp_path):
     template, backend = PLACES[request.param]
     bucket = request.getfixturevalue("bucket") if "bucket" in template else None
     return template.format(folder=tmp_path, bucket=bucket), backend
 
 
-@pytest.mark.parametrize("place", ["zarr", "hdf5", "zip", "h5", "s3-zarr"], indirect=True)
+@pytest.mark.parametrize("place", places("zarr", "hdf5", "zip", "h5", "s3-zarr"), indirect=True)
 def test_extracted_values_read_back_and_later_runs_add_only_what_is_missing(place, tiny_bert):
     store, backend = place
     texts = stores.sentences(30)
@@ -66,7 +71,9 @@ def test_freeing_written_pages_changes_no_value(place, reference, expected, monk
     stores.assert_same(stores.everything(store), expected)
 
 
-@pytest.mark.parametrize("place", ["zarr", "hdf5", "zip", "h5", "s3-zarr", "s3-h5"], indirect=True)
+@pytest.mark.parametrize(
+    "place", places("zarr", "hdf5", "zip", "h5", "s3-zarr", "s3-h5"), indirect=True
+)
 def test_removing_a_model_leaves_the_other(place):
     (store, backend), texts = place, stores.sentences(5)
     stores.handmade(store, {"sentence": texts}, backend=backend)

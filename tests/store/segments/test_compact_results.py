@@ -27,6 +27,7 @@ def test_extract_gives_what_a_compact_copy_gives(
     stores.assert_same(stores.everything(small), expected, rounding=True)
 
 
+@pytest.mark.slow
 def test_provenance_and_the_report_say_so_until_wider_values_arrive(reference, tmp_path):
     small = tmp_path / "small"
     for dtype, features in (("compact", ["attention", "hidden", "pad_states"]), (None, None)):

@@ -51,6 +51,7 @@ def assert_caught(store, path, start, size, byte):
 
 
 @pytest.mark.parametrize(("name", "is_old"), [("store", True), ("store.h5", False)])
+@pytest.mark.slow
 def test_a_hole_in_any_array_is_damage(reference, tmp_path, name, is_old):
     copy(reference, store := tmp_path / name, backend="hdf5")
     if is_old:
