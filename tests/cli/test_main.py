@@ -60,14 +60,14 @@ def test_the_demo_ends_with_its_findings_and_the_report(request, tmp_path, famil
         "Classifying",
     ]
     scores = pd.read_csv(tmp_path / "classify.csv").set_index("probe")["accuracy"]
-    assert f"{scores['linear']:.3f}" in result.stdout
-    assert f"{scores.drop('linear').max():.3f}" in result.stdout  # the best baseline
+    for probe in ("linear", "majority"):
+        assert f"{scores[[probe]].max():.3f}" in result.stdout
     assert lines[-2].endswith(str(tmp_path / "report.html"))
     assert lines[-1].endswith(f"layerbank explore {tmp_path / 'features.zarr'}")
     assert (tmp_path / "report.html").read_text(encoding="utf-8").count("model-written") == 2
     ranking = pd.read_csv(tmp_path / "ranking.csv")
     assert set(zip(ranking["n"], ranking["pooling"], strict=True)) == {(838, pooling)}
-    assert {"majority", "linear"} <= set(scores.index)
+    assert set(scores.index) == {"majority", "linear"}
     assert all(
         (tmp_path / f"{name}.pdf").exists()
         for name in ("similarity", "ranking", "words", "attention")
