@@ -62,7 +62,7 @@ def _flags(function: Callable[..., Any]) -> Flags:
     for name, parameter in signature(function).parameters.items():
         plain = Option(help="", flags=_OWN_FLAGS.get(name, ""), default=parameter.default)
         options.append((name, options_of(function).get(name, plain)))
-    flags = {}
+    flags: dict[str, tuple[str, Option]] = {}
     for name, option in options:  # a later one wins
         for spelling in option.flags_for(name):
             flags |= dict.fromkeys([spelling, *spelling.split("/")], (name, option))
