@@ -26,7 +26,9 @@ def has_network():
     if constants.HF_HUB_OFFLINE:
         return False
     try:
-        urllib.request.urlopen(urllib.request.Request(constants.ENDPOINT, method="HEAD"), timeout=20).close()
+        urllib.request.urlopen(
+            urllib.request.Request(constants.ENDPOINT, method="HEAD"), timeout=20
+        ).close()
     except urllib.error.HTTPError:
         return True
     except urllib.error.URLError as error:
@@ -45,7 +47,10 @@ def _tiny(name, family, **options):
         from tests import tiny
 
         return tiny.build(
-            family, tmp_path_factory.mktemp("models") / f"tiny-{name}", head=family != "t5", **options
+            family,
+            tmp_path_factory.mktemp("models") / f"tiny-{name}",
+            head=family != "t5",
+            **options,
         )
 
     return fixture

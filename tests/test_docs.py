@@ -42,7 +42,9 @@ def here(prepared, tmp_path, monkeypatch):
 
 def blocks(page):
     return re.findall(
-        r"^```(sh|python|csv \S+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+        r"^```(sh|python|csv \S+)\n(.*?)^```",
+        page.read_text(encoding="utf-8"),
+        re.DOTALL | re.MULTILINE,
     )
 
 
@@ -63,7 +65,9 @@ def run(page):
     return names
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_a_pages_commands_and_snippets_run(here, page):
     run(page)
 
@@ -92,9 +96,22 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    for package in ("data", "extract", "store", "analyze", "classify", "report", "explore", "errors"):
-        (line,) = [line for line in page.splitlines() if line.startswith(f"| `layerbank.{package}`")]
+    for package in (
+        "data",
+        "extract",
+        "store",
+        "analyze",
+        "classify",
+        "report",
+        "explore",
+        "errors",
+    ):
+        (line,) = [
+            line for line in page.splitlines() if line.startswith(f"| `layerbank.{package}`")
+        ]
         assert set(re.findall(r"`(\w+)`", line)) == set(
             importlib.import_module(f"layerbank.{package}").__all__
         )
-    assert [name for name in vars(layerbank.store.View) if name[0] != "_" and f"`{name}" not in page] == []
+    assert [
+        name for name in vars(layerbank.store.View) if name[0] != "_" and f"`{name}" not in page
+    ] == []

@@ -19,20 +19,20 @@ def command() -> None:
 
 
 def _add(function: Callable[..., Any], summary: str) -> None:
-    flags = [_options.single(name, option) for name, option in options_of(function).items()]
-
-    @command.command(function.__name__, help=summary)
-    @_options.together(_options.store, _options.out, *flags)
+    @command.command(function.__name__, help=summary, cls=_options.WithoutRepeats)
+    @_options.together(_options.store, _options.out, _options.of_function(function))
     def run(store: str, out: str, **arguments: Any) -> None:
         from layerbank.report.findings import findings
 
-        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it hands
-        # each layer's arrays back to the system, and page faults take a tenth of the time. The change
-        # lasts, so the library leaves it to us.
+        # Once it has freed one large block, glibc reuses the memory of smaller ones. Until then it
+        # hands each layer's arrays back to the system, and page faults take a tenth of the time.
+        # The change lasts, so the library leaves it to us.
         bytes(30 * 2**20)
         done = function(store, out=out, **_options.typed(arguments))
         page = _report.write(out)
-        for sentence in findings(out, list(done) if isinstance(done, dict) else [function.__name__]):
+        for sentence in findings(
+            out, list(done) if isinstance(done, dict) else [function.__name__]
+        ):
             click.echo(sentence)
         click.echo(f"Report: {page}")
 

@@ -22,34 +22,15 @@ _SCORES |= {"r2": "R2", "pearson": "Pearson", "spearman": "Spearman"}
 _TRAINED = ["model", "probe", "features", "layers", "n_train", "n_dev", "dev_accuracy", "dev_r2"]
 
 
-class _WithoutRepeats(click.Command):
-    """click would keep only the last of a repeated option that takes one value."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        _, _, typed = self.make_parser(ctx).parse_args(list(args))
-        for option in typed:
-            takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
-            if takes_one and typed.count(option) > 1:
-                raise click.UsageError(
-                    f"{option.opts[-1]} takes one value. Run once for each.", ctx
-                )
-        return super().parse_args(ctx, args)
-
-
-def _flags_of(function: Callable[..., Any]) -> _options.Decorator:
-    flags = [_options.single(name, option) for name, option in options_of(function).items()]
-    return _options.together(*flags)
-
-
 @click.group()
 def command() -> None:
     """Evaluate, train and apply classifiers on stored vectors."""
 
 
-@command.command(cls=_WithoutRepeats)
+@command.command(cls=_options.WithoutRepeats)
 @_options.store
 @_options.out
-@_flags_of(classify.evaluate)
+@_options.of_function(classify.evaluate)
 def evaluate(store: str, out: str, **options: Any) -> None:
     """Measure how well each layer predicts a label.
 
@@ -65,11 +46,11 @@ def evaluate(store: str, out: str, **options: Any) -> None:
     log.info("The report is %s", _report.write(out))
 
 
-@command.command(cls=_WithoutRepeats)
+@command.command(cls=_options.WithoutRepeats)
 @_options.store
 @click.option("-o", "--out", required=True, metavar="CLASSIFIER", help="The folder to save it in.")
 @_options.model
-@_flags_of(classify.train)
+@_options.of_function(classify.train)
 def train(store: str, out: str, **options: Any) -> None:
     """Train one classifier on a dataset and save it."""
     table = classify.train(store, out=out, **_options.typed(options))
@@ -86,7 +67,7 @@ def train(store: str, out: str, **options: Any) -> None:
 @click.option(
     "-m", "--model", metavar="MODEL", help="A model in the store. Default: the classifier's."
 )
-@_flags_of(classify.predict)
+@_options.of_function(classify.predict)
 def predict(classifier: str, store: str, out: str, **options: Any) -> None:
     """Label a dataset with a saved classifier.
 

@@ -39,8 +39,8 @@ def command(data: tuple[str, ...], **options: Any) -> None:
 
     Only what STORE lacks is computed, so a repeated or interrupted run goes on where it stopped.
 
-    DATA is one or more files, a bundled set (see `layerbank data list`), or STORE#DATASET for a dataset that
-    is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
+    DATA is one or more files, a bundled set (see `layerbank data list`), or STORE#DATASET for a
+    dataset that is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
     """
     if not options["models"] and options["for_"] is None:
         raise click.UsageError(

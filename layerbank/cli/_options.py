@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from layerbank.options import Option, Options, declared, option_of
+from layerbank.options import Option, Options, declared, option_of, options_of
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -28,6 +28,25 @@ def together(*options: Decorator) -> Decorator:
 def of(group: type[Options], *names: str) -> Decorator:
     """The options of a group: those named, or else all."""
     return together(*(single(name, option) for name, option in declared(group, *names).items()))
+
+
+class WithoutRepeats(click.Command):
+    """click would keep only the last of a repeated option that takes one value."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, typed = self.make_parser(ctx).parse_args(list(args))
+        for option in typed:
+            takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if takes_one and typed.count(option) > 1:
+                raise click.UsageError(
+                    f"{option.opts[-1]} takes one value. Run once for each.", ctx
+                )
+        return super().parse_args(ctx, args)
+
+
+def of_function(function: Callable[..., Any]) -> Decorator:
+    flags = [single(name, option) for name, option in options_of(function).items()]
+    return together(*flags)
 
 
 def typed(arguments: Mapping[str, Any]) -> dict[str, Any]:

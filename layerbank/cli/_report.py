@@ -12,7 +12,7 @@ def write(out: str) -> Path:
     """`report`, at a speed that only a process of our own allows."""
     from layerbank.report import report
 
-    # Embedding a font makes so many small objects that the collector would take a third of the time.
+    # Embedding a font makes so many small objects that collecting takes a third of the time.
     enabled = gc.isenabled()
     gc.disable()
     try:

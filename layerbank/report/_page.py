@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -41,12 +42,7 @@ def report(out: str | os.PathLike[str]) -> Path:
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
     images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
     leading = headlines(parts)
-    terms = {
-        term: meaning
-        for part in parts.values()
-        for term, meaning in part.terms.items()
-        if any(term in sentence for sentence in part.findings)
-    }
+    terms = _terms_used(parts.values())
     main_tables = {key: part.sources[:1] for key, part in parts.items()}
     warnings = {key: _provenance.warnings(out, names) for key, names in main_tables.items()}
     parts["provenance"] = _provenance.section(out, chain(*main_tables.values()))
@@ -74,6 +70,15 @@ def report(out: str | os.PathLike[str]) -> Path:
     return out / "report.html"
 
 
+def _terms_used(parts: Iterable[Section]) -> dict[str, str]:
+    """The meaning of each term that a finding uses."""
+    terms = {}
+    for part in parts:
+        text = " ".join(part.findings)
+        terms |= {term: meaning for term, meaning in part.terms.items() if term in text}
+    return terms
+
+
 def _files(out: Path, section: Section) -> list[list[str]]:
     """The files to link below each item, and last those of the section that no item shows."""
 
@@ -96,14 +101,7 @@ def _files(out: Path, section: Section) -> list[list[str]]:
 def _layout(item: Table) -> dict[str, Any]:
     shown = item.table.head(_MOST_LINES)
     cells = [_cells(str(name), column) for name, column in shown.items()]
-    kinds = [
-        "number"
-        if pd.api.types.is_numeric_dtype(dtype)
-        else "long"
-        if max(map(len, text), default=0) > _LONG_TEXT
-        else "short"
-        for dtype, text in zip(shown.dtypes, cells, strict=True)
-    ]
+    kinds = [_kind(dtype, text) for dtype, text in zip(shown.dtypes, cells, strict=True)]
     return {
         "header": list(zip(shown.columns, kinds, strict=True)),
         "lines": [list(zip(line, kinds, strict=True)) for line in zip(*cells, strict=True)],
@@ -111,20 +109,28 @@ def _layout(item: Table) -> dict[str, Any]:
     }
 
 
+def _kind(dtype: Any, cells: list[str]) -> str:
+    """The CSS class of a column."""
+    if pd.api.types.is_numeric_dtype(dtype):
+        return "number"
+    return "long" if max(map(len, cells), default=0) > _LONG_TEXT else "short"
+
+
 def _cells(name: str, column: pd.Series) -> list[str]:
     """A column as text, all its numbers to the same number of decimals."""
     if not pd.api.types.is_float_dtype(column):
-        return ["–" if pd.isna(cell) else str(cell) for cell in column]
-    is_p = name == "p" or name.startswith("p_")
-    largest = column.abs().max()
-    decimals = 3 if is_p else 1 if largest >= 10 else 4 if largest < 0.1 else 3
-    if name.endswith("rank"):
-        decimals = 2 if name == "mean_rank" else 1
-    return [
-        "–"
-        if pd.isna(cell)
-        else "< 0.001"
-        if is_p and 0 <= cell < 0.001
-        else f"{cell:,.{decimals}f}".replace("-", "−")
-        for cell in column
-    ]
+        text = [str(cell) for cell in column]
+    elif name == "p" or name.startswith("p_"):
+        text = ["< 0.001" if p < 0.001 else f"{p:.3f}" for p in column]
+    else:
+        decimals = _decimals(name, column.abs().max())
+        text = [f"{cell:,.{decimals}f}".replace("-", "−") for cell in column]
+    return ["–" if is_empty else cell for cell, is_empty in zip(text, column.isna(), strict=True)]
+
+
+def _decimals(name: str, largest: float) -> int:
+    if name == "mean_rank":
+        return 2
+    if name.endswith("rank") or largest >= 10:
+        return 1
+    return 4 if largest < 0.1 else 3

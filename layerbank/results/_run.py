@@ -106,12 +106,13 @@ class Run:
                 model["compact"] = features
         if is_bundled(first.dataset, self.table["sentence"]):
             record["dataset"]["bundled"] = BUNDLED[first.dataset]
+        doubts = [sentence for view in self.views for sentence in bulk.doubts(view)]
         return record | {
             "settings": settings,
             "versions": versions,
             "rows": len(first),
             "left_out": self.left_out,
-            "warnings": self.warnings,
+            "warnings": doubts + self.warnings,
         }
 
     def saving(self, out: str | os.PathLike[str]) -> AbstractContextManager[Draft]:
@@ -155,21 +156,18 @@ def _in_order(values: Iterable[Any]) -> str:
 
 def _subset(view: View) -> str:
     """A name for the rows of a view, so that other rows make another run."""
-    digest = hashlib.sha256(np.sort(view.rows).astype("<i8").tobytes()).hexdigest()
-    return f"{counted(len(view), 'row')} ({digest[:8]})"
+    return f"{counted(len(view), 'row')} ({_digest(np.sort(view.rows))[:8]})"
 
 
 def fingerprint(*parts: str | int | np.ndarray) -> str:
     """A name for a cached result, from all that it depends on: `parts`, and layerbank's code."""
-    plain = [
-        hashlib.sha256(
-            part.astype("<f8" if part.dtype.kind == "f" else "<i8").tobytes()
-        ).hexdigest()
-        if isinstance(part, np.ndarray)
-        else part
-        for part in parts
-    ]
+    plain = [_digest(part) if isinstance(part, np.ndarray) else part for part in parts]
     return hashlib.sha256(json.dumps([_code(), *plain]).encode()).hexdigest()[:32]
+
+
+def _digest(values: np.ndarray) -> str:
+    portable = values.astype("<f8" if values.dtype.kind == "f" else "<i8")
+    return hashlib.sha256(portable.tobytes()).hexdigest()
 
 
 @cache

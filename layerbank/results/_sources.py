@@ -34,8 +34,8 @@ def check_sources(out: Path, records: Sequence[Mapping[str, Any]]) -> None:
                 "model": f"another model labelled {name!r}, with other weights or settings",
             }
             raise LayerbankError(
-                f"{out} holds results of {other[kind]}. The tables would mix the two under one name. "
-                "Give another --out, or move the earlier results away."
+                f"{out} holds results of {other[kind]}. The tables would mix the two under one "
+                "name. Give another --out, or move the earlier results away."
             )
 
 

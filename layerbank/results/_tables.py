@@ -165,9 +165,10 @@ def _readable(path: Path) -> Iterator[None]:
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:
-    return [
-        column
-        for column in table.columns
-        if not pd.api.types.is_numeric_dtype(table[column])
-        and any(isinstance(cell, str) for cell in table[column])
-    ]
+    return [name for name in table.columns if _has_text(table[name])]
+
+
+def _has_text(column: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    return any(isinstance(cell, str) for cell in column)

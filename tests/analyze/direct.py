@@ -1,4 +1,4 @@
-"""Each measure computed the slow way, with transformers, loops and scipy. Nothing here uses layerbank."""
+"""Each measure computed the slow way, with transformers, loops and scipy but no layerbank."""
 
 from functools import cache
 

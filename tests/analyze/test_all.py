@@ -154,7 +154,8 @@ def test_workers_on_an_hdf5_store_give_the_numbers_of_one_process(
 
 def test_the_command_needs_neither_torch_nor_transformers(bank, tmp_path):
     script = (
-        "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'scipy.stats', 'sklearn']));"
+        "import sys; absent = ['torch', 'transformers', 'scipy.stats', 'sklearn'];"
+        "sys.modules.update(dict.fromkeys(absent));"
         "from layerbank.cli import main; main()"
     )
     arguments = ["analyze", "all", bank.location, "--dataset", "uses", "-o", tmp_path]
@@ -215,3 +216,9 @@ def test_chosen_layers_are_a_family_of_their_own(bank, tiny_bert):
 def test_an_argument_of_the_wrong_type_is_named(bank, argument, cause):
     with pytest.raises(LayerbankError, match=cause):
         analyze.similarity(bank, dataset="pairs", **argument)
+
+
+def test_a_repeated_option_that_takes_one_value_is_refused(bank, tmp_path):
+    arguments = ["analyze", "neurons", bank.location, "-o", str(tmp_path)]
+    done = CliRunner().invoke(main, [*arguments, "--label", "a", "--label", "b"])
+    assert "--label takes one value" in done.stderr

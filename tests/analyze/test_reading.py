@@ -27,7 +27,7 @@ def write(store, words, features=FEATURES, **columns):
 
 @pytest.fixture(scope="module")
 def words(tmp_path_factory):
-    """The time of a word is 300 ms, plus 4 a bit of its own surprisal and 2 a bit of the last word's."""
+    """A word takes 300 ms, plus 4 a bit of its own surprisal and 2 a bit of the last word's."""
     random = np.random.default_rng(0)
     words = pd.DataFrame(
         {"text": np.repeat(list("abc"), 70), "word": random.choice(stores.WORDS, 210)}

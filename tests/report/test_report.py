@@ -160,7 +160,8 @@ def test_a_figure_shows_its_tables_values(tmp_path):
     [
         (
             [0.01, 0.01, 0.01, 0.2],
-            "in 2 of 4 layers, two uses of a word are significantly less alike if one is inside an idiom "
+            "in 2 of 4 layers, two uses of a word are significantly less alike if one is inside "
+            "an idiom "
             "(and in 1 the reverse holds). The widest significant gap is at layer 2 of m: "
             "a cosine of 0.200, against 0.500 for two literal uses.",
         ),

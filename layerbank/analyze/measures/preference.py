@@ -91,8 +91,8 @@ def _finding(lines: pd.DataFrame) -> str:
         f"{line.accuracy:.3f} for {line.model}" for line in sections.brief(lines).itertuples()
     )
     return (
-        f"over {sections.sample(lines)}, the share of sentences that are preferred to their foil is "
-        f"{shares}.{pair_verdicts(lines)}"
+        f"over {sections.sample(lines)}, the share of sentences that are preferred to their foil "
+        f"is {shares}.{pair_verdicts(lines)}"
     )
 
 
