@@ -56,13 +56,13 @@ def build(store, gigabytes, backend):
 def read(store, shuffled):
     """A pass's seconds and peak megabytes, and the spread of a label's share among the batches."""
     import layerbank
-    from layerbank.store import bulk
+    from layerbank.store import arrays
 
     view, start = layerbank.open(store).view(), time.perf_counter()
     if shuffled:
         batches = (rows for _, rows, _ in view.batches(1, SIZE, positions=True))
     else:
-        batches = (block.rows for block in bulk.vector_blocks(view, 1, "token"))
+        batches = (block.rows for block in arrays.vector_blocks(view, 1, "token"))
     shares = [np.mean(rows < len(view) // 2) for rows in batches]
     return time.perf_counter() - start, harness.peak_megabytes(), np.std(shares[:-1])
 

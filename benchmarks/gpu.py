@@ -83,7 +83,7 @@ def measure(name, model, device, sentences, folder, options):
 def errors(model, device, sentences, folder, settings):
     """For each setting, the largest relative error of any feature and layer, against the CPU."""
     import layerbank
-    from layerbank.store import bulk
+    from layerbank.store import arrays
 
     rows = [{"sentence": text, "spans": f"0:{text.index(' ')}"} for text in sentences]
 
@@ -93,18 +93,18 @@ def errors(model, device, sentences, folder, settings):
             rows, store, model, device=device, precision=precision, dtype=dtype, masked=True
         )
         view = layerbank.open(store).view()
-        arrays = [read(row) for row in range(len(view)) for read in (view.hidden, view.attention)]
-        arrays += [
-            bulk.vectors(view, layer, way)
+        found = [read(row) for row in range(len(view)) for read in (view.hidden, view.attention)]
+        found += [
+            arrays.vectors(view, layer, way)
             for layer in view.layers
             for way in ("mean", "first", "last")
         ]
-        arrays += [
+        found += [
             view.targets(n, kind)
             for n in view.layers
             for kind in ("contextual", "masked", "static")
         ]
-        return [part for array in arrays for part in array]
+        return [part for array in found for part in array]
 
     expected = stored("cpu", "float32", "float32")
     return [

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import layerbank
-from layerbank.store import bulk
+from layerbank.store import arrays
 
 WORDS = (
     "beans feet roof water cake ice plug whistle sack cat cold hot very the a of on in with over"
@@ -50,7 +50,7 @@ def everything(store, model=None, dataset=None):
         "hidden": np.concatenate([view.hidden(i) for i in rows], axis=1),
         "attention": np.concatenate([view.attention(i).ravel() for i in rows]),
         "pooled": np.stack(
-            [bulk.vectors(view, n, p) for n in layers for p in ("mean", "first", "last")]
+            [arrays.vectors(view, n, p) for n in layers for p in ("mean", "first", "last")]
         ),
     }
     if "spans" in view.table:
@@ -153,8 +153,12 @@ def handmade(
         destination.add_model(catalog, info, ["x"])
         with SegmentWriter(destination.files, destination.backend, info.id) as writer:
             for text in sorted(values, key=len):
-                arrays = {name: values[text][name] for name in layers}
-                writer.add(Piece(keys[text], np.array([len(arrays["tokens"])]), arrays, layers))
+                stored_values = {name: values[text][name] for name in layers}
+                writer.add(
+                    Piece(
+                        keys[text], np.array([len(stored_values["tokens"])]), stored_values, layers
+                    )
+                )
         asked = stored.Extraction(
             info.id, name, record.table, tuple(features), (0, 1), "float16", ()
         )

@@ -11,7 +11,7 @@ import transformers as tf
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import layerbank
-from layerbank.store import bulk
+from layerbank.store import arrays
 from tests import stores
 
 WORDS = (
@@ -348,7 +348,7 @@ def worst_error(store, plain, texts):
         hidden, attention = plain_call(*plain, text)
         pooled = np.stack(
             [
-                [bulk.vectors(view, n, p)[row] for p in ("mean", "first", "last")]
+                [arrays.vectors(view, n, p)[row] for p in ("mean", "first", "last")]
                 for n in view.layers
             ]
         )

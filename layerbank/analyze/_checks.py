@@ -10,7 +10,7 @@ from layerbank.data.table import find_column, header_key
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.messages import listing, quoted
 from layerbank.results import NotApplicableError
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 
 class UnsuitedDatasetError(NotApplicableError):
@@ -44,7 +44,7 @@ def pooling_of(view: View, asked: str | None) -> str:
     if asked == "concat":
         return asked
     try:
-        return bulk.choose_pooling(view, asked)
+        return arrays.choose_pooling(view, asked)
     except LayerbankError as error:
         raise NotApplicableError(str(error)) from error
 
@@ -52,7 +52,7 @@ def pooling_of(view: View, asked: str | None) -> str:
 def require_pooling(view: View, asked: str | None) -> None:
     pooling = pooling_of(view, asked)
     if pooling != "concat":
-        view.require(bulk.UNITS[pooling].name)
+        view.require(arrays.UNITS[pooling].name)
         return
     if view.site != "hidden":
         raise NotApplicableError(
@@ -68,7 +68,7 @@ def require_pooling(view: View, asked: str | None) -> None:
 
 def layers_with(view: View, feature: str) -> tuple[int, ...]:
     """The layers at which a feature is stored. Raises if there are none."""
-    layers = tuple(layer for layer in bulk.stored_layers(view, feature) if layer in view.layers)
+    layers = tuple(layer for layer in arrays.stored_layers(view, feature) if layer in view.layers)
     if not layers:
         view.require(feature)
         raise NotApplicableError(

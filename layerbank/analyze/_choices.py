@@ -15,7 +15,7 @@ from layerbank.analyze import _findings as findings
 from layerbank.analyze._run import AnalysisRun
 from layerbank.results import stats
 from layerbank.results.groups import UnclearGroupsError, groups
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 from layerbank.store.format import TOKEN_ID
 
 CHANCE = 0.5
@@ -53,7 +53,7 @@ def same_tokens(view: View, column: str, other: str) -> np.ndarray:
     if same.any():
         first = first.take(same)
         second = second.take(same)
-        equal = bulk.token_table(first)[:, TOKEN_ID] == bulk.token_table(second)[:, TOKEN_ID]
+        equal = arrays.token_table(first)[:, TOKEN_ID] == arrays.token_table(second)[:, TOKEN_ID]
         same[same] = np.logical_and.reduceat(equal, first.offsets[:-1])
     return same
 

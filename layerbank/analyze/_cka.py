@@ -19,7 +19,7 @@ import numpy as np
 
 from layerbank.analyze._run import AnalysisRun
 from layerbank.analyze._vectors import blocks
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 LEAST_ROWS = 4
 GRAM_VALUES = 2**25  # in one tile of all layers' Gram matrices: 128 MB
@@ -36,7 +36,7 @@ class Layer:
     scale: float  # 1 over the spread, which keeps fourth powers within float32; 0 if constant
 
     def centred(self, block: View) -> np.ndarray:  # [row, width]
-        return (bulk.vectors(block, self.number, self.pooling) - self.mean) * self.scale
+        return (arrays.vectors(block, self.number, self.pooling) - self.mean) * self.scale
 
 
 def describe(view: View, layer: int, pooling: str) -> tuple[np.ndarray, float]:
@@ -44,7 +44,7 @@ def describe(view: View, layer: int, pooling: str) -> tuple[np.ndarray, float]:
     total = np.zeros(view.info.width)
     squares = 0.0
     for _, block in blocks(view):
-        vectors = bulk.vectors(block, layer, pooling).astype(np.float64)
+        vectors = arrays.vectors(block, layer, pooling).astype(np.float64)
         total += vectors.sum(axis=0)
         squares += float(np.vdot(vectors, vectors))
     mean = total / len(view)

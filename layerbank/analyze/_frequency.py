@@ -10,7 +10,7 @@ import numpy as np
 from layerbank.analyze import _checks as checks
 from layerbank.messages import quoted
 from layerbank.results import NotApplicableError
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 _RARE = 2  # on the Zipf scale: once in ten million words
 _MOST_RARE = 0.25  # of ordinary text in the right language
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def log_frequency(view: View, warn: Callable[[str], None]) -> np.ndarray:
     """[word]"""
     if column := checks.column_named(view, "frequency"):
-        return _as_logarithms(checks.numbers(bulk.word_cells(view, column), "`reading`"))
+        return _as_logarithms(checks.numbers(arrays.word_cells(view, column), "`reading`"))
     values = _from_wordfreq(view)
     rare = np.mean(values <= _RARE)
     if rare < _MOST_RARE:
@@ -57,7 +57,7 @@ def _from_wordfreq(view: View) -> np.ndarray:
     texts = view.table["sentence"].tolist()
     codes = view.table["language"].tolist() if "language" in view.table else [""] * len(texts)
     languages = {code: _word_list(code or "en") for code in set(codes)}
-    words = bulk.words(view)
+    words = arrays.words(view)
     try:
         return np.array(
             [

@@ -12,7 +12,7 @@ from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import AnalysisRun, Settings
 from layerbank.analyze._vectors import TIE
 from layerbank.results import NotApplicableError
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 COLUMNS = ("sentence", "paraphrase")
 _NO_ROW = -1
@@ -101,7 +101,7 @@ def _inputs(view: View) -> np.ndarray:
     contexts: list[str] = []
     for column in COLUMNS:
         texts += view.table[column].tolist()
-        contexts += map(str, bulk.contexts(view.with_column(column)))
+        contexts += map(str, arrays.contexts(view.with_column(column)))
     inputs = pd.DataFrame({"text": texts, "context": contexts})
     return inputs.groupby(["text", "context"], sort=False).ngroup().to_numpy().reshape(2, -1)
 

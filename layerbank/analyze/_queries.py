@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Roles:
         offsets = view.offsets
         starts = offsets[:-1]
         lengths = np.diff(offsets)
-        target = bulk.in_targets(view)
-        query = ~(target | bulk.special(view))
+        target = arrays.in_targets(view)
+        query = ~(target | arrays.special(view))
         place = np.arange(offsets[-1]) - np.repeat(starts, lengths)  # [all tokens] within its row
         if view.info.causal:
             last_of_target = np.maximum.reduceat(place * target, starts)
@@ -48,7 +48,7 @@ class Roles:
                         target[tokens], query[tokens], view.info.causal, reach
                     )
             uniform[reach] = shares
-        in_context = any(bulk.contexts(view))
+        in_context = any(arrays.contexts(view))
         return cls(view.column, offsets, target, query, queries, position, uniform, in_context)
 
 

@@ -24,7 +24,7 @@ from layerbank.options import Option, options_of
 from layerbank.options.common import Path
 from layerbank.results import NotApplicableError
 from layerbank.results.groups import group_column, groups
-from layerbank.store import StoreLike, View, bulk, open_views
+from layerbank.store import StoreLike, View, arrays, open_views
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ def chosen_views(store: StoreLike, settings: Settings) -> list[View]:
             f"An analysis chooses its own text columns, and this view is of {first.column!r}. "
             'Give view.with_column("sentence").'
         )
-    group_column(first.table, bulk.schema(first), getattr(settings, "group", None))
+    group_column(first.table, arrays.schema(first), getattr(settings, "group", None))
     absent = set(getattr(settings, "layers", None) or ())
     if absent := absent.difference(*(view.layers for view in views)):
         raise LayerbankError(

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from layerbank import results
 from layerbank.results import stats
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 _LINES_AT_ONCE = 2**15
 
@@ -50,7 +50,7 @@ def _identify(view: View) -> pa.Table:
     """The columns that tie values to the user's rows."""
     table = view.table
     columns = {"row": pa.array(view.rows, pa.int64())}
-    sources = {"id": "id", "expression": bulk.schema(view).group, "label": "label"}
+    sources = {"id": "id", "expression": arrays.schema(view).group, "label": "label"}
     for name, source in sources.items():
         cells = table[source].tolist() if source in table else [None] * len(table)
         columns[name] = pa.array(cells, pa.string())

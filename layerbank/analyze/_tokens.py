@@ -12,7 +12,7 @@ from layerbank.analyze._checks import UnsuitedDatasetError
 from layerbank.analyze._run import AnalysisRun
 from layerbank.analyze._uses import Uses, choose_uses
 from layerbank.results import NotApplicableError
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 Line = tuple[View, int, dict[str, Any]]  # a model, a layer and its columns
 
@@ -27,9 +27,9 @@ class Tokens:
 
     @classmethod
     def of(cls, view: View, *, targets: bool) -> Tokens:
-        chosen = ~np.isnan(bulk.token_surprisal(view))
+        chosen = ~np.isnan(arrays.token_surprisal(view))
         if targets:
-            chosen &= bulk.in_targets(view, scored=True)
+            chosen &= arrays.in_targets(view, scored=True)
         places = np.flatnonzero(chosen)
         return cls(view.column, places, np.searchsorted(view.offsets, places, "right") - 1)
 
@@ -47,10 +47,10 @@ def keep_scored(run: AnalysisRun, columns: Sequence[str], *, targets: bool = Tru
     warn_of_precision(run)
     tasks = [(view.with_column(column),) for view in run.views for column in columns]
     if targets:
-        bits = list(run.map(bulk.target_surprisal, tasks))
+        bits = list(run.map(arrays.target_surprisal, tasks))
         why = "whose target is a first token, which has no surprisal"
     else:
-        bits = list(run.map(bulk.sentence_surprisal, tasks))
+        bits = list(run.map(arrays.sentence_surprisal, tasks))
         why = "with no token that has a surprisal"
     run.keep(~np.isnan(bits).any(axis=0), why)
 

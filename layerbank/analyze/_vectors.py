@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 BLOCK_ROWS = 2048
 HELD_VALUES = 2**24  # 64 MB. A larger layer is read again for each pass over it.
@@ -51,7 +51,7 @@ class Pooled:
     pooling: str
 
     def vectors(self, block: View, place: slice, layer: int) -> np.ndarray:
-        return bulk.vectors(block.with_column(self.column), layer, self.pooling)
+        return arrays.vectors(block.with_column(self.column), layer, self.pooling)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Targets:
 
     @classmethod
     def of(cls, view: View) -> Targets:
-        spans = bulk.schema(view).text(view.column).spans
+        spans = arrays.schema(view).text(view.column).spans
         counts = view.table[spans].str.count(":").to_numpy()
         tokens = np.zeros((len(view), counts.max()), np.float32)
         overlap = np.zeros(len(view), bool)
@@ -81,7 +81,7 @@ class Targets:
         """[row, width] for `block`, which is the rows at `place`."""
         block = block.with_column(self.column)
         targets = self.tokens.shape[1]
-        vectors = bulk.vectors(block, layer, "contextual")[:, :targets]  # [row, target, width]
+        vectors = arrays.vectors(block, layer, "contextual")[:, :targets]  # [row, target, width]
         if targets == 1:
             return vectors[:, 0]
         weights = self.tokens[place, :, None]

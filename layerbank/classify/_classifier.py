@@ -21,7 +21,7 @@ from layerbank.classify.probes.probe import Dense, Probe, blocks
 from layerbank.classify.task import Task
 from layerbank.errors import LayerbankError
 from layerbank.results import bare, folder, saved
-from layerbank.store import bulk
+from layerbank.store import arrays
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -122,7 +122,7 @@ def _hashes(texts: Iterable[str]) -> list[str]:
 
 
 def _with_contexts(view: View) -> np.ndarray:
-    pairs = zip(bulk.contexts(view), view.table["sentence"], strict=True)
+    pairs = zip(arrays.contexts(view), view.table["sentence"], strict=True)
     return np.array([f"{context} {sentence}" for context, sentence in pairs], object)
 
 

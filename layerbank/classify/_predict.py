@@ -19,7 +19,7 @@ from layerbank.classify.task import Words
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where, checks_arguments, common
-from layerbank.store import StoreLike, bulk, open_view, open_views
+from layerbank.store import StoreLike, arrays, open_view, open_views
 
 if TYPE_CHECKING:
     from layerbank.options import Where, checks_arguments, common
@@ -65,7 +65,7 @@ def predict(
     per_word = isinstance(unit, Words)
     listed = usable if per_word else view  # an unusable row has a line, and its words have none
     examples = unit.examples(listed)
-    schema = bulk.schema(view)
+    schema = arrays.schema(view)
     table = examples.filter(["id", "sentence", "position", "word"])
     if schema.group and not per_word:
         table[schema.group] = view.table[schema.group]
@@ -126,7 +126,7 @@ def _usable_rows(saved: Classifier, view: View) -> tuple[View, np.ndarray]:
 
 def _warn_of_other_context(saved: Classifier, view: View) -> None:
     trained = saved.record
-    given = bulk.schema(view)
+    given = arrays.schema(view)
     if bool(given.context) != bool(trained.context) or given.conversations != trained.conversations:
         log.warning(
             "%s and the classifier's training data differ in whether their texts have a context, "

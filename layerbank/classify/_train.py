@@ -27,7 +27,7 @@ from layerbank.messages import counted, spell_layers
 from layerbank.options import checks_arguments, common, options_of
 from layerbank.results.groups import group_column
 from layerbank.results.saved import Record, check_destination
-from layerbank.store import StoreLike, bulk, open_view
+from layerbank.store import StoreLike, arrays, open_view
 
 log = logging.getLogger(__name__)
 
@@ -177,7 +177,7 @@ def _layers_of(fits: list[Fit]) -> tuple[int, ...]:
 def _record(
     system: System, label: str, problem: Problem, fits: list[Fit], training: dict[str, Any]
 ) -> Record:
-    dataset = bulk.dataset_info(system.view)
+    dataset = arrays.dataset_info(system.view)
     return Record(
         probe=system.probe.name,
         model=asdict(system.view.info),

@@ -11,7 +11,7 @@ import pandas as pd
 
 from layerbank.errors import LayerbankError
 from layerbank.results.saved import stored_as
-from layerbank.store import bulk
+from layerbank.store import arrays
 from layerbank.store.format import TARGET_KINDS
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class FeatureSet:
                     "or :mean, as in contextual:first, and pooled also in :content."
                 )
             if kind == POOLED and part and view is not None:
-                bulk.choose_pooling(view, part)  # refuses a causal model's first token
+                arrays.choose_pooling(view, part)  # refuses a causal model's first token
             chosen |= named
         return cls(tuple(vector for vector in _VECTORS if vector in chosen))
 
@@ -89,10 +89,10 @@ class FeatureSet:
             if kind == _WORD:
                 vectors.append(_words(view, layer))
             elif kind == POOLED:
-                vectors.append(bulk.vectors(view, layer, part))
+                vectors.append(arrays.vectors(view, layer, part))
             else:
                 if kind not in targets:
-                    targets[kind] = bulk.vectors(view, layer, kind)
+                    targets[kind] = arrays.vectors(view, layer, kind)
                 vectors.append(_of_targets(targets[kind], part))
         return vectors
 
@@ -106,7 +106,7 @@ NO_VECTORS = FeatureSet(())
 
 def target_spans(view: View) -> pd.Series:
     """[row]: the offsets of its targets, or "" if it has none."""
-    column = bulk.schema(view).text(view.column).spans
+    column = arrays.schema(view).text(view.column).spans
     return view.table[column] if column else pd.Series("", view.table.index)
 
 
@@ -152,7 +152,7 @@ def _spelt(vector: tuple[str, str]) -> str:
 def _default_parts(kind: str, view: View | None) -> tuple[str, ...]:
     """So that every target is read, and none twice."""
     if kind == POOLED:
-        return ("mean" if view is None else bulk.default_pooling(view),)
+        return ("mean" if view is None else arrays.default_pooling(view),)
     if view is None:
         return _ENDS
     most_targets = max((len(spans.split()) for spans in target_spans(view)), default=0)
@@ -163,7 +163,7 @@ def _default_parts(kind: str, view: View | None) -> tuple[str, ...]:
 
 def _words(view: View, layer: int) -> np.ndarray:
     """A word with no token, such as a zero-width space, must still get a label."""
-    vectors = bulk.vectors(view, layer, _WORD)
+    vectors = arrays.vectors(view, layer, _WORD)
     vectors[np.isnan(vectors[:, 0])] = 0
     return vectors
 

@@ -16,7 +16,7 @@ from layerbank.classify.metrics import mark_spans
 from layerbank.classify.task import Answer, Task
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 if TYPE_CHECKING:
     from layerbank.results import Run
@@ -65,7 +65,7 @@ class Problem:
 
 def check_column(view: View) -> None:
     """A row's label, group and targets belong to its first text."""
-    first = bulk.schema(view).text_names[0]
+    first = arrays.schema(view).text_names[0]
     if view.column != first:
         raise LayerbankError(
             f"Probes read the column {first!r}, and this view is of {view.column!r}. "

@@ -18,7 +18,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.results import stats
 from layerbank.results.classes import refuse_missing_as_class, word_tags
-from layerbank.store import bulk
+from layerbank.store import arrays
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -208,7 +208,7 @@ class Rows:
 
     def label_column(self, view: View, name: str) -> str:
         label = find_column(view.table.columns, name, "--label")
-        if label in bulk.schema(view).word_columns:
+        if label in arrays.schema(view).word_columns:
             raise LayerbankError(f"Column {label!r} has a value for each word. Add --per-word.")
         return label
 
@@ -234,7 +234,7 @@ class Words:
     marked = "Words"
 
     def label_column(self, view: View, name: str) -> str:
-        columns = bulk.schema(view).word_columns
+        columns = arrays.schema(view).word_columns
         if not columns:
             raise LayerbankError(
                 "--per-word needs a label for each word, and this dataset has none. Extract a "
@@ -249,16 +249,16 @@ class Words:
         return find_column(named, name, "--label")
 
     def examples(self, view: View) -> pd.DataFrame:
-        words = bulk.words(view)
+        words = arrays.words(view)
         table = view.table.filter(["id", "sentence"]).iloc[words.rows].reset_index(drop=True)
         table["row"] = words.rows
         table["position"] = words.positions
         spans = list(map(slice, words.starts.tolist(), words.stops.tolist()))
         table["spans"] = [f"{span.start}:{span.stop}" for span in spans]
         table["word"] = [text[span] for text, span in zip(table["sentence"], spans, strict=True)]
-        if "form" in bulk.schema(view).word_columns:  # "a" and "el" both have the span of "al"
+        if "form" in arrays.schema(view).word_columns:  # "a" and "el" both have the span of "al"
             shared = table.duplicated(["row", "spans"], keep=False)
-            forms = bulk.word_cells(view, "form")
+            forms = arrays.word_cells(view, "form")
             table["word"] = table["word"].mask(shared & (forms != ""), forms)
         return table
 
@@ -266,7 +266,7 @@ class Words:
         return examples["row"].to_numpy()
 
     def cells(self, view: View, label: str, answer: Answer, warn: Warn) -> pd.Series:
-        cells = bulk.word_cells(view, label)
+        cells = arrays.word_cells(view, label)
         return cells if isinstance(answer, Numbers) else word_tags(cells, warn)
 
 

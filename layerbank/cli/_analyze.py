@@ -10,7 +10,6 @@ import click
 from layerbank import analyze
 from layerbank.analyze.records import ANALYSES
 from layerbank.cli import _options, _report
-from layerbank.options import options_of
 
 
 @click.group("analyze")

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from layerbank import classify
 from layerbank.cli import _options, _report
-from layerbank.options import options_of
 
 if TYPE_CHECKING:
     import pandas as pd

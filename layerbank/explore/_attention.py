@@ -11,7 +11,7 @@ import numpy as np
 from layerbank.explore._query import Query
 from layerbank.explore._rows import attending
 from layerbank.explore._words import chosen_tokens, word_tokens
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 _THUMBNAIL = 32
 _CELLS_A_READ = 2**24
@@ -92,7 +92,7 @@ def head(query: Query) -> dict[str, Any]:
         }
 
     answer = {"units": list(map(describe, units)), "weights": _between(weights, units)}
-    has_context = bulk.contexts(view.take([i]))[0] or bulk.schema(view).conversations
+    has_context = arrays.contexts(view.take([i]))[0] or arrays.schema(view).conversations
     if has_context and not view.info.pair:  # a pair's context is among the tokens
         # A row of weights can sum to less than 1. The rest went to the context.
         rest = np.clip(1 - weights.sum(axis=1), 0, 1)  # [query]

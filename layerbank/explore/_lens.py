@@ -11,7 +11,7 @@ from layerbank.explore._attention import token_labels
 from layerbank.explore._query import Query, trouble
 from layerbank.explore._rows import page_of
 from layerbank.explore._words import chosen_tokens
-from layerbank.store import bulk
+from layerbank.store import arrays
 
 _PAGE = 500  # tokens
 
@@ -34,13 +34,13 @@ def lens(query: Query) -> dict[str, Any]:
     """A page of predicted tokens: that with the one at `position`, or with the first of `word`."""
     view = query.view
     i = query.row
-    layers = bulk.stored_layers(view, "lens") or view.layers
+    layers = arrays.stored_layers(view, "lens") or view.layers
     answer: dict[str, Any] = {"layers": layers}
     try:
         bits = view.lens(i, layers)
         guesses = view.guesses(i, layers)
     except MissingFeatureError as error:
-        if not bulk.stored_layers(view, "attribution"):  # which needs only the tokens
+        if not arrays.stored_layers(view, "attribution"):  # which needs only the tokens
             raise
         answer = {"layers": [], "missing": trouble(error)}
     predicted = np.flatnonzero(~np.isnan(view.surprisal(i))).tolist()
@@ -61,7 +61,9 @@ def lens(query: Query) -> dict[str, Any]:
 
 
 def attribution(query: Query) -> dict[str, Any]:
-    layers = bulk.stored_layers(query.view, "attribution") or [at for at in query.view.layers if at]
+    layers = arrays.stored_layers(query.view, "attribution") or [
+        at for at in query.view.layers if at
+    ]
     shares = query.view.attribution(query.row, layers or None)  # [layer, part, token]
     return {
         "layers": layers,

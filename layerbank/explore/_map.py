@@ -13,7 +13,7 @@ import pandas as pd
 
 from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 from layerbank.store.format import TARGET_KINDS
 
 _MOST_ROWS = 20_000
@@ -37,7 +37,7 @@ def _sample(view: View) -> np.ndarray:
 
 def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
     """[row, width], with NaN where a row has none. A row's targets are averaged."""
-    vectors = bulk.vectors(view, layer, kind)
+    vectors = arrays.vectors(view, layer, kind)
     if vectors.ndim == 2:
         return vectors
     with np.errstate(invalid="ignore"):
@@ -78,7 +78,7 @@ def points(query: Query) -> dict[str, Any]:
     layer = query.number("layer")
     kind = query.text("vectors")
     if kind not in TARGET_KINDS:
-        kind = bulk.choose_pooling(view, kind or None)
+        kind = arrays.choose_pooling(view, kind or None)
     plane_at = partial(query.shelf.kept, _plane, view, kind, query.standardised)
     shown = plane_at(layer)
     turn, placed = _aligned([plane_at(at) for at in _way_from_middle(view.layers, layer)])

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from layerbank.errors import DamagedStoreError, LayerbankError, MissingFeatureError
-from layerbank.store import Store, StoreLike, View, as_store, bulk, open_view, open_views
+from layerbank.store import Store, StoreLike, View, arrays, as_store, open_view, open_views
 
 _STRAIGHT = str.maketrans("’‘ʼ´“”", "''''\"\"")
 
@@ -34,7 +34,7 @@ def folded(text: str) -> str:
 
 def searched_columns(view: View) -> list[str]:
     """All but those of character offsets, in which any number would be found."""
-    offsets = {name for text in bulk.schema(view).texts for name in (text.spans, text.words)}
+    offsets = {name for text in arrays.schema(view).texts for name in (text.spans, text.words)}
     return [name for name in view.table if name not in offsets]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from layerbank.data.table import Span, parse_spans
 from layerbank.explore._query import Query, folded, searched_columns
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 from layerbank.store.format import ATTENTION, digest
 
 _PAGE = 50
@@ -33,12 +33,12 @@ def describe(query: Query) -> dict[str, Any]:
     views = shelf.views(chosen("dataset", shelf.datasets))
     first = views[0]
     models = [view.model for view in views]
-    texts = list(bulk.schema(first).text_names)
+    texts = list(arrays.schema(first).text_names)
     model = chosen("model", models)
     column = chosen("column", texts, first.column)
     sites = [first.site]
     if shelf.only is None:
-        sites = bulk.sites(shelf.view(model, first.dataset, column, "hidden")) or sites
+        sites = arrays.sites(shelf.view(model, first.dataset, column, "hidden")) or sites
     view = shelf.view(model, first.dataset, column, chosen("site", sites))
     return {
         "dataset": view.dataset,
@@ -54,11 +54,11 @@ def describe(query: Query) -> dict[str, Any]:
         "layers": {
             "vectors": view.layers or list(range(view.info.depth + 1)),
             "attention": attending(view),
-            "lens": bulk.stored_layers(view, "lens"),
+            "lens": arrays.stored_layers(view, "lens"),
         },
         "depth": view.info.depth,
         "heads": view.info.heads,
-        "pooling": bulk.default_pooling(view),
+        "pooling": arrays.default_pooling(view),
         "causal": view.info.causal,
     }
 
@@ -66,7 +66,7 @@ def describe(query: Query) -> dict[str, Any]:
 def attending(view: View) -> tuple[int, ...]:
     """The layers with attention. Where none is stored, those for which the store then says why."""
     return (
-        bulk.stored_layers(view, "attention")
+        arrays.stored_layers(view, "attention")
         or ATTENTION.layers_among(view.layers, view.info)
         or (1,)
     )
@@ -74,7 +74,7 @@ def attending(view: View) -> tuple[int, ...]:
 
 def target_spans(view: View, table: pd.DataFrame) -> list[tuple[Span, ...]]:
     """The targets in some rows of the view's table."""
-    column = bulk.schema(view).text(view.column).spans
+    column = arrays.schema(view).text(view.column).spans
     return [parse_spans(cell) for cell in table[column]] if column else [()] * len(table)
 
 

@@ -13,7 +13,7 @@ from layerbank.data.table import Span
 from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query, Shelf, trouble
 from layerbank.explore._rows import summaries, target_spans
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 from layerbank.store.format import START, STOP
 
 _NEIGHBOURS = 10
@@ -34,13 +34,13 @@ def _split(text: str, tokens: Sequence[Span], targets: Sequence[Span]) -> list[S
     return [(start, stop) for start, stop in pairwise(sorted(cuts)) if text[start:stop].strip()]
 
 
-def words_of(view: View) -> bulk.Spans:
+def words_of(view: View) -> arrays.Spans:
     """The words of the valid rows: the corpus's where it has them, and else those of `_split`."""
     offsets = view.offsets
-    tokens = bulk.token_table(view)[:, [START, STOP]]
+    tokens = arrays.token_table(view)[:, [START, STOP]]
     targets = target_spans(view, view.table)
     texts = view.table[view.column].tolist()
-    column = bulk.schema(view).text(view.column).words
+    column = arrays.schema(view).text(view.column).words
     given = view.table[column].tolist() if column else [""] * len(view)
 
     def words(i: int) -> list[Span]:
@@ -49,13 +49,13 @@ def words_of(view: View) -> bulk.Spans:
         return _split(texts[i], tokens[offsets[i] : offsets[i + 1]].tolist(), targets[i])
 
     rows = np.flatnonzero(view.valid)
-    return bulk.Spans.of(rows, map(words, rows.tolist()))
+    return arrays.Spans.of(rows, map(words, rows.tolist()))
 
 
 def word_tokens(view: View, i: int) -> list[tuple[Span, np.ndarray]]:
     """Each word of a row, with the positions of the tokens that share a character with it."""
     words = words_of(single := view.take([i]))
-    groups = bulk.tokens_of(single, words)
+    groups = arrays.tokens_of(single, words)
     spans = zip(words.starts.tolist(), words.stops.tolist(), strict=True)
     return list(zip(spans, np.split(groups.members, np.cumsum(groups.sizes)), strict=False))
 
@@ -73,7 +73,7 @@ def row(query: Query) -> dict[str, Any]:
     single = view.take([i])
     answer |= {
         "cells": view.table.iloc[i].to_dict(),
-        "context": bulk.contexts(single)[0],
+        "context": arrays.contexts(single)[0],
         "words": [],
     }
     if not answer["valid"]:
@@ -81,10 +81,10 @@ def row(query: Query) -> dict[str, Any]:
     words = words_of(single)
     answer["words"] = np.c_[words.starts, words.stops].tolist()
     try:
-        bits = bulk.tokens_of(single, words, scored=True).sums(bulk.token_surprisal(single))
+        bits = arrays.tokens_of(single, words, scored=True).sums(arrays.token_surprisal(single))
     except LayerbankError as error:  # the other views can do without it
         return answer | {"unshaded": trouble(error)}
-    total = bulk.target_surprisal(single)[0] if answer["targets"] else np.nan
+    total = arrays.target_surprisal(single)[0] if answer["targets"] else np.nan
     *of_words, of_targets = (None if np.isnan(value) else float(value) for value in (*bits, total))
     return answer | {"surprisal": of_words, "target_surprisal": of_targets}
 
@@ -93,7 +93,7 @@ def _standardiser(shelf: Shelf, view: View, layer: int) -> Callable[[np.ndarray]
     """Gives each dimension mean 0 and variance 1 over all words, unless it is constant."""
     count = 0
     sums = np.zeros((2, view.info.width))
-    for block in bulk.vector_blocks(view, layer, "word", shelf.large(words_of, view)):
+    for block in arrays.vector_blocks(view, layer, "word", shelf.large(words_of, view)):
         vectors = block.vectors[~np.isnan(block.vectors[:, 0])].astype(np.float64)
         count += len(vectors)
         sums += vectors.sum(axis=0), np.einsum("wd,wd->d", vectors, vectors)
@@ -112,7 +112,7 @@ def closest(query: Query) -> list[dict[str, Any]]:
     words = shelf.large(words_of, view)
     transform = shelf.kept(_standardiser, shelf, view, layer) if query.standardised else np.asarray
     word = query.number("word")
-    found = bulk.neighbours(view, query.row, word, layer, _NEIGHBOURS, words, transform)
+    found = arrays.neighbours(view, query.row, word, layer, _NEIGHBOURS, words, transform)
     index = np.searchsorted(words.rows, found["row"]) + found["word"]
     spans = np.c_[words.starts[index], words.stops[index]].tolist()
     rows = summaries(view, found["row"].tolist())

@@ -72,7 +72,7 @@ def report(out: str | os.PathLike[str]) -> Path:
 
 def _terms_used(parts: Iterable[Section]) -> dict[str, str]:
     """The meaning of each term that a finding uses."""
-    terms = {}
+    terms: dict[str, str] = {}
     for part in parts:
         text = " ".join(part.findings)
         terms |= {term: meaning for term, meaning in part.terms.items() if term in text}

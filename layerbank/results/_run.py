@@ -26,7 +26,7 @@ from layerbank.messages import counted
 from layerbank.options import Option
 from layerbank.results._saving import Draft, together
 from layerbank.results._sources import origin
-from layerbank.store import View, bulk
+from layerbank.store import View, arrays
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class Run:
         # The columns that, with the model and the dataset, tell this run's lines from others.
         # Where an option is left to the data, as a default split is, set what was chosen.
         self.key = key_of(options, given)
-        if isinstance(store := given.get("store"), View) and not bulk.is_whole(store):
+        if isinstance(store := given.get("store"), View) and not arrays.is_whole(store):
             self.key["where"] = "; ".join(filter(None, [_subset(store), self.key["where"]]))
 
     @property
@@ -64,7 +64,7 @@ class Run:
 
     @property
     def schema(self) -> Schema:
-        return bulk.schema(self.views[0])
+        return arrays.schema(self.views[0])
 
     def keep(self, rows: np.ndarray | pd.Series, unless: str, advice: str = "") -> None:
         """Narrow the run to `rows`, a mask. `unless` describes the others: "without a label"."""
@@ -102,11 +102,11 @@ class Run:
         first = self.views[0]
         for view, model in zip(self.views, record["models"], strict=True):
             model["convention"] = view.info.convention
-            if features := bulk.compact_features(view):
+            if features := arrays.compact_features(view):
                 model["compact"] = features
         if is_bundled(first.dataset, self.table["sentence"]):
             record["dataset"]["bundled"] = BUNDLED[first.dataset]
-        doubts = [sentence for view in self.views for sentence in bulk.doubts(view)]
+        doubts = [sentence for view in self.views for sentence in arrays.doubts(view)]
         return record | {
             "settings": settings,
             "versions": versions,

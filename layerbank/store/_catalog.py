@@ -59,14 +59,14 @@ class Catalog:
         self.files = files
         self.backend = backend
         self.unreadable: dict[str, DamagedStoreError] = {}
-        self.chosen_names: set[str] = set()  # of models, so that a doubt about one is voiced once
+        # What readers were warned of, by a model's id and a dataset's name, or "" for any dataset.
+        self.doubts: dict[tuple[str, str], list[str]] = {}
 
         # What has been read is kept, since rows are often read one by one.
         self.stored_table = lru_cache(16)(partial(StoredTable, files))
         self.vocabulary = lru_cache(16)(partial(_read_vocabulary, files))
         self._open_array = lru_cache(4096)(partial(open_array, files))
         self._token_table = lru_cache(256)(partial(_read_tokens, self._open_array))
-        self._doubt_surprisal = lru_cache(64)(_doubt_surprisal)  # so that it warns once
         self._coverage_of = lru_cache(256)(Coverage)
         self._coverages: dict[str, Coverage] = {}  # by model
         self._pad_lengths: dict[tuple[str, str], int] = {}  # by model and dataset
@@ -276,6 +276,23 @@ class Catalog:
             self._doubt_surprisal(self.models[manifest.model])
         return self._open_array(manifest, feature)
 
+    def doubt(self, model: ModelInfo, sentence: str, dataset: str = "") -> None:
+        """Warn, once, that a model's values may not be those that the reader expects."""
+        voiced = self.doubts.setdefault((model.id, dataset), [])
+        if sentence not in voiced:
+            voiced.append(sentence)
+            log.warning("%s", sentence)
+
+    def _doubt_surprisal(self, model: ModelInfo) -> None:
+        release = str(model.versions.get("layerbank"))
+        if "16" in model.precision and release.startswith(("1.0.", "1.1.")):
+            self.doubt(
+                model,
+                f"{model.label} entered this store before layerbank 1.2, when surprisal in "
+                f"{model.precision} could be off by several bits a token. Remove the model with "
+                "`layerbank store remove`, and extract it again.",
+            )
+
     def tokens(self, manifest: Manifest) -> np.ndarray:
         """The token table of a whole segment."""
         self.array(manifest, TOKENS.name)  # which checks its width
@@ -300,18 +317,6 @@ def _with_unique_labels(models: Sequence[ModelInfo]) -> dict[str, ModelInfo]:
         is_shared = uses[info.label] > 1
         unique[info.id] = replace(info, label=f"{info.label}#{info.id[:7]}") if is_shared else info
     return unique
-
-
-def _doubt_surprisal(model: ModelInfo) -> None:
-    release = str(model.versions.get("layerbank"))
-    if "16" in model.precision and release.startswith(("1.0.", "1.1.")):
-        log.warning(
-            "%s entered this store before layerbank 1.2, when surprisal in %s could be off by "
-            "several bits a token. Remove the model with `layerbank store remove`, and extract it "
-            "again.",
-            model.label,
-            model.precision,
-        )
 
 
 def _read_vocabulary(files: Files, model: ModelInfo) -> list[str]:

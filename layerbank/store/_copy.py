@@ -14,7 +14,7 @@ from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing, spell_bytes
 from layerbank.options import checks_arguments, common, storing
-from layerbank.store import bulk
+from layerbank.store import arrays
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog, sorted_keys
 from layerbank.store._excerpt import Excerpt, columns_to_drop
@@ -107,10 +107,10 @@ def _choose_view(
     rows = view.rows
     if not len(rows) or len(np.unique(rows)) < len(rows):
         raise LayerbankError("To be copied, a view must have some rows, and none of them twice.")
-    dataset = bulk.dataset_info(view)
+    dataset = arrays.dataset_info(view)
     if source.choose_dataset(dataset.name).table != dataset.table:
         raise LayerbankError(f"Dataset {dataset.name!r} has changed. Open the store again.")
-    excerpt = Excerpt(source, dataset, None if bulk.is_whole(view) else rows)
+    excerpt = Excerpt(source, dataset, None if arrays.is_whole(view) else rows)
     return choose_models(source, [view.info.id]), [excerpt]
 
 

@@ -9,13 +9,13 @@ from typing import IO, cast
 
 from layerbank.errors import LayerbankError
 from layerbank.options import checks_arguments, common, storing
-from layerbank.store import _surprisal_files, _vector_files, bulk
+from layerbank.store import _surprisal_files, _vector_files, arrays
 from layerbank.store._opening import StoreLike, open_view
 from layerbank.store._view import View
 from layerbank.store.format import MARKER, TARGET_KINDS
 from layerbank.store.places import Folder, Location, status
 
-# From the file, the view, a unit of `bulk.vectors` or "surprisal", and the layers.
+# From the file, the view, a unit of `arrays.vectors` or "surprisal", and the layers.
 Writer = Callable[[IO[bytes], View, str, Sequence[int]], None]
 
 _VECTORS = ("pooled", *TARGET_KINDS)
@@ -74,7 +74,7 @@ def export(
 
     unit = "word" if feature == "words" else feature
     if feature == "pooled":
-        unit = bulk.choose_pooling(view, pooling)
+        unit = arrays.choose_pooling(view, pooling)
     chosen = _required_layers(view, unit, cast(Sequence[int] | None, layers))
     with Folder(path.parent).create(path.name) as file:
         writers[feature](file, view, unit, chosen)
@@ -96,10 +96,10 @@ def _required_layers(view: View, unit: str, layers: Sequence[int] | None) -> lis
     if unit == "surprisal":
         view.require("surprisal")
         if layers is None:
-            return list(bulk.stored_layers(view, "lens"))
+            return list(arrays.stored_layers(view, "lens"))
         view.require("lens", layers)
         return list(layers)
-    feature = bulk.UNITS[unit]
+    feature = arrays.UNITS[unit]
     if not feature.layered:
         layers = [0]
     chosen = list(view.layers if layers is None else layers)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shlex
 from collections.abc import Sequence
@@ -26,8 +25,6 @@ from layerbank.store.format import (
     suffix,
 )
 from layerbank.store.places import Location
-
-log = logging.getLogger(__name__)
 
 
 def choose_models(
@@ -97,21 +94,17 @@ def _mention_namesakes(catalog: Catalog, name: str, chosen: ModelInfo) -> None:
     another convention.
     """
     usual = plain_label(chosen)
-    if name in catalog.chosen_names or name == chosen.id or chosen.label != usual:
+    if name == chosen.id or chosen.label != usual:
         return
-    catalog.chosen_names.add(name)
     others = [
         one.label for one in catalog.models.values() if one != chosen and plain_label(one) == usual
     ]
     if others:
-        log.warning(
-            "%r means the first model of that name in the store (revision %s, %s). It was later "
-            "extracted with other weights, or framed in another way. To use that, give its "
-            "label: %s.",
-            name,
-            chosen.revision[:7],
-            chosen.convention,
-            ", ".join(others),
+        catalog.doubt(
+            chosen,
+            f"{chosen.label!r} means the first model of that name in the store (revision "
+            f"{chosen.revision[:7]}, {chosen.convention}). It was later extracted with other "
+            f"weights, or framed in another way. To use that, give its label: {', '.join(others)}.",
         )
 
 

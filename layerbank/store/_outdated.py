@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import logging
-
 from layerbank.store._catalog import Catalog
 from layerbank.store.format import DatasetInfo, ModelInfo, has_clinging_text
-
-log = logging.getLogger(__name__)
 
 
 def mention_old_inputs(catalog: Catalog, dataset: DatasetInfo, model: ModelInfo) -> None:
     """The stored values stay readable. Extracting again computes only the rows that differ."""
-    if not model.legacy or (key := f"{model.id}#{dataset.table}") in catalog.chosen_names:
+    if not model.legacy:
         return
-    catalog.chosen_names.add(key)
     table = catalog.stored_table(dataset)
     is_joined = dataset.schema.context and not (dataset.clinging or model.chat or model.pair)
     if dataset.schema.conversations and not dataset.schema.tools and "tools" in table.names:
@@ -25,10 +20,8 @@ def mention_old_inputs(catalog: Catalog, dataset: DatasetInfo, model: ModelInfo)
         )
     else:
         return
-    log.warning(
-        "%r was extracted with %s before 2.0, when %s. Run `layerbank extract` on it again, which "
-        "computes only those rows.",
-        dataset.name,
-        model.label,
-        fault,
+    sentence = (
+        f"{dataset.name!r} was extracted with {model.label} before 2.0, when {fault}. "
+        "Run `layerbank extract` on it again, which computes only those rows."
     )
+    catalog.doubt(model, sentence, dataset.name)

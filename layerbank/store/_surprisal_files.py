@@ -12,7 +12,7 @@ import pandas as pd
 
 from layerbank.errors import MissingFeatureError
 from layerbank.files import escape
-from layerbank.store import bulk
+from layerbank.store import arrays
 from layerbank.store._view import View, reader_of
 
 _BLOCK_ROWS = 2**15
@@ -46,9 +46,9 @@ def _word_tables(view: View, layers: Sequence[int]) -> Iterator[pd.DataFrame]:
     """The table, a block of rows at a time. `layers` are those of the lens."""
     carried = _carried_columns(view)
     measures = _measures(view, layers)
-    for part in bulk.parts(view, _BLOCK_ROWS):
-        spans = bulk.words(part)
-        tokens = bulk.tokens_of(part, spans, scored=True)
+    for part in arrays.parts(view, _BLOCK_ROWS):
+        spans = arrays.words(part)
+        tokens = arrays.tokens_of(part, spans, scored=True)
         empty = np.full(len(spans), np.nan, np.float32)
         words = pd.DataFrame(
             {
@@ -64,9 +64,11 @@ def _word_tables(view: View, layers: Sequence[int]) -> Iterator[pd.DataFrame]:
             }
         )
         for name, (feature, layer) in measures.items():
-            words[name] = tokens.sums(bulk.token_surprisal(part, feature, layer)).astype(np.float32)
+            words[name] = tokens.sums(arrays.token_surprisal(part, feature, layer)).astype(
+                np.float32
+            )
         for name, dtype in carried.items():
-            cells = [cell or None for cell in bulk.word_cells(part, name).tolist()]
+            cells = [cell or None for cell in arrays.word_cells(part, name).tolist()]
             # A join on the table's own `position` must not meet ours, which counts from 0.
             header = f"{name}_original" if name in words and name != "position" else name
             words[header] = pd.array(cells, "string").astype(dtype)
@@ -87,7 +89,7 @@ def _measures(view: View, layers: Sequence[int]) -> dict[str, tuple[str, int]]:
 
 def _carried_columns(view: View) -> dict[str, str]:
     """The type of each column that is exported with a corpus's own words."""
-    schema = bulk.schema(view)
+    schema = arrays.schema(view)
     if not schema.text(view.column).words:
         return {}
     table = reader_of(view).table.frame

@@ -12,7 +12,7 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.messages import progress
-from layerbank.store import bulk
+from layerbank.store import arrays
 from layerbank.store._view import View
 
 _BLOCK_BYTES = 64 * 2**20
@@ -64,8 +64,8 @@ def _blocks(view: View, unit: str, layers: Sequence[int]) -> Iterator[tuple[int,
     """A layer and some rows, with their [row, width] or [row, target, width]."""
     rows = max(_BLOCK_BYTES // (8 * view.info.width), 1)
     for layer in layers:
-        for part in bulk.parts(view, rows):
-            yield layer, part, bulk.vectors(part, layer, unit)
+        for part in arrays.parts(view, rows):
+            yield layer, part, arrays.vectors(part, layer, unit)
 
 
 def write_npy(file: IO[bytes], view: View, unit: str, layers: Sequence[int]) -> None:
@@ -81,7 +81,7 @@ def write_parquet(file: IO[bytes], view: View, unit: str, layers: Sequence[int])
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    feature = bulk.UNITS[unit]
+    feature = arrays.UNITS[unit]
     width = feature.width(view.info)
     fields = {"id": pa.string(), "row": pa.int64()}
     if feature.layered:

@@ -10,7 +10,7 @@ import layerbank
 from layerbank.errors import LayerbankError
 from layerbank.extract import _batches, _forward, _pipeline, extract
 from layerbank.extract.models.model import Model
-from layerbank.store import bulk
+from layerbank.store import arrays
 from tests import stores, tiny
 
 ROWS = [
@@ -31,7 +31,7 @@ def assert_kept(view, row, plain, ids, kept):
     assert view.tokens(row) == plain[0].convert_ids_to_tokens([ids[n] for n in kept])
     assert stores.error(view.hidden(row), hidden[:, kept]) < 1e-4
     assert stores.error(view.attention(row), maps[:, :, kept][..., kept]) < 1e-4
-    pooled = [bulk.vectors(view, 2, pooling)[row] for pooling in ("mean", "first", "last")]
+    pooled = [arrays.vectors(view, 2, pooling)[row] for pooling in ("mean", "first", "last")]
     np.testing.assert_allclose(
         pooled, [hidden[2, kept].mean(0), hidden[2, kept[0]], hidden[2, -1]], atol=1e-4
     )

@@ -14,7 +14,7 @@ from layerbank.errors import LayerbankError
 from layerbank.extract import _copier, _forward, _pipeline, extract
 from layerbank.extract.models import model as running
 from layerbank.extract.models.model import Model
-from layerbank.store import bulk
+from layerbank.store import arrays
 from layerbank.store.format import FEATURES
 from tests import stores, tiny
 
@@ -78,7 +78,7 @@ def assert_same_stores(store, expected):
                 elif name == "attention":
                     pair = [each.attention(1, [2]) for each in (view, wanted)]
                 else:
-                    pair = [bulk.per_token(each, name, layer) for each in (view, wanted)]
+                    pair = [arrays.per_token(each, name, layer) for each in (view, wanted)]
                 np.testing.assert_allclose(*pair, atol=1e-3)
 
 

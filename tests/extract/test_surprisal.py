@@ -17,7 +17,7 @@ from layerbank.errors import LayerbankError
 from layerbank.extract import _batches, _pipeline, _plan, extract
 from layerbank.extract.models import head
 from layerbank.extract.models.model import Model
-from layerbank.store import bulk
+from layerbank.store import arrays
 from tests import stores, tiny
 
 TEXTS = ["She spilled the beans.", "a", "The humdinger wasn't very cold, he said."]
@@ -244,7 +244,7 @@ def test_no_cost_moves_across_a_line_break(tmp_path, tiny_gpt2, gap):
     text = f"he hit{gap}a cat"
     extract([text], tmp_path, tiny_gpt2, **LIGHT)
     view = layerbank.open(tmp_path).view()
-    plain, corrected = view.surprisal(0), bulk.token_surprisal(view, "corrected")
+    plain, corrected = view.surprisal(0), arrays.token_surprisal(view, "corrected")
     hit = view.tokens(0).index("Ġhit")
     between = slice(hit + 1, view.tokens(0).index("a"))
     np.testing.assert_array_equal(corrected[between], plain[between])
@@ -255,7 +255,7 @@ def test_no_cost_moves_across_a_line_break(tmp_path, tiny_gpt2, gap):
 def test_old_corrected_surprisal_serves_only_where_it_is_the_same(tmp_path, tiny_gpt2, place):
     texts, old = ["he hit a cat", "he hit\na cat"], tmp_path / "store"
     extract(texts, old, tiny_gpt2, **LIGHT)
-    right = bulk.token_surprisal(layerbank.open(old).view(), "corrected")
+    right = arrays.token_surprisal(layerbank.open(old).view(), "corrected")
     (manifest,), (asked,) = (list(old.glob(f"{name}/*")) for name in ("manifests", "extractions"))
     for path in (manifest, asked):  # as format 3 wrote them
         stores.rewrite(path, lambda record: record.pop("format"))
@@ -265,11 +265,11 @@ def test_old_corrected_surprisal_serves_only_where_it_is_the_same(tmp_path, tiny
 
     view = layerbank.open(path).view()
     assert not view.has("corrected") and store.verify(path).empty
-    np.testing.assert_array_equal(bulk.token_surprisal(view, "old_corrected"), right)
-    first = bulk.token_surprisal(view.take([0]), "corrected")
+    np.testing.assert_array_equal(arrays.token_surprisal(view, "old_corrected"), right)
+    first = arrays.token_surprisal(view.take([0]), "corrected")
     np.testing.assert_array_equal(first, right[: view.offsets[1]])
     assert extract(texts, path, tiny_gpt2, **LIGHT)["texts"].item() == 1
-    renewed = bulk.token_surprisal(layerbank.open(path).view(), "corrected")
+    renewed = arrays.token_surprisal(layerbank.open(path).view(), "corrected")
     np.testing.assert_allclose(renewed, right, atol=1e-4)
     assert store.verify(path).empty
 

@@ -350,3 +350,15 @@ def test_the_command_prints_the_path_or_says_what_is_missing(study, tmp_path):
     outs.save(tmp_path, "words", words_table([0.1], 0.2).drop(columns="t"))
     with pytest.raises(LayerbankError, match="lacks"):
         report(tmp_path)
+
+
+def test_a_doubt_about_which_model_was_meant_stands_in_the_report(
+    pairs_csv, tiny_bert, tiny_bert_b, tmp_path, monkeypatch
+):
+    for weights in (tiny_bert, tiny_bert_b):
+        shutil.copytree(weights, tmp_path / "model", dirs_exist_ok=True)
+        layerbank.extract.extract(pairs_csv, tmp_path / "store", tmp_path / "model")
+    analyze.similarity(tmp_path / "store", models="model", out=tmp_path / "out")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: path.touch())
+    text = "".join(Page(report(tmp_path / "out")).texts)
+    assert "'model' means the first model of that name" in text

@@ -22,7 +22,7 @@ from layerbank.analyze._uses import NEEDS_USES, Uses, choose_uses, use_columns
 from layerbank.figures import Colours, Plot, Section, Table, curves
 from layerbank.options import checks_arguments
 from layerbank.results import stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,7 +44,7 @@ def measure(view: View, layer: int, texts: Sequence[Roles]) -> np.ndarray:
     found = np.empty((2, len(texts), len(view), view.info.heads), np.float32)
     for number, roles in enumerate(texts):
         column = view.with_column(roles.column)
-        sums = bulk.attention_sums(column, layer, roles.query, roles.target)
+        sums = arrays.attention_sums(column, layer, roles.query, roles.target)
         found[:, number] = sums / roles.queries[:, None]
         if not roles.in_context:
             continue

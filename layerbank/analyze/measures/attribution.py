@@ -29,7 +29,7 @@ from layerbank.analyze._uses import Uses
 from layerbank.figures import Colours, Plot, Section
 from layerbank.options import checks_arguments
 from layerbank.results import stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 from layerbank.store.format import TOKEN_ID
 
 if TYPE_CHECKING:
@@ -53,29 +53,29 @@ def first_differences(view: View) -> np.ndarray:
         if len(differing):
             first[row] = differing[0]
     places = np.array([view.offsets[:-1], foils.offsets[:-1]]) + first
-    bits = bulk.token_surprisal(view)[places[0]] + bulk.token_surprisal(foils)[places[1]]
+    bits = arrays.token_surprisal(view)[places[0]] + arrays.token_surprisal(foils)[places[1]]
     return np.where((first >= 0) & ~np.isnan(bits), places, -1)
 
 
 def _ids_by_row(view: View) -> list[np.ndarray]:
-    return np.split(bulk.token_table(view)[:, TOKEN_ID], view.offsets[1:-1])
+    return np.split(arrays.token_table(view)[:, TOKEN_ID], view.offsets[1:-1])
 
 
 def of_pairs(view: View, layer: int, places: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
-    sentence = bulk.per_token(view, "attribution", layer)[places[0]]
-    foil = bulk.per_token(view.with_column("foil"), "attribution", layer)[places[1]]
+    sentence = arrays.per_token(view, "attribution", layer)[places[0]]
+    foil = arrays.per_token(view.with_column("foil"), "attribution", layer)[places[1]]
     return columns.against_zero("effect", sentence - foil, groups)
 
 
 def of_tokens(view: View, layer: int, tokens: Tokens, groups: np.ndarray) -> dict[str, Any]:
-    values = bulk.per_token(view, "attribution", layer)[tokens.places]
+    values = arrays.per_token(view, "attribution", layer)[tokens.places]
     return columns.against_zero("effect", values, groups[tokens.rows])
 
 
 def of_uses(view: View, layer: int, uses: Uses, texts: Sequence[Tokens]) -> dict[str, Any]:
     means = []  # [column, row, part]
     for tokens in texts:
-        values = bulk.per_token(view.with_column(tokens.column), "attribution", layer)
+        values = arrays.per_token(view.with_column(tokens.column), "attribution", layer)
         means.append(tokens.means(values[tokens.places]))
     units = uses.units(uses.conditions(np.array(means)))
     gaps = units["idiom"] - units["literal"]
@@ -220,5 +220,5 @@ ANALYSIS = Analysis(
     check,
     compute,
     section,
-    wanted=lambda view, given: bool(bulk.stored_layers(view, "attribution")),
+    wanted=lambda view, given: bool(arrays.stored_layers(view, "attribution")),
 )

@@ -20,7 +20,7 @@ from layerbank.analyze._tables import Part
 from layerbank.figures import WIDTH, Colours, Plot, Section, Table, short_names, shorten
 from layerbank.options import checks_arguments
 from layerbank.results import NotApplicableError
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,7 +39,7 @@ def _keep_independent(run: AnalysisRun) -> None:
     else:
         view = run.views[0]
         inputs = pd.DataFrame(
-            {"text": view.table["sentence"], "context": map(str, bulk.contexts(view))}
+            {"text": view.table["sentence"], "context": map(str, arrays.contexts(view))}
         )
         codes = inputs.groupby(["text", "context"], sort=False).ngroup().to_numpy()
         reason = "that repeat an earlier sentence"

@@ -29,7 +29,7 @@ from layerbank.analyze._uses import Uses
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import checks_arguments
 from layerbank.results import stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 from layerbank.store.format import TOKEN_ID
 
 if TYPE_CHECKING:
@@ -41,13 +41,13 @@ _CLAIM = "a word is {} surprising inside an idiom than in literal uses"
 
 def predictions(view: View, layer: int, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
     """[chosen token] The surprisal, and whether the token is the layer's first guess."""
-    hits = bulk.per_token(view, "guesses", layer)[:, 0] == bulk.token_table(view)[:, TOKEN_ID]
-    return bulk.token_surprisal(view, "lens", layer)[tokens.places], hits[tokens.places]
+    hits = arrays.per_token(view, "guesses", layer)[:, 0] == arrays.token_table(view)[:, TOKEN_ID]
+    return arrays.token_surprisal(view, "lens", layer)[tokens.places], hits[tokens.places]
 
 
 def of_tokens(view: View, layer: int, tokens: Tokens, groups: np.ndarray) -> dict[str, Any]:
     bits, hits = predictions(view, layer, tokens)
-    ids = bulk.token_table(view)[tokens.places, TOKEN_ID]
+    ids = arrays.token_table(view)[tokens.places, TOKEN_ID]
     is_commonest = ids == np.bincount(ids).argmax()
     return {
         **columns.size(groups),
@@ -76,8 +76,8 @@ def of_uses(view: View, layer: int, uses: Uses, texts: Sequence[Tokens]) -> dict
 
 def of_pairs(view: View, layer: int, same: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
     """The accuracy of `preference`."""
-    sentence = bulk.sentence_surprisal(view, "lens", layer)
-    foil = bulk.sentence_surprisal(view.with_column("foil"), "lens", layer)
+    sentence = arrays.sentence_surprisal(view, "lens", layer)
+    foil = arrays.sentence_surprisal(view.with_column("foil"), "lens", layer)
     correct = preferred(sentence, foil, same)
     by_length = shorter(view.table)
     low, high = stats.share_interval(correct, groups)
@@ -212,5 +212,5 @@ ANALYSIS = Analysis(
     check,
     compute,
     section,
-    wanted=lambda view, given: bool(bulk.stored_layers(view, "lens")),
+    wanted=lambda view, given: bool(arrays.stored_layers(view, "lens")),
 )

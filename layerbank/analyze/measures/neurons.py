@@ -25,7 +25,7 @@ from layerbank.messages import listing, quoted
 from layerbank.options import SITES, Option, checks_arguments
 from layerbank.results import NotApplicableError, stats
 from layerbank.results.classes import refuse_missing_as_class, word_tags
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +58,7 @@ class Half:
 
     def read(self, view: View, layer: int, unit: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of the examples that have a class, each with their [example, width]."""
-        for block in bulk.vector_blocks(view.take(self.rows), layer, unit):
+        for block in arrays.vector_blocks(view.take(self.rows), layer, unit):
             known = (self.labels[_TRUE, block.index] >= 0) & ~np.isnan(block.vectors[:, 0])
             yield block.index[known], block.vectors if known.all() else block.vectors[known]
 
@@ -124,7 +124,7 @@ def measure(
 
 def check(view: View, settings: Settings) -> None:
     label = find_column(view.table.columns, settings.label, "--label")
-    is_word_column = label in bulk.schema(view).word_columns
+    is_word_column = label in arrays.schema(view).word_columns
     if not settings.per_word:
         if is_word_column:
             raise NotApplicableError(f"Column {label!r} has a value for each word. Add --per-word.")
@@ -142,14 +142,14 @@ def check(view: View, settings: Settings) -> None:
 
 
 def _default_site(views: Sequence[View]) -> str:
-    return "neurons" if any("neurons" in bulk.sites(view) for view in views) else "hidden"
+    return "neurons" if any("neurons" in arrays.sites(view) for view in views) else "hidden"
 
 
 def _examples(run: AnalysisRun, label: str) -> tuple[np.ndarray, np.ndarray]:
     """[example] Its class as the table spells it, or "", and its row."""
     if run.settings.per_word:
-        cells = word_tags(bulk.word_cells(run.views[0], label), run.warn)
-        rows = bulk.words(run.views[0]).rows
+        cells = word_tags(arrays.word_cells(run.views[0], label), run.warn)
+        rows = arrays.words(run.views[0]).rows
     else:
         cells = run.table[label]
         rows = np.arange(len(cells))
@@ -279,6 +279,8 @@ ANALYSIS = Analysis(
     check,
     compute,
     section,
-    wanted=lambda view, given: "neurons" in bulk.sites(view) and checks.has_columns(view, "label"),
+    wanted=lambda view, given: (
+        "neurons" in arrays.sites(view) and checks.has_columns(view, "label")
+    ),
     default_site=_default_site,
 )

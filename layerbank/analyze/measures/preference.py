@@ -26,7 +26,7 @@ from layerbank.analyze._tables import Part
 from layerbank.analyze._tokens import keep_scored
 from layerbank.figures import Colours, Plot, Section
 from layerbank.options import checks_arguments
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +57,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     keep_scored(run, _COLUMNS, targets=False)
     accuracies = Accuracies.of(run)
     for view in run.views:
-        bits = {column: bulk.sentence_surprisal(view.with_column(column)) for column in _COLUMNS}
+        bits = {column: arrays.sentence_surprisal(view.with_column(column)) for column in _COLUMNS}
         correct = preferred(bits["sentence"], bits["foil"], same_tokens(view, *_COLUMNS))
         values = bits | {"shorter": shorter(run.table)}
         summary = accuracies.lines(correct, values, "shorter")

@@ -27,7 +27,7 @@ from layerbank.figures import Colours, Plot, Section, shorten
 from layerbank.messages import listing
 from layerbank.options import Option, checks_arguments
 from layerbank.results import NotApplicableError, stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -100,10 +100,10 @@ def _solve(gram: np.ndarray, moments: np.ndarray) -> np.ndarray:
 
 def word_bits(view: View, lens_layers: Sequence[int]) -> dict[tuple[str, int], np.ndarray]:
     """For each measure and layer, [word] the surprisal. The plain one is first."""
-    tokens = bulk.tokens_of(view, bulk.words(view), scored=True)
+    tokens = arrays.tokens_of(view, arrays.words(view), scored=True)
     last = view.info.depth
-    bits = {("surprisal", last): tokens.sums(bulk.token_surprisal(view))}
-    corrected = bulk.token_surprisal(view, "corrected") if view.has("corrected") else np.nan
+    bits = {("surprisal", last): tokens.sums(arrays.token_surprisal(view))}
+    corrected = arrays.token_surprisal(view, "corrected") if view.has("corrected") else np.nan
     if np.isnan(corrected).all():
         log.info(
             "%s has no corrected surprisal. That needs a causal model whose tokens carry a leading "
@@ -113,12 +113,12 @@ def word_bits(view: View, lens_layers: Sequence[int]) -> dict[tuple[str, int], n
     else:
         bits["corrected", last] = tokens.sums(np.asarray(corrected))
     for layer in lens_layers:
-        bits["lens", layer] = tokens.sums(bulk.token_surprisal(view, "lens", layer))
+        bits["lens", layer] = tokens.sums(arrays.token_surprisal(view, "lens", layer))
     return bits
 
 
 def check(view: View, settings: Settings) -> None:
-    names = bulk.schema(view).word_columns
+    names = arrays.schema(view).word_columns
     if not names:
         raise UnsuitedDatasetError(
             f"The dataset {view.dataset!r} has no word columns. Extract a table that has one word "
@@ -136,16 +136,16 @@ def check(view: View, settings: Settings) -> None:
 
 
 def _wanted(view: View, given: Mapping[str, Any]) -> bool:
-    return header_key(given.get("score", "")) in map(header_key, bulk.schema(view).word_columns)
+    return header_key(given.get("score", "")) in map(header_key, arrays.schema(view).word_columns)
 
 
 def _baseline_predictors(run: AnalysisRun) -> np.ndarray:
     """[word, predictor]"""
     view = run.views[0]
-    words = bulk.words(view)
+    words = arrays.words(view)
     length = words.stops - words.starts
     frequency = log_frequency(view, run.warn)
-    covariates = [bulk.word_cells(view, name) for name in run.settings.covariates or ()]
+    covariates = [arrays.word_cells(view, name) for name in run.settings.covariates or ()]
     run.key["covariates"] = ",".join(sorted(str(cells.name) for cells in covariates))
     others = [checks.numbers(cells, "--covariate") for cells in covariates]
     return np.column_stack([length, frequency, length * frequency, *others])
@@ -154,16 +154,16 @@ def _baseline_predictors(run: AnalysisRun) -> np.ndarray:
 def _lens_layers(run: AnalysisRun, view: View) -> list[int]:
     wanted = run.settings.layers
     return [
-        layer for layer in bulk.stored_layers(view, "lens") if wanted is None or layer in wanted
+        layer for layer in arrays.stored_layers(view, "lens") if wanted is None or layer in wanted
     ]
 
 
 def compute(run: AnalysisRun) -> Iterator[Part]:
     run.keep_texts("sentence")
     warn_of_precision(run)
-    words = bulk.words(run.views[0])
+    words = arrays.words(run.views[0])
     spillover = run.settings.spillover
-    cells = bulk.word_cells(run.views[0], run.settings.score)
+    cells = arrays.word_cells(run.views[0], run.settings.score)
     run.key["score"] = cells.name
     score = checks.numbers(cells, "--score")
     baseline = lagged(_baseline_predictors(run), words.positions, spillover)

@@ -24,7 +24,7 @@ from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.options import Option, checks_arguments
 from layerbank.results import NotApplicableError, stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -67,7 +67,7 @@ def correlate(
 
 
 def _compares_targets(view: View, settings: Settings) -> bool:
-    texts = bulk.schema(view).texts
+    texts = arrays.schema(view).texts
     spans = [text.spans for text in texts if text.name in _COLUMNS]
     return settings.pooling is None and checks.has_columns(view, *spans)
 

@@ -23,7 +23,7 @@ from layerbank.errors import MissingFeatureError
 from layerbank.figures import Section
 from layerbank.options import checks_arguments
 from layerbank.results import NotApplicableError, stats
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 _KINDS = ("static", "masked")
 _STYLES = {"literal": "literal", "idiomatic": "idiomatic"}
@@ -35,10 +35,10 @@ def measure(view: View, layer: int, kinds: Sequence[str]) -> dict[str, np.ndarra
     """For each kind, [row] its cosine with the contextual vector, averaged over the targets."""
     found = {kind: np.empty(len(view)) for kind in kinds}
     for place, block in blocks(view):
-        contextual = bulk.vectors(block, layer, "contextual")  # [row, target, width]
+        contextual = arrays.vectors(block, layer, "contextual")  # [row, target, width]
         present = ~np.isnan(contextual[:, :, 0])
         for kind in kinds:
-            other = bulk.vectors(block, layer, kind)
+            other = arrays.vectors(block, layer, kind)
             found[kind][place] = cosine(contextual, other).mean(axis=1, where=present)
     return found
 

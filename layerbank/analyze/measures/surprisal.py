@@ -17,7 +17,7 @@ from layerbank.analyze._tokens import keep_scored
 from layerbank.analyze._uses import NEEDS_USES, choose_uses, use_columns
 from layerbank.figures import Colours, Plot, Section, dots
 from layerbank.options import checks_arguments
-from layerbank.store import StoreLike, View, bulk
+from layerbank.store import StoreLike, View, arrays
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ def check(view: View, settings: Settings) -> None:
 def compute(run: AnalysisRun) -> Iterator[Part]:
     uses = choose_uses(run, keep_scored)
     for view in run.views:
-        bits = [bulk.target_surprisal(view.with_column(column)) for column in uses.columns]
+        bits = [arrays.target_surprisal(view.with_column(column)) for column in uses.columns]
         values = uses.conditions(np.array(bits))
         yield run.part(view, None, uses.size | uses.compare(values, np.inf), values)
 

@@ -23,8 +23,8 @@ from layerbank.messages import counted, quoted
 from layerbank.options import checks_arguments
 from layerbank.results import NotApplicableError, stats
 from layerbank.results.groups import group_column
-from layerbank.store import StoreLike, View, bulk
-from layerbank.store.bulk import Groups, Spans
+from layerbank.store import StoreLike, View, arrays
+from layerbank.store.arrays import Groups, Spans
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,11 +77,11 @@ def measure(
 
 
 def arcs_of(view: View, held_out: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
-    """Each arc twice: under its relation, and under `all`. Words count as in `bulk.words`."""
-    words = bulk.words(view)
-    cells = bulk.word_cells(view, "head")
+    """Each arc twice: under its relation, and under `all`. Words count as in `arrays.words`."""
+    words = arrays.words(view)
+    cells = arrays.word_cells(view, "head")
     heads = checks.numbers(cells, "`syntax`")
-    relations = bulk.word_cells(view, "deprel")
+    relations = arrays.word_cells(view, "deprel")
     wrong = (heads % 1 > 0) | (heads < 0) | (heads > np.bincount(words.rows)[words.rows])
     if wrong.any():
         row = view.table["id"].iloc[words.rows[wrong][0]]
@@ -112,7 +112,7 @@ def _held_out(run: AnalysisRun) -> np.ndarray:
 
 def _has_trees(view: View) -> bool:
     names = (checks.column_named(view, name) for name in ("head", "deprel"))
-    return checks.has_columns(view, bulk.schema(view).text("sentence").words, *names)
+    return checks.has_columns(view, arrays.schema(view).text("sentence").words, *names)
 
 
 def check(view: View, settings: Settings) -> None:
@@ -128,7 +128,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     run.keep_texts("sentence")
     run.keep(run.table[run.schema.text("sentence").words] != "", "without words")
     held_out = _held_out(run)
-    words = bulk.words(run.views[0])
+    words = arrays.words(run.views[0])
     arcs = arcs_of(run.views[0], held_out, run.groups)
     if arcs["held_out"].nunique() < 2:
         raise NotApplicableError(
@@ -141,7 +141,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     sizes = scored.groupby("relation").size().sort_values(ascending=False, kind="stable")
     measured = list(
         run.each_layer(
-            measure, lambda view: (words, bulk.tokens_of(view, words), arcs), "attention"
+            measure, lambda view: (words, arrays.tokens_of(view, words), arcs), "attention"
         )
     )
     for view in run.views:

@@ -11,7 +11,7 @@ import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.store import bulk, copy, export, info, remove, verify
+from layerbank.store import arrays, copy, export, info, remove, verify
 from layerbank.store.format import POOLED, text_keys
 from layerbank.store.writing import Piece, SegmentWriter, writing
 from tests import stores
@@ -55,7 +55,7 @@ def test_one_text_in_three_contexts_has_three_values(tmp_path):
         np.testing.assert_allclose(
             view.pooled(1, "content"), np.stack([x.mean(0, float) for x in content]), 1e-5
         )
-        assert bulk.contexts(view) == ["", "Oh.", "So,"]
+        assert arrays.contexts(view) == ["", "Oh.", "So,"]
         assert info(store)["datasets"][0]["context"] == "previous"
         assert verify(store).empty
     keys = "".join(
@@ -72,7 +72,7 @@ def test_a_conversation_is_not_taken_for_its_last_message(tmp_path):
     (reply,) = stores.handmade(tmp_path, rows, name="chat", conversations=True).values()
     view = layerbank.open(tmp_path).view(dataset="chat")
     np.testing.assert_array_equal(view.hidden(0), reply["hidden"])
-    assert bulk.contexts(view) == [messages[:1]]
+    assert arrays.contexts(view) == [messages[:1]]
     remove(tmp_path, datasets=["chat"])
     np.testing.assert_array_equal(layerbank.open(tmp_path).view().hidden(0), bare["hidden"])
     assert info(tmp_path)["segments"] == 1
@@ -84,14 +84,14 @@ def test_a_view_of_a_site_reads_that_site_everywhere(inside, tmp_path):
     (states,) = values["neurons"].astype(np.float32)
     assert (view.site, view.info.width, view.layers) == ("neurons", 10, (1,))
     assert (
-        bulk.sites(view) == ["hidden", "neurons"]
+        arrays.sites(view) == ["hidden", "neurons"]
         and view.has("hidden")
         and not view.has("pad_states")
     )
     np.testing.assert_array_equal(view.hidden(0), [states])
     np.testing.assert_array_equal(view.to_dask(1).compute(), states)
     np.testing.assert_allclose(view.words(0)[0, 1], states[1:3].mean(0), 1e-5)
-    np.testing.assert_allclose(bulk.vectors(view, 1, "word")[1], states[1:3].mean(0), 1e-5)
+    np.testing.assert_allclose(arrays.vectors(view, 1, "word")[1], states[1:3].mean(0), 1e-5)
     np.testing.assert_allclose(view.pooled(1, "content")[0], states[1:].mean(0), 1e-5)
     exported = np.load(export(bank, tmp_path / "a.npy", site="neurons", pooling="last"))
     np.testing.assert_array_equal(exported[:, 0], values["neurons_pooled"][:, 2, 0])
@@ -106,7 +106,7 @@ def test_a_light_copy_keeps_a_sites_pooled_vectors_and_the_lens(inside, tmp_path
     copy(bank, tmp_path / "a.h5", tokens=False, layers=[1])
     view = layerbank.open(tmp_path / "a.h5").view(site="neurons")
     np.testing.assert_array_equal(view.pooled(1, "mean")[0], values["neurons_pooled"][0, 0, 0])
-    assert not view.has("hidden") and bulk.stored_layers(view, "lens") == (1,)
+    assert not view.has("hidden") and arrays.stored_layers(view, "lens") == (1,)
     assert verify(tmp_path / "a.h5").empty
     assert "neurons (10)" in stores.cli("store", "info", tmp_path / "a.h5").stdout
 
@@ -170,8 +170,8 @@ def test_a_site_may_have_any_name_and_width(tmp_path, site):
     view = layerbank.open(tmp_path / "a").view()
     values = np.random.default_rng(0).normal(size=(1, 3, 1, 2**17 + 1)).astype(np.float16)
     name = POOLED.at(site).name
-    arrays = {"tokens": bulk.token_table(view), name: values}
-    piece = Piece(text_keys([TEXT]), np.diff(view.offsets), arrays, {"tokens": (0,), name: (0,)})
+    stored = {"tokens": arrays.token_table(view), name: values}
+    piece = Piece(text_keys([TEXT]), np.diff(view.offsets), stored, {"tokens": (0,), name: (0,)})
     with writing(tmp_path / "a") as store:
         with SegmentWriter(store.files, store.backend, view.info.id) as writer:
             writer.add(piece)
@@ -181,7 +181,7 @@ def test_a_site_may_have_any_name_and_width(tmp_path, site):
     copy(tmp_path / "a", tmp_path / "b.h5")
     derived = layerbank.open(tmp_path / "b.h5").view(site=site)
     np.testing.assert_array_equal(derived.pooled(0, "last"), values[0, 2])
-    assert bulk.sites(derived) == ["hidden", site] and verify(tmp_path / "b.h5").empty
+    assert arrays.sites(derived) == ["hidden", site] and verify(tmp_path / "b.h5").empty
     assert info(tmp_path / "b.h5")["models"][0]["sites"] == {"hidden": 6, site: 2**17 + 1}
 
 

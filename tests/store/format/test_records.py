@@ -10,7 +10,7 @@ import pytest
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.extract import extract
-from layerbank.store import bulk, copy, info, remove, verify
+from layerbank.store import arrays, copy, info, remove, verify
 from layerbank.store.places import Folder
 from layerbank.store.writing import writing
 from tests import stores
@@ -122,16 +122,16 @@ def test_the_datasets_record_holds_its_schema(tmp_path):
     stores.handmade(tmp_path, rows, **EVERYTHING)
     record = json.loads(next(tmp_path.glob("datasets/*")).read_bytes())["record"]["schema"]
     assert (record["group"], record["word_columns"]) == ("idiom", ["tag"])
-    assert bulk.schema(layerbank.open(tmp_path).view()).to_json() == record
+    assert arrays.schema(layerbank.open(tmp_path).view()).to_json() == record
     copy(tmp_path, tmp_path.with_suffix(".zip"), drop_columns=["idiom", "tag", "foil"])
-    schema = bulk.schema(layerbank.open(tmp_path.with_suffix(".zip")).view())
+    schema = arrays.schema(layerbank.open(tmp_path.with_suffix(".zip")).view())
     assert (schema.group, schema.word_columns, schema.text_names) == ("", (), ("sentence",))
 
 
 def test_an_old_store_takes_new_rows_and_keeps_its_files(tmp_path, tiny_bert):
     store = shutil.copytree(FORMAT_1, tmp_path / "store")
     old = layerbank.open(store).view("frozen", "uses")
-    schema, before = bulk.schema(old), stores.snapshot(store / "segments")
+    schema, before = arrays.schema(old), stores.snapshot(store / "segments")
     assert schema.text("sentence").spans == "spans" and set(schema.text_names) <= set(old.table)
     rows = [*old.table[:8].to_dict("records"), {"id": "new", "sentence": "a cat"}]
     extract(rows, store, tiny_bert, name="uses", replace=True)

@@ -4,7 +4,7 @@ import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError, MissingFeatureError
-from layerbank.store import _spans, _vectors, bulk, export
+from layerbank.store import _spans, _vectors, arrays, export
 from layerbank.store.format import overlapping
 from tests import stores
 
@@ -78,7 +78,7 @@ def test_words_are_the_corpus_own_where_it_has_them(made):
 
 def test_blocks_of_word_vectors_hold_every_word_once(made):
     view, _ = made
-    words, blocks = bulk.words(view), list(bulk.vector_blocks(view, 1, "word"))
+    words, blocks = arrays.words(view), list(arrays.vector_blocks(view, 1, "word"))
     index, rows, positions, vectors = map(np.concatenate, zip(*blocks, strict=True))
     order = np.argsort(index)
     assert len(blocks) > 2 and index[order].tolist() == list(range(len(words)))
@@ -88,16 +88,16 @@ def test_blocks_of_word_vectors_hold_every_word_once(made):
     np.testing.assert_allclose(
         vectors[order], np.concatenate([view.words(i, [1])[0] for i in VALID]), atol=1e-6
     )
-    assert not list(bulk.vector_blocks(view.take([2]), 1, "word"))
+    assert not list(arrays.vector_blocks(view.take([2]), 1, "word"))
 
 
 @pytest.mark.parametrize("unit", ["token", "word", "last", "content"])
 def test_blocks_hold_what_one_call_gives(made, unit):
     view, values = made
     index, rows, positions, vectors = map(
-        np.concatenate, zip(*bulk.vector_blocks(view, 1, unit), strict=True)
+        np.concatenate, zip(*arrays.vector_blocks(view, 1, unit), strict=True)
     )
-    np.testing.assert_array_equal(vectors, bulk.vectors(view, 1, unit)[index])
+    np.testing.assert_array_equal(vectors, arrays.vectors(view, 1, unit)[index])
     assert set(rows) == set(VALID) and len(set(index)) == len(index)
     if unit == "token":
         expected = [values[row]["hidden"][1, at] for row, at in zip(rows, positions, strict=True)]
@@ -115,7 +115,7 @@ def test_white_space_counts_towards_the_next_word_or_at_the_end_the_last(tmp_pat
     b = second["surprisal"][1:-1, 0]  # ¶ so on
     words = [a[0], a[1:4].sum(), a[4], a[5:].sum(), b[:2].sum(), b[2]]
     np.testing.assert_allclose(exported(view), words, rtol=1e-6)
-    np.testing.assert_allclose(bulk.target_surprisal(view), [a[1:].sum(), b[2]], rtol=1e-6)
+    np.testing.assert_allclose(arrays.target_surprisal(view), [a[1:].sum(), b[2]], rtol=1e-6)
     assert [tokens.tolist() for tokens in view.target_tokens(0)] == [[4], [5, 6, 7]]
 
 
@@ -123,18 +123,18 @@ def test_surprisal_is_summed_over_words_targets_and_sentences(made):
     view, values = made
     np.testing.assert_array_equal(view.surprisal(0), values[0]["surprisal"][:, 0])
     every = np.concatenate([values[i]["surprisal"][:, 0] for i in VALID])
-    np.testing.assert_array_equal(bulk.token_surprisal(view), every)
+    np.testing.assert_array_equal(arrays.token_surprisal(view), every)
     words = [surprisal_of(values[i], *span) for i in VALID for span in view.word_spans(i)]
     np.testing.assert_allclose(exported(view), words, rtol=1e-6)
     targets = np.full((len(ROWS), 2), np.nan)
     targets[0] = surprisal_of(values[0], 16, 21), surprisal_of(values[0], 4, 11)
     targets[[1, 3], 0] = surprisal_of(values[1], 0, 2), surprisal_of(values[3], 4, 11)
     targets = pd.DataFrame(targets).sum(axis=1, min_count=1)
-    np.testing.assert_allclose(bulk.target_surprisal(view), targets, rtol=1e-6)
+    np.testing.assert_allclose(arrays.target_surprisal(view), targets, rtol=1e-6)
     sentences = [
         pd.Series(own["surprisal"][:, 0]).sum(min_count=1) if own else np.nan for own in values
     ]
-    np.testing.assert_allclose(bulk.sentence_surprisal(view), sentences, rtol=1e-6)
+    np.testing.assert_allclose(arrays.sentence_surprisal(view), sentences, rtol=1e-6)
 
 
 def test_content_leaves_out_special_tokens_and_a_causal_models_first_unless_it_is_alone(made):

@@ -163,6 +163,12 @@ def contexts(view: View) -> list[Any]:
     return [(as_list(cell) or [])[:-1] for cell in cells] if column.conversations else cells
 
 
+def doubts(view: View) -> list[str]:
+    """What opening and reading the view has warned of."""
+    voiced = reader_of(view).catalog.doubts
+    return voiced.get((view.info.id, ""), []) + voiced.get((view.info.id, view.dataset), [])
+
+
 def compact_features(view: View) -> list[str]:
     """The features that readers get as compact, for any text of the view's dataset."""
     reader = reader_of(view)
