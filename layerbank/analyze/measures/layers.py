@@ -42,7 +42,7 @@ def _keep_independent(run: AnalysisRun) -> None:
             {"text": view.table["sentence"], "context": map(str, arrays.contexts(view))}
         )
         codes = inputs.groupby(["text", "context"], sort=False).ngroup().to_numpy()
-        reason = "that repeat an earlier sentence"
+        reason = "with an earlier row's sentence"
     run.keep(~pd.Series(codes).duplicated(), reason)
 
 
