@@ -65,9 +65,12 @@ def run(page):
     return names
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
-)
+def case(page):
+    starts_workers = page.name == "clusters.md"
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if starts_workers else [])
+
+
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page)])
 def test_a_pages_commands_and_snippets_run(here, page):
     run(page)
 

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
 from benchmarks.gpu import TESTS
 from layerbank.cluster import choose_device
 
 
+@pytest.mark.slow
 def test_extraction_and_the_mlp_pass_on_the_simulated_device():
     done = subprocess.run(
         [

@@ -134,6 +134,7 @@ def test_an_edited_dataset_or_a_namesake_model_needs_another_out(
     assert {path.name: path.read_bytes() for path in out.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_workers_on_an_hdf5_store_give_the_numbers_of_one_process(
     bank, pairs, uses, tiny_bert, tmp_path
 ):

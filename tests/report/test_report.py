@@ -296,7 +296,7 @@ def test_the_best_layer_and_the_closest_models_are_named(tmp_path):
     outs.save(tmp_path, "layers", pd.DataFrame(lines))
     first, second = findings(tmp_path)
     assert "lowest at layer 1 of a (0.50)" in first
-    assert "b and c have the highest mean CKA between best-matching layers, of 0.900" in second
+    assert "b and c have a mean CKA of 0.900 between best-matching layers, the highest" in second
 
 
 @pytest.mark.parametrize(

@@ -111,10 +111,10 @@ def _closest_models(pairs: pd.DataFrame) -> str:
     if pairs.empty:
         return ""
     first = pairs.iloc[0]
-    which = "the highest mean" if len(pairs) > 1 else "a mean"
+    among = ", the highest of any two models" if len(pairs) > 1 else ""
     return (
-        f"{first['model']} and {first['model_b']} have {which} CKA between best-matching layers, "
-        f"of {first['cka']:.3f}."
+        f"{first['model']} and {first['model_b']} have a mean CKA of {first['cka']:.3f} between "
+        f"best-matching layers{among}."
     )
 
 
