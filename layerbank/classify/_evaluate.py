@@ -59,7 +59,7 @@ def evaluate(
     probes: options.Probes = None,
     features: options.FeatureSets = None,
     split: options.TestSplit = None,
-    seeds: options.Seeds = 5,
+    seeds: options.Seeds = None,
     ensemble: options.Ensemble = False,
     site: common.Site = None,
     label: options.Label = "label",
@@ -118,7 +118,8 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
 
     grouping = _grouping(run.table, run.schema, split, group, label)
     splitter = Splitter(run.table, grouping, run.warn)
-    divide = partial(splitter.splits, split, group, seeds=settings.seeds)
+    seeds = run.key["seeds"] = settings.seeds or splitter.default_seeds(split)
+    divide = partial(splitter.splits, split, group, seeds=seeds)
     examples, problem = build_problem(run, label, task, divide)
     problem = settings.applied_to(problem)
     if task.has_control and split != "transfer":

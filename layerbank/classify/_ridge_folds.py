@@ -23,6 +23,7 @@ from layerbank.classify.problem import Problem
 _SMALL_VALUES = 2**23
 _BLOCK_VALUES = 2**24  # float64 scores held at once
 _ROUNDING = 1e-7  # of float32, in rows of length 1
+_FEW_FOLDS = 10
 _LABELLINGS = 2  # the true labels, and shuffled ones
 
 
@@ -113,7 +114,10 @@ class _Layer:
         return fits
 
     def _solver(self, rows: np.ndarray) -> Solver:
-        return Solver(self._inputs, self._gram, rows, np.ones(len(rows)))
+        solver = Solver(self._inputs, self._gram, rows, np.ones(len(rows)))
+        if len(self._problem.splits[0]) > _FEW_FOLDS:
+            solver.hold_coordinates()
+        return solver
 
     def _shared(self, rows_by_split: list[np.ndarray]) -> Solver | None:
         first, *others = rows_by_split

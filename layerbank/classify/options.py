@@ -122,9 +122,10 @@ TestSplit = Annotated[
     ),
 ]
 Seeds = Annotated[
-    int,
+    int | None,
     Option(
-        help="How many times to repeat the run with other random draws.",
+        help="How many times to repeat the run with other random draws. "
+        "Default: 5, or 1 if over 100 groups are held out in turn.",
         metavar="N",
         least=1,
         most=100,

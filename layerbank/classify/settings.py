@@ -102,7 +102,7 @@ class Learning:
 class Evaluating(Learning):
     probes: Sequence[Probe]
     features: Sequence[str] | None
-    seeds: int
+    seeds: int | None
     ensemble: bool
 
     def __post_init__(self) -> None:

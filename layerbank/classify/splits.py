@@ -24,6 +24,8 @@ from layerbank.results.groups import group_column
 
 OWN_SPLIT = "column:split"
 _RANDOM_FOLDS = 5
+_SEEDS = 5
+_MANY_FOLDS = 100
 _DEVELOPMENT_EVERY = 5
 # With fewer groups, a fold whose test rows are the only development group would have none.
 _FEWEST_GROUPS = 10
@@ -98,6 +100,11 @@ class Splitter:
         for each in splits:
             _check_folds(each, split)
         return splits
+
+    def default_seeds(self, split: str) -> int:
+        """With many folds, the score is a mean of many choices of settings already."""
+        holds_out_each = split in ("zero-shot", "by-group")
+        return 1 if holds_out_each and self.grouping.groups.max() >= _MANY_FOLDS else _SEEDS
 
     def final(self, seed: int, column: str = "") -> Split:
         """The one fold of a classifier to be saved: the corpus's own, or one without test rows."""

@@ -242,3 +242,12 @@ def test_for_accepts_the_right_one_of_two_folders_that_share_a_name(
     assert len(predict(tmp_path / "saved", tmp_path / "new")) == 24
     with pytest.raises(LayerbankError, match="different model"):
         extract(table, tmp_path / "new", first, for_=tmp_path / "saved")
+
+
+@pytest.mark.parametrize(("speakers", "seeds"), [(100, 5), (101, 1)])
+def test_over_a_hundred_folds_need_no_repeats(tmp_path, speakers, seeds):
+    rows = {"sentence": stores.sentences(202), "label": ["a", "b"] * 101}
+    rows["speaker"] = np.arange(202) // 2 % speakers
+    stores.handmade(tmp_path / "s", rows, ["pooled"])
+    table = evaluate(tmp_path / "s", group="speaker", layers=[1])
+    assert set(table["seeds"].astype(int)) == {seeds}

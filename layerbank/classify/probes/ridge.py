@@ -20,6 +20,7 @@ from layerbank.classify.task import Classes, Numbers
 # alike, and far less where a few huge dimensions make up the variance, as in GPT-2's last layer.
 _EXPONENTS = np.array([3, 2, 1.5, 1, 0.5, 0, -0.5, -1, -1.5, -2, -3, -4])
 _BLOCK_ROWS = 4096
+_HELD_VALUES = 2**25  # 256 MB
 
 
 def penalties(inputs: np.ndarray, rows: np.ndarray | None = None) -> list[float]:
@@ -43,7 +44,8 @@ class Solver:
     """Ridge along the principal axes of the training rows, where its equations are diagonal.
 
     Coefficients are [..., direction]. The last direction is the intercept, which has no penalty.
-    The primal form widens the inputs to float64 a block at a time, and so holds no copy of them.
+    The primal form widens the inputs to float64 a block at a time, and so holds no copy of them
+    unless `hold_coordinates` is called.
     """
 
     def __init__(
@@ -59,11 +61,17 @@ class Solver:
         self._blocks = blocks(len(rows), _BLOCK_ROWS)
         total = sum(weights[block] @ inputs[rows[block]] for block in self._blocks)
         self._mean = total / weights.sum()
-        self._coordinates: np.ndarray | None = None  # [row, direction], in the dual form
+        self._is_dual = gram is not None
+        self._coordinates: np.ndarray | None = None  # [row, direction], always in the dual form
         if gram is None:
             self._decompose_scatter()
         else:
             self._decompose_gram(gram)
+
+    def hold_coordinates(self) -> None:
+        """Rotate all rows once, if they are few enough, in place of some for each of many folds."""
+        if self._coordinates is None and self._inputs.size <= _HELD_VALUES:
+            self._coordinates = (self._inputs - self._mean) @ self._axes
 
     def moments(self, targets: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """YᵀX [output, direction], from a function that gives some rows' targets [output, row]."""
@@ -112,7 +120,7 @@ class Solver:
     def dense(self, coefficients: np.ndarray) -> Dense:
         """[output, direction] to the weight and the bias on the inputs themselves."""
         weight = coefficients[:, :-1] @ self._axes.T
-        if self._coordinates is not None:
+        if self._is_dual:
             weight = weight @ (self._inputs[self._rows] - self._mean)
         return weight, coefficients[:, -1] - weight @ self._mean
 
