@@ -49,7 +49,9 @@ def problem(rows, width, classes, split, seeds=1):
         *((300, 8, 4, split) for split in ("zero-shot", "column:part")),  # and with many
     ],
 )
-def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, monkeypatch):
+@pytest.mark.parametrize("few_folds", [10, 0], ids=["rotated for each fold", "rotated once"])
+def test_every_fold_equals_scikit_learns_ridge(rows, width, classes, split, few_folds, monkeypatch):
+    monkeypatch.setattr(_ridge_folds, "_FEW_FOLDS", few_folds)
     monkeypatch.setattr(ridge, "_BLOCK_ROWS", 50)
     monkeypatch.setattr(_ridge_folds, "_SMALL_VALUES", 4000)
     monkeypatch.setattr(_ridge_folds, "_BLOCK_VALUES", 10_000)
@@ -113,8 +115,9 @@ def test_the_calibration_minimises_cross_entropy_at_any_scale(scale, signal):
     assert loss(found) <= min(map(loss, np.geomspace(1e-3, 1e3, 200) / scale)) * (1 + 1e-5)
 
 
-@pytest.mark.parametrize("refit", [False, True])
-def test_the_short_cut_gives_what_the_estimator_does(refit):
+@pytest.mark.parametrize(("refit", "few_folds"), [(False, 10), (True, 10), (True, 0)])
+def test_the_short_cut_gives_what_the_estimator_does(refit, few_folds, monkeypatch):
+    monkeypatch.setattr(_ridge_folds, "_FEW_FOLDS", few_folds)
     inputs, labels, [split] = problem(90, 60, 3, "by-group")
     task = problem_of(labels, 3, [split], refit=refit, penalty=0.3)
     for number, fit in enumerate(fit_ridge_folds(inputs, task)):
