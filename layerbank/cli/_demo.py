@@ -38,7 +38,7 @@ def command(out: str, models: tuple[str, ...]) -> None:
     """Try layerbank on bundled, model-written sentences.
 
     Runs a model over the sets `idioms` and `verb-nouns`, analyses them and trains a probe.
-    With DistilBERT this takes a minute or two, and writes DEMOSIZE MB.
+    With DistilBERT this takes a minute or two, and writes 700 MB.
     """
     from layerbank import analyze, classify, results
     from layerbank.cli._extract import describe
