@@ -9,10 +9,11 @@ import pandas as pd
 
 from layerbank.analyze import _checks as checks
 from layerbank.analyze._checks import UnsuitedDatasetError
+from layerbank.analyze._inputs import input_numbers
 from layerbank.analyze._run import AnalysisRun, Settings
 from layerbank.analyze._vectors import TIE
 from layerbank.results import NotApplicableError
-from layerbank.store import View, arrays
+from layerbank.store import View
 
 COLUMNS = ("sentence", "paraphrase")
 _NO_ROW = -1
@@ -37,7 +38,7 @@ class Pairs:
     def of(cls, run: AnalysisRun) -> Pairs:
         """Narrows the run to the rows that have both texts."""
         run.keep_texts(*COLUMNS)
-        sentence_inputs, paraphrase_inputs = _inputs(run.views[0])
+        sentence_inputs, paraphrase_inputs = input_numbers(run.views[0], COLUMNS)
         sentence, sentences = pd.factorize(sentence_inputs)
         paraphrase, paraphrases = pd.factorize(paraphrase_inputs)
         itself = pd.Index(paraphrases).get_indexer(sentences)  # [sentence]
@@ -93,17 +94,6 @@ class Pairs:
 
     def paraphrases(self, view: View) -> View:
         return view.with_column("paraphrase").take(self.paraphrase_rows)
-
-
-def _inputs(view: View) -> np.ndarray:
-    """[column, row] A number for each distinct text. In another context it has another."""
-    texts = []
-    contexts: list[str] = []
-    for column in COLUMNS:
-        texts += view.table[column].tolist()
-        contexts += map(str, arrays.contexts(view.with_column(column)))
-    inputs = pd.DataFrame({"text": texts, "context": contexts})
-    return inputs.groupby(["text", "context"], sort=False).ngroup().to_numpy().reshape(2, -1)
 
 
 def check_pairs(view: View, settings: Settings) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from layerbank.classify.significance import ALPHA
 from layerbank.messages import spell_layers
+from layerbank.results.stats import ALPHA
 
 
 def corrected_p(lines: pd.DataFrame, probes: int) -> pd.Series:

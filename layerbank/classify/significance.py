@@ -10,8 +10,7 @@ import pandas as pd
 
 from layerbank.classify.task import Answer
 from layerbank.results import stats
-
-ALPHA = 0.05
+from layerbank.results.stats import ALPHA
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from layerbank.store.format import DatasetInfo, ModelInfo, has_clinging_text
 
 def mention_old_inputs(catalog: Catalog, dataset: DatasetInfo, model: ModelInfo) -> None:
     """The stored values stay readable. Extracting again computes only the rows that differ."""
-    if not model.legacy:
+    key = model.id, dataset.name
+    if not model.legacy or key in catalog.doubts:
         return
+    catalog.doubts[key] = []  # so that the table is searched once, whatever is found
     table = catalog.stored_table(dataset)
     is_joined = dataset.schema.context and not (dataset.clinging or model.chat or model.pair)
     if dataset.schema.conversations and not dataset.schema.tools and "tools" in table.names:

@@ -15,12 +15,13 @@ from layerbank.analyze import _checks as checks
 from layerbank.analyze import _options as options
 from layerbank.analyze import _sections as sections
 from layerbank.analyze._cka import LEAST_ROWS, Layer, cka, describe
+from layerbank.analyze._inputs import input_numbers
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.figures import WIDTH, Colours, Plot, Section, Table, short_names, shorten
 from layerbank.options import checks_arguments
 from layerbank.results import NotApplicableError
-from layerbank.store import StoreLike, View, arrays
+from layerbank.store import StoreLike, View
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,11 +38,7 @@ def _keep_independent(run: AnalysisRun) -> None:
         codes = run.groups
         reason = f"after the first of their {run.key['group']!r}"
     else:
-        view = run.views[0]
-        inputs = pd.DataFrame(
-            {"text": view.table["sentence"], "context": map(str, arrays.contexts(view))}
-        )
-        codes = inputs.groupby(["text", "context"], sort=False).ngroup().to_numpy()
+        (codes,) = input_numbers(run.views[0], ["sentence"])
         reason = "with an earlier row's sentence"
     run.keep(~pd.Series(codes).duplicated(), reason)
 
