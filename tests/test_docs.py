@@ -17,16 +17,18 @@ from layerbank.extract import extract
 from tests import stores
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODEL = "google-bert/bert-base-uncased"
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory, tiny_bert, tiny_bert_b, pairs_csv):
+def prepared(tmp_path_factory, tiny_bert, tiny_bert_b, tiny_gpt2, pairs_csv):
     """The pages' files. A folder with a hub model's name stands in for that model."""
     folder = tmp_path_factory.mktemp("docs")
     shutil.copytree(tiny_bert, folder / MODEL)
     shutil.copytree(tiny_bert_b, folder / "distilbert/distilbert-base-uncased")
+    for name in ("distilbert/distilgpt2", "openai-community/gpt2", "EleutherAI/pythia-70m"):
+        shutil.copytree(tiny_gpt2, folder / name)
     shutil.copy(pairs_csv, folder / "pairs.csv")
     labelled = pd.read_csv(bundled_path("verb-nouns"))
     labelled[:120].groupby(["idiom", "label"]).head(4).to_csv(folder / "labelled.csv", index=False)
@@ -80,7 +82,7 @@ def test_the_formats_example_reads_what_layerbank_reads(here, backend):
     os.rename("features.zarr", "source")
     layerbank.store.copy("source", "features.zarr", backend=backend)
     expected = layerbank.open("source").view(dataset="pairs").hidden(0)
-    np.testing.assert_array_equal(run(ROOT / "docs" / "format.md")["hidden"], expected)
+    np.testing.assert_array_equal(run(ROOT / "docs/reference/store-format.md")["hidden"], expected)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -98,7 +100,7 @@ def test_links_lead_to_files_and_headings(page):
 
 
 def test_the_api_page_names_everything_public():
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
     for package in (
         "data",
         "extract",

@@ -18,7 +18,7 @@ from layerbank.data.table import FIRST_COLUMNS, Span, find_column, header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 
-# The most that layerbank reads. docs/data.md states each figure.
+# The most that layerbank reads. docs/reference/data.md states each figure.
 MAX_BYTES = 2**30  # of one file, unpacked: a table is read into memory whole
 MAX_LINE_BYTES = 2**27  # generous, because a JSON array is often one line
 MAX_ROWS = 5_000_000  # also the lines of a text file, blank ones included

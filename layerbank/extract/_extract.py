@@ -91,7 +91,7 @@ def extract(
 ) -> pd.DataFrame:
     """Run each model over the texts of `data` that `store` lacks.
 
-    docs/extraction.md explains the options. `data`, `name` and the options from `format` on are
+    `data`, `name` and the options from `format` on are
     those of `layerbank.data.read`. `data` can also be "STORE#DATASET", a dataset that a store
     holds. `for_` is a saved classifier, which then chooses the model and the features.
     `attention` and `bos` are on by default where the model allows, and True insists on them.

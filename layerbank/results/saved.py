@@ -1,4 +1,4 @@
-"""The two files of a saved classifier (docs/classifier-format.md), of any version."""
+"""The two files of a saved classifier (docs/reference/classifier-format.md), of any version."""
 
 from __future__ import annotations
 

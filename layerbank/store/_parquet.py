@@ -1,4 +1,4 @@
-"""A large table as a Parquet file, with a checksum for each group of rows (docs/format.md).
+"""A large table as a Parquet file, with a checksum for each group of rows.
 
 Parquet's own checksums leave out its headers and footer, and a damaged footer can make pyarrow
 abort. So ours lie just before the footer, where other readers do not look.

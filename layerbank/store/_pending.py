@@ -1,4 +1,4 @@
-"""Records of work that is under way, or was stopped. Readers ignore them (docs/format.md)."""
+"""Records of work that is under way, or was stopped. Readers ignore them."""
 
 from __future__ import annotations
 

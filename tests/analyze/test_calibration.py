@@ -2,7 +2,7 @@
 
 A draw has groups of very unequal size. The texts of a group come from a few families of near
 copies, so its rows are far from independent. With no effect, families get their roles at random.
-`pytest -s` prints the rates for docs/statistics.md.
+`pytest -s` prints the rates for docs/reference/statistics.md.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Tests and intervals that allow for groups. docs/statistics.md gives the formulas.
+"""Tests and intervals that allow for groups. docs/reference/statistics.md gives the formulas.
 
 Observations run along axis 0, and further axes are separate tests. `groups` numbers the
 observations from 0: those with one number are not independent of each other. A statistic that the

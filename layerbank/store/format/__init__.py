@@ -1,4 +1,4 @@
-"""The store's records, manifests and keys (docs/format.md), as other packages need them."""
+"""The records, manifests and keys that docs/reference/store-format.md describes."""
 
 from layerbank.store.format._coverage import Coverage, Need, Places
 from layerbank.store.format._datasets import DatasetInfo, Extraction, has_clinging_text

@@ -1,4 +1,4 @@
-"""A dataset's record, and the record of what was extracted for it (docs/format.md)."""
+"""A dataset's record, and the record of what was extracted for it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The record that commits a segment, and the shapes of its arrays (docs/format.md)."""
+"""The record that commits a segment, and the shapes of its arrays."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model's record, and the id and the label that are made from it (docs/format.md)."""
+"""A model's record, and the id and the label that are made from it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A store's JSON records: where each lives, its checksum, and what it holds (docs/format.md)."""
+"""A store's JSON records: where each lives, its checksum, and what it holds."""
 
 from __future__ import annotations
 

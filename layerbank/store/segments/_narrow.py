@@ -1,4 +1,4 @@
-"""Narrowing values: float32 to float16, and float16 to `compact` (docs/compact.md)."""
+"""Narrowing values: float32 to float16, and float16 to `compact` (docs/reference/compact.md)."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ LIGHT = {"attention": False, "layers": [1]}
 
 
 def old_id(info, *marks):
-    """As docs/format.md defines it."""
+    """As docs/reference/store-format.md defines it."""
     parts = ",".join(f'"{mark}"' for mark in marks)
     text = f'["{info.revision}","float32",null,1{"," * bool(marks)}{parts}]'
     return hashlib.sha256(text.encode()).hexdigest()[:32]
