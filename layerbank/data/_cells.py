@@ -7,7 +7,7 @@ import unicodedata
 import pandas as pd
 
 from layerbank.data.raw import Raw
-from layerbank.data.schema import SPANS_COLUMNS
+from layerbank.data.schema import INDEX_COLUMNS, SPANS_COLUMNS
 from layerbank.data.table import USAGES, whole_number
 from layerbank.messages import counted, listing
 
@@ -19,6 +19,7 @@ def tidy_cells(raw: Raw) -> None:
     table = raw.table
     texts = [*raw.texts, raw.context]
     offsets = [SPANS_COLUMNS[name] for name in raw.texts if name in SPANS_COLUMNS]
+    offsets += INDEX_COLUMNS.values()
     for name in list(table.columns):
         cells = table[name]
         may_be_missing = name in (*texts, *offsets, "idiom", "lemmas", "split")

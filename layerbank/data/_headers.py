@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 
 import pandas as pd
 
+from layerbank.data.numbers import is_missing
 from layerbank.data.raw import MESSAGES_HEADERS, Raw, known_name, set_aside
-from layerbank.data.schema import SPANS_COLUMNS, WORD_SPANS
-from layerbank.data.table import find_column, header_key
+from layerbank.data.schema import INDEX_COLUMNS, SPANS_COLUMNS, WORD_SPANS
+from layerbank.data.table import find_column, header_key, split_numbers
 from layerbank.errors import LayerbankError
 
 
 def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus: bool) -> None:
     """Give the table layerbank's column names. A dataset has them already, but for `columns`."""
+    _join_offsets(raw, columns)
     table = raw.table
     taken = {name: find_column(table, header, "--column") for name, header in columns.items()}
     taken = _implied_texts(table, taken) | taken
@@ -35,6 +38,24 @@ def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus:
     for name, header in taken.items():
         if name != header and {name, header} & {"sentence", WORD_SPANS}:
             raw.has_words = False
+
+
+def _join_offsets(raw: Raw, columns: Mapping[str, str]) -> None:
+    """Make the column that --column spans=start:end names, from the two that it is spelt with."""
+    table = raw.table
+    for name, header in columns.items():
+        is_one_column = ":" not in header or header_key(header) in map(header_key, table.columns)
+        if name not in SPANS_COLUMNS.values() or is_one_column:
+            continue
+        edges = [table[find_column(table, part, "--column")] for part in header.split(":", 1)]
+        starts, ends = (cells.mask(is_missing(cells), "").tolist() for cells in edges)
+        raw.set_column(header, list(map(_paired, starts, ends)))
+
+
+def _paired(starts: str, ends: str) -> str:
+    """An offset without its partner stays, so that the row is refused with the others' faults."""
+    pairs = zip_longest(split_numbers(starts), split_numbers(ends), fillvalue="")
+    return " ".join(f"{start}:{end}" for start, end in pairs)
 
 
 def _implied_texts(table: pd.DataFrame, taken: Mapping[str, str]) -> dict[str, str]:
@@ -76,10 +97,13 @@ def _outdated_offsets(
     """Each column of offsets whose text or targets --column has replaced, with what it replaced."""
     changed = {name for name, header in taken.items() if header_key(header) != header_key(name)}
     keys = set(map(header_key, headers))
-    for text, offsets in (*SPANS_COLUMNS.items(), ("sentence", WORD_SPANS)):
+    places = (*SPANS_COLUMNS.items(), *INDEX_COLUMNS.items(), ("sentence", WORD_SPANS))
+    for text, offsets in places:
         if offsets in taken or offsets not in raw.table or (raw.table[offsets] == "").all():
             continue
         if text in changed and header_key(text) in keys:
             yield offsets, text
-        elif "target" in changed and offsets != WORD_SPANS:
-            yield offsets, "target"
+        elif offsets in SPANS_COLUMNS.values():  # which would overrule the other two
+            sources = changed & {"target", INDEX_COLUMNS.get(text, "")}
+            if sources:
+                yield offsets, min(sources)

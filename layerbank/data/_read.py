@@ -17,7 +17,13 @@ from layerbank.data.raw import Raw, known_name
 from layerbank.data.readers import CORPORA
 from layerbank.data.schema import KNOWN_TEXTS, Schema, word_columns
 from layerbank.data.table import BadRow, Dataset, header_key, in_order
-from layerbank.data.targets import check_counting, fill_lemmas, guess_language, place_targets
+from layerbank.data.targets import (
+    check_counting,
+    fill_lemmas,
+    guess_language,
+    place_targets,
+    read_positions,
+)
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
 from layerbank.options import Reading, checks_arguments
@@ -146,6 +152,7 @@ def _number(raw: Raw) -> None:
 
 
 def _check_rows(raw: Raw) -> None:
+    read_positions(raw)
     place_targets(raw)
     for row in raw.table.index[raw.table["sentence"] == ""]:
         raw.faults.setdefault(row, "`sentence` is empty")

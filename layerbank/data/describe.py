@@ -10,7 +10,7 @@ import pandas as pd
 
 from layerbank.data.bundled import BUNDLED
 from layerbank.data.readers import CORPORA, FILE_TYPES
-from layerbank.data.schema import WORD_SPANS, Schema
+from layerbank.data.schema import INDEX_COLUMNS, WORD_SPANS, Schema
 from layerbank.data.table import FIRST_COLUMNS, BadRow, Dataset, parse_spans
 from layerbank.messages import counted
 
@@ -60,6 +60,7 @@ def describe(dataset: Dataset) -> str:
 
 def _columns(table: pd.DataFrame, schema: Schema) -> Iterator[str]:
     understood = {*FIRST_COLUMNS, *schema.input_columns, *schema.word_columns, schema.context}
+    understood |= set(INDEX_COLUMNS.values())
     yield "Columns understood: " + ", ".join(name for name in table if name in understood)
     others = [name for name in table if name not in understood]
     if others:

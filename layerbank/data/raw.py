@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerbank.data.schema import KNOWN_TEXTS, SPANS_COLUMNS, WORD_SPANS
+from layerbank.data.schema import INDEX_COLUMNS, KNOWN_TEXTS, SPANS_COLUMNS, WORD_SPANS
 from layerbank.data.spacing import join_tokens
 from layerbank.data.table import FIRST_COLUMNS, Span, find_column, header_key
 from layerbank.errors import LayerbankError
@@ -34,7 +34,8 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 MESSAGES_HEADERS = ("messages", "conversations", "conversation")
 WORDS_HEADERS = ("words", "tokens")  # beside `words`, the tokens are likely a model's
 
-_OUR_NAMES = (*FIRST_COLUMNS, *KNOWN_TEXTS, *SPANS_COLUMNS.values(), WORD_SPANS)
+_PLACES = (*SPANS_COLUMNS.values(), *INDEX_COLUMNS.values(), WORD_SPANS)
+_OUR_NAMES = (*FIRST_COLUMNS, *KNOWN_TEXTS, *_PLACES)
 _NAME_BY_KEY = {header_key(name): name for name in _OUR_NAMES}
 _SPACE = re.compile(r"\s*")
 _CONTAINERS = (list, tuple, dict, np.ndarray)

@@ -22,6 +22,8 @@ SPANS_COLUMNS = {
     "literal_2": "literal_2_spans",
     "sentence_2": "sentence_2_spans",
 }
+# The positions of a text's target words, from which reading makes its spans.
+INDEX_COLUMNS = {"sentence": "target_index", "sentence_2": "sentence_2_target_index"}
 WORD_SPANS = "word_spans"  # the offsets of the corpus's own words in `sentence`
 CONTEXT = "text_context"  # a copy of the column that --context names
 TOOLS = "tools"  # beside conversations: the functions that the model may call, as JSON

@@ -168,6 +168,12 @@ def whole_number(cell: str) -> str:
     return match[1] if match else cell
 
 
+def split_numbers(cell: str) -> list[str]:
+    """The parts of a cell such as 2, 2.0, "2 5" or "[2, 5]", which need not be numbers."""
+    parts = re.findall(r"[^\s,;\[\]()]+", cell)
+    return list(map(whole_number, parts))
+
+
 def usage_labels(labels: pd.Series, idiomatic: str | None) -> pd.Series:
     """Each label as "idiomatic", "literal" or "" (neither, or none)."""
     present = [label for label in labels.unique().tolist() if label]

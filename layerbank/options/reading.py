@@ -27,7 +27,8 @@ Header = Annotated[
 Columns = Annotated[
     Mapping[str, str] | str | Sequence[str] | None,
     Option(
-        help="Read your column HEADER as NAME; repeatable.",
+        help="Read your column HEADER as NAME; repeatable. Offsets may be in two columns, as in "
+        "spans=start:end.",
         flags="--column",
         metavar="NAME=HEADER",
         many=True,

@@ -100,7 +100,8 @@ def _check_sentences(path: Path, lines: list[str]) -> None:
 
 def _table(source: str, text: str, reading: Reading, usual: str) -> Raw:
     layout = _find_layout(source, text, reading, usual)
-    has_offsets = any((known_name(name) or "").endswith("spans") for name in layout.names)
+    names = (*layout.names, *(reading.columns or {}))
+    has_offsets = any((known_name(name) or "").endswith("spans") for name in names)
     if not has_offsets:  # which may have counted both characters
         text = text.replace("\r\n", "\n")
     title_lines = islice(_lines(text[:_HEAD]), layout.skipped)

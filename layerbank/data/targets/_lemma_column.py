@@ -49,7 +49,7 @@ def fill_lemmas(raw: Raw) -> None:
 
 
 def _has_targets(raw: Raw) -> bool:
-    return any(column in raw.table for column in ("target", "idiom", "spans"))
+    return any(column in raw.table for column in ("target", "idiom", "spans", "target_index"))
 
 
 def _note_doubts(raw: Raw, derived: set[str], languages: set[str]) -> None:
