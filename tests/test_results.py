@@ -95,7 +95,7 @@ def test_a_stream_merges_like_save_and_a_failed_one_changes_nothing(tmp_path):
     send(table("a", 3.0), table("a", 4.0))
     with pytest.raises(KeyboardInterrupt):
         send(table("b", 5.0), fail=True)
-    found = results.load(tmp_path, "x").dropna()
+    found = results.load(tmp_path, "x").dropna(subset="value")
     assert sorted(zip(found["model"], found["value"], strict=True)) == [
         ("a", 3),
         ("a", 4),

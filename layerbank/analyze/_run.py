@@ -239,4 +239,4 @@ class AnalysisRun(results.Run):
                 record = self.provenance(idiomatic=getattr(self.settings, "idiomatic", None))
                 for name, table in tables.items():
                     draft.save(name, table, keys=keys, provenance=record)
-        return tables[self.name]
+        return self.with_steps(tables[self.name])

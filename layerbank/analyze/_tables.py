@@ -27,6 +27,7 @@ class Part:
     labels: Mapping[str, Any]
     summary: Mapping[str, Any]  # numbers, or arrays where the layer has several lines
     values: Mapping[str, np.ndarray] | None  # each [row] or [row, head]
+    streamed: bool = False  # too many lines to hold, so they go straight to <table>.parquet
 
 
 def collect(parts: Iterable[Part], draft: results.Draft | None) -> dict[str, pd.DataFrame]:
@@ -35,6 +36,10 @@ def collect(parts: Iterable[Part], draft: results.Draft | None) -> dict[str, pd.
     labels: dict[str, list[str]] = {}
     identity = None
     for part in parts:
+        if part.streamed:
+            if draft is not None:
+                draft.append(part.table, _piece(part))
+            continue
         labels[part.table] = list(part.labels)
         line = {**part.labels, **part.summary}
         columns = np.broadcast_arrays(*map(np.atleast_1d, line.values()))
@@ -69,6 +74,12 @@ def _table(lines: list[dict[str, np.ndarray]], labels: list[str]) -> pd.DataFram
             corrected[family] = stats.holm(columns[name][family])
         table[name] = corrected
     return table
+
+
+def _piece(part: Part) -> pa.Table:
+    lines = len(pa.table(dict(part.summary)))
+    labels = {name: pa.repeat(value, lines) for name, value in part.labels.items()}
+    return pa.table({**labels, **part.summary})
 
 
 def _pieces(

@@ -26,6 +26,7 @@ from layerbank.messages import counted
 from layerbank.options import Option
 from layerbank.results._saving import Draft, together
 from layerbank.results._sources import origin
+from layerbank.results.checkpoints import Steps, in_training_order, with_steps
 from layerbank.store import View, arrays
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Run:
         given: Mapping[str, Any],
     ) -> None:
         self.name = name
-        self.views = list(views)
+        self.views = in_training_order(views)
         self.left_out: dict[str, int] = {}
         self.warnings: list[str] = []
         # The columns that, with the model and the dataset, tell this run's lines from others.
@@ -65,6 +66,14 @@ class Run:
     @property
     def schema(self) -> Schema:
         return arrays.schema(self.views[0])
+
+    def with_steps(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table as it is saved: with `step`, if any of the run's models has one."""
+        return with_steps(table, self._steps)
+
+    @property
+    def _steps(self) -> Steps:
+        return {view.model: view.info.step for view in self.views}
 
     def keep(self, rows: np.ndarray | pd.Series, unless: str, advice: str = "") -> None:
         """Narrow the run to `rows`, a mask. `unless` describes the others: "without a label"."""
@@ -117,7 +126,7 @@ class Run:
 
     def saving(self, out: str | os.PathLike[str]) -> AbstractContextManager[Draft]:
         """Tables saved in the block enter OUT together, and replace the lines with this key."""
-        return together(out, ["model", "dataset", *self.key])
+        return together(out, ["model", "dataset", *self.key], self._steps)
 
     def _reasons(self) -> str:
         return "; ".join(

@@ -20,6 +20,7 @@ from layerbank.errors import LayerbankError
 from layerbank.files import naming
 from layerbank.results._sources import check_sources, origin
 from layerbank.results._tables import ForeignFileError, copy_other_runs, stage
+from layerbank.results.checkpoints import Steps, with_steps
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -33,11 +34,14 @@ log = logging.getLogger(__name__)
 class Draft:
     """The tables of one run, on their way into OUT. The columns `keys` name its lines."""
 
-    def __init__(self, out: Path, staged: Path, closing: ExitStack, keys: Sequence[str]) -> None:
+    def __init__(
+        self, out: Path, staged: Path, closing: ExitStack, keys: Sequence[str], steps: Steps
+    ) -> None:
         self._out = out
         self._staged = staged
         self._closing = closing
         self._keys = keys
+        self._steps = steps
         self._tables: dict[str, tuple[pd.DataFrame, list[str], Mapping[str, Any] | None]] = {}
         self._streams: dict[str, tuple[pq.ParquetWriter, set[tuple[Any, ...]]]] = {}
 
@@ -52,7 +56,7 @@ class Draft:
     ) -> None:
         """Merge `table` into OUT/<name>.csv (or .parquet). `keys` are added to the run's."""
         self._tables[f"{name}.{'parquet' if parquet else 'csv'}"] = (
-            table,
+            with_steps(table, self._steps),
             list(dict.fromkeys([*self._keys, *keys])),
             provenance,
         )
@@ -60,6 +64,10 @@ class Draft:
     def append(self, name: str, piece: pa.Table) -> None:
         """`save` for a Parquet table too large to hold. A piece's rows have the same keys."""
         file = f"{name}.parquet"
+        # Also without a step, since all runs in the file have the same columns.
+        step = pa.scalar(self._steps.get(piece["model"][0].as_py()), pa.int64())
+        place = piece.column_names.index("model") + 1
+        piece = piece.add_column(place, "step", pa.repeat(step, len(piece)))
         with naming(self._out / file):
             if file not in self._streams:
                 # Trying a dictionary on measured values costs more than the rest of the writing.
@@ -88,7 +96,7 @@ class Draft:
 
 
 @contextmanager
-def together(out: str | os.PathLike[str], keys: Sequence[str]) -> Iterator[Draft]:
+def together(out: str | os.PathLike[str], keys: Sequence[str], steps: Steps) -> Iterator[Draft]:
     """Yield a place for tables. All enter OUT if the block ends without an error, or else none.
 
     They are written into a hidden folder, and renaming that to `.pending` is the one step that
@@ -100,7 +108,7 @@ def together(out: str | os.PathLike[str], keys: Sequence[str]) -> Iterator[Draft
         with naming(out):
             staged.mkdir()
         closing.callback(shutil.rmtree, staged, ignore_errors=True)
-        run = Draft(out, staged, closing, keys)
+        run = Draft(out, staged, closing, keys, steps)
         yield run
         with _locked(out):
             run._stage()

@@ -69,13 +69,22 @@ def stage(
         if provenance is not None:
             fresh = json.loads(table[keys].drop_duplicates().to_json(orient="records"))
             kept = [run for run in record["runs"] if run["key"] not in fresh]
-            record["runs"] = kept + [{"key": key, **provenance} for key in fresh]
+            record["runs"] = kept + [_of_key(key, provenance) for key in fresh]
         text = json.dumps(record, indent=1, ensure_ascii=False) + "\n"
         staged.with_suffix(".json").write_text(text, encoding="utf-8")
     if is_parquet:
         merged.to_parquet(staged, index=False)
     else:
         _write_csv(merged, staged)
+
+
+def _of_key(key: Mapping[str, Any], provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """With only the models that the key names, or thirty of them would each list all thirty."""
+    record = {"key": key, **provenance}
+    labels = key.get("model"), key.get("model_b")
+    if named := [model for model in record.get("models", ()) if model["label"] in labels]:
+        record["models"] = named
+    return record
 
 
 def copy_other_runs(
@@ -130,7 +139,7 @@ def _read(path: Path) -> pd.DataFrame:
         text = {"model", "dataset", "where", *_record(path)["text_columns"]}
         table = pd.read_csv(
             path,
-            dtype=dict.fromkeys(text, str),
+            dtype=dict.fromkeys(("step", "step_b"), "Int64") | dict.fromkeys(text, str),
             keep_default_na=False,
             na_values=[""],
         ).rename(columns=unescape)

@@ -4,9 +4,9 @@ import pytest
 
 import layerbank
 from layerbank import analyze, results
-from layerbank.analyze import _word_overlap as word_overlap
 from layerbank.errors import LayerbankError
 from layerbank.report.findings import findings
+from layerbank.results import tf_idf
 from tests import stores
 from tests.analyze import direct
 
@@ -99,7 +99,7 @@ def test_standardising_and_overlap_equal_a_direct_computation(bank, pairs, tiny_
     ],
 )
 def test_overlap_finds_the_words_of_any_script(a, b, expected):
-    first, second = word_overlap.vectors(pd.DataFrame({"a": [a], "b": [b]}), ["a", "b"])
+    first, second = tf_idf.vectors(pd.DataFrame({"a": [a], "b": [b]}), ["a", "b"])
     assert (first * second).sum() == pytest.approx(expected)
 
 

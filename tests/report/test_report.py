@@ -85,8 +85,9 @@ def test_the_page_has_the_findings_the_numbers_and_the_provenance(study):
     assert len(findings(study)) == 5
     assert all(sentence in "".join(texts) for sentence in findings(study))
     assert {f"{value:.3f}" for value in results.load(study, "words")["idiom_literal"]} <= set(texts)
-    record = results.runs(study, "words")[0]
-    assert {record["dataset"]["hash"][:12], record["models"][1]["id"][:12]} <= set(texts)
+    for record in results.runs(study, "words"):
+        (model,) = record["models"]
+        assert {record["dataset"]["hash"][:12], model["id"][:12]} <= set(texts)
 
 
 def test_the_page_leads_with_the_findings_that_name_a_baseline(study):

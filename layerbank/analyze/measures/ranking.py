@@ -21,7 +21,7 @@ from layerbank.analyze._tables import Part
 from layerbank.analyze._vectors import Compared, bounded, unit
 from layerbank.figures import Colours, Plot, Section, Table, curves, short_names
 from layerbank.options import checks_arguments
-from layerbank.results import NotApplicableError, stats
+from layerbank.results import NotApplicableError, stats, tf_idf
 from layerbank.store import StoreLike, View
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def rank_of(places: np.ndarray) -> np.ndarray:
 
 def rank_by_overlap(view: View, pairs: Pairs) -> np.ndarray:
     """[row] The rank when texts are compared by their words alone."""
-    sentences, paraphrases = word_overlap.vectors(view.table, COLUMNS)
+    sentences, paraphrases = tf_idf.vectors(view.table, COLUMNS)
     paraphrases = paraphrases[pairs.paraphrase_rows].T.tocsr()
     size = max(BLOCK_SCORES // 8 // paraphrases.shape[1], 1)  # a sparse product takes more room
     ranks = []

@@ -10,13 +10,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerbank._version import __version__
 from layerbank.errors import LayerbankError
 from layerbank.extract.models.source import RECIPES, Source, Start
 from layerbank.light import needing_torch
-from layerbank.store.format import ModelInfo, Pin, plain_label, training_step
+from layerbank.store.format import ModelInfo, Pin, digest, plain_label, training_step
 
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
@@ -149,6 +150,22 @@ def _base_name(source: Source) -> str:
     return source.base.name if source.base.local else source.base.spelt  # a store holds no path
 
 
+def _checkpoint(source: Source) -> dict[str, Any]:
+    """The record's fields that say which step of which training a model is, if its name tells."""
+    spelt = source.tag or source.name
+    step = training_step(spelt)
+    if step is None:
+        return {}
+    # What follows the step changes with it, as in `stage1-step1000-tokens5B`.
+    before = re.split(r"(?i)(?<![a-z])(?:step|checkpoint)[-_]?[0-9]", spelt)[0].rstrip("-_./")
+    if source.local:
+        above = Path(source.path).parent
+        return {"step": step, "training": before or above.name, "training_id": digest([str(above)])}
+    if source.tag:
+        return {"step": step, "training": f"{source.name}@{before}".rstrip("@")}
+    return {"step": step, "training": before}
+
+
 def outline(tokenizer: Tokenizer) -> ModelInfo:
     """The model's record, less what only its weights can tell."""
     from layerbank.extract.models import _families
@@ -163,7 +180,7 @@ def outline(tokenizer: Tokenizer) -> ModelInfo:
         name=source.name,
         revision=source.revision,
         tag=source.tag,
-        step=training_step(source.tag or source.name),
+        **_checkpoint(source),
         base=_base_name(source),
         base_revision=source.base.revision if source.base else "",
         dequantized=tokenizer.quantization,

@@ -53,6 +53,8 @@ class ModelInfo:
     without_attention: tuple[int, ...] = ()  # layers of a hybrid or recurrent model
     tag: str = ""  # the revision as it was typed after the @, such as "step1000"
     step: int | None = None  # of training, if the tag or the name gives it
+    training: str = ""  # with a step, the name that it shares with its other checkpoints
+    training_id: str = ""  # for a local checkpoint, a hash of the path to the folder above it
     base: str = ""  # for a LoRA adapter, the model that it was merged into
     base_revision: str = ""
     dequantized: str = ""  # the checkpoint's quantization, such as "fp8", which was undone
@@ -65,6 +67,8 @@ class ModelInfo:
     pair: bool = False
     window: int = 0
     remote_code: bool = False  # its own code ran in place of code that transformers has
+    # What the chat template puts before a first message of the user, such as a system prompt.
+    chat_opening: str = ""
 
     # From before 2.0, when `own_start` was not recorded, and a start token that the text's vectors
     # lacked was put in front for scoring.
@@ -113,7 +117,8 @@ def parse_model(record: Any) -> ModelInfo:
     check_range(info.step or 0, 0, 10**15, "the training step")
     check_ids(info.id)
     texts = (info.label, info.name, info.revision, info.tag, info.precision, info.architecture)
-    check(all(isinstance(text, str) for text in texts), "a name is not text")
+    others = (info.training, info.training_id, info.chat_opening)
+    check(all(isinstance(text, str) for text in (*texts, *others)), "a name is not text")
     check_range(info.depth, 1, MAX_DEPTH, "the depth")
     check(len(info.reach) in (0, info.depth), "the reach is not given for each layer")
     for tokens in set(reach) - {None}:
