@@ -1,122 +1,142 @@
-"""The `sh` and `python` blocks of each page run in order, on a tiny model."""
+"""The `sh` and `python` blocks of each page run in order, in an empty folder, on tiny models."""
 
-import importlib
 import os
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import layerbank
-from layerbank.data.bundled import bundled_path
-from layerbank.extract import extract
-from tests import stores
+from docs import generate
+from tests import stores, tiny
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-MODEL = "google-bert/bert-base-uncased"
+# A folder with a hub model's name stands in for that model. Each has the real one's depth.
+STAND_INS = {
+    "distilbert/distilbert-base-uncased": ("distilbert", 6),
+    "google-bert/bert-base-uncased": ("bert", 12),
+    "distilbert/distilgpt2": ("gpt2", 6),
+    "openai-community/gpt2": ("gpt2", 12),
+    "EleutherAI/pythia-70m": ("gpt2", 6),
+}
+QUICK = ("tutorial.md", "python.md", "data.md", "contexts.md")
 
 
 @pytest.fixture(scope="module")
-def prepared(tmp_path_factory, tiny_bert, tiny_bert_b, tiny_gpt2, pairs_csv):
-    """The pages' files. A folder with a hub model's name stands in for that model."""
-    folder = tmp_path_factory.mktemp("docs")
-    shutil.copytree(tiny_bert, folder / MODEL)
-    shutil.copytree(tiny_bert_b, folder / "distilbert/distilbert-base-uncased")
-    for name in ("distilbert/distilgpt2", "openai-community/gpt2", "EleutherAI/pythia-70m"):
-        shutil.copytree(tiny_gpt2, folder / name)
-    shutil.copy(pairs_csv, folder / "pairs.csv")
-    labelled = pd.read_csv(bundled_path("verb-nouns"))
-    labelled[:120].groupby(["idiom", "label"]).head(4).to_csv(folder / "labelled.csv", index=False)
-    extract(folder / "pairs.csv", folder / "features.zarr", folder / MODEL, pad_states=True)
-    extract(folder / "labelled.csv", folder / "features.zarr", folder / MODEL)
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand-ins")
+    for seed, (name, (family, depth)) in enumerate(STAND_INS.items()):
+        tiny.build(family, folder / name, depth=depth, seed=seed, head=True)
     return folder
 
 
 @pytest.fixture
-def here(prepared, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(prepared, tmp_path / "user"))
+def here(models, tmp_path, monkeypatch):
+    for owner in models.iterdir():
+        (tmp_path / owner.name).symlink_to(owner)
+    monkeypatch.chdir(tmp_path)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page):
-    return re.findall(
-        r"^```(sh|python|csv \S+)\n(.*?)^```",
-        page.read_text(encoding="utf-8"),
-        re.DOTALL | re.MULTILINE,
-    )
+    return re.findall(r"^```(sh|python|csv \S+)\n(.*?)^```", text_of(page), re.DOTALL | re.M)
 
 
-def run(page):
+def run_commands(code):
+    for line in code.replace("\\\n", " ").splitlines():
+        if words := shlex.split(line, comments=True):
+            assert words[0] == "layerbank", line
+            # For a model in a folder, `--for` needs the path too.
+            if "--for" in words and "-m" not in words:
+                words += ["-m", "distilbert/distilbert-base-uncased"]
+            result = stores.cli(*words[1:])
+            assert result.exit_code == 0, f"{line}\n{result.output}"
+
+
+def run(code_blocks):
     names = {}
-    for language, code in blocks(page):
+    for language, code in code_blocks:
         if language == "python":
             exec(code, names)
-            continue
-        if language.startswith("csv"):  # a file that the reader is told to save
+        elif language == "sh":
+            run_commands(code)
+        else:  # a file that the reader is told to save
             Path(language.split()[1]).write_text(code, encoding="utf-8")
-            continue
-        for line in code.replace("\\\n", " ").splitlines():
-            if words := shlex.split(line, comments=True):
-                assert words[0] == "layerbank", line
-                result = stores.cli(*words[1:])
-                assert result.exit_code == 0, f"{line}\n{result.output}"
     return names
 
 
+def needs_sae_lens(page):
+    return any("sae_lens" in code or "--sae" in code for _, code in blocks(page))
+
+
 def case(page):
-    starts_workers = page.name == "clusters.md"
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] if starts_workers else [])
+    marks = [] if page.name in QUICK else [pytest.mark.slow]
+    if needs_sae_lens(page):
+        marks = [pytest.mark.sae]
+    return pytest.param(page, id=name_of(page), marks=marks)
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page)])
 def test_a_pages_commands_and_snippets_run(here, page):
-    run(page)
+    if needs_sae_lens(page):
+        pytest.importorskip("sae_lens")
+    run(blocks(page))
 
 
 @pytest.mark.parametrize("backend", ["zarr", "hdf5"])
-def test_the_formats_example_reads_what_layerbank_reads(here, backend):
-    os.rename("features.zarr", "source")
-    layerbank.store.copy("source", "features.zarr", backend=backend)
-    expected = layerbank.open("source").view(dataset="pairs").hidden(0)
-    np.testing.assert_array_equal(run(ROOT / "docs/reference/store-format.md")["hidden"], expected)
+def test_the_formats_example_reads_what_layerbank_reads(tmp_path, tiny_bert, backend, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sentences = ["She hit the roof.", "We broke the ice at last."]
+    layerbank.extract.extract(sentences, "uses.zarr", tiny_bert, name="uses", backend=backend)
+    page = ROOT / "docs/reference/store-format.md"
+    example = next(block for block in blocks(page) if block[0] == "python")
+    expected = layerbank.open("uses.zarr").view().hidden(0)
+    np.testing.assert_array_equal(run([example])["hidden"], expected)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", text_of(page))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", text_of(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_to_files_and_headings(page):
-    for path, anchor in re.findall(
-        r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text(encoding="utf-8")
-    ):
+    for path, anchor in links(page):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_the_api_page_names_everything_public():
-    page = (ROOT / "docs/reference/python.md").read_text(encoding="utf-8")
-    for package in (
-        "data",
-        "extract",
-        "store",
-        "analyze",
-        "classify",
-        "report",
-        "explore",
-        "errors",
-    ):
-        (line,) = [
-            line for line in page.splitlines() if line.startswith(f"| `layerbank.{package}`")
-        ]
-        assert set(re.findall(r"`(\w+)`", line)) == set(
-            importlib.import_module(f"layerbank.{package}").__all__
-        )
-    assert [
-        name for name in vars(layerbank.store.View) if name[0] != "_" and f"`{name}" not in page
-    ] == []
+def test_the_readme_links_to_every_page():
+    linked = {os.path.normpath(ROOT / path) for path, _ in links(ROOT / "README.md")}
+    assert [name_of(page) for page in PAGES[1:] if str(page) not in linked] == []
+
+
+def test_source_files_that_the_pages_name_exist():
+    files = [
+        f"/{name_of(path)}"
+        for folder in ("layerbank", "tests", "benchmarks", "docs")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
+    for page in PAGES:
+        for named in re.findall(r"[\w/]+\.py\b", text_of(page)):
+            assert any(file.endswith(f"/{named}") for file in files), f"{name_of(page)}: {named}"
+
+
+def test_the_generated_reference_is_current():
+    stale = [name_of(page) for page, text in generate.pages().items() if text_of(page) != text]
+    assert stale == [], "Run `python -m docs.generate`."

@@ -10,8 +10,20 @@ import click
 from layerbank.cli import _options
 from layerbank.options import Extracting, Features, Loading, Placing, Reading, Workers
 
+_SECTIONS = {
+    "To begin": ["models", "columns", "tokens", "attention", "dry_run"],
+    "More to store": ["surprisal", "lens", "attribution", "sites", "masked", "pad_states"],
+    "Less to store": ["layers", "dtype", "for_"],
+    "Reading DATA": ["format", "header", "encoding", "marks", "texts", "idiomatic"],
+    "Choosing rows": ["where", "on_bad_row", "min_per_label", "sample_per_idiom", "seed"],
+    "What the model reads": ["context", "pair", "chat", "window", "bos", "special_tokens"],
+    "Loading the model": ["precision", "random_weights", "trust_remote_code"],
+    "Hardware": ["device", "device_map", "max_memory", "workers", "scheduler"],
+    "The store": ["name", "replace", "backend"],
+}
 
-@click.command("extract")
+
+@click.command("extract", cls=_options.Sectioned, sections=_SECTIONS)
 @click.argument("data", nargs=-1, required=True)
 @_options.store
 @click.option(
@@ -40,7 +52,11 @@ def command(data: tuple[str, ...], **options: Any) -> None:
     Only what STORE lacks is computed, so a repeated or interrupted run goes on where it stopped.
 
     DATA is one or more files, a bundled set (see `layerbank data list`), or STORE#DATASET for a
-    dataset that is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as s3://bucket/features.zarr.
+    dataset that is already in a store. STORE is a folder, a .h5 or .zip file, or a URL such as
+    s3://bucket/features.zarr. For example:
+
+    \b
+    layerbank extract verb-nouns uses.zarr -m distilbert/distilbert-base-uncased
     """
     if not options["models"] and options["for_"] is None:
         raise click.UsageError(

@@ -5,7 +5,7 @@ Each reaches the command under the name of the Python argument that it stands fo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -42,6 +42,29 @@ class WithoutRepeats(click.Command):
                     f"{option.opts[-1]} takes one value. Run once for each.", ctx
                 )
         return super().parse_args(ctx, args)
+
+
+class Sectioned(click.Command):
+    """A command whose help lists its options under headings. The first takes any that has none."""
+
+    def __init__(self, *args: Any, sections: Mapping[str, Sequence[str]], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._sections = sections
+
+    def sections(self, ctx: click.Context) -> dict[str, list[click.Parameter]]:
+        options = {one.name: one for one in self.get_params(ctx) if isinstance(one, click.Option)}
+        sections: dict[str, list[click.Parameter]] = {}
+        for heading, names in self._sections.items():
+            sections[heading] = [options.pop(name) for name in names]
+        first = next(iter(sections))
+        sections[first] += options.values()
+        return sections
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, options in self.sections(ctx).items():
+            records = [option.get_help_record(ctx) for option in options]
+            with formatter.section(heading):
+                formatter.write_dl([record for record in records if record])
 
 
 def of_function(function: Callable[..., Any]) -> Decorator:

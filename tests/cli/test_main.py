@@ -102,3 +102,14 @@ def test_ctrl_c_says_that_a_rerun_goes_on_and_it_does(tmp_path, tiny_bert, monke
         f"computed {30 - len(done)} texts"
         in stores.cli("extract", data, tmp_path / "store", "-m", tiny_bert).stdout
     )
+
+
+def test_the_help_of_extract_begins_with_the_few_options_that_a_newcomer_needs():
+    context = click.Context(main)
+    command = main.get_command(context, "extract")
+    first, *others = command.sections(context).values()
+    flags = ["--model", "--column", "--tokens", "--attention", "--dry-run", "--help"]
+    assert [option.opts[-1] for option in first] == flags
+    text = stores.cli("extract", "--help").stdout
+    assert text.index("To begin:") < text.index("--dry-run") < text.index("More to store:")
+    assert all(option.opts[-1] in text for section in others for option in section)
