@@ -4,8 +4,8 @@ It changes torch for the whole process, so it runs in one of its own:
 
     LAYERBANK_TEST_DEVICE=cuda:1 pytest -p tests.simulated_cuda tests/extract/test_gpu.py
 
-It cannot show races between streams, pinned memory, a device's memory use, speed or CUDA's
-rounding.
+`simulated_streams` orders the copies and counts the host's waits. Neither can show a device's
+memory use, its speed, CUDA's rounding, or a wait that is hidden inside one of torch's kernels.
 """
 
 import ctypes
@@ -22,6 +22,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests import simulated_streams as streams
+
 GPUS, MEMORY = 2, 8 * 2**30
 CPU, aten = torch.device("cpu"), torch.ops.aten
 # CUDA lets these take their indices from the host.
@@ -31,6 +33,21 @@ INDEXING = {
     aten.index_put_.default,
     aten._index_put_impl_.default,
 }
+# Their result, or its shape, depends on values that the host must fetch.
+FETCHING = {
+    aten._local_scalar_dense,
+    aten.is_nonzero,
+    aten.item,
+    aten.equal,
+    aten.allclose,
+    aten.nonzero,
+    aten.masked_select,
+    aten.bincount,
+    aten._unique2,
+    aten.unique_dim,
+    aten.unique_consecutive,
+}
+DEFAULT_STREAMS = [streams.Stream(torch.device("cuda", number)) for number in range(GPUS)]
 
 contexts = set()  # the GPUs on which a real run would have opened a context
 _thread = threading.local()
@@ -43,6 +60,16 @@ def current_device():
 def resolved(device):
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     return torch.device("cuda", current_device()) if device == torch.device("cuda") else device
+
+
+def current_stream(device=None):
+    number = resolved("cuda" if device is None else device).index
+    return vars(_thread).get(f"stream {number}", DEFAULT_STREAMS[number])
+
+
+def set_stream(stream):
+    set_device(stream.device)
+    vars(_thread)[f"stream {stream.device.index}"] = stream
 
 
 def asks_for_gpu(options):
@@ -72,7 +99,7 @@ class GpuTensor(torch.Tensor):
         return f"{self.host} on {self.device}"
 
     def tolist(self):
-        return self.host.tolist()
+        return self.cpu().tolist()
 
     def data_ptr(self):
         return self.host.data_ptr()
@@ -89,6 +116,16 @@ class GpuTensor(torch.Tensor):
         check_devices(operator, arguments, tensors)
         on_gpu = {id(tensor.host): tensor for tensor in tensors if isinstance(tensor, GpuTensor)}
         device = resolved(options.get("device") or next(iter(on_gpu.values())).device)
+        if operator is aten.copy_.default and CPU in (tensor.device for tensor in tensors):
+            return transfer(*arguments, **options)
+        if operator is aten._to_copy.default and device.type == "cpu":
+            return downloaded(arguments[0], **options)
+        stream = current_stream(device if device.type == "cuda" else tensors[0].device)
+        streams.before_kernel(stream)
+        if makes_the_host_wait(operator, arguments, options):
+            stream.synchronize()
+        for other in {tensor.device for tensor in on_gpu.values()} - {device}:
+            streams.before_kernel(current_stream(other))  # torch orders a copy between two GPUs
         if device.type == "cuda" and "device" in options:
             options["device"] = CPU
         plain, options = on_host((arguments, options))
@@ -96,12 +133,38 @@ class GpuTensor(torch.Tensor):
             plain = (plain[0].float(), plain[1], False)
         with torch._C.DisableTorchFunction():
             result = operator(*plain, **options)
+        if not operator.is_view:
+            written = [leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+            streams.after_kernel(stream, written)
         if operator is aten.copy_.default:
             return arguments[0]
         changed = on_gpu if operator._schema.is_mutable else {}
         return tree_map_only(
             torch.Tensor, lambda host: changed.get(id(host), placed(host, device)), result
         )
+
+
+def makes_the_host_wait(operator, arguments, options):
+    if operator in INDEXING:  # a mask must be counted, and the host's indices must be sent
+        indices = [index for index in arguments[1] if index is not None]
+        return any(index.dtype == torch.bool or index.device == CPU for index in indices)
+    if operator is aten.repeat_interleave.Tensor:
+        return options.get("output_size") is None
+    return operator.overloadpacket in FETCHING
+
+
+def transfer(target, source, non_blocking=False):
+    """A copy between the host and a GPU."""
+    to_host = isinstance(source, GpuTensor)
+    stream = current_stream((source if to_host else target).device)
+    with torch._C.DisableTorchFunction():
+        streams.copy(stream, *on_host((target, source)), to_host=to_host, non_blocking=non_blocking)
+    return target
+
+
+def downloaded(source, dtype=None, non_blocking=False, **options):
+    target = torch.empty_like(source.host, dtype=dtype)
+    return transfer(streams.pin(target) if non_blocking else target, source, non_blocking)
 
 
 def on_host(tree):
@@ -136,7 +199,9 @@ class Functions(TorchFunctionMode):
         if isinstance(options.get("device"), int):
             options["device"] = resolved(options["device"])
         if options.get("pin_memory"):
-            options["pin_memory"] = False
+            return streams.pin(function(*arguments, **options | {"pin_memory": False}))
+        if function is torch.Tensor.pin_memory:
+            return streams.pin(first.clone())
         # accelerate names a GPU by its number.
         if function is torch.device and isinstance(first, int):
             return function("cuda", first)
@@ -148,12 +213,13 @@ class Functions(TorchFunctionMode):
                 return placed(function(*on_host(arguments), **options), device)
         elif function is torch.Tensor.to:
             target = {name: value for name, value in options.items() if name != "copy"}
-            device, dtype, *_ = torch._C._nn._parse_to(*arguments[1:], **target)
+            device, dtype, non_blocking, _ = torch._C._nn._parse_to(*arguments[1:], **target)
             if asks_for_gpu({"device": device}) and not first.is_meta:
-                return GpuTensor(
-                    first.detach().to(dtype or first.dtype, copy=True), resolved(device)
-                )
+                target = GpuTensor(torch.empty_like(first, dtype=dtype), resolved(device))
+                return transfer(target, first.detach(), non_blocking)
         elif asks_for_gpu(options) and function is not torch._C._nn._parse_to:
+            if function in (torch.tensor, torch.as_tensor):  # which copy from pageable memory
+                current_stream(options["device"]).synchronize()
             host = function(*on_host(arguments), **on_host(options | {"device": CPU}))
             return GpuTensor(host, resolved(options["device"]))
         return function(*arguments, **options)
@@ -182,9 +248,13 @@ class Factories(TorchDispatchMode):
         return operator(*arguments, **options)
 
 
-class Stream:
-    def __init__(self, device=None):
-        self.device = resolved("cuda" if device is None else device)
+class Stream(streams.Stream):
+    def __init__(self, device="cuda"):
+        super().__init__(resolved(device))
+
+
+def synchronize(device=None):
+    current_stream(device).synchronize()
 
 
 def set_device(device):
@@ -214,7 +284,7 @@ def install():
     )
     guards[1] = guards[0]
 
-    constants = dict.fromkeys(("_lazy_init", "empty_cache", "synchronize", "manual_seed_all"))
+    constants = dict.fromkeys(("_lazy_init", "empty_cache", "manual_seed_all"))
     constants |= dict.fromkeys(("memory_reserved", "memory_allocated", "max_memory_reserved"), 0)
     constants |= {
         "is_available": True,
@@ -235,8 +305,10 @@ def install():
         set_device=set_device,
         device=UsingDevice,
         Stream=Stream,
-        current_stream=Stream,
-        set_stream=lambda stream: set_device(stream.device),
+        Event=streams.Event,
+        current_stream=current_stream,
+        set_stream=set_stream,
+        synchronize=synchronize,
     )
     # A tensor subclass cannot be viewed in inference mode, nor take the place of a parameter's
     # data.
