@@ -6,6 +6,7 @@ import gc
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -70,11 +71,14 @@ def _using(source: Source, placing: Placing) -> Iterator[Model]:
 
 def _drop() -> None:
     on_gpu = any(device.startswith("cuda") for _, device, _ in _loaded)
+    bodies = [weakref.ref(model.inner) for model in _loaded.values()]
     _loaded.clear()
+    # Hooks can tie a model into a cycle, which would keep it in memory beside the next one.
+    if on_gpu or any(body() is not None for body in bodies):
+        gc.collect()
     if on_gpu:
         import torch
 
-        gc.collect()
         torch.cuda.empty_cache()
 
 

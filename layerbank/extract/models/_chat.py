@@ -83,6 +83,11 @@ class Chat:
                 f"The chat template of {spelt} does not hold the user's text exactly once."
             )
 
+    @property
+    def opening(self) -> str:
+        """What the template puts before a first message of the user."""
+        return self._around_text[0]
+
     def _render(self, messages: list[Message], tools: list[Any] | None = None) -> str:
         template = self._tokenizer.get_chat_template(tools=tools)  # there may be one for tools
         return self._tokenizer.apply_chat_template(

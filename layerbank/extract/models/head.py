@@ -28,6 +28,26 @@ class Prediction(NamedTuple):
     chances: Any  # [state, rank]
 
 
+def _twin(module: Any, body: Any, output: type, device: Any) -> Any:
+    """A module in float32, in which `body` hands back its input states as an `output`."""
+    twin = copy.copy(module)
+    for name in ("forward", "_old_forward", "_hf_hook"):  # accelerate's, which fetch the weights
+        vars(twin).pop(name, None)
+    if module is body:
+        twin.forward = lambda *_, inputs_embeds, **__: output(last_hidden_state=inputs_embeds)
+        return twin
+    twin._modules = {
+        name: part and _twin(part, body, output, device) for name, part in module._modules.items()
+    }
+    twin._parameters = {
+        name: None if weight is None else weight_of(module, name).to(device, torch.float32)
+        for name, weight in module._parameters.items()
+    }
+    if device.type == "cpu" and type(module) is torch.nn.Linear:
+        speed_up(twin, pack=not hasattr(module, "_hf_hook"))
+    return twin
+
+
 class Head:
     """The whole model, with a body that hands back the states that it is given.
 
@@ -48,30 +68,7 @@ class Head:
         # In Llama 4, the last to return is a whole language model, with its head.
         body, output = [pair for pair in called if hasattr(pair[1], "last_hidden_state")][-1]
 
-        def twin_of(module: Any) -> Any:
-            twin = copy.copy(module)
-            # These are accelerate's, which fetch the weights.
-            for name in (
-                "forward",
-                "_old_forward",
-                "_hf_hook",
-            ):
-                vars(twin).pop(name, None)
-            if module is body:
-                twin.forward = lambda *_, inputs_embeds, **__: output(
-                    last_hidden_state=inputs_embeds
-                )
-                return twin
-            twin._modules = {name: part and twin_of(part) for name, part in module._modules.items()}
-            twin._parameters = {
-                name: None if weight is None else weight_of(module, name).to(device, torch.float32)
-                for name, weight in module._parameters.items()
-            }
-            if device.type == "cpu" and type(module) is torch.nn.Linear:
-                speed_up(twin, pack=not hasattr(module, "_hf_hook"))
-            return twin
-
-        self._whole = twin_of(whole)
+        self._whole = _twin(whole, body, output, device)
         self._device = device
         size = self.plain_logits.shape[1]
         self._rows = max(_BLOCK_LOGITS[device.type] // size, 1)

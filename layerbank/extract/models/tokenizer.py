@@ -88,6 +88,7 @@ class Tokenizer:
         # What the tokenizer or its template does when it is left to itself.
         self.own_start = self._opens(self._trial)
         self.omits_start = self.lacks_start(self._trial)
+        self.chat_opening = self._chat.opening if self._chat else ""
         self._check_options()
 
     @property
