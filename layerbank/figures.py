@@ -3,6 +3,9 @@
 A section only describes: nothing is drawn until `report` asks, and its text is plain text, escaped
 later. Figures have fixed sizes, in inches. A layout engine would draw each twice, and drawing is a
 good part of the time of a whole analysis.
+
+A line's look means the same in every figure: solid is the case under study, dashed is its control,
+diamonds are the difference of the two, and a dotted grey line is a baseline that needs no model.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,10 +32,11 @@ if TYPE_CHECKING:
 Colours = Mapping[str, str]  # a model's label -> its colour, the same in every figure
 
 WIDTH = 7.0  # the text width of a two-column paper
-_STYLES: tuple[Any, ...] = ("-", (0, (4, 2)))  # solid, dashed
+GREY = "#444444"
+STYLE_NAMES = "styles"  # the `gid` of the legend that names the lines
 _LEGEND_LINE = 0.19
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then four more.
-_PALETTE = (
+PALETTE = (
     *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222"),
     *("#882255", "#999933", "#332288", "#888888"),
 )
@@ -62,6 +67,27 @@ _STYLE: dict[Any, Any] = {
 }
 
 
+class Mark(StrEnum):
+    """What a line stands for. It is the line's `gid`, and its model is its `label`.
+
+    From these the report reads a figure of many checkpoints, to draw it as steps by layers.
+    """
+
+    CASE = auto()
+    CONTROL = auto()
+    DIFFERENCE = auto()
+    DOT = auto()
+    CROSS = auto()  # a baseline beside a dot
+    RULE = auto()  # chance, or no difference
+
+
+_LOOKS: dict[Mark, dict[str, Any]] = {
+    Mark.CASE: {"marker": "o"},
+    Mark.CONTROL: {"marker": "o", "markerfacecolor": "white", "linestyle": (0, (4, 2))},
+    Mark.DIFFERENCE: {"marker": "D", "markersize": 4, "linewidth": 0.4},
+}
+
+
 @dataclass(frozen=True)
 class Plot:
     """A figure, saved as OUT/<name>.png and .pdf. It is redrawn if `table` or the code changes."""
@@ -70,6 +96,8 @@ class Plot:
     caption: str  # how to read it
     table: pd.DataFrame
     draw: Callable[[Figure, pd.DataFrame, Colours], None]
+    # If it has no `curves` or `dots`: a stand-in that has, for the checkpoints of one training.
+    by_step: Plot | None = None
 
 
 @dataclass(frozen=True)
@@ -91,7 +119,7 @@ class Section:
     findings: Sequence[str] = ()  # a sentence or two for each run
     sources: Sequence[str] = ()  # result tables, which the page links with their provenance
     note: str = ""  # how to read the findings; one that several sections share is shown once
-    # The meaning of jargon that findings may use.
+    # The meaning of its own jargon, which the page gives where a term first appears.
     terms: Mapping[str, str] = field(default_factory=dict)
     # Whether its first finding names a baseline, and so can open the page and end the demo.
     leads: bool = False
@@ -107,10 +135,10 @@ def panels(
     left: float = 0.7,
     right: float = 0.15,
     gap: float = 0.8,
+    above: float = 0.35,
+    below: float = 0.5,
 ) -> list[list[Axes]]:
     """Size the figure, with room for titles and a legend. Returns its axes by [row][column]."""
-    above = 0.35
-    below = 0.5
     width = (WIDTH - left - right - gap * (columns - 1)) / columns
     total = rows * (above + height + below)
     if legend_lines:
@@ -142,6 +170,7 @@ def curves(
     colours: Colours,
     within: tuple[float, float] = (0, 1),
     band: Sequence[str] = (),
+    marks: Sequence[Mark] = (Mark.CASE, Mark.CONTROL),
 ) -> None:
     """One colour a model across `layer`: the first column solid, the second dashed.
 
@@ -161,11 +190,8 @@ def curves(
             elif band and not position:
                 low, high = rows[list(band)].to_numpy(float).T
                 axes.fill_between(layers, low, high, color=colour, alpha=0.16, lw=0)
-            style = _STYLES[position]
-            face = "white" if position else colour
-            axes.plot(
-                layers, values, color=colour, linestyle=style, marker="o", markerfacecolor=face
-            )
+            mark = marks[position]
+            axes.plot(layers, values, color=colour, gid=mark, label=model, **_LOOKS[mark])
     axes.set_xticks(layer_ticks(table["layer"], 8))
     axes.set_xlabel("Layer")
     axes.locator_params(axis="y", nbins=6)
@@ -185,12 +211,35 @@ def dots(figure: Figure, table: pd.DataFrame, colours: Colours) -> Axes:
     for number, model in enumerate(models):
         rows = table[table["model"] == model]
         places = rows["place"] + 0.7 * ((number + 0.5) / len(models) - 0.5)
-        axes.hlines(places, rows["low"], rows["high"], color=colours[model])
-        axes.plot(rows["value"], places, "o", color=colours[model], markersize=4)
+        axes.hlines(places, rows["low"], rows["high"], color=colours[model], label=model)
+        axes.plot(rows["value"], places, "o", color=colours[model], ms=4, gid=Mark.DOT, label=model)
     axes.set_yticks(labels.index, [shorten(label, 48) for label in labels], fontsize=7.5)
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(axis="x")
     return axes
+
+
+def crosses(axes: Axes, values: pd.Series, places: pd.Series) -> None:
+    """Beside `dots`, the scores of a baseline."""
+    axes.plot(values, places, "x", color=GREY, markersize=4, clip_on=False, gid=Mark.CROSS)
+
+
+def baseline(axes: Axes, name: str, values: pd.Series) -> None:
+    """A named, dotted line. Models that were run apart may have had other rows, and so values."""
+    heights = values.dropna().unique()
+    for height in heights:
+        axes.axhline(height, color=GREY, linestyle=":", linewidth=1.1, label=name)
+    if len(heights):
+        axes.annotate(
+            name,
+            (0, heights[0]),
+            xycoords=axes.get_yaxis_transform(),
+            xytext=(3, 2),
+            textcoords="offset points",
+            color=GREY,
+            fontsize=7.5,
+        )
+    axes.margins(y=0.12)
 
 
 def layer_ticks(layers: Sequence[int] | pd.Series, most: int) -> np.ndarray:
@@ -200,8 +249,9 @@ def layer_ticks(layers: Sequence[int] | pd.Series, most: int) -> np.ndarray:
 
 
 def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = ()) -> None:
-    """Below the panels: a column of colours, and one that names the solid and the dashed line.
+    """Below the panels: a column of colours, and one that names the lines.
 
+    `styles` are the names of the solid line, the dashed one, and any difference.
     Ask `panels` for `max(len(colours), len(styles))` legend lines.
     """
     from matplotlib.lines import Line2D
@@ -212,10 +262,11 @@ def legend(figure: Figure, colours: Mapping[str, str], styles: Sequence[str] = (
     names = [shorten(name, 46 if styles else 100) for name in colours]
     figure.legend(lines, names, loc="upper left", bbox_to_anchor=(left, top))
     if styles:
-        lines = [Line2D([], [], color="#444444", linestyle=style) for style in _STYLES]
-        figure.legend(
+        lines = [Line2D([], [], color=GREY, **look) for look in _LOOKS.values()]
+        named = figure.legend(
             lines[: len(styles)], styles, loc="upper left", bbox_to_anchor=(4.1 / WIDTH, top)
         )
+        named.set_gid(STYLE_NAMES)
 
 
 def short_names(models: Sequence[str] | pd.Series) -> dict[str, str]:
@@ -237,7 +288,7 @@ def refresh(out: Path, plots: Sequence[Plot]) -> dict[str, bytes]:
 
 def _colours(plots: Iterable[Plot]) -> Colours:
     models = {model for plot in plots if "model" in plot.table for model in plot.table["model"]}
-    return dict(zip(sorted(models), cycle(_PALETTE)))
+    return dict(zip(sorted(models), cycle(PALETTE)))
 
 
 def _png(out: Path, plot: Plot, colours: Colours) -> bytes:

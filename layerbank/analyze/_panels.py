@@ -10,7 +10,7 @@ import pandas as pd
 
 from layerbank import figures
 from layerbank.analyze import _sections as sections
-from layerbank.figures import Colours, Plot, curves, layer_ticks, shorten
+from layerbank.figures import Colours, Mark, Plot, curves, layer_ticks, shorten
 from layerbank.results.stats import ALPHA
 
 if TYPE_CHECKING:
@@ -35,26 +35,30 @@ def of_runs(
 
 
 def gap_plot(
-    name: str, caption: str, table: pd.DataFrame, styles: Mapping[str, str], labels: Sequence[str]
+    name: str,
+    caption: str,
+    table: pd.DataFrame,
+    styles: Mapping[str, str],
+    labels: Sequence[str],
 ) -> Plot:
-    """Panels for the two columns of cosines that `styles` names, and for their difference."""
-    first, second = styles
+    """Panels for the two columns of cosines that `styles` names, and for their `difference`."""
 
     def draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
-        for lines, left, right in of_runs(figure, table, colours, list(styles.values())):
-            curves(left, lines, [first, second], colours, (-1, 1))
+        for lines, left, right in of_runs(figure, table, colours, [*styles.values(), "difference"]):
+            curves(left, lines, list(styles), colours, (-1, 1))
             left.set_ylabel(labels[0])
             rule(right, 0)
-            gaps = lines.assign(gap=lines[first] - lines[second])
-            curves(right, gaps, ["gap"], colours, band=["ci_low", "ci_high"])
+            band = ["ci_low", "ci_high"]
+            curves(right, lines, ["difference"], colours, band=band, marks=[Mark.DIFFERENCE])
             right.set_ylabel(labels[1])
 
-    caption += " The right panel shows the gap. Bands are 95% confidence intervals."
+    caption += " The right panel shows their difference. Bands are 95% confidence intervals."
     return Plot(name, caption, table, draw)
 
 
 def rule(axes: Axes, height: float) -> None:
-    axes.axhline(height, color="#555555", linewidth=0.7)
+    """A line at chance, or at no difference."""
+    axes.axhline(height, color="#555555", linewidth=0.7, gid=Mark.RULE)
 
 
 def accuracy_dots(
@@ -64,9 +68,24 @@ def accuracy_dots(
     lines = lines.rename(columns={"accuracy": "value", "ci_low": "low", "ci_high": "high"})
     lines = lines.assign(label=labels, place=pd.factorize(lines["run"] + labels)[0])
     axes = figures.dots(figure, lines, colours)
-    axes.plot(lines[baseline], lines["place"], "x", color="#444444", markersize=4, clip_on=False)
+    figures.crosses(axes, lines[baseline], lines["place"])
     axes.set_xlim(0, 1.02)
     return axes
+
+
+def strongest_heads(table: pd.DataFrame, caption: str, label: str) -> Plot:
+    """What stands in for `head_maps` over the steps of a training: a layer's largest `effect`."""
+
+    def draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+        by_size = table.sort_values("effect", key=abs, ascending=False)
+        strongest = by_size.drop_duplicates(["run", "model", "layer"]).sort_index()
+        runs = sections.runs(strongest)
+        for (name, lines), axes in zip(runs, figures.grid(figure, len(runs), 2), strict=True):
+            curves(axes, lines, ["effect"], colours)
+            rule(axes, 0)
+            axes.set(title=name, ylabel=label)
+
+    return Plot("", caption, table, draw)
 
 
 def head_maps(figure: Figure, table: pd.DataFrame, label: str) -> list[Axes]:

@@ -18,13 +18,12 @@ from layerbank.options import Option
 
 TEST_COLUMNS = ("ci_low", "ci_high", "effect", "t", "p_clustered_holm")
 TEST_NOTE = (
-    "ci_low and ci_high (a 95% interval), effect (Cohen's d) and t describe the first value minus "
-    "the second. p_clustered_holm has Holm's correction for the number of the model's layers."
+    "ci_low and ci_high (a 95% interval), effect (Cohen's d), t and p_clustered_holm describe the "
+    "difference."
 )
 SIGNIFICANCE_NOTE = (
-    "A result is significant if p is under 0.05 after Holm's correction for the number of the "
-    "model's layers. Tests, intervals and bands allow for rows that are not independent: those "
-    "with the same --group, or else the same idiom, sentence or context."
+    "A result is significant if p is under 0.05, after Holm's correction where several layers were "
+    "tested. Tests and intervals allow for rows that are in one group."
 )
 # How a run's name spells an option, where that is not the option's name and its value.
 _SPELLINGS = {
@@ -38,8 +37,8 @@ _SPELLINGS = {
 }
 TERMS = {
     "mean pooling": "A sentence's vector is the mean over all its tokens.",
-    "content pooling": "A sentence's vector is the mean over its tokens, less special ones and a "
-    "causal model's first.",
+    "content pooling": "A sentence's vector is the mean over its tokens, less special tokens and "
+    "any that a causal model reads first.",
     "first pooling": "A sentence's vector is that of its first token, such as [CLS].",
     "last pooling": "A sentence's vector is that of its last token.",
     "concat pooling": "Two sentences are padded to one length, and each one's token vectors are "
@@ -114,10 +113,24 @@ def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE)
 
 def by_run(title: str, table: pd.DataFrame, columns: list[str], note: str) -> list[Table]:
     """A folded table for each run."""
-    return [
-        Table(f"{title}: {name}", brief(lines)[columns], note, folded=True)
-        for name, lines in runs(table)
-    ]
+    tables = []
+    for name, lines in runs(table):
+        counts = f"n counts {_unit(lines)}s. " if "n" in columns else ""
+        tables.append(Table(f"{title}: {name}", brief(lines)[columns], counts + note, folded=True))
+    return tables
+
+
+def having(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """The lines with a value in a column that only some kinds of run have."""
+    return table.dropna(subset=column) if column in table else table.iloc[:0]
+
+
+def of_uses(table: pd.DataFrame) -> pd.DataFrame:
+    """The lines that also compare idiomatic with literal uses, with the size of that comparison."""
+    lines = having(table, "n_uses")
+    if lines.empty:
+        return lines
+    return lines.assign(n=lines["n_uses"].astype(int), unit=lines["unit_uses"])
 
 
 def sample(lines: pd.DataFrame) -> str:
@@ -135,6 +148,9 @@ def brief(lines: pd.DataFrame) -> pd.DataFrame:
 
 def size(lines: pd.DataFrame) -> str:
     """Such as "838 rows"."""
-    unit = lines["unit"].iloc[0] if "unit" in lines else "row"
-    most = counted(lines["n"].max(), unit)
+    most = counted(lines["n"].max(), _unit(lines))
     return most if lines["n"].nunique() == 1 else f"{lines['n'].min():,} to {most}"
+
+
+def _unit(lines: pd.DataFrame) -> str:
+    return lines["unit"].iloc[0] if "unit" in lines else "row"

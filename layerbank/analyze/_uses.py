@@ -51,6 +51,7 @@ class Uses:
     columns: tuple[str, ...]
     labelled: Labelled | None
     groups: np.ndarray  # [unit]
+    unit: str = "row"
 
     def conditions(self, values: np.ndarray, suffix: str = "") -> dict[str, np.ndarray]:
         """From [column, row, ...] to each row's `idiom` and its `literal` value."""
@@ -75,7 +76,12 @@ class Uses:
 
     @property
     def size(self) -> dict[str, Any]:
-        return columns.size(self.groups) | {"unit": "idiom" if self.labelled else "row"}
+        return columns.size(self.groups) | {"unit": self.unit}
+
+    @property
+    def size_beside(self) -> dict[str, Any]:
+        """`size`, for a line that also has a measure over other rows."""
+        return {f"{name}_uses": value for name, value in self.size.items()}
 
 
 def use_columns(view: View) -> tuple[str, ...]:
@@ -106,7 +112,9 @@ def choose_uses(
     labelled = _keep_comparable(run)
     first_rows = np.unique(labelled.unit, return_index=True)[1]
     groups = run.groups[first_rows] if run.key["group"] else np.arange(len(first_rows))
-    return Uses(names, labelled, groups)
+    # --group can divide an idiom's uses into several comparisons.
+    is_divided = len(first_rows) > len(np.unique(sentence_codes(run.table["idiom"])))
+    return Uses(names, labelled, groups, "comparison" if is_divided else "idiom")
 
 
 def keep_labelled(run: AnalysisRun) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from layerbank import figures
 from layerbank.analyze import _findings as findings
 from layerbank.results import tf_idf
 from layerbank.store import View
@@ -29,21 +30,7 @@ def cosines(view: View, columns: Sequence[str]) -> np.ndarray:
 
 
 def draw(axes: Axes, values: pd.Series) -> None:
-    """Models that were run apart may have had different rows, and so different baselines."""
-    heights = values.dropna().unique()
-    for height in heights:
-        axes.axhline(height, color="#444444", linestyle=":", linewidth=1.1)
-    if len(heights):
-        axes.annotate(
-            "word overlap",
-            (0, heights[0]),
-            xycoords=axes.get_yaxis_transform(),
-            xytext=(3, 2),
-            textcoords="offset points",
-            color="#444444",
-            fontsize=7.5,
-        )
-    axes.margins(y=0.12)
+    figures.baseline(axes, "word overlap", values)
 
 
 def verdict(best: pd.DataFrame, lead: pd.Series, decimals: int = 3) -> str:

@@ -21,5 +21,6 @@ def report_sections(out: Path, names: Collection[str] | None) -> Iterator[tuple[
         tables = [sections.load(out, name, analysis.options) for name in sources]
         if tables[0] is not None:
             section = analysis.section(*tables)
-            yield analysis.name, replace(section, sources=sources, terms=sections.TERMS)
+            terms = {**sections.TERMS, **section.terms}
+            yield analysis.name, replace(section, sources=sources, terms=terms)
     yield from per_layer_sections(out, names)

@@ -103,8 +103,8 @@ class Run:
 
     def provenance(self, **settings: Any) -> dict[str, Any]:
         """What a reader needs to repeat the run. `settings` are those not in its key."""
-        versions = {"python": platform.python_version()}
-        for package in ("layerbank", "numpy", "scipy", "pandas"):
+        versions = {"python": platform.python_version(), "layerbank": __version__}
+        for package in ("numpy", "scipy", "pandas"):
             with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
         record = origin(self.views)

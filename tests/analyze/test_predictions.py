@@ -138,9 +138,8 @@ def test_the_last_layer_of_the_lens_repeats_surprisal_and_preference(store):
             analyze.lens(store, dataset=dataset).iloc[-1],
             analyze.surprisal(store, dataset=dataset).iloc[0],
         )
-        direct.assert_line(
-            last, line[["idiom", "literal", "t", "p_clustered", "clusters"]].to_dict()
-        )
+        direct.assert_line(last, line[["idiom", "literal", "t", "p_clustered"]].to_dict())
+        assert (last["n_uses"], last["clusters_uses"]) == (line["n"], line["clusters"])
     last, line = (
         analyze.lens(store, dataset="minimal").iloc[-1],
         analyze.preference(store, dataset="minimal").iloc[0],

@@ -179,6 +179,7 @@ def test_findings_count_only_significant_layers(tmp_path, p_holm, ending):
 def test_shift_leads_with_its_larger_effect_and_draws_both_gaps(tmp_path):
     table = words_table([0.1, 0.3], 0.01).assign(layer=1, against=["static", "masked"])
     table = table.rename(columns={"idiom_literal": "literal", "literal_literal": "idiomatic"})
+    table = table.assign(n_literal=4, n_idiomatic=5)
     outs.save(tmp_path, "shift", table)
     assert main_findings(tmp_path)[0].startswith("Shift (d, masked)")
     plot, figure = sections(tmp_path)["shift"].items[0], Figure()

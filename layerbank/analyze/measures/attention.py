@@ -29,11 +29,18 @@ if TYPE_CHECKING:
 
 
 _CLAIM = "a word gets {} attention inside an idiom than in literal uses"
+_EFFECT = "Idiom minus literal (Cohen's d)"
 _NOTE = (
-    f"{sections.TEST_NOTE} Length alone changes the raw values. The relative ones divide by what "
-    "uniform attention would give. adjusted is the difference that a linear regression predicts at "
-    "equal sentence length and target position."
+    "idiom and literal are the raw values, which length alone changes, and difference is idiom "
+    f"minus literal. {sections.TEST_NOTE} idiom_relative and literal_relative divide by what "
+    "uniform attention would give, and t_relative tests them. adjusted is the difference that a "
+    "linear regression predicts at equal sentence length and target position, and t_adjusted "
+    "tests it."
 )
+_TERMS = {
+    "uniform attention": "What a word would get if each token spread its attention evenly over the "
+    "tokens that it can see."
+}
 
 
 def measure(view: View, layer: int, texts: Sequence[Roles]) -> np.ndarray:
@@ -149,15 +156,17 @@ def section(table: pd.DataFrame, heads: pd.DataFrame | None) -> Section:
     shown = [
         *("idiom_relative", "literal_relative", "t_relative", "p_clustered_holm_relative"),
         *("adjusted", "t_adjusted", "p_clustered_holm_adjusted"),
-        *("idiom", "literal", *sections.TEST_COLUMNS),
+        *("idiom", "literal", "difference", *sections.TEST_COLUMNS),
     ]
+    table = table.assign(difference=table["idiom"] - table["literal"])
     return Section(
         title="Attention",
-        intro="The attention that a word receives from the other words of its sentence, averaged "
-        "over those words and over heads. In a causal model, only the words after it count.",
+        intro="The attention that a target word receives from the other words of its sentence that "
+        "can see it, averaged over those words and over the attention heads.",
         items=items + sections.by_layer(table, shown, _NOTE),
         findings=findings.of_runs("Attention", table, _finding),
         note=sections.SIGNIFICANCE_NOTE,
+        terms=_TERMS,
     )
 
 
@@ -166,7 +175,7 @@ def _finding(lines: pd.DataFrame) -> str:
     adjusted = findings.tally(lines, "it gets {}", "_adjusted")
     return (
         f"relative to uniform attention, {relative}. "
-        f"Adjusted for sentence length and target position, {adjusted}."
+        f"Adjusted for sentence length and target position (see the table), {adjusted}."
     )
 
 
@@ -175,7 +184,11 @@ def _lengths(table: pd.DataFrame) -> Table:
     lengths = lines.assign(dataset=lines["run"])[
         ["dataset", "model", "idiom_tokens", "literal_tokens"]
     ]
-    return Table("Mean sentence length", lengths, "In tokens, special ones included.")
+    note = (
+        "idiom_tokens and literal_tokens count the tokens of the sentences with each use, special "
+        "tokens included."
+    )
+    return Table("Mean sentence length", lengths, note)
 
 
 def _heads_plot(heads: pd.DataFrame) -> Plot:
@@ -187,7 +200,8 @@ def _heads_plot(heads: pd.DataFrame) -> Plot:
     shown = heads[["run", "model", "layer", "head"]].assign(
         effect=heads["effect_relative"], p=heads["p_clustered_holm_relative"]
     )
-    return Plot("attention_heads", caption, shown, _draw_heads)
+    by_step = panels.strongest_heads(shown, "Each cell is the layer's most affected head.", _EFFECT)
+    return Plot("attention_heads", caption, shown, _draw_heads, by_step)
 
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
@@ -200,7 +214,7 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
 
 
 def _draw_heads(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
-    panels.head_maps(figure, table, "Idiom minus literal (Cohen's d)")
+    panels.head_maps(figure, table, _EFFECT)
 
 
 @checks_arguments

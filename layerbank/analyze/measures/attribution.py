@@ -26,7 +26,7 @@ from layerbank.analyze._tokens import (
     warn_of_precision,
 )
 from layerbank.analyze._uses import Uses
-from layerbank.figures import Colours, Plot, Section
+from layerbank.figures import Colours, Plot, Section, Table
 from layerbank.options import checks_arguments
 from layerbank.results import stats
 from layerbank.store import StoreLike, View, arrays
@@ -37,6 +37,12 @@ if TYPE_CHECKING:
 
 
 _MLP = "mlp"
+_EFFECT = "Direct effect, in logits"
+_MEANINGS = {
+    "tokens": "the logit of the true token, above the mean logit",
+    "targets": "the logit of each token of a target, above the mean logit",
+    "foil": "the logit of a sentence's token minus that of its foil's, where they first differ",
+}
 _NAMED = 3  # parts in a finding
 _LISTED = 20  # parts in a model's table on the page
 
@@ -80,6 +86,7 @@ def of_uses(view: View, layer: int, uses: Uses, texts: Sequence[Tokens]) -> dict
     units = uses.units(uses.conditions(np.array(means)))
     gaps = units["idiom"] - units["literal"]
     return {
+        **uses.size_beside,
         **{name: stats.mean(values) for name, values in units.items()},
         **columns.against_zero("difference", gaps, uses.groups, "_difference"),
     }
@@ -100,7 +107,9 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
     for view, layer, line in measured:
         parts = np.array([*map(str, range(1, view.info.heads + 1)), _MLP], object)
         present = (parts == _MLP) | (layer not in view.info.without_attention)
-        lines = {name: values[present] for name, values in line.items()}
+        lines = {
+            name: np.broadcast_to(values, parts.shape)[present] for name, values in line.items()
+        }
         labels = {"part": parts[present], "of": of}
         yield run.part(view, layer, labels | columns.size(run.groups) | lines)
 
@@ -138,30 +147,49 @@ def section(table: pd.DataFrame) -> Section:
         "parts."
     )
     maps = table.assign(p=table["p_clustered_holm"])
-    if "difference" in table:
-        uses = table.dropna(subset="difference")
+    note = "effect is in logits, and each token counts once."
+    shown = ["effect", "ci_low", "ci_high", "p_clustered_holm"]
+    tables = _largest_parts("Largest effects", table, "effect", shown, note)
+    if len(uses := sections.of_uses(table)):
         gaps = uses.assign(
             run=uses["run"] + ", idiom minus literal",
             effect=uses["difference"],
             p=uses["p_clustered_holm_difference"],
         )
-        maps = pd.concat([maps, gaps])
-    by_size = table.sort_values("effect", key=abs, ascending=False)
-    largest = by_size.groupby(["run", "model"]).head(_LISTED)
-    shown = ["model", "layer", "part", "effect", "ci_low", "ci_high", "p_clustered_holm"]
-    shown += list(table.filter(["literal", "difference", "p_clustered_holm_difference"]))
+        maps = pd.concat([maps, gaps], ignore_index=True)
+        tables += _use_tables(uses)
+    by_step = panels.strongest_heads(maps, "Each cell is the layer's strongest part.", _EFFECT)
+    logits = ", or to ".join(_MEANINGS[of] for of in table["of"].unique())
     return Section(
         title="Attribution",
-        intro="What each attention head and MLP adds to the true token's logit, above the mean "
-        "logit. With a foil, it is the sentence's token minus the foil's, where they first differ. "
-        "This is the direct effect only: a part that acts through later layers gets no credit.",
-        items=[
-            Plot("attribution", caption, maps, _draw),
-            *sections.by_run("Largest", largest, shown, "In logits, with a 95% interval."),
-        ],
+        intro=f"What each attention head and MLP adds to {logits}. This is the direct effect only: "
+        "a part that acts through later layers gets no credit.",
+        items=[Plot("attribution", caption, maps, _draw, by_step), *tables],
         findings=findings.of_models("Attribution", table, _finding),
         leads=True,
     )
+
+
+def _use_tables(uses: pd.DataFrame) -> list[Table]:
+    note = (
+        "idiom and literal are the effects in each use, and difference is idiom minus literal, "
+        "with a 95% interval from ci_low_difference to ci_high_difference. Each target counts "
+        "once, however many tokens it has, so idiom need not equal the effect above."
+    )
+    shown = ["idiom", "literal", "difference", "ci_low_difference", "ci_high_difference"]
+    shown.append("p_clustered_holm_difference")
+    return _largest_parts("Largest differences", uses, "difference", shown, note)
+
+
+def _largest_parts(
+    title: str, table: pd.DataFrame, by: str, values: list[str], note: str
+) -> list[Table]:
+    by_size = table.sort_values(by, key=abs, ascending=False)
+    largest = by_size.groupby(["run", "model"]).head(_LISTED)
+    note += " part is a head's number, or mlp."
+    if len(largest) < len(table):
+        note += f" Only a model's {_LISTED} largest parts are listed; the CSV file has all."
+    return sections.by_run(title, largest, ["model", "layer", "part", "n", *values], note)
 
 
 def _finding(lines: pd.DataFrame) -> str:
@@ -175,7 +203,7 @@ def _finding(lines: pd.DataFrame) -> str:
     if "difference" not in lines or lines["difference"].isna().all():
         return text
     if parts := _largest(lines, "difference", "p_clustered_holm_difference"):
-        return f"{text} The largest in idioms, beyond literal uses, come from {parts}."
+        return f"{text} The parts that add most in idioms, beyond literal uses, are {parts}."
     return f"{text} No part adds significantly more in idioms than in literal uses."
 
 
@@ -191,7 +219,7 @@ def _largest(lines: pd.DataFrame, column: str, p: str) -> str:
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     heads = table["part"].astype(str).replace(_MLP, "0").astype(int)
-    for axes in panels.head_maps(figure, table.assign(head=heads), "Direct effect, in logits"):
+    for axes in panels.head_maps(figure, table.assign(head=heads), _EFFECT):
         ticks = axes.get_yticks()
         axes.set_yticks(ticks, [f"{tick:.0f}" if tick else "MLP" for tick in ticks])
 

@@ -19,7 +19,7 @@ from layerbank.analyze._choices import CHANCE, Accuracies, same_tokens, wins
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.analyze._vectors import TIE, cosines
-from layerbank.figures import Colours, Plot, Section, Table, curves
+from layerbank.figures import Colours, Mark, Plot, Section, Table, curves
 from layerbank.options import checks_arguments
 from layerbank.store import StoreLike, View
 
@@ -64,6 +64,10 @@ def section(table: pd.DataFrame) -> Section:
     tests = ["p_clustered_holm_chance", "p_clustered_holm_overlap"]
     note = "pair and foil are the sentence's mean cosines with its paraphrase and its foil. "
     note += word_overlap.NOTE.format("the accuracy")
+    group_note = (
+        "n counts rows. pair and foil are the mean cosines, and overlap is the accuracy of word "
+        "overlap."
+    )
     overall = sections.overall(table)
     items: list[Plot | Table] = [Plot("contrast", caption, overall, _draw)]
     items += sections.by_layer(overall, shown + tests, note)
@@ -72,7 +76,9 @@ def section(table: pd.DataFrame) -> Section:
         values = lines[lines["group_value"] != ""].merge(best[["model", "layer"]])
         if len(values):
             values = sections.brief(values)[["model", "layer", "group_value", "n", *shown]]
-            items.append(Table(f"Each group, at the model's best layer: {name}", values, note))
+            items.append(
+                Table(f"Each group, at the model's best layer: {name}", values, group_note)
+            )
     return Section(
         title="Paraphrase against foil",
         intro="How often a sentence's cosine with its paraphrase is higher than with its foil, a "
@@ -100,7 +106,8 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         word_overlap.draw(left, lines["overlap"])
         panels.rule(left, CHANCE)
         left.set_ylabel("Accuracy")
-        curves(right, lines.assign(gap=lines["pair"] - lines["foil"]), ["gap"], colours)
+        gaps = lines.assign(gap=lines["pair"] - lines["foil"])
+        curves(right, gaps, ["gap"], colours, marks=[Mark.DIFFERENCE])
         panels.rule(right, 0)
         right.set_ylabel("Cosine, paraphrase minus foil")
 

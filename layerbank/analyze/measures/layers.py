@@ -70,12 +70,23 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
 def section(table: pd.DataFrame) -> Section:
     caption = (
         "Each cell compares two layers: the brighter it is, the more alike they arrange the "
-        "sentences. Between two models, a bright diagonal means that layers at the same relative "
-        "depth are alike. A cell is grey if its layers were not compared, or if one gives every "
-        "sentence the same vector."
+        "sentences."
     )
+    if (table["model"] != table["model_b"]).any():
+        caption += (
+            " Between two models, a bright diagonal means that layers at the same relative depth "
+            "are alike."
+        )
+    if _has_gaps(table):
+        caption += (
+            " A cell is grey if its layers were not compared, or if one gives every sentence the "
+            "same vector."
+        )
     note = "cka is each layer's CKA with its best match in the other model, averaged over both."
-    items: list[Plot | Table] = [Plot("layers", caption, table, _draw)]
+    by_step = Plot(
+        "", "Each cell compares a layer with itself at the last step.", table, _draw_drift
+    )
+    items: list[Plot | Table] = [Plot("layers", caption, table, _draw, by_step)]
     sentences = []
     for name, lines in sections.runs(table):
         pairs = _resemblance(lines)
@@ -90,6 +101,13 @@ def section(table: pd.DataFrame) -> Section:
         "unrelated. The values describe these rows, and have no test.",
         items=items,
         findings=sentences,
+    )
+
+
+def _has_gaps(table: pd.DataFrame) -> bool:
+    return any(
+        lines["cka"].count() < lines.groupby(["model", "layer"]).ngroups ** 2
+        for _, lines in sections.runs(table)
     )
 
 
@@ -147,6 +165,15 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         axes.set_title(shorten(name, 70))
         scale = axes.inset_axes((1 + 0.15 / side, 0, 0.12 / side, 1))
         figure.colorbar(mesh, cax=scale, label="Linear CKA")
+
+
+def _draw_drift(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    """For the checkpoints of one training."""
+    is_with_last = table["step_b"] == table.groupby("run")["step_b"].transform("max")
+    runs = sections.runs(table[is_with_last & (table["layer"] == table["layer_b"])])
+    for (name, lines), axes in zip(runs, figures.grid(figure, len(runs), 2), strict=True):
+        figures.curves(axes, lines, ["cka"], colours)
+        axes.set(title=name, ylabel="CKA with the last step")
 
 
 def _label_models(axes: Axes, models: pd.Index, side: float) -> None:

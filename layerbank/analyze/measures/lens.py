@@ -26,7 +26,7 @@ from layerbank.analyze._tokens import (
     target_tokens,
 )
 from layerbank.analyze._uses import Uses
-from layerbank.figures import Colours, Plot, Section, curves
+from layerbank.figures import Colours, Plot, Section, Table, baseline, curves
 from layerbank.options import checks_arguments
 from layerbank.results import stats
 from layerbank.store import StoreLike, View, arrays
@@ -68,7 +68,7 @@ def of_uses(view: View, layer: int, uses: Uses, texts: Sequence[Tokens]) -> dict
         recalled[number] = tokens.sums(~hits) == 0
     shares = uses.units(uses.conditions(recalled, "_top1"))
     return {
-        "clusters": uses.size["clusters"],
+        **uses.size_beside,
         **uses.compare(uses.conditions(bits), np.inf),
         **{name: units.mean() for name, units in shares.items()},
     }
@@ -82,6 +82,7 @@ def of_pairs(view: View, layer: int, same: np.ndarray, groups: np.ndarray) -> di
     by_length = shorter(view.table)
     low, high = stats.share_interval(correct, groups)
     return {
+        **{f"{name}_pairs": count for name, count in columns.size(groups).items()},
         "accuracy": correct.mean(),
         "accuracy_low": low,
         "accuracy_high": high,
@@ -111,7 +112,7 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
             compared.each_layer(of_uses, lambda view: (uses, target_tokens(view, uses)), "lens")
         )
     for view, layer, line in side_by_side(measured):
-        yield run.part(view, layer, line)
+        yield run.part(view, layer, {"of": "targets" if targets else "tokens", **line})
 
 
 def _measure_pairs(run: AnalysisRun) -> Iterator[Line]:
@@ -124,68 +125,133 @@ def _measure_pairs(run: AnalysisRun) -> Iterator[Line]:
 
 
 def section(table: pd.DataFrame) -> Section:
-    caption = (
-        "Left: the surprisal of the true token. Right: how often it is the layer's first guess, or "
-        "with minimal pairs how often the sentence is preferred to its foil. With literal uses, "
-        "solid lines are for the word in an idiom, and dashed lines for its literal uses. Bands "
-        "are 95% confidence intervals."
-    )
-    shown = ["surprisal", "top1", "commonest", "accuracy", "shorter", "idiom", "literal"]
-    shown += ["idiom_top1", "literal_top1", "p_clustered_holm"]
-    shown = [column for column in shown if _has(table, column)]
-    note = (
-        "surprisal is in bits a token, and idiom and literal in bits a target. commonest is the "
-        "top1 of always guessing the commonest of these tokens, and shorter the accuracy of the "
-        "shorter text."
-    )
+    items = _token_items(table)
+    sentences = findings.of_runs("Lens", table, _token_finding)
+    if len(pairs := _pair_lines(table)):
+        items += _pair_items(pairs)
+        sentences += findings.of_runs("Lens, preference", pairs, _pair_finding)
+    if len(uses := sections.of_uses(table)):
+        items += _use_items(uses)
+        sentences += findings.of_runs("Lens, idiom against literal", uses, _use_finding)
     return Section(
         title="Logit lens",
-        intro="Each layer's state is put through the model's final norm and head, as if it were "
-        "the last layer. The means are over the targets' tokens, or over all tokens if there are "
-        "no targets.",
-        items=[Plot("lens", caption, table, _draw), *sections.by_layer(table, shown, note)],
-        findings=findings.of_runs("Lens", table, _finding),
+        intro="What each layer would predict if it were the last. Its hidden state is put through "
+        "the model's final norm and output layer.",
+        items=items,
+        findings=sentences,
         note=sections.SIGNIFICANCE_NOTE,
         leads=True,
     )
 
 
-def _has(lines: pd.DataFrame, column: str) -> bool:
-    return column in lines and bool(lines[column].notna().any())
-
-
-def _finding(lines: pd.DataFrame) -> str:
-    best = sections.best_lines(lines, lines["top1"])
-    places = findings.best_places(best, "top1")
-    text = (
-        f"over {sections.sample(best)}, the true token is most often the first guess at {places}."
+def _token_items(table: pd.DataFrame) -> list[Plot | Table]:
+    caption = (
+        "Left: the mean surprisal of the true token. Right: the share of those tokens that are the "
+        "layer's first guess. The dotted line is the share that always guessing the commonest of "
+        "them would get, which needs no model."
     )
-    baseline = findings.named("guessing the commonest token", best["commonest"])
-    text += findings.verdict(best, baseline, best["top1"] - best["commonest"], "_commonest")
-    if _has(lines, "accuracy"):
-        best = sections.best_lines(lines, lines["accuracy"])
-        places = findings.best_places(best, "accuracy")
-        text += f" The sentence is most often preferred to its foil at {places}."
-        text += pair_verdicts(best)
-    if _has(lines, "idiom"):
-        text += f" Between uses of a word: {findings.tally(lines, _CLAIM)}."
-    return text
+    shown = ["tokens", "surprisal", "top1", "commonest", "p_clustered_holm_commonest"]
+    note = (
+        "tokens counts those that are scored. surprisal is in bits a token. top1 is the share of "
+        "the tokens that are the first guess, and commonest that of the commonest token."
+    )
+    return [Plot("lens", caption, table, _draw_tokens), *sections.by_layer(table, shown, note)]
 
 
-def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
-    styles = ["in an idiom", "used literally"] if _has(table, "idiom") else []
+def _token_finding(lines: pd.DataFrame) -> str:
+    best = sections.best_lines(lines, lines["top1"])
+    tokens = "the targets' tokens" if lines["of"].iloc[0] == "targets" else "tokens"
+    commonest = findings.named("guessing the commonest token", best["commonest"])
+    return (
+        f"over {sections.sample(best)}, the share of {tokens} that are the first guess is highest "
+        f"at {findings.best_places(best, 'top1')}."
+        + findings.verdict(best, commonest, best["top1"] - best["commonest"], "_commonest")
+    )
+
+
+def _draw_tokens(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in panels.of_runs(figure, table, colours):
+        token = "target token" if lines["of"].iloc[0] == "targets" else "token"
+        curves(left, lines, ["surprisal"], colours)
+        left.set_ylabel(f"Surprisal, in bits a {token}")
+        curves(right, lines, ["top1"], colours)
+        baseline(right, "commonest token", lines["commonest"])
+        right.set_ylabel(f"Share of {token}s guessed")
+
+
+def _pair_lines(table: pd.DataFrame) -> pd.DataFrame:
+    """Those that have an accuracy, with the size of its sample."""
+    lines = sections.having(table, "accuracy")
+    if lines.empty:
+        return lines
+    return lines.assign(
+        n=lines["n_pairs"].astype(int), clusters=lines["clusters_pairs"].astype(int)
+    )
+
+
+def _pair_items(table: pd.DataFrame) -> list[Plot | Table]:
+    caption = (
+        "How often each layer prefers a sentence to its foil. The thin line is chance, and the "
+        "dotted one the accuracy of always choosing the shorter text. Bands are 95% confidence "
+        "intervals."
+    )
+    shown = ["model", "layer", "n", "accuracy", "p_clustered_holm_chance"]
+    shown += ["shorter", "p_clustered_holm_shorter"]
+    note = "shorter is the accuracy of always choosing the shorter text."
+    return [
+        Plot("lens_pairs", caption, table, _draw_pairs),
+        *sections.by_run("Accuracy at every layer", table, shown, note),
+    ]
+
+
+def _pair_finding(lines: pd.DataFrame) -> str:
+    best = sections.best_lines(lines, lines["accuracy"])
+    return (
+        f"over {sections.sample(best)}, a sentence is most often preferred to its foil at "
+        f"{findings.best_places(best, 'accuracy')}.{pair_verdicts(best)}"
+    )
+
+
+def _draw_pairs(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    for lines, left, right in panels.of_runs(figure, table, colours):
+        right.remove()
+        curves(left, lines, ["accuracy"], colours, band=["accuracy_low", "accuracy_high"])
+        panels.rule(left, CHANCE)
+        baseline(left, "shorter text", lines["shorter"])
+        left.set_ylabel("Accuracy")
+
+
+def _use_items(table: pd.DataFrame) -> list[Plot | Table]:
+    caption = (
+        "The same word inside an idiom and used literally. Here a target counts once, however many "
+        "tokens it has. Left: its surprisal, summed over its tokens. Right: how often all of them "
+        "are the first guess. Bands are 95% confidence intervals."
+    )
+    table = table.assign(difference=table["idiom"] - table["literal"])
+    shown = ["model", "layer", "n", "idiom", "literal", "difference", *sections.TEST_COLUMNS]
+    shown += ["idiom_top1", "literal_top1"]
+    note = (
+        "idiom and literal are in bits a target, and difference is idiom minus literal. "
+        f"{sections.TEST_NOTE} idiom_top1 and literal_top1 are the shares of targets whose tokens "
+        "are all the first guess."
+    )
+    return [
+        Plot("lens_uses", caption, table, _draw_uses),
+        *sections.by_run("Idiom against literal", table, shown, note),
+    ]
+
+
+def _use_finding(lines: pd.DataFrame) -> str:
+    return f"over {sections.size(lines)}, {findings.tally(lines, _CLAIM)}."
+
+
+def _draw_uses(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    styles = ["in an idiom", "used literally"]
     for lines, left, right in panels.of_runs(figure, table, colours, styles):
-        has_uses = _has(lines, "idiom")
-        bits = ["idiom", "literal"] if has_uses else ["surprisal"]
-        curves(left, lines, bits, colours, within=(0, np.inf))
-        left.set_ylabel("Surprisal, in bits")
-        if _has(lines, "accuracy"):
-            curves(right, lines, ["accuracy"], colours, band=["accuracy_low", "accuracy_high"])
-            panels.rule(right, CHANCE)
-            right.set_ylabel("Accuracy")
-        else:
-            curves(right, lines, ["idiom_top1", "literal_top1"] if has_uses else ["top1"], colours)
-            right.set_ylabel("Share that are the first guess")
+        curves(left, lines, ["idiom", "literal"], colours, within=(0, np.inf))
+        left.set_ylabel("Surprisal, in bits a target")
+        curves(right, lines, ["idiom_top1", "literal_top1"], colours)
+        right.set_ylabel("Share of whole targets guessed")
 
 
 @checks_arguments

@@ -133,7 +133,10 @@ def section(table: pd.DataFrame, examples: pd.DataFrame | None) -> Section:
         f"Bands are 95% confidence intervals. {word_overlap.CAPTION}"
     )
     shown = ["mean_rank", "median_rank", "mrr", "top1", "rivals", "overlap"]
-    note = "mrr is the mean of 1 / (rank + 1), and top1 the share of rows that rank first. "
+    note = (
+        "mean_rank and median_rank count from 0. mrr is the mean of 1 / (rank + 1), top1 the share "
+        "of rows that rank first, and rivals their mean number a row. "
+    )
     note += word_overlap.NOTE.format("the mean rank")
     items: list[Plot | Table] = [Plot("ranking", caption, table, _draw)]
     items += sections.by_layer(table, [*shown, "p_clustered_holm_overlap"], note)
@@ -165,7 +168,10 @@ def _finding(lines: pd.DataFrame) -> str:
 
 
 def _examples(examples: pd.DataFrame, table: pd.DataFrame) -> list[Table]:
-    note = "At the model's best layer. pair is the cosine, which also orders rows of equal rank."
+    note = (
+        "From either end of the order, at the model's best layer. pair is the cosine, which also "
+        "orders rows of equal rank."
+    )
     tables: list[Table] = []
     for name, lines in sections.runs(table):
         models = short_names(lines["model"])

@@ -26,8 +26,12 @@ from layerbank.results import NotApplicableError, stats
 from layerbank.store import StoreLike, View, arrays
 
 _KINDS = ("static", "masked")
-_STYLES = {"literal": "literal", "idiomatic": "idiomatic"}
+_STYLES = {"idiomatic": "in an idiom", "literal": "used literally"}
 _AXES = ("Cosine with the word in context", "Literal minus idiomatic")
+_TERMS = {
+    "static": "A word's input embedding, which is the same in every sentence.",
+    "masked": "The hidden state in a target's place, when all targets are replaced by masks.",
+}
 _CLAIM = "literal uses are {{}} like their {kind} vectors than idiomatic uses are"
 
 
@@ -106,25 +110,31 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
 
 def section(table: pd.DataFrame) -> Section:
     caption = (
-        "Where a solid line lies above its dashed one, idiomatic uses are further than literal "
-        "ones from the word's input embedding (static), or from the hidden state of a mask in its "
-        "place (masked). The lines pool all idioms, so a gap can also come from which words have "
-        "which label."
+        "Where a solid line lies below its dashed one, idiomatic uses are further than literal "
+        "ones from the vector that the title names. The lines pool all idioms, so a gap can also "
+        "come from which words have which label."
     )
+    table = table.assign(difference=table["literal"] - table["idiomatic"])
+    shown = ["n_literal", "n_idiomatic", "against", "literal", "idiomatic", "difference"]
+    note = (
+        "n_literal and n_idiomatic count those with each label. literal and idiomatic are their "
+        "mean cosines with the vector that against names, and difference is literal minus "
+        f"idiomatic. {sections.TEST_NOTE}"
+    )
+    kinds = " and with its ".join(table["against"].unique())
     by_kind = table.assign(run=table["run"] + ", " + table["against"])
     # The first finding is the headline, so each run's larger effect goes first.
     order = np.lexsort((-table["effect"].abs(), pd.factorize(table["run"])[0]))
     return Section(
         title="Embedding shift",
-        intro="The cosine of a target word's hidden state with two other vectors. The static "
-        "vector is its input embedding, and the masked vector is the hidden state in its place "
-        "when all targets are masked.",
+        intro=f"The cosine of a target word's vector in its sentence with its {kinds} vector.",
         items=[
             panels.gap_plot("shift", caption, by_kind, _STYLES, _AXES),
-            *sections.by_layer(table, ["against", *_STYLES, *sections.TEST_COLUMNS]),
+            *sections.by_layer(table, [*shown, *sections.TEST_COLUMNS], note),
         ],
         findings=findings.of_runs("Shift", by_kind.iloc[order], _finding),
         note=sections.SIGNIFICANCE_NOTE,
+        terms=_TERMS,
         leads=True,
     )
 

@@ -55,13 +55,18 @@ def section(table: pd.DataFrame) -> Section:
         "Where a solid line lies above its dashed one, that layer puts a sentence closer to its "
         "own paraphrase than to the others."
     )
+    table = table.assign(difference=table["pair"] - table["baseline"])
+    note = (
+        "pair is the mean cosine with the sentence's own paraphrase, baseline that with the "
+        f"others, and difference is pair minus baseline. {sections.TEST_NOTE}"
+    )
     return Section(
         title="Sentence similarity",
         intro="The cosine between a sentence and its paraphrase. The baseline is the sentence's "
         "mean cosine with the paraphrases of all other sentences.",
         items=[
             panels.gap_plot("similarity", caption, table, _STYLES, _AXES),
-            *sections.by_layer(table, [*_STYLES, *sections.TEST_COLUMNS]),
+            *sections.by_layer(table, [*_STYLES, "difference", *sections.TEST_COLUMNS], note),
         ],
         findings=findings.of_runs("Similarity", table, _finding),
         note=sections.SIGNIFICANCE_NOTE,

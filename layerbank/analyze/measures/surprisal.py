@@ -44,14 +44,16 @@ def section(table: pd.DataFrame) -> Section:
         "The lower its surprisal, the more the model expects the word. "
         "Bars are 95% confidence intervals."
     )
-    shown = ["model", "n", *_CONDITIONS, "ci_low", "ci_high", "effect", "t", "p_clustered"]
+    table = table.assign(difference=table["idiom"] - table["literal"])
+    shown = ["model", "n", *_CONDITIONS, "difference"]
+    shown += ["ci_low", "ci_high", "effect", "t", "p_clustered"]
     note = (
-        "ci_low and ci_high (a 95% interval), effect (Cohen's d), t and p_clustered describe idiom "
-        "minus literal."
+        "idiom and literal are in bits, and difference is idiom minus literal. ci_low and ci_high "
+        "(a 95% interval), effect (Cohen's d), t and p_clustered describe the difference."
     )
     return Section(
         title="Surprisal",
-        intro="The surprisal of a word in an idiom, in bits. The baseline is the same word used "
+        intro="The surprisal of a target word in an idiom. The baseline is the same word used "
         "literally.",
         items=[
             Plot("surprisal", caption, table, _draw),
@@ -69,7 +71,7 @@ def _finding(lines: pd.DataFrame) -> str:
         f"{line.model} ({findings.significance(line.p_clustered)})"
         for line in sections.brief(lines).itertuples()
     )
-    return f"a word's mean surprisal is {means}."
+    return f"over {sections.size(lines)}, a word's mean surprisal is {means}."
 
 
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:

@@ -173,15 +173,16 @@ def _score(arcs: pd.DataFrame, hits: np.ndarray, offset: int) -> dict[str, Any]:
 
 def section(table: pd.DataFrame) -> Section:
     caption = (
-        f"The best head for each of the {_MOST_DOTS} commonest relations. Bars are 95% confidence "
-        "intervals. A cross marks the baseline, which needs no model: the parent is always the "
-        "same number of words away."
+        f"The best head for each of the commonest relations, up to {_MOST_DOTS}. Bars are 95% "
+        "confidence intervals. A cross marks the baseline, which needs no model: the parent is "
+        "always the same number of words away."
     )
     shown = ["model", "relation", "n", "layer", "head", "direction", "accuracy", "baseline"]
     shown += ["offset", "p_clustered_holm_baseline"]
     note = (
-        "With direction to, the dependent attends to its parent. offset is where the baseline "
-        "looks. The test against it has Holm's correction for the number of relations."
+        "The relation all counts every arc again, with a best head of its own. With direction to, "
+        "the dependent attends to its parent. offset is where the baseline looks. The test "
+        "against it has Holm's correction for the number of relations."
     )
     return Section(
         title="Syntax",
@@ -189,7 +190,7 @@ def section(table: pd.DataFrame) -> Section:
         "arc. Each relation's head is chosen on some sentences, and scored on others.",
         items=[
             Plot("syntax", caption, table, _draw),
-            *sections.by_run("Relations", table, shown, note),
+            *sections.by_run("Relations", table.assign(unit="arc"), shown, note),
         ],
         findings=findings.of_models("Syntax", table, _finding),
         leads=True,

@@ -20,7 +20,7 @@ from layerbank.options import checks_arguments
 from layerbank.store import StoreLike, View
 
 _STYLES = {"idiom_literal": "idiom with literal", "literal_literal": "literal with literal"}
-_AXES = ("Cosine between two uses of a word", "Gap (solid minus dashed)")
+_AXES = ("Cosine between two uses of a word", "Difference that the idiom makes")
 _CLAIM = "two uses of a word are {} alike if one is inside an idiom"
 
 
@@ -79,13 +79,19 @@ def section(table: pd.DataFrame) -> Section:
         "Where a solid line lies below its dashed one, the word inside an idiom is further from "
         "its literal uses than they are from each other."
     )
+    table = table.assign(difference=table["idiom_literal"] - table["literal_literal"])
+    note = (
+        "idiom_literal is the mean cosine of an idiomatic use with a literal one, literal_literal "
+        "that of two literal uses, and difference is idiom_literal minus literal_literal. "
+        + sections.TEST_NOTE
+    )
     return Section(
         title="Words in idioms",
-        intro="The cosine between a word inside an idiom and the same word used literally. The "
-        "baseline is the cosine between two literal uses.",
+        intro="The cosine between the vectors of a target word inside an idiom and of the same "
+        "word used literally. The baseline is the cosine between two literal uses.",
         items=[
             panels.gap_plot("words", caption, table, _STYLES, _AXES),
-            *sections.by_layer(table, [*_STYLES, *sections.TEST_COLUMNS]),
+            *sections.by_layer(table, [*_STYLES, "difference", *sections.TEST_COLUMNS], note),
         ],
         findings=findings.of_runs("Words", table, _finding),
         note=sections.SIGNIFICANCE_NOTE,
