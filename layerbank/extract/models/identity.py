@@ -202,6 +202,7 @@ def outline(tokenizer: Tokenizer) -> ModelInfo:
         without_attention=_families.without_attention(config),
         versions={"layerbank": __version__} | libraries,
         own_start=tokenizer.own_start,
+        chat_opening=tokenizer.chat_opening,
         legacy=source.legacy,
         formerly=former.id if former else "",
         **source.framing,
