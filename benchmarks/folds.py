@@ -18,9 +18,9 @@ from sklearn.linear_model import Ridge
 
 from benchmarks import harness
 from layerbank.classify._ridge_folds import fit_ridge_folds
-from layerbank.classify.features import unit_rows
 from layerbank.classify.grouping import Grouping
 from layerbank.classify.harness import fit_fold
+from layerbank.classify.inputs import unit_rows
 from layerbank.classify.probes import MLP
 from layerbank.classify.probes.ridge import penalties
 from layerbank.classify.problem import Problem

@@ -103,27 +103,30 @@ def load(location: str | os.PathLike[str]) -> Classifier:
     return classifier
 
 
-def remembered(view: View, rows: np.ndarray) -> str:
+def remembered(view: View, features: FeatureSet, rows: np.ndarray) -> str:
     """The hashes by which a classifier knows the rows that it was trained on."""
-    sentences = view.table["sentence"].to_numpy(object)
-    texts = np.where(is_fixed_reply(view.table), _with_contexts(view), sentences)
-    return " ".join(sorted(set(_hashes(texts[rows]))))
+    sentences = view.table[list(features.texts)].to_numpy(object)  # [row, text]
+    is_fixed = is_fixed_reply(view.table, features.texts)
+    texts = np.where(is_fixed, _whole_inputs(view, features)[:, None], sentences)
+    return " ".join(sorted(set(_hashes(texts[rows].ravel()))))
 
 
 def was_trained_on(classifier: Classifier, view: View) -> np.ndarray:
     """bool [row], as far as it can be known."""
     known = list(_training_hashes(classifier, view))
-    by_sentence = np.isin(_hashes(view.table["sentence"]), known)
-    return by_sentence | np.isin(_hashes(_with_contexts(view)), known)
+    features = classifier.features
+    columns = [_whole_inputs(view, features), *(view.table[text] for text in features.texts)]
+    return np.any([np.isin(_hashes(cells), known) for cells in columns], axis=0)
 
 
 def _hashes(texts: Iterable[str]) -> list[str]:
     return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in bare(texts)]
 
 
-def _with_contexts(view: View) -> np.ndarray:
-    pairs = zip(arrays.contexts(view), view.table["sentence"], strict=True)
-    return np.array([f"{context} {sentence}" for context, sentence in pairs], object)
+def _whole_inputs(view: View, features: FeatureSet) -> np.ndarray:
+    """[row]: its context and the texts that are read, end to end."""
+    rows = zip(arrays.contexts(view), *(view.table[text] for text in features.texts), strict=True)
+    return np.array([" ".join(map(str, cells)) for cells in rows], object)
 
 
 def _training_hashes(classifier: Classifier, view: View) -> set[str]:

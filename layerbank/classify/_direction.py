@@ -12,7 +12,7 @@ import pandas as pd
 import safetensors.numpy
 
 from layerbank.classify._classifier import load, output_file
-from layerbank.classify.features import unit_rows
+from layerbank.classify.inputs import unit_rows
 from layerbank.errors import LayerbankError
 from layerbank.files import replacing
 from layerbank.options import checks_arguments
@@ -31,7 +31,7 @@ def direction(classifier: str | os.PathLike[str], *, out: str | os.PathLike[str]
     """
     loaded = load(classifier)
     record = loaded.record
-    if len(loaded.probe.saved) > 1 or len(loaded.features) > 1:
+    if len(loaded.probe.saved) > 1 or not loaded.features.is_one_vector:
         raise LayerbankError(
             f"{classifier} is the probe {record.probe} on {record.features}. A direction needs "
             "--probe means, logistic or linear on one vector, such as pooled:last or "

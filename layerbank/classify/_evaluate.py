@@ -19,9 +19,10 @@ from layerbank.classify._search import Outcome, Search, System, mean_of
 from layerbank.classify._tables import SYSTEM, Scorer
 from layerbank.classify._transfer import transfer
 from layerbank.classify.baselines import baselines_for
-from layerbank.classify.features import FeatureSet
+from layerbank.classify.features import FeatureSet, holds_pairs
 from layerbank.classify.grouping import Grouping
 from layerbank.classify.probes import LINEAR
+from layerbank.classify.probes.likeness import COSINE, OVERLAP
 from layerbank.classify.problem import Problem, build_problem, control_labels, keep_usable
 from layerbank.classify.settings import Evaluating
 from layerbank.classify.significance import compare, p_against_baselines
@@ -46,6 +47,11 @@ class _Scored:
     key: dict[str, Any]  # the columns that name it
     system: System  # for an ensemble, that of its first model
     outcome: Outcome
+
+    @property
+    def model(self) -> str:
+        """Empty for a system that reads nothing of a model."""
+        return self.key["model"] if self.system.features else ""
 
 
 @checks_arguments
@@ -78,7 +84,8 @@ def evaluate(
     """Score each model, probe and feature set beside the baselines, and return a row for each.
 
     By default a linear probe is trained on the targets' contextual vectors, alone and with their
-    static and masked ones, or on pooled vectors if there are no targets. It is tested on one unseen
+    static and masked ones, or on pooled vectors if there are no targets. Rows with two texts are
+    read as a `pair`, beside the baselines `cosine` and `overlap`. The probe is tested on one unseen
     idiom at a time, or else on the corpus's own test rows, or else on random folds. With `out`, the
     tables are saved there. So are the finished folds, from which a repeated call resumes.
 
@@ -100,8 +107,8 @@ def evaluate(
         search = Search(problem, examples, cluster, folder and folder / ".folds", run.warn)
         search.choose_device(settings.probes, device)
         if run.key["split"] == "transfer":
-            return _evaluate_transfer(run, settings, search, systems, folder)
-        return _evaluate_held_out(run, settings, search, systems, folder)
+            return run.with_steps(_evaluate_transfer(run, settings, search, systems, folder))
+        return run.with_steps(_evaluate_held_out(run, settings, search, systems, folder))
 
 
 def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Problem, list[System]]:
@@ -109,7 +116,9 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
     task = settings.task
     label = task.unit.label_column(run.views[0], settings.label)
     planned = [system for view in run.views for system in _probes(view, settings)]
-    keep_usable(run, task.answer, label, any(system.needs_targets for system in planned))
+    texts = {text for system in planned for text in system.features.texts}
+    with_targets = {text for system in planned for text in system.texts_with_targets}
+    keep_usable(run, task.answer, label, texts, with_targets)
     split, group = choose_split(run.table, run.schema, settings.split, settings.group, label)
     run.key |= {"label": label, "split": split, "group": group, "site": run.views[0].site}
     if group:
@@ -134,8 +143,10 @@ def _prepare(run: results.Run, settings: Evaluating) -> tuple[pd.DataFrame, Prob
     baselines = baselines_for(problem, examples, grouping.column, label)
     systems = []
     for view in run.views:
+        probes = _probes(view, settings)
         systems += [System(baseline, view) for baseline in baselines]
-        systems += _probes(view, settings)
+        systems += _pair_baselines(view, probes, settings)
+        systems += probes
     for system in systems:
         system.features.require(system.view, system.layers)
     return examples, problem, systems
@@ -155,6 +166,10 @@ def _probes(view: View, settings: Evaluating) -> list[System]:
     systems: dict[str, System] = {}
     for probe in settings.probes:
         if probe.from_table:
+            if holds_pairs(view):
+                raise LayerbankError(
+                    f"--probe {probe.name} reads one text, and these rows have two. Use svm."
+                )
             systems[probe.name] = System(probe, view)
             continue
         layers = settings.layers_of(view)
@@ -164,6 +179,16 @@ def _probes(view: View, settings: Evaluating) -> list[System]:
             system = System(probe, view, features, layers, layer_search, asked=text)
             systems.setdefault(system.name, system)
     return list(systems.values())
+
+
+def _pair_baselines(view: View, probes: list[System], settings: Evaluating) -> list[System]:
+    """Word overlap, and the cosine of each pair of vectors that a probe reads."""
+    cosines: dict[FeatureSet, System] = {}
+    for system in probes:
+        for pair in system.features.pairs:
+            cosine = System(COSINE, view, pair, settings.layers_of(view), asked=system.asked)
+            cosines.setdefault(pair, cosine)
+    return [System(OVERLAP, view), *cosines.values()] if cosines else []
 
 
 def _evaluate_transfer(
@@ -309,12 +334,14 @@ def _tests(scorer: Scorer, scored: list[_Scored]) -> tuple[pd.DataFrame, np.ndar
         for position, each in enumerate(scored)
         if each.system.features or each.key["model"] == first_model
     ]
+    positions.sort(key=lambda position: not scored[position].system.is_baseline)
     distinct = [scored[position] for position in positions]
-    baselines = sum(each.system.is_baseline for each in distinct)  # they come first
+    baselines = sum(each.system.is_baseline for each in distinct)
     correct = np.stack([scorer.correct(each.outcome) for each in distinct])
     tests = compare(correct, scorer.sample, baselines, folds=len(scorer.problem.splits[0]))
     p_baselines = np.full(len(scored), np.nan)
-    p_baselines[positions[baselines:]] = p_against_baselines(tests, baselines)
+    models = [each.model for each in distinct]
+    p_baselines[positions[baselines:]] = p_against_baselines(tests, baselines, models)
 
     keys = pd.DataFrame([each.key for each in distinct])
     first = keys.iloc[tests.pop("a")].reset_index(drop=True)

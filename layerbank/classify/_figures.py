@@ -7,34 +7,48 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from layerbank.classify.baselines import TITLES
 from layerbank.figures import Colours, curves, grid, legend, panels, short_names, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 MOST_PANELS = 12
 MOST_CURVES = 10
-_BASELINE_STYLES = (":", "-.", (0, (6, 2, 1, 2, 1, 2)))  # of a study's baselines, in order
+_BASELINE_STYLES: dict[str, Any] = {
+    TITLES["majority"]: ":",
+    TITLES["mean"]: ":",
+    TITLES["lookup"]: "-.",
+    TITLES["group-lookup"]: (0, (1, 4)),
+    TITLES["overlap"]: (0, (4, 1.5, 1, 1.5, 1, 1.5)),
+}
+_COSINE_STYLE: dict[str, Any] = {"linestyle": ":", "linewidth": 1, "marker": "x", "markersize": 4}
 _GREY = "#444444"
 _FEW_CLASSES = 5
 _LEGEND_LINE = 0.19  # inches
 
 
+def needs_no_model(lines: pd.DataFrame) -> pd.Series:
+    """Such a baseline is one straight line. The cosine is a model's own, at each of its layers."""
+    return (lines["baseline"] != "") & (lines["features"] == "")
+
+
 def draw_scores(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     studies = list(table.groupby("study", sort=False))
-    most_probes = max((rows["baseline"] == "").sum() for _, rows in studies)
+    most_probes = max((~needs_no_model(rows)).sum() for _, rows in studies)
     height = 0.25 * most_probes + 0.25
     cells = panels(figure, len(studies), height=height, legend_lines=_legend_lines(table), left=2.9)
     lines: dict[str, Any] = {}
     for [axes], (study, rows) in zip(cells, studies, strict=True):
-        probes = rows[rows["baseline"] == ""]
+        probes = rows[~needs_no_model(rows)]
         for position, (model, score, std) in enumerate(
             probes[["model", "score", "std"]].to_numpy()
         ):
             _draw_point(axes, position, score, std, colours[model])
         for name, score, style in _baselines(rows):
-            lines[name] = axes.axvline(score, color=_GREY, linestyle=style)
+            lines[name] = axes.axvline(score, color=_GREY, linestyle=style, label=name)
         axes.set_yticks(range(len(probes)), [shorten(name, 44) for name in probes["system"]])
         axes.set_ylim(max(len(probes), 1) - 0.4, -0.6)
         axes.set_title(shorten(str(study), 56))
@@ -45,7 +59,7 @@ def draw_scores(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
 
 
 def draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
-    """Baselines are rows of `table` that have no layer."""
+    """Baselines that need no model are rows of `table` that have no layer."""
     points = table[table["baseline"] == ""].astype({"layer": int})
     parts = list(points.groupby(["study", "system"], sort=False))[:MOST_PANELS]
     cells = grid(figure, len(parts), 2, height=2.0, legend_lines=_legend_lines(table, 2))
@@ -57,7 +71,10 @@ def draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         curves(axes, rows, ["score", "control"], colours)
         whole = table[table["study"] == study]
         for name, score, style in _baselines(whole):
-            lines[name] = axes.axhline(score, color=_GREY, linestyle=style, zorder=3)
+            lines[name] = axes.axhline(score, color=_GREY, linestyle=style, zorder=3, label=name)
+        is_cosine = (whole["baseline"] != "") & whole["features"].isin(_parts(rows))
+        if is_cosine.any():
+            lines["cosine"] = _draw_cosines(axes, whole[is_cosine], colours)
         values = whole[["score", "spread_low", "spread_high", "control"]]
         axes.set_title(f"{shorten(str(study), 50)}\n{shorten(str(system), 46)}", fontsize=8, pad=3)
         axes.set_ylim(values.min().min() - 0.03, min(values.max().max() + 0.03, 1.01))
@@ -111,6 +128,20 @@ def _draw_point(axes: Axes, position: int, score: float, std: float, colour: str
     axes.errorbar(score, position, xerr=reach, fmt="o", color=colour, capsize=capsize)
 
 
+def _parts(system: pd.DataFrame) -> list[str]:
+    """Of the feature set of one system's lines."""
+    return system["features"].iloc[0].split("+")
+
+
+def _draw_cosines(axes: Axes, cosines: pd.DataFrame, colours: Colours) -> Line2D:
+    """Returns a line for the legend."""
+    from matplotlib.lines import Line2D
+
+    for (model, _), curve in cosines.sort_values("layer").groupby(["model", "system"]):
+        axes.plot(curve["layer"], curve["score"], color=colours[str(model)], **_COSINE_STYLE)
+    return Line2D([], [], color=_GREY, **_COSINE_STYLE)
+
+
 def _classes(counts: pd.DataFrame) -> list[str]:
     """Those that occur, and then those that were only predicted."""
     return list(dict.fromkeys([*sorted(counts["actual"]), *sorted(counts["predicted"])]))
@@ -138,10 +169,9 @@ def _draw_matrix(figure: Figure, axes: Axes, rows: pd.DataFrame, are_few: bool) 
 
 
 def _baselines(rows: pd.DataFrame) -> list[tuple[str, float, Any]]:
-    """The name, score and line style of each baseline in `rows`."""
-    found = rows.loc[rows["baseline"] != "", ["baseline", "score"]].drop_duplicates()
-    styles = dict(zip(found["baseline"].unique(), _BASELINE_STYLES, strict=False))
-    return [(name, score, styles[name]) for name, score in found.itertuples(index=False)]
+    """The name, score and line style of each baseline in `rows` that needs no model."""
+    found = rows.loc[needs_no_model(rows), ["baseline", "score"]].drop_duplicates()
+    return [(name, score, _BASELINE_STYLES[name]) for name, score in found.itertuples(index=False)]
 
 
 def _name_baselines(figure: Figure, lines: dict[str, Any]) -> None:

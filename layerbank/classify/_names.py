@@ -12,6 +12,7 @@ from layerbank import results
 from layerbank.classify._evaluate import evaluate
 from layerbank.classify._tables import SYSTEM
 from layerbank.classify.baselines import TITLES
+from layerbank.classify.probes.likeness import COSINE, OVERLAP
 from layerbank.classify.task import Task
 from layerbank.options import options_of
 
@@ -70,7 +71,7 @@ def system_name(line: Line, suffix: str = "") -> str:
     words = [probe, features]
     if line["split"] != "transfer":
         words.append(_SEARCHES.get(line[f"layer_search{suffix}"], ""))
-    if probe not in TITLES and line["balance"]:
+    if line["balance"] and (probe not in TITLES or probe in (COSINE.name, OVERLAP.name)):
         words.append("balanced")
     if probe not in TITLES and line["fixed_penalty"]:
         words.append(f"penalty {line['fixed_penalty']}")

@@ -5,25 +5,22 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from layerbank import results
 from layerbank.classify._classifier import Classifier, load, output_file, was_trained_on
-from layerbank.classify.features import has_targets
+from layerbank.classify.features import holds_pairs
 from layerbank.classify.metrics import mark_spans, span_f1
-from layerbank.classify.problem import check_column
+from layerbank.classify.problem import check_column, keep_targets, keep_texts
 from layerbank.classify.task import Words
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where, checks_arguments, common
-from layerbank.store import StoreLike, arrays, open_view, open_views
-
-if TYPE_CHECKING:
-    from layerbank.options import Where, checks_arguments, common
-from layerbank.store import View
+from layerbank.results.pairs import FIRST, SECOND
+from layerbank.store import StoreLike, View, arrays, open_view, open_views
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +63,7 @@ def predict(
     listed = usable if per_word else view  # an unusable row has a line, and its words have none
     examples = unit.examples(listed)
     schema = arrays.schema(view)
-    table = examples.filter(["id", "sentence", "position", "word"])
+    table = examples.filter(["id", *saved.features.texts, "position", "word"])
     if schema.group and not per_word:
         table[schema.group] = view.table[schema.group]
     lines = np.arange(len(table)) if per_word else np.flatnonzero(is_usable)
@@ -111,17 +108,20 @@ def _described(view: View) -> str:
 
 def _usable_rows(saved: Classifier, view: View) -> tuple[View, np.ndarray]:
     """The rows that have the classifier's vectors, as a view and as a mask."""
+    features = saved.features
+    if features.pairs and not holds_pairs(view):
+        raise LayerbankError(
+            f"The classifier compares two texts, and the rows of {view.dataset} have one. Extract "
+            f"a table with the columns `{FIRST}` and `{SECOND}`."
+        )
     run = results.Run("predict", [view], {}, {})
-    run.keep_extracted()
-    is_usable = view.valid
-    if saved.features.needs_targets:
-        advice = "Extract them with their targets marked, or train a classifier on pooled vectors."
-        run.keep(has_targets(run.views[0]), "without a target", advice)
-        is_usable &= has_targets(view)
+    keep_texts(run, features.texts)
+    advice = "Extract them with their targets marked, or train a classifier on pooled vectors."
+    keep_targets(run, features.texts_with_targets, advice)
     run.warn_of_left_out()
     [usable] = run.views
-    saved.features.require(usable, saved.record.layers)
-    return usable, is_usable
+    features.require(usable, saved.record.layers)
+    return usable, np.isin(view.rows, usable.rows)
 
 
 def _warn_of_other_context(saved: Classifier, view: View) -> None:

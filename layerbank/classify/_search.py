@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,12 +18,14 @@ from layerbank.classify.baselines import Baseline
 from layerbank.classify.features import NO_VECTORS, FeatureSet
 from layerbank.classify.folds import Split
 from layerbank.classify.harness import Fit, fit_fold
-from layerbank.classify.probes import LINEAR, MLP, PROBES
+from layerbank.classify.inputs import digest
+from layerbank.classify.probes import LEXICAL_SVM, LINEAR, MLP, PROBES
 from layerbank.classify.probes.probe import Probe
 from layerbank.classify.problem import Problem
 from layerbank.cluster import Cluster, choose_device
 from layerbank.messages import progress
 from layerbank.results import fingerprint
+from layerbank.results.pairs import FIRST
 
 if TYPE_CHECKING:
     from layerbank.store import View
@@ -56,16 +57,15 @@ class System:
 
     @property
     def is_baseline(self) -> bool:
-        return isinstance(self.probe, Baseline)
+        return isinstance(self.probe, Baseline) or self.probe.baseline
 
     @property
     def is_cheap(self) -> bool:
         return isinstance(self.probe, Probe) and self.probe.cheap
 
     @property
-    def needs_targets(self) -> bool:
-        is_lexical = isinstance(self.probe, Probe) and self.probe.from_table is not None
-        return is_lexical or self.features.needs_targets
+    def texts_with_targets(self) -> tuple[str, ...]:
+        return (FIRST,) if self.probe is LEXICAL_SVM else self.features.texts_with_targets
 
 
 @dataclass(frozen=True)
@@ -158,7 +158,7 @@ class Search:
         probe = _probe_of(system)
         assert probe.from_table
         inputs = probe.from_table(self.examples)
-        source = fingerprint(probe.name, inputs.indices, inputs.indptr)  # each row's features
+        source = fingerprint(probe.name, digest([inputs]))
         folds = self.problem.folds
         keys = {fold: fingerprint(source, self._split_keys[fold[0]], fold[1]) for fold in folds}
         task = partial(_fit_on_inputs, probe, inputs, self.problem)
@@ -231,10 +231,7 @@ class Search:
         """From the values themselves, which change if they are stored again in another dtype."""
         key = (system.view.model, system.features.name, layer)
         if self.cache and key not in self._digests:
-            digest = hashlib.sha256()
-            for vectors in system.features.read(system.view, layer):
-                digest.update(np.ascontiguousarray(vectors).data)
-            self._digests[key] = digest.hexdigest()
+            self._digests[key] = digest(system.features.read(system.view, layer))
         return f"{system.name} {layer} {self._digests.get(key)}"
 
     @cached_property

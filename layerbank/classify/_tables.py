@@ -13,6 +13,7 @@ from layerbank.classify._search import Outcome
 from layerbank.classify.problem import Problem
 from layerbank.classify.significance import Sample
 from layerbank.classify.task import Answer, Rows, Words
+from layerbank.results.pairs import SECOND
 
 # With the dataset and the run's key, these columns name a system's lines in every table.
 SYSTEM = ["model", "probe", "features", "layer_search", "layers"]
@@ -126,8 +127,8 @@ class Scorer:
         for places, fit in zip(self._places, outcome.fits, strict=True):
             outputs[places] += fit.outputs
         outputs /= len(self.problem.splits)
-        of_words = self.table.filter(["position", "word"]).columns
-        columns = ["id", "sentence", "spans", *of_words, "group_value"]
+        of_some = self.table.filter([SECOND, f"{SECOND}_spans", "position", "word"]).columns
+        columns = ["id", "sentence", "spans", *of_some, "group_value"]
         table = self.table.reindex(columns=columns, fill_value="")
         return table.assign(**self.answer.row_columns(self.labels, outputs, self.correct(outcome)))
 

@@ -14,10 +14,11 @@ from layerbank._version import __version__
 from layerbank.classify import options
 from layerbank.classify._classifier import Classifier, remembered, save, stacked
 from layerbank.classify._search import Search, System
-from layerbank.classify.features import FeatureSet, unit_rows
+from layerbank.classify.features import FeatureSet
 from layerbank.classify.folds import Fold, Split
 from layerbank.classify.grouping import Grouping
 from layerbank.classify.harness import Fit
+from layerbank.classify.inputs import median_length, unit_rows
 from layerbank.classify.probes import PROBES
 from layerbank.classify.problem import Problem, build_problem, keep_usable
 from layerbank.classify.settings import EVERY_ROW, Training
@@ -61,7 +62,8 @@ def train(
     """Save a classifier in the folder `out`, and return one row that describes it.
 
     A fifth of the groups choose its settings and calibrate it, and then join the training rows.
-    `features` defaults to every kind of target vector in the store, or else to pooled vectors.
+    `features` defaults to `pair` if the rows have two texts, else to every kind of target vector in
+    the store, or else to pooled vectors.
     Where the corpus's own split is followed, the classifier is the one that `evaluate` scores with
     that split and this seed. Rows that the column `split` marks test need `split="all"`.
     """
@@ -84,7 +86,7 @@ def train(
     summary["seed"] = int(seed)
     summary |= _sizes_and_score(problem, fits)
     training = summary | _choices(system, problem.splits[0][0], fits)
-    training["sentence_hashes"] = remembered(system.view, rows[0].seen)
+    training["sentence_hashes"] = remembered(system.view, system.features, rows[0].seen)
     record = _record(system, run.key["label"], problem, fits, training)
     save(Classifier(record, stacked([fit.trained.weights for fit in fits if fit.trained])), out)
     named = {
@@ -101,14 +103,15 @@ def _prepare(run: results.Run, settings: Training) -> tuple[System, Split]:
     """Narrow the run to the rows that the probe may use, and divide those."""
     label = settings.task.unit.label_column(run.views[0], settings.label)
     asked = settings.features or settings.default_sets(run.views[0])[-1]
-    keep_usable(run, settings.task.answer, label, FeatureSet.parse(asked).needs_targets)
+    features = FeatureSet.parse(asked, run.views[0])
+    keep_usable(run, settings.task.answer, label, features.texts, features.texts_with_targets)
     run.warn_of_left_out()
     column = _choose_rows(run, settings, label)
     run.key |= {"label": label, "split": f"column:{column}" if column else ""}
 
     [view] = run.views
     probe = PROBES[settings.probe]
-    features = FeatureSet.parse(asked, view)
+    features = FeatureSet.parse(asked, view)  # for the rows that are left
     system = System(
         probe, view, features, settings.layers_of(view), settings.layer_search_of(probe)
     )
@@ -201,10 +204,9 @@ def _choices(system: System, fold: Fold, fits: list[Fit]) -> dict[str, Any]:
         if setting in fits[0].choice.settings:
             record[name] = [fit.choice.settings[setting] for fit in fits]
     record["factors"] = [fit.choice.factor for fit in fits]
-    if getattr(system.probe, "from_vectors", None) is unit_rows and len(features) == 1:
+    if getattr(system.probe, "from_vectors", None) is unit_rows and features.is_one_vector:
         record["lengths"] = []  # with which `direction` undoes the scaling
         for layer in _layers_of(fits):
             [vectors] = features.read(view, layer)
-            lengths = np.linalg.norm(vectors[fold.train], axis=1)
-            record["lengths"].append(float(np.median(lengths)) or 1.0)
+            record["lengths"].append(median_length(vectors, fold.train) or 1.0)
     return record

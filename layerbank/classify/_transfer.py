@@ -30,12 +30,17 @@ def transfer(
     for train in dict.fromkeys(split.names[0] for split in splits):
         within = search.on([split for split in splits if split.names[0] == train])
         source = _Source(within, unit, train, constant.name)
-        lookups = [within.outcome(system).fits for system in systems if system.is_baseline]
         for system, own in zip(systems, lines, strict=True):
-            own += source.lines(system, lookups)
+            own += source.lines(system, _baselines_of(system, systems))
     tables = [pd.DataFrame(own) for own in lines]
     _correct_together(tables)
     return list(zip(systems, tables, strict=True))
+
+
+def _baselines_of(probe: System, systems: Sequence[System]) -> list[System]:
+    """Another model's cosine is none."""
+    baselines = [system for system in systems if system.is_baseline]
+    return [each for each in baselines if not each.features or each.view is probe.view]
 
 
 def _correct_together(tables: list[pd.DataFrame]) -> None:
@@ -58,7 +63,7 @@ class _Source:
     train: str
     constant: str  # the name of that baseline
 
-    def lines(self, system: System, lookups: list[list[Fit]]) -> list[Line]:
+    def lines(self, system: System, baselines: list[System]) -> list[Line]:
         """One for each layer and test value. Only the chosen layer is tested."""
         lines: dict[float, list[Line]] = {}
         best: tuple[tuple[float, ...], float, list[Fit]] | None = None
@@ -73,7 +78,7 @@ class _Source:
         for line, (_, places) in zip(lines[chosen], self._cells(), strict=True):
             line["chosen"] = True
             if not system.is_baseline:
-                line["p_baselines"] = self._p_against_baselines(places, fits, lookups)
+                line["p_baselines"] = self._p_against_baselines(places, fits, baselines)
         return [line for layer in sorted(lines) for line in lines[layer]]
 
     def _layers(self, system: System) -> Iterator[tuple[float, list[Fit]]]:
@@ -132,7 +137,7 @@ class _Source:
         return scores
 
     def _p_against_baselines(
-        self, places: np.ndarray, fits: list[Fit], lookups: list[list[Fit]]
+        self, places: np.ndarray, fits: list[Fit], baselines: list[System]
     ) -> float:
         """The greatest p of the probe's gains over each baseline, over the test value's groups."""
         answer = self.search.problem.answer
@@ -145,6 +150,6 @@ class _Source:
 
         sample = Sample(pd.factorize(self.search.examples["group"].iloc[rows])[0])
         own = correct(self._outputs(places, fits))
-        baselines = [[self._constant_outputs(places)]]
-        baselines += [self._outputs(places, lookup) for lookup in lookups]
-        return max(sample.p_of_gain(own - correct(seeds)) for seeds in baselines)
+        outputs = [[self._constant_outputs(places)]]
+        outputs += [self._outputs(places, self.search.outcome(each).fits) for each in baselines]
+        return max(sample.p_of_gain(own - correct(seeds)) for seeds in outputs)

@@ -1,4 +1,4 @@
-"""The baselines, which need no model: the best constant, and a lookup by group or by word."""
+"""The baselines that read no text: the best constant, and a lookup by group or by word."""
 
 from __future__ import annotations
 
@@ -71,6 +71,8 @@ TITLES = {
     "mean": "the mean",
     "lookup": "lookup",
     "group-lookup": "lookup by group",
+    "overlap": "word overlap",
+    "cosine": "the cosine",
 }
 
 

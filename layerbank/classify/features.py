@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from layerbank.classify.inputs import Pair, Vectors, unit_rows  # noqa: F401
 from layerbank.errors import LayerbankError
+from layerbank.results.pairs import FIRST, PAIR_TEXTS, SECOND, has_paired_targets, has_pairs
 from layerbank.results.saved import stored_as
 from layerbank.store import arrays
 from layerbank.store.format import TARGET_KINDS
@@ -18,11 +20,14 @@ if TYPE_CHECKING:
     from layerbank.store import View
 
 POOLED = "pooled"
+PAIR = "pair"
 _WORD = "word"
 _ENDS = ("first", "last")
+_POOLINGS = ("mean", "content", *_ENDS)
 # Every vector as a (kind, part), in the order in which a set joins them
 _VECTORS = [(kind, part) for kind in TARGET_KINDS for part in (*_ENDS, "mean")]
-_VECTORS += [(POOLED, pooling) for pooling in ("mean", "content", *_ENDS)]
+_VECTORS += [(POOLED, pooling) for pooling in _POOLINGS]
+_VECTORS += [(PAIR, pooling) for pooling in ("", *_POOLINGS)]  # without one, of the targets
 _TABLE_2 = ("contextual", "contextual+static", "contextual+masked", "contextual+static+masked")
 
 
@@ -36,7 +41,8 @@ class FeatureSet:
     def parse(cls, text: str, view: View | None = None) -> FeatureSet:
         """A kind that is named alone gets the parts that suit the view's rows and model.
 
-        Without a view it gets the first and last target, or the mean of the tokens.
+        Without a view it gets the first and last target or the mean of the tokens, and a pair is
+        that of the targets.
         """
         if text.strip() == _WORD:
             return cls(((_WORD, ""),))
@@ -47,10 +53,12 @@ class FeatureSet:
             if not named <= set(_VECTORS):
                 raise LayerbankError(
                     f"--features {text!r} is not a feature set. Join any of "
-                    f"{', '.join(TARGET_KINDS)} and pooled with +. Each may end in :first, :last "
-                    "or :mean, as in contextual:first, and pooled also in :content."
+                    f"{', '.join(TARGET_KINDS)}, pooled and pair with +. Each may end in :first, "
+                    ":last or :mean, as in contextual:first, and pooled and pair also in :content."
                 )
-            if kind == POOLED and part and view is not None:
+            if kind == PAIR and view is not None:
+                _require_pairs(view)
+            if kind in (POOLED, PAIR) and part and view is not None:
                 arrays.choose_pooling(view, part)  # refuses a causal model's first token
             chosen |= named
         return cls(tuple(vector for vector in _VECTORS if vector in chosen))
@@ -66,23 +74,39 @@ class FeatureSet:
         return name
 
     @property
-    def needs_targets(self) -> bool:
-        return any(kind in TARGET_KINDS for kind, _ in self.vectors)
+    def pairs(self) -> list[FeatureSet]:
+        """Each of its pairs as a set."""
+        return [FeatureSet((vector,)) for vector in self.vectors if vector[0] == PAIR]
 
     @property
-    def is_one_pooling(self) -> bool:
-        return [kind for kind, _ in self.vectors] == [POOLED]
+    def texts(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+        return PAIR_TEXTS if self.pairs else (FIRST,)
+
+    @property
+    def texts_with_targets(self) -> tuple[str, ...]:
+        """Those of which it reads the targets."""
+        if (PAIR, "") in self.vectors:
+            return PAIR_TEXTS
+        return (FIRST,) if any(kind in TARGET_KINDS for kind, _ in self.vectors) else ()
+
+    @property
+    def is_one_vector(self) -> bool:
+        return len(self) == 1 and not self.pairs
 
     def width(self, view: View) -> int:
         """Static vectors are narrower than the others in some models, such as ALBERT."""
-        return sum(view.info.width_of(feature) for feature in self._stored_features())
+        widths = [view.info.width_of(feature) for feature in self._stored_features()]
+        return sum(widths) + len(self.pairs) * view.info.width
 
     def require(self, view: View, layers: Sequence[int]) -> None:
         for feature in dict.fromkeys(self._stored_features()):
             view.require(feature, None if feature == "static" else list(layers))
+        for pair in self.pairs:
+            view.with_column(SECOND).require(stored_as(pair.name), list(layers))
 
-    def read(self, view: View, layer: int) -> list[np.ndarray]:
-        """[vector][row, width]. Every row must be valid, and have a target if the set needs one."""
+    def read(self, view: View, layer: int) -> list[Vectors | Pair]:
+        """[vector][row, width]. Every row must have the set's `texts`, with their targets."""
         targets: dict[str, np.ndarray] = {}
         vectors = []
         for kind, part in self.vectors:
@@ -90,6 +114,8 @@ class FeatureSet:
                 vectors.append(_words(view, layer))
             elif kind == POOLED:
                 vectors.append(arrays.vectors(view, layer, part))
+            elif kind == PAIR:
+                vectors.append(_pair(view, layer, part))
             else:
                 if kind not in targets:
                     targets[kind] = arrays.vectors(view, layer, kind)
@@ -115,33 +141,17 @@ def has_targets(view: View) -> np.ndarray:
     return (target_spans(view) != "").to_numpy()
 
 
+def holds_pairs(view: View) -> bool:
+    return has_pairs(view.table, arrays.schema(view))
+
+
 def default_sets(view: View) -> list[str]:
-    """Takahashi et al.'s Table 2, as far as its vectors are stored. Without targets, pooled."""
+    """Takahashi et al.'s Table 2, as far as it is stored, for single texts with targets."""
+    if holds_pairs(view):
+        return [PAIR]
     if not has_targets(view).any():
         return [POOLED]
     return [name for name in _TABLE_2 if "masked" not in name or view.has("masked")]
-
-
-def joined(vectors: Sequence[np.ndarray]) -> np.ndarray:
-    """[vector][row, width] to [row, input]. A single vector is not copied."""
-    return vectors[0] if len(vectors) == 1 else np.concatenate(vectors, axis=1)
-
-
-def unit_rows(vectors: Sequence[np.ndarray]) -> np.ndarray:
-    """[vector][row, width] to [row, input] of length 1, in which all vectors are equally long.
-
-    This is the linear probes' scaling. It looks at one row at a time, so it is the same in every
-    fold. A single vector is scaled in place.
-    """
-    inputs = joined(vectors)
-    start = 0
-    for vector in vectors:
-        part = inputs[:, start : start + vector.shape[1]]
-        squares = np.einsum("rw,rw->r", part, part, dtype=np.float64)
-        divisors = np.sqrt(squares * len(vectors)).astype(np.float32)
-        part /= np.where(divisors > 0, divisors, 1)[:, None]
-        start += vector.shape[1]
-    return inputs
 
 
 def _spelt(vector: tuple[str, str]) -> str:
@@ -153,12 +163,29 @@ def _default_parts(kind: str, view: View | None) -> tuple[str, ...]:
     """So that every target is read, and none twice."""
     if kind == POOLED:
         return ("mean" if view is None else arrays.default_pooling(view),)
+    if kind == PAIR:
+        of_targets = view is None or has_paired_targets(view.table, arrays.schema(view))
+        return ("",) if of_targets else _default_parts(POOLED, view)
     if view is None:
         return _ENDS
     most_targets = max((len(spans.split()) for spans in target_spans(view)), default=0)
     if most_targets == 1:
         return ("mean",)
     return _ENDS if most_targets <= 2 else (*_ENDS, "mean")
+
+
+def _require_pairs(view: View) -> None:
+    if not holds_pairs(view):
+        raise LayerbankError(
+            f"--features pair compares two texts, and the rows of {view.dataset} have one. Extract "
+            f"a table with the columns `{FIRST}` and `{SECOND}`."
+        )
+
+
+def _pair(view: View, layer: int, pooling: str) -> Pair:
+    one_text = FeatureSet(((POOLED, pooling) if pooling else ("contextual", "mean"),))
+    [first], [second] = (one_text.read(view.with_column(text), layer) for text in PAIR_TEXTS)
+    return Pair(first, second)
 
 
 def _words(view: View, layer: int) -> np.ndarray:

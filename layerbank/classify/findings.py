@@ -9,6 +9,8 @@ import pandas as pd
 from layerbank.messages import spell_layers
 from layerbank.results.stats import ALPHA
 
+_ALIKE = ["refit", "balance", "site", "n"]  # in a probe and its baselines
+
 
 def corrected_p(lines: pd.DataFrame, probes: int) -> pd.Series:
     """Each line's p against the baselines, allowing for the choice among all `probes` of a study.
@@ -25,16 +27,22 @@ def held_out_finding(study: str, systems: pd.DataFrame, layers: Sequence[int]) -
     probes = systems[systems["baseline"] == ""]
     best = probes.loc[probes["score"].idxmax()]
     system = f"{best['model']}, {best['system']}"
-    if layers:
-        system += f", at {'layers' if len(layers) > 1 else 'layer'} {spell_layers(layers)}"
+    if len(layers) == 1:
+        system += f", at layer {layers[0]}, which was chosen on development rows"
+    elif layers:
+        system += f", at one of the layers {spell_layers(layers)}, which each fold chose on its "
+        system += "own development rows"
     sentence = f"{best['task'].answer.finding.format(study)} is {best['score']:.3f} ({system})"
 
-    is_alike = (systems["refit"] == best["refit"]) & (systems["n"] == best["n"])
-    baselines = systems[is_alike & (systems["baseline"] != "")]
-    baselines = baselines.drop_duplicates("baseline", keep="last")
+    is_alike = (systems[_ALIKE] == best[_ALIKE]).all(axis=1)
+    is_own = (systems["features"] == "") | (systems["model"] == best["model"])
+    baselines = systems[is_alike & is_own & (systems["baseline"] != "")]
+    baselines = baselines.drop_duplicates(["baseline", "features"], keep="last")
+    baselines = baselines.sort_values("features", kind="stable")  # a model's own comes last
     scores = [f"{line.score:.3f} for {line.baseline}" for line in baselines.itertuples()]
     if scores:
-        sentence += f", against {' and '.join(scores)}"
+        *first, last = scores
+        sentence += f", against {', '.join(first)} and {last}" if first else f", against {last}"
 
     p = corrected_p(probes, len(probes))[best.name]
     if pd.isna(p):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from layerbank.errors import LayerbankError
 UNUSED = 0  # a row's role
 TRAIN = 1
 DEV = 2
+SPARE = 3  # shares one of its two texts with a development row, and so joins only a refit
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Fold:
     train: np.ndarray
     dev: np.ndarray
     test: np.ndarray
+    spare: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
     @property
     def can_train(self) -> bool:
@@ -28,8 +30,8 @@ class Fold:
 
     @property
     def seen(self) -> np.ndarray:
-        """The training and development rows."""
-        return np.sort(np.concatenate([self.train, self.dev]))
+        """The rows of a refit."""
+        return np.sort(np.concatenate([self.train, self.dev, self.spare]))
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Split:
     def __getitem__(self, fold: int) -> Fold:
         roles = self.roles.copy()
         roles[self.dropped[fold]] = UNUSED
-        return Fold(np.flatnonzero(roles == TRAIN), np.flatnonzero(roles == DEV), self.tests[fold])
+        return _fold(roles, self.tests[fold])
 
     def __iter__(self) -> Iterator[Fold]:
         return (self[fold] for fold in range(len(self)))
@@ -65,7 +67,7 @@ class Split:
     @property
     def whole(self) -> Fold:
         """The rows before any fold drops some."""
-        return Fold(self.train, np.flatnonzero(self.roles == DEV), np.empty(0, int))
+        return _fold(self.roles, np.empty(0, int))
 
     @property
     def tested(self) -> np.ndarray:
@@ -91,3 +93,8 @@ class Split:
                     "--where."
                 )
         return words
+
+
+def _fold(roles: np.ndarray, test: np.ndarray) -> Fold:
+    train, dev, spare = (np.flatnonzero(roles == role) for role in (TRAIN, DEV, SPARE))
+    return Fold(train, dev, test, spare)

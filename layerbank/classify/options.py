@@ -11,7 +11,8 @@ from layerbank.options import Option, parse_layers
 _SETS = (
     "The vectors to read, joined with +. For the sentence: pooled, which may end in :mean, "
     ":content, :first or :last. For its target words: contextual, static or masked, which may end "
-    "in :first, :last or :mean."
+    "in :first, :last or :mean. For two texts: pair, which compares their targets or else their "
+    "pooled vectors, and may end as pooled does."
 )
 
 
@@ -103,8 +104,8 @@ Probes = Annotated[
 FeatureSets = Annotated[
     str | Sequence[str] | None,
     Option(
-        help=f"{_SETS} Repeatable. Default: contextual, alone and with static, masked and both; "
-        "or pooled, if there are no targets.",
+        help=f"{_SETS} Repeatable. Default: pair, if there is a column sentence_2; else "
+        "contextual, alone and with static, masked and both; or pooled, if there are no targets.",
         metavar="SET",
         many=True,
         key=False,
@@ -147,7 +148,9 @@ SavedProbe = Annotated[
 Features = Annotated[
     str | None,
     Option(
-        help=f"{_SETS} Default: every kind of target vector stored, or else pooled.", metavar="SET"
+        help=f"{_SETS} Default: pair, if there is a column sentence_2; else every kind of target "
+        "vector stored, or else pooled.",
+        metavar="SET",
     ),
 ]
 TrainingSplit = Annotated[

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from layerbank.classify.metrics import mark_spans
 from layerbank.classify.task import Answer, Task
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
+from layerbank.results.pairs import SECOND
 from layerbank.store import View, arrays
 
 if TYPE_CHECKING:
@@ -73,17 +74,27 @@ def check_column(view: View) -> None:
         )
 
 
-def keep_usable(run: Run, answer: Answer, label: str, needs_targets: bool) -> None:
+def keep_usable(
+    run: Run, answer: Answer, label: str, texts: Collection[str], with_targets: Collection[str]
+) -> None:
+    """Keep the rows that have a label and these texts, and a target in those `with_targets`."""
     check_column(run.views[0])
-    run.keep_extracted()
+    keep_texts(run, texts)
     run.keep(answer.filled(run.table[label]), f"without a value in {label!r}")
-    if needs_targets:
-        run.keep(has_targets(run.views[0]), "without a target", "Use --features pooled.")
-    if "sentence_2" in run.schema.text_names:
-        run.warn(
-            "Probes read only the column 'sentence', and ignore 'sentence_2'. For a score that "
-            "compares the two, use `layerbank analyze relatedness`."
-        )
+    pooled = "pair:mean" if SECOND in with_targets else "pooled"
+    keep_targets(run, with_targets, f"Use --features {pooled}.")
+
+
+def keep_texts(run: Run, texts: Collection[str]) -> None:
+    if SECOND in texts:
+        run.keep(run.table[SECOND] != "", f"with an empty `{SECOND}`")
+    for text in sorted(texts):
+        run.keep_extracted(text)
+
+
+def keep_targets(run: Run, texts: Collection[str], advice: str) -> None:
+    for text in texts:
+        run.keep(has_targets(run.views[0].with_column(text)), "without a target", advice)
 
 
 def build_problem(

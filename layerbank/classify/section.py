@@ -10,15 +10,18 @@ import pandas as pd
 
 from layerbank.classify import _figures
 from layerbank.classify._figures import MOST_CURVES, MOST_PANELS
-from layerbank.classify._names import STUDY, as_text, lines_of, load, named, system_name
+from layerbank.classify._names import STUDY, Line, as_text, lines_of, load, named, system_name
+from layerbank.classify._terms import TERMS
 from layerbank.classify.findings import held_out_finding, transfer_findings
 from layerbank.classify.task import Classes
 from layerbank.data.table import parse_spans
 from layerbank.figures import Plot, Section, Table, short_names
+from layerbank.results.checkpoints import Choice, every_line
+from layerbank.results.pairs import SECOND
 
 _DETAILS = ("folds", "layers", "groups", "classes", "confusion", "tests", "rows", "transfer")
 _TABLES = ["classify", *(f"classify_{name}" for name in _DETAILS)]
-_DRAWN = ["study", "model", "system", "baseline", "measure", "score"]
+_DRAWN = ["study", "model", "system", "features", "baseline", "measure", "score"]
 _SCORES = ["accuracy", "r2", "std", "macro_f1", "span_f1", "pearson", "spearman", "shuffled"]
 _SCORES += ["control", "selectivity", "p_baselines", "n"]
 _TESTS = ["difference", "p", "p_bonferroni", "p_clustered", "p_clustered_holm", "pairs", "groups"]
@@ -30,17 +33,12 @@ _INTRO = (
     "Probes learn a label from the stored vectors and are scored on held-out test rows. What you "
     "did not fix, such as the penalty, is chosen on separate development rows."
 )
-_TERMS = {
-    "zero-shot": "Each idiom is scored by a probe trained on idioms that share no word with it.",
-    "majority class": "The baseline that always gives the one class that scores best.",
-    "lookup": "The baseline that gives the commonest training label of the row's group, or word.",
-}
 
 Items = list[Plot | Table]
 
 
-def section(out: Path) -> Section | None:
-    tables = {name: table for name in _TABLES if (table := load(out, name)) is not None}
+def section(out: Path, choose: Choice = every_line) -> Section | None:
+    tables = _chosen_lines(out, choose)
     items: Items = []
     findings: list[str] = []
     if "classify" in tables:
@@ -51,7 +49,25 @@ def section(out: Path) -> Section | None:
         findings += more_findings
     if not items:
         return None
-    return Section("Classification", _INTRO, items, findings, list(tables), terms=_TERMS)
+    return Section("Classification", _INTRO, items, findings, list(tables), terms=TERMS)
+
+
+def _chosen_lines(out: Path, choose: Choice) -> dict[str, pd.DataFrame]:
+    """The tables that have any, by name."""
+    whole = {name: table for name in _TABLES if (table := load(out, name)) is not None}
+    tests = whole.pop("classify_tests", None)
+    tables = {name: lines for name in whole if len(lines := choose(whole[name], STUDY))}
+    if tests is not None and "classify" in tables:
+        tables["classify_tests"] = _tests_among(tests, tables["classify"])
+    return tables
+
+
+def _tests_among(tests: pd.DataFrame, systems: pd.DataFrame) -> pd.DataFrame:
+    """A system that reads no model is listed under its run's first."""
+    for side in ("", "_b"):
+        reads_no_model = tests[f"features{side}"] == ""
+        tests = tests[reads_no_model | tests[f"model{side}"].isin(systems["model"])]
+    return tests
 
 
 def _held_out(tables: dict[str, pd.DataFrame]) -> tuple[Items, list[str]]:
@@ -98,32 +114,43 @@ def _details(
 
 
 def _score_plot(summary: pd.DataFrame) -> Plot:
-    caption = (
-        "The score on rows that a probe never saw, with one standard deviation over seeds. "
-        "The grey lines are baselines that need no model."
-    )
+    caption = "The score on rows that a probe never saw"
+    if summary["std"].notna().any():
+        caption += ", with one standard deviation over seeds"
+    caption += ". The grey lines are baselines that need no model."
     table = summary[[*_DRAWN, "std"]].head(_MOST_BARS)
     return Plot("classify", caption, table, _figures.draw_scores)
 
 
 def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
-    caption = (
-        "The score of a probe trained at each layer. The band is the spread over groups, which is "
-        "too narrow for a confidence interval, since folds share their training rows. The grey "
-        "lines are baselines. The dashed line is the same probe on shuffled labels or, for tags, "
-        "on the control task. A curve's peak is picked on test rows, so it overstates the score. "
-        "Quote the table, in which no test row chose the layer."
-    )
     has_control = np.array([task.has_control for task in curve["task"]])
     curve = curve.assign(
         control=curve["shuffled"].mask(has_control, curve.get("control", np.nan)),
         controls=np.where(has_control, "control task", "shuffled labels"),
     )
     runs = curve[["study", "seeds", "refit"]].drop_duplicates()
-    baselines = summary[summary["baseline"] != ""].merge(runs)
+    baselines = summary[_figures.needs_no_model(summary)].merge(runs)
     columns = [*_DRAWN, "controls", "layer", "spread_low", "spread_high", "control"]
     table = pd.concat([curve.reindex(columns=columns), baselines[_DRAWN]], ignore_index=True)
-    return Plot("classify_layers", caption, table, _figures.draw_layers)
+    return Plot("classify_layers", _layers_caption(curve), table, _figures.draw_layers)
+
+
+def _layers_caption(curve: pd.DataFrame) -> str:
+    sentences = [
+        "The score of a probe trained at each layer. The band is the spread over groups, which is "
+        "too narrow for a confidence interval, since folds share their training rows. The grey "
+        "lines are baselines."
+    ]
+    if (curve["baseline"] != "").any():
+        sentences.append("The crosses are the baseline that reads only the cosine of the pair.")
+    if controls := sorted(curve.loc[curve["control"].notna(), "controls"].unique()):
+        names = " or ".join(controls).replace("control task", "the control task")
+        sentences.append(f"The dashed line is the same probe on {names}.")
+    sentences.append(
+        "A curve's peak is picked on test rows, so it overstates the score. Quote the table, in "
+        "which no test row chose the layer."
+    )
+    return " ".join(sentences)
 
 
 def _confusion(counts: pd.DataFrame) -> Plot:
@@ -189,11 +216,14 @@ def _cut_short(table: pd.DataFrame) -> str:
 def _tests(tests: pd.DataFrame) -> Table:
     models = short_names([*tests["model"], *tests["model_b"]])
 
+    def name(line: Line, suffix: str) -> str:
+        system = system_name(line, suffix)
+        if not line[f"features{suffix}"]:
+            return system
+        return _with_model(models, line[f"model{suffix}"], system)
+
     def side(suffix: str) -> list[str]:
-        lines = tests.to_dict("records")
-        return [
-            _with_model(models, line[f"model{suffix}"], system_name(line, suffix)) for line in lines
-        ]
+        return [name(line, suffix) for line in tests.to_dict("records")]
 
     table = pd.DataFrame({"system": side(""), "against": side("_b")}).join(tests.filter(_TESTS))
     table["significant"] = np.where(tests["significant"], "yes", "no")
@@ -234,7 +264,11 @@ def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
     wrong = wrong.assign(
         sentence=list(map(_marked, wrong["sentence"], spans)), group=wrong["group_value"]
     )
-    table = wrong[["id", "group", "sentence", "actual", "predicted", "confidence"]]
+    texts = ["sentence"]
+    if SECOND in wrong and wrong[SECOND].notna().any():
+        texts.append(SECOND)
+        wrong[SECOND] = list(map(_marked, wrong[SECOND], wrong[f"{SECOND}_spans"].fillna("")))
+    table = wrong[["id", "group", *texts, "actual", "predicted", "confidence"]]
     if not best["group"]:
         table = table.drop(columns="group")
     note = f"Made by {best['model']}, {best['system']}. In some, it may be the label that is wrong."

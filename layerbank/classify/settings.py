@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from layerbank.classify.features import POOLED, WORD, FeatureSet, default_sets
+from layerbank.classify.features import PAIR, POOLED, WORD, FeatureSet, default_sets, holds_pairs
 from layerbank.classify.options import as_probes
 from layerbank.classify.probes import LINEAR, PROBES, SVM
 from layerbank.classify.probes.probe import Probe
@@ -113,8 +113,8 @@ class Evaluating(Learning):
             if text != POOLED and not any(_reads(probe, text) for probe in self.probes):
                 raise LayerbankError(
                     "--features does not apply, as the SVMs have their own inputs: svm reads one "
-                    "kind of pooled vector, and lexical-svm reads the text. Leave it out, or add "
-                    "another --probe."
+                    "kind of pooled vector or a pair, and lexical-svm reads the text. Leave it "
+                    "out, or add another --probe."
                 )
         averages = self.ensemble or self.layer_search in ("average", "upper")
         if self.split == "transfer" and averages:
@@ -131,7 +131,9 @@ class Evaluating(Learning):
     def sets_for(self, probe: Probe, view: View) -> list[str]:
         """The feature sets that a probe of vectors reads, as the user would name them."""
         named = [text for text in self.features or () if _reads(probe, text)]
-        return named or ([POOLED] if probe is SVM else self.default_sets(view))
+        if probe is SVM:
+            return named or [PAIR if holds_pairs(view) else POOLED]
+        return named or self.default_sets(view)
 
 
 @dataclass(frozen=True)
@@ -166,5 +168,5 @@ def _probes_of(asked: Any, balance: bool) -> list[Probe]:
 
 def _reads(probe: Probe, features: str) -> bool:
     if probe is SVM:
-        return FeatureSet.parse(features).is_one_pooling
+        return [kind for kind, _ in FeatureSet.parse(features).vectors] in ([POOLED], [PAIR])
     return not probe.from_table

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -97,8 +98,13 @@ def compare(correct: np.ndarray, sample: Sample, baselines: int, folds: int = 1)
     return tests
 
 
-def p_against_baselines(tests: pd.DataFrame, baselines: int) -> pd.Series:
-    """For each probe's position, the greatest corrected p of its tests against the baselines."""
+def p_against_baselines(tests: pd.DataFrame, baselines: int, models: Sequence[str]) -> pd.Series:
+    """For each probe's position, the greatest corrected p of its tests against its baselines.
+
+    `models` has each system's, or "" if it reads none. Another model's cosine is no baseline.
+    """
     against = tests[(tests["a"] < baselines) & (tests["b"] >= baselines)]
+    of_baseline, of_probe = (np.array(models)[against[side]] for side in "ab")
+    against = against[(of_baseline == "") | (of_baseline == of_probe)]
     corrected = against[["p_bonferroni", "p_clustered_holm"]].fillna(1).max(axis=1)
     return corrected.groupby(against["b"]).max()

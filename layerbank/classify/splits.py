@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from layerbank.classify.folds import DEV, TRAIN, UNUSED, Split
+from layerbank.classify.folds import DEV, SPARE, TRAIN, UNUSED, Split
 from layerbank.classify.grouping import Grouping
 from layerbank.data.schema import Schema
 from layerbank.data.table import find_column
@@ -32,6 +32,8 @@ _FEWEST_GROUPS = 10
 _PARTS = {"train": "train", "training": "train", "test": "test"}
 _PARTS |= dict.fromkeys(("dev", "development", "val", "valid", "validation"), "dev")
 _NO_ROWS = np.empty(0, int)
+
+_ByFold = tuple[np.ndarray, ...]  # [fold][row position]
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +93,7 @@ class Splitter:
         """One Split for each seed. Classes, if rows have any, serve only to stratify test rows."""
         if split == "random":
             splits = [self._random(labels, seed) for seed in range(seeds)]
+            _log_copies(splits[0].tests, splits[0].dropped)
         elif split == "transfer":
             splits = self._transfer(self.table[group], labels, seeds)
         elif split.startswith("column:"):
@@ -136,8 +139,9 @@ class Splitter:
     def _by_group(self, seeds: int, zero_shot: bool) -> list[Split]:
         codes, names = pd.factorize(self.grouping.names(self.table), sort=True)
         tests = tuple(np.flatnonzero(codes == index) for index in range(len(names)))
-        dropped = self._sharing_lemmas(codes, tests) if zero_shot else tests
-        dropped = self._with_copies(tests, dropped)
+        related = self._sharing_lemmas(codes, tests) if zero_shot else tests
+        dropped = self._with_copies(tests, related)
+        _log_copies(related, dropped)
         roles = np.full(len(codes), TRAIN, np.int8)
         splits = [Split(seed, roles, tuple(names), tests, dropped) for seed in range(seeds)]
         return [self._with_dev(split, whole_groups=True) for split in splits]
@@ -153,9 +157,10 @@ class Splitter:
         folds = np.empty(len(linked), int)
         for index, rows in enumerate(tests):
             folds[rows] = index
-        roles = np.where(_every_fifth(linked, folds, seed), DEV, TRAIN).astype(np.int8)
+        roles = np.full(len(linked), TRAIN, np.int8)
         names = tuple(str(index + 1) for index in range(len(tests)))
-        return Split(seed, roles, names, tests, tests)
+        split = Split(seed, roles, names, tests, self._with_copies(tests, tests))
+        return self._developing_on(split, np.flatnonzero(_every_fifth(linked, folds, seed)))
 
     def _transfer(self, cells: pd.Series, labels: np.ndarray | None, seeds: int) -> list[Split]:
         """For each value and seed, two folds that train on the value's rows.
@@ -173,9 +178,10 @@ class Splitter:
             tests = self._transfer_tests(rows, labels, value, str(cells.name))
             names = (value, f"all but {value}")
             roles = np.where(cells == value, TRAIN, UNUSED).astype(np.int8)
+            near_held = rows[self.grouping.sharing(tests[0])[rows]]
             for seed in range(seeds):
-                split = Split(seed, roles, names, tests, tests)
-                splits.append(self._with_dev(split, True, among=np.setdiff1d(rows, tests[0])))
+                split = Split(seed, roles, names, tests, (near_held, tests[1]))
+                splits.append(self._with_dev(split, True, among=np.setdiff1d(rows, near_held)))
         return splits
 
     def _transfer_tests(
@@ -191,8 +197,8 @@ class Splitter:
             )
         units = own.groups if _has_enough(own.groups) else own.linked
         strata = np.zeros(len(rows), int) if labels is None else labels[rows]
-        is_held = np.isin(own.copies, own.copies[_every_fifth(units, strata, 0)])
-        others = np.flatnonzero(~np.isin(self.grouping.copies, own.copies))
+        is_held = own.repeating(_every_fifth(units, strata, 0))
+        others = np.flatnonzero(~self.grouping.sharing(rows))
         if repeats := len(self.table) - len(rows) - len(others):
             self.warn(
                 f"A probe trained on {value!r} is not scored on {counted(repeats, 'row')} of other "
@@ -206,16 +212,20 @@ class Splitter:
         own = self.grouping.take(rows)
 
         def holding_out(units: np.ndarray, strata: np.ndarray) -> Split:
-            is_dev = np.isin(own.copies, own.copies[_every_fifth(units, strata, split.seed)])
-            roles = split.roles.copy()
-            roles[rows[is_dev]] = DEV
-            return replace(split, roles=roles)
+            is_dev = own.repeating(_every_fifth(units, strata, split.seed))
+            return self._developing_on(split, rows[is_dev])
 
         if whole_groups and _has_enough(own.groups):
             by_groups = holding_out(own.groups, np.zeros(len(rows), int))
             if all(fold.can_train for fold in by_groups):
                 return by_groups
         return holding_out(own.linked, own.groups * bool(own.column))
+
+    def _developing_on(self, split: Split, dev: np.ndarray) -> Split:
+        roles = split.roles.copy()
+        roles[(roles == TRAIN) & self.grouping.sharing(dev)] = SPARE
+        roles[dev] = DEV
+        return replace(split, roles=roles)
 
     def _marked_rows(self, cells: pd.Series) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The training, development and test rows. Dev rows stand in for a part that is missing."""
@@ -240,16 +250,13 @@ class Splitter:
         return train, dev, test
 
     def _warn_of_copies(self, rows: np.ndarray, seen: np.ndarray, name: str, column: str) -> None:
-        copies = self.grouping.copies
-        if count := np.count_nonzero(np.isin(copies[rows], copies[seen])):
+        if count := np.count_nonzero(self.grouping.sharing(seen)[rows]):
             self.warn(
                 f"{count:,} {name} rows have a sentence that is also among the training rows, "
                 f"which inflates their score. The split in column {column!r} is kept as it is."
             )
 
-    def _sharing_lemmas(
-        self, codes: np.ndarray, tests: tuple[np.ndarray, ...]
-    ) -> tuple[np.ndarray, ...]:
+    def _sharing_lemmas(self, codes: np.ndarray, tests: _ByFold) -> _ByFold:
         """For each group, the rows of every group that has one of its lemmas, itself included."""
         lemmas = [self._lemmas(rows) for rows in tests]
         related = ~np.array([list(map(own.isdisjoint, lemmas)) for own in lemmas])
@@ -276,22 +283,19 @@ class Splitter:
             )
         return lemmas
 
-    def _with_copies(
-        self, tests: tuple[np.ndarray, ...], dropped: tuple[np.ndarray, ...]
-    ) -> tuple[np.ndarray, ...]:
+    def _with_copies(self, tests: _ByFold, dropped: _ByFold) -> _ByFold:
         """`dropped`, and for each fold the rows of other groups that repeat a test sentence."""
-        copies = self.grouping.copies
-        wider = []
-        added = []
-        for test, rows in zip(tests, dropped, strict=True):
-            wider.append(np.union1d(rows, np.flatnonzero(np.isin(copies, copies[test]))))
-            added.append(len(wider[-1]) - len(rows))
-        if any(added):
-            log.info(
-                "%d of %d folds leave out rows of other groups (%d at most) with a test sentence.",
-                *(np.count_nonzero(added), len(added), max(added)),
-            )
-        return tuple(wider)
+        copies = (np.flatnonzero(self.grouping.sharing(test)) for test in tests)
+        return tuple(map(np.union1d, dropped, copies))
+
+
+def _log_copies(dropped: _ByFold, with_copies: _ByFold) -> None:
+    added = [len(wider) - len(rows) for rows, wider in zip(dropped, with_copies, strict=True)]
+    if any(added):
+        log.info(
+            "%d of %d folds leave out rows of other groups (%d at most) with a test sentence.",
+            *(np.count_nonzero(added), len(added), max(added)),
+        )
 
 
 def _held_out_column(split: str, group: str, label: str) -> str:

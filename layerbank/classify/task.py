@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from layerbank.classify.features import target_spans
+from layerbank.classify.features import holds_pairs, target_spans
 from layerbank.classify.metrics import macro_f1, mark_spans, span_f1
 from layerbank.data.numbers import as_numbers, is_missing
 from layerbank.data.table import find_column
@@ -18,6 +18,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.results import stats
 from layerbank.results.classes import refuse_missing_as_class, word_tags
+from layerbank.results.pairs import SECOND
 from layerbank.store import arrays
 
 if TYPE_CHECKING:
@@ -214,7 +215,11 @@ class Rows:
 
     def examples(self, view: View) -> pd.DataFrame:
         """A line for each thing that gets a label."""
-        return view.table[["id", "sentence"]].assign(spans=target_spans(view))
+        table = view.table[["id", "sentence"]].assign(spans=target_spans(view))
+        if holds_pairs(view):
+            table[SECOND] = view.table[SECOND]
+            table[f"{SECOND}_spans"] = target_spans(view.with_column(SECOND))
+        return table
 
     def rows(self, examples: pd.DataFrame) -> np.ndarray | None:
         """[example]: the row that it is a part of, or None if examples are whole rows."""

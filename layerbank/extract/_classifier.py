@@ -14,6 +14,7 @@ from layerbank.extract.models.identity import as_saved, saved_options, saved_pin
 from layerbank.extract.models.source import Source, resolve
 from layerbank.options import Features, Loading, Reading, declared
 from layerbank.results import saved
+from layerbank.results.pairs import FIRST, SECOND, has_paired_targets, has_pairs
 from layerbank.store.format import FEATURES, Column, Pin
 
 Group = TypeVar("Group", Features, Loading)
@@ -74,6 +75,16 @@ class Recipe:
         if trained != given:
             raise LayerbankError(
                 f"{self.path} was trained on {trained}, and this dataset has {given}."
+            )
+        if self.record.pairs and not has_pairs(dataset.table, dataset.schema):
+            raise LayerbankError(
+                f"{self.path} compares two texts. Give the dataset the columns `{FIRST}` and "
+                f"`{SECOND}`."
+            )
+        if "pair" in self.record.pairs and not has_paired_targets(dataset.table, dataset.schema):
+            raise LayerbankError(
+                f"{self.path} compares a target in each of two texts. Give the dataset a `target` "
+                f"column, or `spans` and `{SECOND}_spans`."
             )
         reads_targets = any(FEATURES[name].kind == "target" for name in self.record.stored_features)
         if reads_targets and not any(column.target_counts.any() for column in columns.values()):

@@ -19,7 +19,7 @@ FORMAT = "layerbank-classifier"
 VERSION = 4
 _DESCRIPTION = "classifier.json"
 _WEIGHTS = "weights.safetensors"
-_STORED_AS = {"word": "hidden", "pooled:content": "content"}
+_STORED_AS = {"word": "hidden", "pair": "contextual", "pooled:content": "content"}
 _MODEL_NAMES = ("id", "label", "name", "revision")
 
 
@@ -43,9 +43,15 @@ class Record:
         """What it reads of a store: contextual, static, masked, pooled, content or hidden."""
         return tuple(dict.fromkeys(map(stored_as, self.features.split("+"))))
 
+    @property
+    def pairs(self) -> list[str]:
+        """The parts of its feature set that compare two texts."""
+        return [part for part in self.features.split("+") if part.startswith("pair")]
+
 
 def stored_as(vector: str) -> str:
     """The store's feature behind one part of a feature set, such as `masked:first`."""
+    vector = vector.replace("pair:", "pooled:")
     return _STORED_AS.get(vector, vector.partition(":")[0])
 
 

@@ -69,7 +69,7 @@ def test_scores_are_read_as_spreadsheets_write_them_or_refused(store, tmp_path):
         results.load(tmp_path, "relatedness_rows").query("layer == 0")["rating"].tolist()
         == SCORES[:-1]
     )
-    for score, cause in {"half": "needs numbers", "rating": "no column 'rating'"}.items():
+    for score, cause in {"target": "needs numbers", "rating": "no column 'rating'"}.items():
         with pytest.raises(LayerbankError, match=cause):
             analyze.relatedness(store, score=score)
 

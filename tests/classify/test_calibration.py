@@ -19,13 +19,16 @@ from layerbank.classify.baselines import TITLES, baselines_for
 from layerbank.classify.features import FeatureSet
 from layerbank.classify.findings import held_out_finding, transfer_findings
 from layerbank.classify.grouping import Grouping
+from layerbank.classify.inputs import Pair
 from layerbank.classify.probes import PROBES
+from layerbank.classify.probes.likeness import COSINE, OVERLAP
 from layerbank.classify.problem import Problem
 from layerbank.classify.significance import compare, p_against_baselines
 from layerbank.classify.splits import Splitter
-from layerbank.classify.task import Task
+from layerbank.classify.task import Rows, Task
 from layerbank.cluster import Cluster
 from tests.classify.problems import schema_of
+from tests.stores import WORDS
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +38,8 @@ WIDTH, LAYERS, WORDS_A_TEXT = 12, (0, 1), 5
 
 class Arrays(FeatureSet):
     def read(self, view, layer):
-        return [view.vectors[layer].copy()]
+        vectors = view.vectors[layer].copy()
+        return [Pair(*np.split(vectors, 2, axis=1)) if self.pairs else vectors]
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Design:
     groups: tuple[int, int] = (12, 26)
     numeric: bool = False
     per_word: bool = False
+    pair: bool = False  # the two halves of a vector are its two texts
     probe: str = "linear"
     layer_search: str = "linear"
 
@@ -71,13 +76,17 @@ def draw_labels(design, items, effect, generator):
     return labels if design.numeric else (labels > 0).astype(int)
 
 
-def draw_model(name, items, labels, effect, generator):
+def draw_model(design, name, items, labels, effect, generator):
     """The effect is in the last layer."""
     shape = len(LAYERS), items.max() + 1, WIDTH
     vectors = generator.normal(size=shape)[:, items]
     vectors += generator.normal(size=vectors.shape) / 2
-    if effect:
-        vectors[-1, :, :2] += effect * ((labels - labels.mean()) / labels.std())[:, None]
+    signal = effect * (labels - labels.mean()) / (labels.std() or 1)
+    if not design.pair:
+        vectors[-1, :, :2] += signal[:, None]
+    elif effect:  # in two products, which cancel in the cosine
+        vectors[-1, :, :2] = effect, -effect
+        vectors[-1, :, WIDTH // 2 : WIDTH // 2 + 2] = signal[:, None]
     return SimpleNamespace(model=name, vectors=vectors.astype(np.float32))
 
 
@@ -99,12 +108,18 @@ def draw_run(design, effect, seed):
         examples = examples.assign(row=rows, word=generator.zipf(1.5, len(rows)))
     problem = Problem(labels, design.task.answer, splits, refit=True)
     models = [
-        draw_model("first", items, labels, effect, generator),
-        draw_model("second", items, labels, 0, generator),
+        draw_model(design, "first", items, labels, effect, generator),
+        draw_model(design, "second", items, labels, 0, generator),
     ]
     baselines = baselines_for(problem, examples, grouping.column, "label")
     systems = [System(baseline, models[0]) for baseline in baselines]
-    probe = System(PROBES[design.probe], models[0], Arrays((("made", "up"),)), LAYERS)
+    features = Arrays((("pair" if design.pair else "made", "up"),))
+    if design.pair:
+        texts = generator.choice(WORDS, (2, items.max() + 1, 6))[:, items]
+        examples["sentence"], examples["sentence_2"] = (list(map(" ".join, own)) for own in texts)
+        systems.append(System(OVERLAP, models[0]))
+        systems += [System(COSINE, model, features, LAYERS) for model in models]
+    probe = System(PROBES[design.probe], models[0], features, LAYERS)
     systems += [replace(probe, view=model, layer_search=design.layer_search) for model in models]
     return Search(problem, examples, Cluster(), None, print), systems
 
@@ -115,16 +130,20 @@ def claims_of_held_out(design, effect, seed):
     scorer = Scorer(search.problem, design.task.unit, search.examples)
     correct = np.stack([scorer.correct(search.outcome(system)) for system in systems])
     tests = compare(correct, scorer.sample, baselines, len(search.problem.splits[0]))
+    models = [system.view.model if system.features else "" for system in systems]
     summary = pd.DataFrame(
         {
             "model": [system.view.model for system in systems],
             "system": [system.probe.name for system in systems],
+            "features": [system.features.name for system in systems],
             "score": list(map(scorer.sample.mean, correct)),
-            "p_baselines": p_against_baselines(tests, baselines).reindex(range(len(systems))),
-        }
+            "p_baselines": p_against_baselines(tests, baselines, models),
+        },
+        index=range(len(systems)),
     )
     summary["baseline"] = summary["system"].map(TITLES).fillna("")
     summary = summary.assign(task=design.task, refit=True, n=len(correct.T), probes_in_run=2)
+    summary = summary.assign(balance=False, site="hidden")
     first = tests[(tests["a"] < baselines) & (tests["b"] == baselines)]
     return {
         "finding": "It beats" in held_out_finding("study", summary, []),
@@ -160,6 +179,10 @@ DESIGNS = {
     "classes, the corpus's split": Design("column:part", groups=(30, 50)),
     "numbers, by-group": Design("by-group", "item", (10, 14), numeric=True),
     "numbers, random, groups shared": Design("random", "item", numeric=True),
+    "pairs, random": Design("random", groups=(30, 50), pair=True),
+    "pairs with numbers, the corpus's split": Design(
+        "column:part", groups=(60, 80), numeric=True, pair=True
+    ),
     "words, random": Design("random", per_word=True),
     "transfer of classes": Design("transfer", "source", (30, 50)),
     "transfer of numbers": Design("transfer", "source", (30, 50), numeric=True),
@@ -176,3 +199,16 @@ def test_claims_are_rare_without_an_effect_and_usual_with_one(name):
         print(f"\n| {name} | {claim} | {null[claim]:.1%} | {planted[claim]:.0%} |", end="")
     assert null.max() <= 0.09
     assert planted.min() >= 0.8
+
+
+def test_without_an_effect_the_baselines_of_a_pair_rarely_beat_the_majority_class():
+    gains = []
+    for seed in range(NULL_DRAWS):
+        search, systems = draw_run(DESIGNS["pairs, random"], 0, seed)
+        majority, overlap, cosine = systems[:3]
+        scorer = Scorer(search.problem, Rows(), search.examples)
+        correct = [scorer.correct(search.outcome(each)) for each in (majority, overlap, cosine)]
+        gains.append(compare(np.stack(correct), scorer.sample, 3)["p_clustered"][:2] < 0.05)
+    rates = np.mean(gains, axis=0)
+    print(f"\n| pairs, random | overlap and cosine against the majority | {rates} |", end="")
+    assert rates.max() <= 0.09

@@ -13,7 +13,7 @@ import layerbank
 from layerbank import results
 from layerbank.classify import evaluate, predict, section, train
 from layerbank.classify._ridge_folds import fit_ridge_folds
-from layerbank.classify.features import unit_rows
+from layerbank.classify.inputs import unit_rows
 from layerbank.classify.problem import Problem
 from layerbank.classify.task import Numbers
 from layerbank.errors import LayerbankError

@@ -8,8 +8,8 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from layerbank.classify import _ridge_folds
 from layerbank.classify._ridge_folds import fit_ridge_folds
-from layerbank.classify.features import unit_rows
 from layerbank.classify.harness import fit_fold
+from layerbank.classify.inputs import unit_rows
 from layerbank.classify.metrics import temperature_factor
 from layerbank.classify.probes import LINEAR, ridge
 from layerbank.classify.probes.ridge import penalties

@@ -56,7 +56,7 @@ def test_repeating_rows_does_not_make_a_difference_significant():
 def test_a_probe_must_beat_each_baseline_and_losing_is_no_finding():
     rights = [30, 50, 5, 51, 60]  # two baselines and three probes
     correct = np.array([np.arange(60) < right for right in rights], float)
-    p = p_against_baselines(compare(correct, ROWS, baselines=2), baselines=2)
+    p = p_against_baselines(compare(correct, ROWS, baselines=2), 2, [""] * len(correct))
     assert p[2] == 1 and p[3] > 0.05 > p[4]
 
 

@@ -95,13 +95,6 @@ def test_ensembles_of_other_models_are_kept_apart(
     assert (results.load(tmp_path / "out", "classify")["model"] == "ensemble").sum() == 2
 
 
-def test_a_second_sentence_is_not_ignored_in_silence(labelled, tiny_bert, tmp_path, caplog):
-    pairs = labelled[["sentence", "label", "part"]][:24].assign(sentence_2="the cat")
-    extract(pairs, tmp_path / "s.zarr", [tiny_bert], tokens=False, attention=False)
-    evaluate(tmp_path / "s.zarr", probes="linear", seeds=1, **QUICK)
-    assert "ignore 'sentence_2'" in caplog.text
-
-
 def test_a_fixed_penalty_gives_scikit_learns_ridge_and_a_system_of_its_own(
     bank, table, tiny_bert, tmp_path
 ):

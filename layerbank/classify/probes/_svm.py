@@ -1,4 +1,4 @@
-"""The linear SVM, on pooled vectors or on lexical features."""
+"""The linear SVM, on pooled vectors, on a pair or on lexical features."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from layerbank.classify.features import unit_rows
+from layerbank.classify.inputs import unit_rows
 from layerbank.classify.probes.probe import Grid, Probe
 from layerbank.classify.probes.scikit import Scikit
 from layerbank.classify.task import Rows

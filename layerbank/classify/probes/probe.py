@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from layerbank.classify.features import joined
+from layerbank.classify.inputs import Parts, Vectors, joined
 from layerbank.classify.task import Classes, Rows, Task, Words
 
 _BLOCK_ROWS = 1024
@@ -57,7 +57,7 @@ class Probe:
     make: Callable[[Setup], Estimator]
     grid: Grid | None = None
     # Its inputs come from a feature set's [vector][row, width], unless it reads the examples alone.
-    from_vectors: Callable[[Sequence[np.ndarray]], np.ndarray] = joined
+    from_vectors: Callable[[Parts], Vectors] = joined
     from_table: Callable[[pd.DataFrame], Any] | None = None
     answers: tuple[type, ...] = (Classes,)
     units: tuple[type, ...] = (Rows, Words)
@@ -66,6 +66,7 @@ class Probe:
     saved: tuple[str, ...] = ()
     cheap: bool = False  # it always runs at every layer, with all of a layer's folds in one task
     seeded: bool = False  # its fits depend on the seed, and not only on the rows
+    baseline: bool = False  # the other probes must beat it
 
     def suits(self, task: Task) -> bool:
         return isinstance(task.answer, self.answers) and isinstance(task.unit, self.units)
