@@ -9,11 +9,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from layerbank.data.numbers import as_numbers
+from layerbank.data.numbers import as_numbers, is_missing
+from layerbank.data.table import whole_number
+from layerbank.data.targets.words import tidy
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing, quoted
 
 _TEXTS_EXAMINED = 50  # for signs that one text is really several
+_NEVER_NAMES = ("", "nan", "#n/a", "<na>")
 _NO_COUNTER = ("", np.zeros(0, bool))
 
 
@@ -60,7 +63,9 @@ def order_words(words: WordTable, *, is_selection: bool) -> Order:
 
 
 def tidy_names(cells: pd.Series) -> pd.Series:
-    return cells.str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+    """Without the differences that nobody sees or means, such as 1.0 or a full-width 1 for 1."""
+    spelt = {cell: whole_number(" ".join(tidy(cell).split())) for cell in cells.unique().tolist()}
+    return cells.map(spelt).astype(str)
 
 
 def _codes(words: WordTable, headers: Sequence[str]) -> np.ndarray:
@@ -69,15 +74,41 @@ def _codes(words: WordTable, headers: Sequence[str]) -> np.ndarray:
     codes = np.zeros(len(table), np.int64)
     for header in headers:
         names = tidy_names(table[header])
-        unnamed = table[words.word][names == ""]
-        if len(unnamed):
-            raise LayerbankError(f"{words.source} has no `{header}` for {listing(unnamed, 3)}.")
         ranks, distinct = pd.factorize(names)
         numbers = as_numbers(pd.Series(distinct))
+        _check_names(words, header, ranks, pd.Series(distinct), numbers)
         if np.isfinite(numbers).all():
             ranks = np.argsort(np.argsort(numbers, kind="stable"))[ranks]
         codes = _combined(codes, ranks)
     return codes
+
+
+def _check_names(
+    words: WordTable, header: str, codes: np.ndarray, names: pd.Series, numbers: np.ndarray
+) -> None:
+    """Refuse a name that is missing or mistyped, which would start a text of its own.
+
+    `codes` are [row], and `names` and `numbers` [code].
+    """
+    cells = words.table[words.word]
+    is_number = np.isfinite(numbers)
+    is_odd = ~is_number & (is_number[codes].mean() > 0.5)
+    is_lone = np.bincount(codes) == 1
+    # A condition may be called NA or null, but then it has several words, and no numbers beside it.
+    is_void = names.str.casefold().isin(_NEVER_NAMES).to_numpy()
+    is_unnamed = is_void | (is_missing(names) & (is_odd | is_lone))
+    if is_unnamed.any():
+        unnamed = listing(cells[is_unnamed[codes]], 3)
+        raise LayerbankError(f"{words.source} has no `{header}` for {unnamed}.")
+    meanings = names.str.casefold().mask(is_number, pd.Series(numbers).astype(str))
+    is_stray = is_lone & (is_odd | meanings.isin(meanings[~is_lone]).to_numpy())
+    if is_stray.any() and is_lone.sum() < len(codes) / 2:
+        row = is_stray[codes].argmax()
+        raise LayerbankError(
+            f"In {words.source}, only the word {quoted(cells.iat[row])} has the `{header}` "
+            f"{quoted(names[codes[row]])}, which seems to be mistyped. Correct it or, if the word "
+            "is a text of its own, name it as the others are named."
+        )
 
 
 def _combined(outer: np.ndarray, inner: np.ndarray | pd.Series) -> np.ndarray:

@@ -277,3 +277,37 @@ def test_two_spellings_of_a_sentence_are_never_read_as_two_sentences(first, is_s
         assert dataset.table["sentence"].tolist() == ["Ann lost it."] and not dataset.bad_rows
     else:
         assert "as their sentence" in dataset.bad_rows[0].reason
+
+
+def with_ids(ids, **options):
+    words = ["Dogs", "bark", "loudly", "Cats", "purr", "softly"]
+    table = pd.DataFrame({"word": words, "text": ids, **options})
+    return read(table, format="words").table[["id", "sentence"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("positions", [{}, {"position": [1, 2, 3] * 2}])
+@pytest.mark.parametrize("typed", ["１", "1\u200b", "\u00a01", "1,0"])
+def test_an_id_that_looks_the_same_is_the_same(typed, positions):
+    texts = with_ids(["1", "1", typed, "2", "2", "2"], **positions)
+    assert texts == [["1", "Dogs bark loudly"], ["2", "Cats purr softly"]]
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ("1 1 NaN 2 2 2", "no `text` for 'loudly'"),
+        ("1 1 1 1 NA NA", "no `text` for 'purr', 'softly'"),
+        ("a a NA b b b", "no `text` for 'loudly'"),
+        ("a a a nan nan nan", "no `text` for 'Cats'"),
+        ("1 1 l 2 2 2", "only the word 'loudly' has the `text` 'l'"),
+        ("1 1 01 2 2 2", "only the word 'loudly' has the `text` '01'"),
+        ("dog dog Dog cat cat cat", "only the word 'loudly' has the `text` 'Dog'"),
+    ],
+)
+def test_a_missing_or_mistyped_id_starts_no_text(ids, message):
+    with pytest.raises(LayerbankError, match=message):
+        with_ids(ids.split())
+
+
+def test_a_condition_may_be_called_null():
+    assert [name for name, _ in with_ids(["overt"] * 3 + ["null"] * 3)] == ["overt", "null"]
