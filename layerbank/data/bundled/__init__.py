@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 BUNDLED = {
-    "idioms": "838 English idioms, each with a sentence, a paraphrase and two literal uses "
+    "idioms": "English idioms, each with a sentence, a paraphrase and two literal uses "
     "(model-written)",
     "idiom-foils": "The sentences and paraphrases of idioms, each with a foil that takes the "
     "idiom literally (model-written)",
