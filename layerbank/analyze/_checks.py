@@ -82,9 +82,18 @@ def require_attention(view: View) -> None:
     layers_with(view, "attention")
 
 
-def has_minimal_pairs(view: View) -> bool:
+def choice_columns(view: View) -> tuple[str, ...]:
+    """The schema's choices that some row of the view has, the right one first."""
+    return tuple(name for name in arrays.schema(view).choices if has_columns(view, name))
+
+
+def has_choices(view: View) -> bool:
     """Beside paraphrases, foils are false paraphrases and not worse sentences."""
-    return has_texts(view, "foil") and not has_columns(view, "paraphrase")
+    return len(choice_columns(view)) > 1 and not has_columns(view, "paraphrase")
+
+
+def has_minimal_pairs(view: View) -> bool:
+    return has_choices(view) and len(choice_columns(view)) == 2
 
 
 def numbers(cells: pd.Series, purpose: str) -> np.ndarray:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
+from layerbank.data._printed import parse_printed
 from layerbank.data.raw import (
     MAX_CHARACTERS,
     MAX_MESSAGES,
@@ -17,7 +17,7 @@ from layerbank.data.raw import (
     set_aside,
     without_nulls,
 )
-from layerbank.data.schema import TOOLS, as_list, messages_column
+from layerbank.data.schema import TOOLS, messages_column
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import quoted
@@ -39,14 +39,6 @@ _ROLE_KEY = re.compile(r"""["'](?:role|from)["']\s*:""")
 _MESSAGES = re.compile(r"\s*\[\s*\{.*?" + _ROLE_KEY.pattern, re.DOTALL)
 # The keys that may be null in a tool's JSON schema. Any other null was put there by Arrow.
 _MAY_BE_NULL = ("default", "const", "description", "strict")
-# NumPy prints no commas between a list's objects, and an inner list as array([...], dtype=object).
-_NUMPY = re.compile(
-    r"""(?P<string> '(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+" )
-    | (?P<gap> \}\s+(?=\{) )
-    | \barray(?=\()
-    | ,\s*dtype=\w+(?=\))""",
-    re.VERBOSE,
-)
 _DEEPEST = 100  # far more than any schema needs, and far less than Python's limit on recursion
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -161,11 +153,10 @@ def _messages(cell: str) -> list[Message]:
 
 def _parse_list(cell: str) -> list[Any] | None:
     """A list as JSON has it, or as Python or NumPy prints it."""
-    cell = cell.strip()
-    items = as_list(cell)
-    if items is None and cell.startswith("["):
-        items = _parse_printed(cell)
-    if items and cell.count("[") + cell.count("{") > _DEEPEST and _depth(items) > _DEEPEST:
+    items = parse_printed(cell)
+    if not isinstance(items, list):
+        return None
+    if cell.count("[") + cell.count("{") > _DEEPEST and _depth(items) > _DEEPEST:
         raise RowError(f"lists and objects are nested more than {_DEEPEST} deep")
     return items
 
@@ -180,19 +171,6 @@ def _depth(value: Any) -> int:
         for container in containers:
             level += container.values() if isinstance(container, dict) else container
     return depth
-
-
-def _parse_printed(cell: str) -> list[Any] | None:
-    if len(cell) > MAX_CHARACTERS:
-        raise RowError(
-            f"the cell has {len(cell):,} characters, and the limit is {MAX_CHARACTERS:,}"
-        )
-    literal = _NUMPY.sub(lambda match: "}," if match["gap"] else match["string"] or "", cell)
-    try:
-        printed = ast.literal_eval(literal)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return None
-    return printed if isinstance(printed, list) else None
 
 
 def _is_padded_message(item: Any) -> bool:

@@ -7,16 +7,18 @@ from itertools import zip_longest
 
 import pandas as pd
 
+from layerbank.data._choices import join_choices
 from layerbank.data.numbers import is_missing
 from layerbank.data.raw import MESSAGES_HEADERS, Raw, known_name, set_aside
-from layerbank.data.schema import INDEX_COLUMNS, SPANS_COLUMNS, WORD_SPANS
+from layerbank.data.schema import CHOICES, INDEX_COLUMNS, SPANS_COLUMNS, WORD_SPANS
 from layerbank.data.table import find_column, header_key, split_numbers
 from layerbank.errors import LayerbankError
 
 
 def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus: bool) -> None:
     """Give the table layerbank's column names. A dataset has them already, but for `columns`."""
-    _join_offsets(raw, columns)
+    for name, header in columns.items():
+        _join_columns(raw, name, header)
     table = raw.table
     taken = {name: find_column(table, header, "--column") for name, header in columns.items()}
     taken = _implied_texts(table, taken) | taken
@@ -40,13 +42,14 @@ def rename(raw: Raw, columns: Mapping[str, str], *, is_dataset: bool, is_corpus:
             raw.has_words = False
 
 
-def _join_offsets(raw: Raw, columns: Mapping[str, str]) -> None:
-    """Make the column that --column spans=start:end names, from the two that it is spelt with."""
+def _join_columns(raw: Raw, name: str, header: str) -> None:
+    """Make a column that --column spells with several headers, as in spans=start:end."""
     table = raw.table
-    for name, header in columns.items():
-        is_one_column = ":" not in header or header_key(header) in map(header_key, table.columns)
-        if name not in SPANS_COLUMNS.values() or is_one_column:
-            continue
+    if header_key(header) in map(header_key, table.columns):
+        return
+    if name == CHOICES and "," in header:
+        join_choices(raw, header)
+    elif name in SPANS_COLUMNS.values() and ":" in header:
         edges = [table[find_column(table, part, "--column")] for part in header.split(":", 1)]
         starts, ends = (cells.mask(is_missing(cells), "").tolist() for cells in edges)
         raw.set_column(header, list(map(_paired, starts, ends)))

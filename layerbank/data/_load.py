@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from layerbank.data._choices import has_choices
 from layerbank.data._headers import rename
 from layerbank.data._several import join_files
 from layerbank.data._word_lists import read_words
@@ -18,7 +19,7 @@ from layerbank.data._write import unescape_cells
 from layerbank.data.bundled import BUNDLED, bundled_path
 from layerbank.data.raw import Raw, from_frame, from_records, known_name, no_sentences
 from layerbank.data.readers import CORPORA, read_path
-from layerbank.data.schema import CONTEXT
+from layerbank.data.schema import ANSWER, CHOICES, CONTEXT
 from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
@@ -57,6 +58,7 @@ def from_dataset(dataset: Dataset) -> Raw:
         notes=list(dataset.notes),
         name=dataset.name,
         has_words=dataset.has_words,
+        foils=dataset.schema.foils,
     )
 
 
@@ -72,6 +74,12 @@ def _load_one(data: Data, reading: Reading) -> Raw:
         gather_words(raw, reading)
         columns = {name: header for name, header in columns.items() if name not in ROLES}
     rename(raw, columns, is_dataset=is_dataset, is_corpus=reading.format in CORPORA)
+    is_asked_for = bool({CHOICES, ANSWER} & set(columns))
+    if is_asked_for and raw.foils:  # a dataset's texts were made from its earlier answers
+        raw.table = raw.table.drop(columns=["sentence", *raw.foils])
+    if (is_asked_for or not (is_dataset or raw.has_words)) and has_choices(raw, columns):
+        raw.has_choices = True
+        return raw
     is_marked = reading.marks and "sentence" in raw.table  # taking marks out would move the words
     if not (raw.has_words or is_dataset or is_marked):
         read_words(raw)

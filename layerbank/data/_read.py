@@ -9,13 +9,14 @@ from dataclasses import replace
 import pandas as pd
 
 from layerbank.data._cells import tidy_cells
+from layerbank.data._choices import read_choices
 from layerbank.data._load import Data, from_dataset, load
 from layerbank.data._selection import select_rows, thin_idioms
 from layerbank.data._texts import read_texts
 from layerbank.data._word_rows import ROLES
 from layerbank.data.raw import Raw, known_name
 from layerbank.data.readers import CORPORA
-from layerbank.data.schema import KNOWN_TEXTS, Schema, word_columns
+from layerbank.data.schema import ANSWER, CHOICES, KNOWN_TEXTS, Schema, word_columns
 from layerbank.data.table import BadRow, Dataset, header_key, in_order
 from layerbank.data.targets import (
     check_counting,
@@ -87,7 +88,7 @@ def _changes_columns(reading: Reading) -> bool:
 def _our_name(name: str) -> str:
     """The NAME of --column NAME=HEADER, in whatever letter case it was typed."""
     key = header_key(name)
-    return key if key in ROLES else known_name(name) or name
+    return key if key in (*ROLES, CHOICES, ANSWER) else known_name(name) or name
 
 
 def _narrow(dataset: Dataset, reading: Reading) -> Dataset:
@@ -113,6 +114,8 @@ def _read(data: Data, reading: Reading) -> Dataset:
     is_corpus = reading.format in CORPORA
     _find_texts(raw, data, reading)
     tidy_cells(raw)
+    if raw.has_choices:  # before --where, since all rows show how the answers are written
+        read_choices(raw, stands_alone=reading.context == "")
     _number(raw)
     select_rows(raw, reading)
     if not (is_corpus or isinstance(data, Dataset)):
@@ -182,6 +185,7 @@ def _schema(raw: Raw) -> Schema:
         context=raw.context,
         conversations=raw.conversations,
         has_tools=raw.conversations,
+        foils=raw.foils,
     )
 
 

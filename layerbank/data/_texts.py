@@ -32,8 +32,10 @@ def read_texts(raw: Raw, marks: str | None) -> None:
                 f"--marks is for plain texts, and {raw.source} holds conversations."
             )
         return
+    choices = ("sentence", *raw.foils) if raw.foils else ()
     for name in dict.fromkeys(filter(None, (*raw.texts, raw.context))):
-        _join_lists(raw, name)
+        if name not in choices:  # which have come out of a list, and are texts however they look
+            _join_lists(raw, name)
         _check_lengths(raw, name)
     if marks is not None:
         read_marks(raw, marks)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from layerbank.data.bundled import BUNDLED
 from layerbank.data.readers import CORPORA, FILE_TYPES
-from layerbank.data.schema import INDEX_COLUMNS, WORD_SPANS, Schema
+from layerbank.data.schema import ANSWER, CHOICES, INDEX_COLUMNS, WORD_SPANS, Schema
 from layerbank.data.table import FIRST_COLUMNS, BadRow, Dataset, parse_spans
 from layerbank.messages import counted
 
@@ -61,6 +61,8 @@ def describe(dataset: Dataset) -> str:
 def _columns(table: pd.DataFrame, schema: Schema) -> Iterator[str]:
     understood = {*FIRST_COLUMNS, *schema.input_columns, *schema.word_columns, schema.context}
     understood |= set(INDEX_COLUMNS.values())
+    if schema.foils:
+        understood |= {CHOICES, ANSWER}
     yield "Columns understood: " + ", ".join(name for name in table if name in understood)
     others = [name for name in table if name not in understood]
     if others:
@@ -71,6 +73,10 @@ def _inputs(table: pd.DataFrame, schema: Schema) -> Iterator[str]:
     if schema.context:
         rows = _filled(table, schema.text("sentence").context)
         yield f"Context: {schema.context}, in {counted(rows, 'row')}"
+    if schema.foils:
+        counts = (table[list(schema.choices)] != "").sum(axis=1)
+        sizes = " or ".join(map(str, sorted(set(counts) - {0})))
+        yield f"Choices: {sizes} a row; the right one is `sentence`, and the others are its foils"
     if schema.conversations:
         yield "Conversations: each text is the last message, and the earlier ones are its context"
     if schema.tools:

@@ -27,6 +27,7 @@ MAX_CELLS = 50_000_000  # rows times columns: empty cells cost a file nothing, b
 MAX_CHARACTERS = 1_000_000  # of one text or context: 100,000 tokens of ten characters
 MAX_MESSAGES = 10_000  # of one conversation
 MAX_TARGETS = 64  # of one row
+MAX_CHOICES = 256  # of one question
 MAX_MATCHES = 200  # of one target word in one text, where layerbank has to choose among them
 MAX_TITLE_ROWS = 50  # above the header
 
@@ -58,11 +59,13 @@ class Raw:
     has_words: bool = False
     context: str = ""
     conversations: bool = False
+    foils: tuple[str, ...] = ()
 
     # What one step of reading tells a later one.
     moved: dict[str, str] = field(default_factory=dict)  # the name that --column gave each header
     nested: set[str] = field(default_factory=set)  # the columns whose JSON was a list or an object
     selected: set[str] = field(default_factory=set)  # the names of --where that have been applied
+    has_choices: bool = False  # whether `choices` and `answer` are yet to be made texts
     has_bare_na: bool = False  # whether the file cannot tell the text NA from a missing cell
 
     def column(self, name: str, option: str) -> str:
@@ -89,13 +92,14 @@ def known_name(header: str) -> str | None:
     return _NAME_BY_KEY.get(header_key(header))
 
 
-def set_aside(raw: Raw, column: str, reason: str) -> None:
-    """Free a column's name, and keep its cells under one that is not in use."""
+def set_aside(raw: Raw, column: str, reason: str) -> str:
+    """Free a column's name. Returns the name, not yet in use, that its cells are kept under."""
     name = column
     while name in raw.table:
         name += "_original"
     raw.table[name] = raw.table.pop(column)
     raw.notes.append(f"The column {column!r} is kept as {name!r}, because {reason}.")
+    return name
 
 
 def no_sentences(
@@ -111,6 +115,8 @@ def no_sentences(
             " If each row is a word, give --format words --column text=HEADER, for the text that "
             "it is in."
         )
+    elif keys & {"answer", "question"}:
+        fix += " For multiple choice, give --column choices=HEADER, or choices=A,B for several."
     elif keys >= {"chosen", "rejected"}:
         fix = "To compare two replies, give --column sentence=chosen --column foil=rejected."
     return LayerbankError(
@@ -226,6 +232,7 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
         raw.nested |= part.nested
         raw.selected |= part.selected
         raw.has_bare_na |= part.has_bare_na
+        raw.has_choices |= part.has_choices
         start += len(part.table)
     return raw
 

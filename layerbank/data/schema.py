@@ -7,7 +7,7 @@ and spell no column's name themselves.
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -26,6 +26,9 @@ SPANS_COLUMNS = {
 INDEX_COLUMNS = {"sentence": "target_index", "sentence_2": "sentence_2_target_index"}
 WORD_SPANS = "word_spans"  # the offsets of the corpus's own words in `sentence`
 CONTEXT = "text_context"  # a copy of the column that --context names
+# Multiple choice as the user gave it. Reading makes `sentence` and its foils from these two.
+CHOICES = "choices"
+ANSWER = "answer"
 TOOLS = "tools"  # beside conversations: the functions that the model may call, as JSON
 
 # A foil may be any other row's text, so it says nothing of which rows belong together.
@@ -54,6 +57,7 @@ class Schema:
     context: str = ""  # the user's name for the column that --context gave
     conversations: bool = False  # whether each text is the last of the messages in its `context`
     tools: str = ""  # the column that goes to the chat template as `tools`
+    foils: tuple[str, ...] = ()  # the texts that hold the wrong ones of a table's `choices`
 
     @classmethod
     def of(
@@ -66,6 +70,7 @@ class Schema:
         context: str = "",
         conversations: bool = False,
         has_tools: bool = False,
+        foils: Sequence[str] = (),
     ) -> Schema:
         """The schema of a table with these `columns`. `texts` are those besides TEXT_COLUMNS."""
 
@@ -74,12 +79,14 @@ class Schema:
 
         def text_column(name: str) -> TextColumn:
             before = CONTEXT if context else ""
+            # Questions are not related by having the same answer, such as "yes" or "4".
+            is_answer = bool(foils and context) and name == "sentence"
             return TextColumn(
                 name,
                 spans=present(SPANS_COLUMNS.get(name, "")),
                 words=present(WORD_SPANS) if has_words and name == "sentence" else "",
                 context=messages_column(name) if conversations else before,
-                links_rows=name in _LINKING_TEXTS,
+                links_rows=name in _LINKING_TEXTS and not is_answer,
             )
 
         names = filter(present, dict.fromkeys((*TEXT_COLUMNS, *texts)))
@@ -91,6 +98,7 @@ class Schema:
             context=context,
             conversations=conversations,
             tools=present(TOOLS) if has_tools else "",
+            foils=tuple(foils),
         )
 
     @classmethod
@@ -99,10 +107,11 @@ class Schema:
         try:
             texts = tuple(TextColumn(**text) for text in record["texts"])
             word_columns = tuple(record["word_columns"])
-            schema = cls(**record | {"texts": texts, "word_columns": word_columns})
+            foils = tuple(record.get("foils", ()))
+            schema = cls(**record | {"texts": texts, "word_columns": word_columns, "foils": foils})
         except (TypeError, KeyError) as error:
             raise ValueError(f"the schema is malformed: {error}") from None
-        names = [*word_columns, schema.group, schema.context, schema.tools]
+        names = [*word_columns, *foils, schema.group, schema.context, schema.tools]
         for text in texts:
             names += [text.name, text.spans, text.words, text.context]
         if not all(isinstance(name, str) for name in names):
@@ -113,7 +122,7 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         lists = {"texts": list(map(asdict, self.texts)), "word_columns": list(self.word_columns)}
-        return asdict(self) | lists
+        return asdict(self) | lists | {"foils": list(self.foils)}
 
     def text(self, name: str) -> TextColumn:
         """Raises KeyError if that column is no text."""
@@ -122,6 +131,12 @@ class Schema:
     @property
     def text_names(self) -> tuple[str, ...]:
         return tuple(text.name for text in self.texts)
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The texts that compete in a row, the right one first, or none. A row may lack some."""
+        names = ("sentence", *(self.foils or foil_columns(1)))
+        return names if set(names) <= set(self.text_names) else ()
 
     @property
     def linking_texts(self) -> tuple[str, ...]:
@@ -156,7 +171,12 @@ class Schema:
             words = text.words or texts.get(text.name, text).words
             texts[text.name] = replace(text, words=words)
         word_columns = self.word_columns or other.word_columns
-        return replace(self, texts=tuple(texts.values()), word_columns=word_columns)
+        foils = self.foils or other.foils
+        return replace(self, texts=tuple(texts.values()), word_columns=word_columns, foils=foils)
+
+
+def foil_columns(count: int) -> tuple[str, ...]:
+    return ("foil", *(f"foil_{number}" for number in range(2, count + 1)))
 
 
 def messages_column(text_column: str) -> str:

@@ -28,7 +28,7 @@ Columns = Annotated[
     Mapping[str, str] | str | Sequence[str] | None,
     Option(
         help="Read your column HEADER as NAME; repeatable. Offsets may be in two columns, as in "
-        "spans=start:end.",
+        "spans=start:end, and choices in several, as in choices=a,b.",
         flags="--column",
         metavar="NAME=HEADER",
         many=True,
@@ -74,7 +74,8 @@ Texts = Annotated[
 Context = Annotated[
     str | None,
     Option(
-        help="A column that the model reads before each text. Its tokens are not stored.",
+        help="A column that the model reads before each text. Its tokens are not stored. For "
+        "multiple choice, the default is `question`.",
         metavar="COLUMN",
     ),
 ]

@@ -64,6 +64,8 @@ def linked(table: pd.DataFrame, schema: Schema) -> np.ndarray:
     texts = _text_codes(table, schema)  # [column, row]
     inputs = _input_codes(texts)
     links = np.where(_is_common(texts), _EMPTY, texts)
+    if "sentence" not in schema.linking_texts:
+        links[1] = _EMPTY
     codes = _components(inputs, links)
     largest = np.bincount(codes).max(initial=0)
     if largest > len(table) / 2 and largest > np.bincount(inputs).max():
@@ -107,9 +109,9 @@ def _has_several_groups(table: pd.DataFrame, schema: Schema) -> bool:
 
 
 def _text_codes(table: pd.DataFrame, schema: Schema) -> np.ndarray:
-    """[column, row] of the contexts and sentences. A text has one code in all columns."""
+    """[column, row] of the contexts, `sentence` and other linking texts, with one set of codes."""
     cells = schema.contexts(table)
-    names = schema.linking_texts
+    names = dict.fromkeys(("sentence", *schema.linking_texts))
     for name in names:
         cells += table[name].tolist()
     codes = sentence_codes(cells)

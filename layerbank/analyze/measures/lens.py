@@ -14,7 +14,7 @@ from layerbank.analyze import _findings as findings
 from layerbank.analyze import _options as options
 from layerbank.analyze import _panels as panels
 from layerbank.analyze import _sections as sections
-from layerbank.analyze._choices import CHANCE, pair_verdicts, preferred, same_tokens, shorter
+from layerbank.analyze._choices import Choices, accuracy_of_layer, credit, keep_choices, verdicts
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.analyze._tokens import (
@@ -74,21 +74,11 @@ def of_uses(view: View, layer: int, uses: Uses, texts: Sequence[Tokens]) -> dict
     }
 
 
-def of_pairs(view: View, layer: int, same: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
+def of_choices(view: View, layer: int, choices: Choices, groups: np.ndarray) -> dict[str, Any]:
     """The accuracy of `preference`."""
-    sentence = arrays.sentence_surprisal(view, "lens", layer)
-    foil = arrays.sentence_surprisal(view.with_column("foil"), "lens", layer)
-    correct = preferred(sentence, foil, same)
-    by_length = shorter(view.table)
-    low, high = stats.share_interval(correct, groups)
-    return {
-        **{f"{name}_pairs": count for name, count in columns.size(groups).items()},
-        "accuracy": correct.mean(),
-        "accuracy_low": low,
-        "accuracy_high": high,
-        "shorter": by_length.mean(),
-        **columns.against_baselines(correct, {"chance": CHANCE, "shorter": by_length}, groups),
-    }
+    correct = credit(choices.surprisal(view, "lens", layer))
+    size = {f"{name}_pairs": count for name, count in columns.size(groups).items()}
+    return size | accuracy_of_layer(correct, choices, groups)
 
 
 def check(view: View, settings: Settings) -> None:
@@ -104,8 +94,8 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
             of_tokens, lambda view: (Tokens.of(view, targets=targets), run.groups), "lens"
         )
     ]
-    if checks.has_minimal_pairs(run.views[0]):
-        measured.append(_measure_pairs(run.branch("lens, for minimal pairs")))
+    if checks.has_choices(run.views[0]):
+        measured.append(_measure_choices(run.branch("lens, for its accuracy")))
     if found := optional_uses(run):
         compared, uses = found
         measured.append(
@@ -115,13 +105,10 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
         yield run.part(view, layer, {"of": "targets" if targets else "tokens", **line})
 
 
-def _measure_pairs(run: AnalysisRun) -> Iterator[Line]:
-    run.keep_texts("foil")
-    keep_scored(run, ["foil"], targets=False)
+def _measure_choices(run: AnalysisRun) -> Iterator[Line]:
+    keep_choices(run)
     run.warn_of_left_out()
-    return run.each_layer(
-        of_pairs, lambda view: (same_tokens(view, "sentence", "foil"), run.groups), "lens"
-    )
+    return run.each_layer(of_choices, lambda view: (Choices.of(view), run.groups), "lens")
 
 
 def section(table: pd.DataFrame) -> Section:
@@ -191,13 +178,13 @@ def _pair_lines(table: pd.DataFrame) -> pd.DataFrame:
 
 def _pair_items(table: pd.DataFrame) -> list[Plot | Table]:
     caption = (
-        "How often each layer prefers a sentence to its foil. The thin line is chance, and the "
-        "dotted one the accuracy of always choosing the shorter text. Bands are 95% confidence "
-        "intervals."
+        "How often each layer gives the right text the least surprisal. The thin line is chance, "
+        "and the dotted one the accuracy of always choosing the shortest text. Bands are 95% "
+        "confidence intervals."
     )
     shown = ["model", "layer", "n", "accuracy", "p_clustered_holm_chance"]
     shown += ["shorter", "p_clustered_holm_shorter"]
-    note = "shorter is the accuracy of always choosing the shorter text."
+    note = "shorter is the accuracy of always choosing the shortest text."
     return [
         Plot("lens_pairs", caption, table, _draw_pairs),
         *sections.by_run("Accuracy at every layer", table, shown, note),
@@ -207,8 +194,8 @@ def _pair_items(table: pd.DataFrame) -> list[Plot | Table]:
 def _pair_finding(lines: pd.DataFrame) -> str:
     best = sections.best_lines(lines, lines["accuracy"])
     return (
-        f"over {sections.sample(best)}, a sentence is most often preferred to its foil at "
-        f"{findings.best_places(best, 'accuracy')}.{pair_verdicts(best)}"
+        f"over {sections.sample(best)}, the right text is most often preferred at "
+        f"{findings.best_places(best, 'accuracy')}.{verdicts(best)}"
     )
 
 
@@ -216,8 +203,8 @@ def _draw_pairs(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in panels.of_runs(figure, table, colours):
         right.remove()
         curves(left, lines, ["accuracy"], colours, band=["accuracy_low", "accuracy_high"])
-        panels.rule(left, CHANCE)
-        baseline(left, "shorter text", lines["shorter"])
+        panels.rule(left, lines["chance"].mean())
+        baseline(left, "shortest text", lines["shorter"])
         left.set_ylabel("Accuracy")
 
 

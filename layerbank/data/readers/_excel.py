@@ -29,7 +29,7 @@ from layerbank.data.readers._grid import (
 )
 from layerbank.data.readers._number_formats import as_shown, number_formats
 from layerbank.data.readers._text import read_bytes
-from layerbank.data.schema import KNOWN_TEXTS
+from layerbank.data.schema import ANSWER, CHOICES, KNOWN_TEXTS
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing, quoted
@@ -113,7 +113,10 @@ def _text_columns(header: Sequence[str], reading: Reading) -> list[int]:
     """The positions of the columns that the model will read, or whose words are sought in those."""
     usual = ["word"] if reading.format == "words" else [*KNOWN_TEXTS, "sentence1", "target"]
     names = filter(None, (*usual, *(reading.texts or ()), reading.context))
-    keys = {header_key((reading.columns or {}).get(name, name)) for name in names}
+    columns = reading.columns or {}
+    keys = {header_key(columns.get(name, name)) for name in names}
+    if CHOICES in columns:  # an answer may be a choice's text
+        keys |= set(map(header_key, [*columns[CHOICES].split(","), columns.get(ANSWER, ANSWER)]))
     return [column for column, cell in enumerate(header) if header_key(cell) in keys]
 
 

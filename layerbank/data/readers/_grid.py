@@ -16,6 +16,7 @@ from layerbank.data.raw import (
     known_name,
     no_sentences,
 )
+from layerbank.data.schema import CHOICES
 from layerbank.data.table import header_key
 from layerbank.errors import LayerbankError
 from layerbank.messages import counted, listing
@@ -35,8 +36,12 @@ class Header(NamedTuple):
 def sought_headers(reading: Reading) -> tuple[str, ...]:
     """The columns by which a header is known. A later one counts only where no earlier is found."""
     usual = ("word",) if reading.format == "words" else ("sentence", "sentence1", *MESSAGES_HEADERS)
-    named = (reading.columns or {}).get(usual[0])
-    return usual if named is None else (named,)
+    columns = reading.columns or {}
+    if usual[0] in columns:
+        return (columns[usual[0]],)
+    if CHOICES in columns:
+        return (columns[CHOICES], columns[CHOICES].split(",")[0])
+    return usual if reading.format == "words" else (*usual, CHOICES)
 
 
 def find_header(rows: Iterable[Sequence[str]], wanted: str) -> Header | None:

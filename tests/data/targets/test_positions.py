@@ -93,9 +93,8 @@ def test_a_wrong_position_makes_its_row_bad(cell, reason):
 @pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize(("text", "name"), [("1", "spans"), ("2", "sentence_2_spans")])
 def test_offsets_from_1_are_refused(text, name, rows):
-    table = OFFSETS.assign(target=["bank" if text == "1" else "banks", "run", "mouse"])[
-        :rows
-    ].copy()
+    table = OFFSETS[:rows].copy()
+    table.loc[0, "target"] = "bank" if text == "1" else "banks"
     table[[f"s{text}", f"e{text}"]] += 1
     with pytest.raises(LayerbankError, match=f"`{name}` seem to count from 1"):
         read(table, columns=BY_OFFSETS)
