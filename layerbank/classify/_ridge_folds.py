@@ -7,11 +7,9 @@ serves them all, with an exact correction for each.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from layerbank.classify import harness
 from layerbank.classify.folds import UNUSED, Fold, Split
@@ -19,6 +17,7 @@ from layerbank.classify.harness import Choice, Fit, Trained
 from layerbank.classify.probes.probe import blocks
 from layerbank.classify.probes.ridge import LINEAR, Solver, gram_matrix, penalties
 from layerbank.classify.problem import Problem
+from layerbank.results.ridge import map_of_fits
 
 _SMALL_VALUES = 2**23
 _BLOCK_VALUES = 2**24  # float64 scores held at once
@@ -59,14 +58,8 @@ def _for_unscaled(fit: Fit, scales: np.ndarray) -> Fit:
 
 def _fit_together(inputs: np.ndarray, problem: Problem) -> list[Fit]:
     layer = _Layer(inputs, problem)
-    if len(inputs) * min(inputs.shape) > _SMALL_VALUES:
-        return [fit for split in problem.splits for fit in layer.fit(split)]
-    # BLAS's threads gain little on thousands of small calls, and lose tenfold on a busy machine.
-    # So the threads that it would have used take a seed each.
-    blas = ThreadpoolController().select(user_api="blas")
-    threads = min((library["num_threads"] for library in blas.info()), default=1)
-    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        return [fit for fits in pool.map(layer.fit, problem.splits) for fit in fits]
+    with map_of_fits(small=len(inputs) * min(inputs.shape) <= _SMALL_VALUES) as each:
+        return [fit for fits in each(layer.fit, problem.splits) for fit in fits]
 
 
 def _fit_alone(inputs: np.ndarray, problem: Problem, position: int, number: int) -> Fit:

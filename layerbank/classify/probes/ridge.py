@@ -1,8 +1,7 @@
 """The linear probe: ridge regression on one-hot labels, or on numbers.
 
 One eigendecomposition serves every penalty, and every fold that drops some of the same rows. On 28
-folds that is 38 times as fast as scikit-learn's Ridge (`python -m benchmarks folds`). The
-algebra is all NumPy's: SciPy brings a second BLAS, and the two thread pools slow each other down.
+folds that is 38 times as fast as scikit-learn's Ridge (`python -m benchmarks folds`).
 """
 
 from __future__ import annotations
@@ -15,6 +14,7 @@ import numpy as np
 from layerbank.classify.features import unit_rows
 from layerbank.classify.probes.probe import Dense, Grid, LinearModel, Probe, blocks
 from layerbank.classify.task import Classes, Numbers
+from layerbank.results.ridge import dual_axes, prefers_dual
 
 # Of the penalty over the inputs' variance. The best is near (1 - r2) / r2 if every direction counts
 # alike, and far less where a few huge dimensions make up the variance, as in GPT-2's last layer.
@@ -34,7 +34,7 @@ def penalties(inputs: np.ndarray, rows: np.ndarray | None = None) -> list[float]
 
 def gram_matrix(inputs: np.ndarray) -> np.ndarray | None:
     """[row, row], if there are few enough rows for the dual form to be the smaller."""
-    if len(inputs) > 1.25 * inputs.shape[1]:
+    if not prefers_dual(*inputs.shape):
         return None
     centred = inputs - inputs.mean(axis=0, dtype=np.float64)  # any shift gives the same fit
     return centred @ centred.T
@@ -66,7 +66,7 @@ class Solver:
         if gram is None:
             self._decompose_scatter()
         else:
-            self._decompose_gram(gram)
+            self._eigenvalues, self._axes, self._coordinates = dual_axes(gram, rows, weights)
 
     def hold_coordinates(self) -> None:
         """Rotate all rows once, if they are few enough, in place of some for each of many folds."""
@@ -133,25 +133,6 @@ class Solver:
             centred *= np.sqrt(self._weights[block, None])
             scatter += centred.T @ centred
         self._eigenvalues, self._axes = np.linalg.eigh(scatter)
-
-    def _decompose_gram(self, gram: np.ndarray) -> None:
-        """The dual form, whose axes are mixtures of the centred rows: [training row, direction]."""
-        rows = self._rows
-        shares = self._weights / self._weights.sum()
-        roots = np.sqrt(self._weights)[:, None]
-        products = gram.take(rows, axis=1)  # [row, training row]
-        products -= (products @ shares)[:, None]
-        products -= shares @ products[rows]
-        eigenvalues, vectors = np.linalg.eigh(roots * products[rows] * roots.T)
-        real = eigenvalues >= 1e-10  # centring and repeated rows leave axes of mere rounding error
-        self._eigenvalues = eigenvalues[real]
-        vectors = vectors[:, real]
-        lengths = np.sqrt(self._eigenvalues)
-        self._axes = vectors * roots / lengths
-        others = np.setdiff1d(np.arange(len(gram)), rows)
-        self._coordinates = np.empty((len(gram), len(lengths)))
-        self._coordinates[rows] = vectors / roots * lengths
-        self._coordinates[others] = products[others] @ self._axes
 
     def _centred(self, rows: np.ndarray) -> np.ndarray:
         if self._coordinates is None:
