@@ -10,7 +10,9 @@ from layerbank.analyze._all import all
 from layerbank.analyze._per_layer import per_layer
 from layerbank.analyze.measures.attention import attention
 from layerbank.analyze.measures.attribution import attribution
+from layerbank.analyze.measures.change import change
 from layerbank.analyze.measures.contrast import contrast
+from layerbank.analyze.measures.encoding import encoding
 from layerbank.analyze.measures.layers import layers
 from layerbank.analyze.measures.lens import lens
 from layerbank.analyze.measures.neurons import neurons
@@ -28,7 +30,9 @@ __all__ = [
     "all",
     "attention",
     "attribution",
+    "change",
     "contrast",
+    "encoding",
     "layers",
     "lens",
     "neurons",

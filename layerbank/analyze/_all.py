@@ -61,6 +61,8 @@ def all(
     An option that is given holds for every analysis that takes it. What is left out is logged.
     """
     given = {name: value for name, value in locals().items() if value is not None}
+    if score is not None:
+        given["scores"] = score  # `encoding` takes several
     views = chosen_views(store, Settings(options_of(all), given))
     plans = [_plan(analysis, views, given) for analysis in _suited(views, given)]
     if out is not None:

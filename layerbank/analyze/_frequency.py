@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 def log_frequency(view: View, warn: Callable[[str], None]) -> np.ndarray:
     """[word]"""
     if column := checks.column_named(view, "frequency"):
-        return _as_logarithms(checks.numbers(arrays.word_cells(view, column), "`reading`"))
+        return _as_logarithms(checks.numbers(arrays.word_cells(view, column), "The baseline"))
     values = _from_wordfreq(view)
     rare = np.mean(values <= _RARE)
     if rare < _MOST_RARE:
@@ -52,7 +52,7 @@ def _from_wordfreq(view: View) -> np.ndarray:
         from wordfreq import zipf_frequency
     except ModuleNotFoundError as error:
         raise NotApplicableError(
-            f"`reading` needs word frequencies. {_REMEDY}, or run: pip install wordfreq"
+            f"The baseline needs word frequencies. {_REMEDY}, or run: pip install wordfreq"
         ) from error
     texts = view.table["sentence"].tolist()
     codes = view.table["language"].tolist() if "language" in view.table else [""] * len(texts)

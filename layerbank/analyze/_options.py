@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from layerbank.options import Option
@@ -45,6 +46,15 @@ Standardize = Annotated[
         help="Scale each dimension to mean 0 and standard deviation 1 before taking cosines. "
         "Default: yes, except with concat pooling.",
         flags="--standardize/--no-standardize",
+    ),
+]
+Covariates = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        help="A further column of numbers for the baseline; repeatable.",
+        flags="--covariate",
+        metavar="COLUMN",
+        many=True,
     ),
 ]
 Idiomatic = Annotated[

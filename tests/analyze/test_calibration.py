@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import layerbank
 from layerbank import analyze, results
@@ -162,6 +163,39 @@ def reading_times(random, planted, bits):
     return rows.assign(words=words, time=times, frequency=frequency)
 
 
+def potentials(random, planted, signal):
+    """A group has its own level, and the noise runs on along a text. Length and position count."""
+    rows = with_no_effect(random, planted)[["item", "sentence"]]
+    level = random.normal(size=groups_in(planted))
+    values = []
+    for item, text in rows.to_numpy():
+        lengths = np.char.str_len(text.split())
+        noise = lfilter([0.6], [1, -0.8], random.normal(size=len(lengths) + 9))[9:]
+        baseline = 0.3 * lengths - 0.1 * np.arange(len(lengths))
+        values.append(
+            (level[item] + noise + baseline + planted * signal[text]).astype(str).tolist()
+        )
+    words = rows.pop("sentence").str.split()
+    frequency = words.map(lambda row: [str(1000 + sum(word.encode()) % 97) for word in row])
+    return rows.assign(words=words, potential=values, frequency=frequency)
+
+
+def periods(random, planted):
+    """Each word has 16 groups of uses. With an effect, its rating is the share in a new sense."""
+    words = 16 if planted else 10
+    word, place = np.divmod(np.arange(16 * words), 16)
+    rating = random.permutation(np.linspace(0, 1, words))[word]
+    is_new = planted & (place >= 16 - 8 * rating)
+    item = np.repeat(np.arange(len(word)), np.ceil(random.lognormal(0, 1, len(word))).astype(int))
+    families = random.integers(len(FAMILIES), size=len(word))
+    columns = {"word": word, "period": place // 8, "score": rating}
+    rows = pd.DataFrame({name: values[item] for name, values in columns.items()})
+    rows["sentence"] = FAMILIES[families[item], random.integers(3, size=len(item))]
+    rows = with_targets(rows.assign(item=item), "sentence")
+    rows.loc[is_new[item], "sentence"] = rows["sentence"].str.replace("cat", "ice")
+    return rows
+
+
 def with_targets(rows, *columns):
     """The last `cat` of each text."""
     for column in columns:
@@ -299,6 +333,13 @@ CASES = [
         [ci("gain"), ci("advantage", "_advantage")],
         {"score": "time", "spillover": 1},
     ),
+    (
+        analyze.change,
+        periods,
+        ["_apd", "_prt", "_apd_count", "_prt_count"],
+        [ci("spearman_apd", "_apd"), ci("spearman_prt", "_prt")],
+        {"word": "word", "period": "period", "score": "score"},
+    ),
 ]
 
 
@@ -342,6 +383,55 @@ def test_the_tables_beside_the_main_ones_hold_too(study, tmp_path):
     found = [significant(planted, suffix) for suffix in ("", "_relative", "_adjusted")]
     covered = [coverage(heads, interval) for interval in ATTENTION] + [coverage(bins, "mean")]
     print(f"\nheads, and last the bins:\n  null {false}\n  planted {found}\n  covered {covered}")
+    assert max(false) <= 0.09
+    assert min(found) >= 0.9
+    assert min(covered) >= 0.9
+
+
+def test_a_word_that_did_not_change_is_rarely_said_to(study):
+    options = {"word": "word", "period": "period"}
+    false, found = (
+        run(analyze.change, study.draws(periods, planted), **options)["changed"]
+        .groupby("draw")
+        .any()
+        .mean()
+        for planted in (False, True)
+    )
+    print(f"\nchange, any word:\n  null {false}\n  planted {found}")
+    assert false <= 0.09
+    assert found >= 0.9
+
+
+def test_vectors_gain_nothing_from_noise_that_runs_along_a_text(study, tmp_path):
+    """It needs word vectors and an untrained twin, and so has a store of its own."""
+    store = tmp_path / "store"
+    texts = FAMILIES.ravel().tolist()
+    layerbank.extract.extract(texts, store, study.model, name="texts", surprisal=True)
+    view = layerbank.open(store).view()
+    vectors = {text: view.words(row)[2, :, 0] for row, text in enumerate(texts)}
+    scale = 3 / np.concatenate(list(vectors.values())).std()
+    signal = {text: scale * values for text, values in vectors.items()}
+
+    def draws(planted, count):
+        random = np.random.default_rng(0)
+        tables = [potentials(random, planted, signal).assign(draw=n) for n in range(count)]
+        rows = pd.concat(tables, ignore_index=True)
+        for options in ({"surprisal": True}, {"random_weights": 1}):
+            layerbank.extract.extract(rows, store, study.model, name=str(planted), **options)
+        options = {"dataset": str(planted), "group": "item", "scores": "potential"}
+        bank = layerbank.open(store)
+        tables = [analyze.encoding(bank, where={"draw": n}, **options) for n in range(count)]
+        lines = pd.concat(tables, keys=range(count), names=["draw", "line"])
+        return lines[lines["model"] == view.model]
+
+    null = draws(False, DRAWS)
+    planted = draws(True, 3 * PLANTED_DRAWS)
+    false = [significant(null, suffix) for suffix in ("", "_advantage")]
+    found = [significant(planted, suffix) for suffix in ("", "_advantage")]
+    # With no effect, most draws switch the ridge off, and rightly put its gain at 0. A few overfit
+    # and pull the mean over draws below that. So only with an effect is that mean the truth.
+    covered = [coverage(planted, ci("gain")), coverage(planted, ci("advantage", "_advantage"))]
+    print(f"\nencoding, and its twin:\n  null {false}\n  planted {found}\n  covered {covered}")
     assert max(false) <= 0.09
     assert min(found) >= 0.9
     assert min(covered) >= 0.9

@@ -41,15 +41,6 @@ Score = Annotated[
     str | None,
     Option(help="The word column to predict, such as a reading time. Required.", metavar="COLUMN"),
 ]
-Covariates = Annotated[
-    str | Sequence[str] | None,
-    Option(
-        help="A further column of numbers for the baseline; repeatable.",
-        flags="--covariate",
-        metavar="COLUMN",
-        many=True,
-    ),
-]
 Spillover = Annotated[
     int,
     Option(help="How many earlier words also predict each word.", metavar="N", least=0, most=20),
@@ -334,7 +325,7 @@ def reading(
     group: options.Group = None,
     layers: options.Layers = None,
     score: Score = None,
-    covariates: Covariates = None,
+    covariates: options.Covariates = None,
     spillover: Spillover = 3,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,

@@ -17,8 +17,9 @@ from layerbank.results.stats._correlations import (
     spearman_difference,
     spearman_test,
 )
-from layerbank.results.stats._jackknife import ALPHA, Comparison, holm
+from layerbank.results.stats._jackknife import ALPHA, RESOLUTION, Comparison, holm
 from layerbank.results.stats._means import (
+    across_folds,
     adjusted,
     clustered,
     margin,
@@ -26,4 +27,5 @@ from layerbank.results.stats._means import (
     paired,
     welch,
 )
+from layerbank.results.stats._permutations import permutation_test
 from layerbank.results.stats._shares import share_interval, sign_flip

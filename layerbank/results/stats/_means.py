@@ -71,6 +71,26 @@ def paired(a: ArrayLike, b: ArrayLike, groups: np.ndarray | None = None) -> Comp
     return t_test(differences.mean, error, differences.freedom, deviation)
 
 
+def across_folds(a: ArrayLike, b: ArrayLike) -> Comparison:
+    """The paired test of two scores on the folds of a cross-validation.
+
+    Each fold is in the others' training data, so their scores agree more than independent ones
+    would. With k folds the variance of the mean is therefore s² (1/k + 1/(k - 1)), and not s²/k
+    (Nadeau and Bengio 2003).
+    """
+    differences = np.subtract(a, b, dtype=np.float64)
+    folds = np.sum(~np.isnan(differences), axis=0)
+    folds = np.where(folds > 1, folds, np.nan)
+    difference = mean(differences)
+    squares = np.nansum((differences - difference) ** 2, axis=0)
+    deviation = _deviation(squares, folds - 1, _magnitude(a, b))
+    factor = 1 / folds + 1 / (folds - 1)
+    test = t_test(difference, deviation * np.sqrt(factor), folds - 1, deviation)
+    # Scores that agree but for rounding have no test, yet an interval says just that.
+    reach = critical_t(folds - 1) * np.sqrt(squares / (folds - 1) * factor)
+    return test._replace(ci_low=difference - reach, ci_high=difference + reach)
+
+
 def welch(
     a: ArrayLike, b: ArrayLike, groups: tuple[np.ndarray, np.ndarray] | None = None
 ) -> Comparison:
