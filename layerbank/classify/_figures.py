@@ -8,7 +8,17 @@ import numpy as np
 import pandas as pd
 
 from layerbank.classify.baselines import TITLES
-from layerbank.figures import Colours, curves, grid, legend, panels, short_names, shorten
+from layerbank.figures import (
+    Colours,
+    crosses,
+    curves,
+    dots,
+    grid,
+    legend,
+    panels,
+    short_names,
+    shorten,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,6 +66,24 @@ def draw_scores(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         axes.grid(axis="x")
     legend(figure, {model: colours[model] for model in table["model"].unique()})
     _name_baselines(figure, lines)
+
+
+def draw_steps(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    """The scores of one training's checkpoints, as dots that the report reads."""
+    best_baselines = table[needs_no_model(table)].groupby("study")["score"].max()
+    lines = table[~needs_no_model(table)]
+    labels = lines["study"] + ": " + lines["system"]
+    spread = lines["std"].fillna(0)
+    lines = lines.assign(
+        label=labels,
+        place=pd.factorize(labels)[0],
+        value=lines["score"],
+        low=lines["score"] - spread,
+        high=lines["score"] + spread,
+    )
+    axes = dots(figure, lines, colours)
+    crosses(axes, lines["study"].map(best_baselines), lines["place"])
+    axes.set_xlabel(" or ".join(lines["measure"].unique()))
 
 
 def draw_layers(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:

@@ -118,8 +118,10 @@ def _score_plot(summary: pd.DataFrame) -> Plot:
     if summary["std"].notna().any():
         caption += ", with one standard deviation over seeds"
     caption += ". The grey lines are baselines that need no model."
-    table = summary[[*_DRAWN, "std"]].head(_MOST_BARS)
-    return Plot("classify", caption, table, _figures.draw_scores)
+    table = summary[[*_DRAWN, "std"]]
+    about = "The best baseline is drawn. Any band is one standard deviation over seeds."
+    by_step = Plot("", about, table, _figures.draw_steps)
+    return Plot("classify", caption, table.head(_MOST_BARS), _figures.draw_scores, by_step)
 
 
 def _layers(curve: pd.DataFrame, summary: pd.DataFrame) -> Plot:
@@ -230,7 +232,8 @@ def _tests(tests: pd.DataFrame) -> Table:
     note = (
         "Paired tests: p takes single rows as independent, and p_clustered only whole groups. A "
         "difference is significant if both are under 0.05 after correction for the number of "
-        "pairs. Against a baseline only a gain is tested."
+        "pairs. Against a baseline only a gain is tested. The column difference is the system's "
+        "score minus the other's; pairs counts the tests, and groups the groups."
     )
     title = "Which differences are significant"
     return Table(title, table, note, folded=True, source="classify_tests")
