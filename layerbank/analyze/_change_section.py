@@ -9,7 +9,7 @@ import pandas as pd
 from layerbank.analyze import _findings as findings
 from layerbank.analyze import _panels as panels
 from layerbank.analyze import _sections as sections
-from layerbank.figures import Colours, Plot, Section, Table, curves
+from layerbank.figures import Colours, Plot, Section, Table, baseline, curves
 from layerbank.messages import counted
 from layerbank.results.stats import ALPHA
 
@@ -102,9 +102,9 @@ def _against_gold(best: pd.DataFrame) -> str:
     text += findings.verdict(best, "chance (0)", rho, "_apd")
     if best["spearman_count"].isna().all():
         return f"{text} There is no baseline of counts, because all words' counts changed alike."
-    baseline = findings.named("the change in counts", best["spearman_count"])
+    counts = findings.named("the change in counts", best["spearman_count"])
     lead = rho - best["spearman_count"]
-    return text + findings.verdict(best, f"{baseline}, which needs no model", lead, "_apd_count")
+    return text + findings.verdict(best, f"{counts}, which needs no model", lead, "_apd_count")
 
 
 def _on_words(words: pd.DataFrame) -> str:
@@ -125,8 +125,7 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         if _is_rated(lines):
             rhos = [f"spearman_{name}" for name in MEASURES]
             curves(left, lines, rhos, colours, band=["ci_low_apd", "ci_high_apd"])
-            for height in lines["spearman_count"].dropna().unique():
-                left.axhline(height, color="#444444", linestyle=":", linewidth=1.1, label="counts")
+            baseline(left, "change in counts", lines["spearman_count"])
             left.set_ylabel("Spearman's rho")
         else:
             curves(left, lines, list(MEASURES), colours)

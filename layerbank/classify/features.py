@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from layerbank.classify.inputs import Pair, Vectors, unit_rows  # noqa: F401
+from layerbank.classify.inputs import Pair, Vectors
 from layerbank.errors import LayerbankError
 from layerbank.results.pairs import FIRST, PAIR_TEXTS, SECOND, has_paired_targets, has_pairs
 from layerbank.results.saved import stored_as

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from layerbank.classify.features import unit_rows
+from layerbank.classify.inputs import unit_rows
 from layerbank.classify.probes.probe import Dense, Grid, LinearModel, Probe, blocks
 from layerbank.classify.task import Classes, Numbers
 from layerbank.results.ridge import dual_axes, prefers_dual
