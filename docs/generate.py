@@ -32,7 +32,7 @@ def pages() -> dict[Path, str]:
 def commands() -> Iterator[str]:
     yield NOTICE
     yield "# Commands"
-    yield "This is what `--help` prints. Each command has a [Python twin](../guides/python.md#jobs)."
+    yield "This is what `--help` prints. Each has a [Python twin](../guides/python.md#jobs)."
     contexts = list(_leaves(click.Context(main, info_name="layerbank")))
     yield ", ".join(_link(_name(context)) for context in contexts)
     for context in contexts:
@@ -78,7 +78,7 @@ def _command(context: click.Context) -> Iterator[str]:
 def functions() -> Iterator[str]:
     yield NOTICE
     yield "# Functions"
-    yield "These are all the public names. [Python](../guides/python.md) shows how they fit together."
+    yield "These are all the public names. The [guide](../guides/python.md) has examples."
     yield "`layerbank.open` is `layerbank.store.open`, and `layerbank.__version__` is the version."
     for package in PACKAGES:
         module = importlib.import_module(f"layerbank.{package}")
