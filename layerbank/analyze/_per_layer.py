@@ -30,6 +30,7 @@ from layerbank.figures import (
 )
 from layerbank.messages import quoted
 from layerbank.options import checks_arguments, options_of
+from layerbank.results.checkpoints import Choice, every_line
 from layerbank.store import StoreLike, View
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 Measure = Callable[[View, int], Mapping[str, Any]]
 
 _SETTINGS = ("dataset", "where", "layers", "site")
-_LABELS = ("model", *_SETTINGS, "layer")
+_LABELS = ("model", "step", *_SETTINGS, "layer")
 _MARK = "per_layer"  # in a run's provenance
 _MOST_PANELS = 12
 # Besides the analyses' tables: those of classify, and the report's own parts.
@@ -79,7 +80,7 @@ def per_layer(
         run = AnalysisRun(name, views, options_of(per_layer), given, cluster)
         run.keep_texts("sentence")
         measured = run.each_layer(_measure, lambda view: (function,))
-        table = _table(run, measured)
+        table = run.with_steps(_table(run, measured))
     run.warn_of_left_out()
     if out is not None:
         record = run.provenance(function=getattr(function, "__name__", type(function).__name__))
@@ -141,11 +142,14 @@ def _measure(view: View, layer: int, function: Measure) -> dict[str, float]:
     return numbers
 
 
-def per_layer_sections(out: Path, names: Collection[str] | None) -> Iterator[tuple[str, Section]]:
+def per_layer_sections(
+    out: Path, names: Collection[str] | None, choose: Choice = every_line
+) -> Iterator[tuple[str, Section]]:
     """The report's sections, made without the functions that computed their tables."""
     for name in dict.fromkeys(name for name, run in results.recorded(out) if run.get(_MARK)):
-        if (names is None or name in names) and (table := results.load(out, name)) is not None:
-            yield name, _section(name, table)
+        table = results.load(out, name) if names is None or name in names else None
+        if table is not None and len(lines := choose(table, _SETTINGS)):
+            yield name, _section(name, lines)
 
 
 def _section(name: str, table: pd.DataFrame) -> Section:

@@ -10,12 +10,12 @@ import click
 
 from layerbank.cli import _options
 from layerbank.messages import spell_bytes, spell_layers
-from layerbank.options import common, storing
+from layerbank.options import common, option_of, storing
 
 
 @click.group("store")
 def command() -> None:
-    """Inspect, check, copy, export and trim stores."""
+    """Inspect, check, copy, export and trim stores, and derive sites."""
 
 
 def _printable(cell: object) -> str:
@@ -68,6 +68,18 @@ def _feature_row(feature: dict[str, Any]) -> list[object]:
     ]
 
 
+def _derived_row(model: dict[str, Any], derived: dict[str, Any]) -> list[object]:
+    return [
+        derived["site"],
+        model["label"],
+        derived["layer"],
+        f"{derived['source']}, each {derived['unit']}",
+        f"{derived['width']}, sparse" if derived["sparse"] else derived["width"],
+        derived["function"],
+        derived["sha256"][:12],
+    ]
+
+
 @command.command()
 @_options.store
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every detail.")
@@ -90,6 +102,9 @@ def info(store: str, as_json: bool) -> None:
         ["Dataset", "Model", "Feature", "Layers", "Type", "Present", "Rows skipped"],
         map(_feature_row, found["features"]),
     )
+    derived = [_derived_row(model, one) for model in found["models"] for one in model["derived"]]
+    if derived:
+        _table(["Derived site", "Model", "Layer", "From", "Width", "By", "Hash"], derived)
 
 
 @command.command()
@@ -143,6 +158,32 @@ def copy(**options: Any) -> None:
 
 @command.command()
 @_options.store
+@click.option("--name", required=True, metavar="NAME", help=option_of(storing.SiteName).help)
+@click.option("--sae", required=True, metavar="FOLDER|RELEASE/ID", help=option_of(storing.Sae).help)
+@_options.aliased("model", storing.Model)
+@_options.aliased("dataset", common.Dataset)
+@_options.aliased("replace", storing.ReplaceSite, False)
+@_options.aliased("device", storing.Device)
+@_options.aliased("workers", common.Workers)
+@_options.aliased("scheduler", common.Scheduler)
+def derive(**options: Any) -> None:
+    """Store a sparse autoencoder's features as a new site of STORE.
+
+    The model, layer and site come from the autoencoder's own record, and the language model is not
+    loaded. Only what STORE lacks is computed, so an interrupted run resumes. Needs the extra `sae`.
+    """
+    import layerbank.store
+
+    for row in layerbank.store.derive(**options).itertuples():
+        click.echo(
+            f"{row.site}: {row.width:,} features at layer {row.layer} of {_printable(row.model)}. "
+            f"They explain {row.explained:.1%} of the variance, with {row.active:.1f} active for a "
+            f"token. Wrote {spell_bytes(row.bytes)}."
+        )
+
+
+@command.command()
+@_options.store
 @click.option(
     "-o",
     "--out",
@@ -169,9 +210,10 @@ def export(**options: Any) -> None:
 @_options.store
 @_options.aliased("models", storing.RemovedModels)
 @_options.aliased("datasets", storing.RemovedDatasets)
+@_options.aliased("sites", storing.RemovedSites)
 @_options.aliased("abandoned", storing.Abandoned, False)
 def remove(**options: Any) -> None:
-    """Delete models, datasets or abandoned files from STORE."""
+    """Delete models, datasets, derived sites or abandoned files from STORE."""
     import layerbank.store
 
     click.echo(f"Freed {spell_bytes(layerbank.store.remove(**options))}.")

@@ -10,6 +10,7 @@ from layerbank.options._option import Option
 from layerbank.options._syntax import parse_layers, parse_where
 
 SITES = ("hidden", "attention_out", "mlp_out", "heads", "neurons")
+SITE_HELP = f"The vectors to read: {', '.join(SITES)}, or the name of a derived site."
 
 Path = str | os.PathLike[str]
 
@@ -38,7 +39,7 @@ Where = Annotated[
 ]
 Site = Annotated[
     str | None,
-    Option(help="The part of each layer whose vectors are read. Default: hidden.", choices=SITES),
+    Option(help=f"{SITE_HELP} Default: hidden.", metavar="SITE"),
 ]
 Layers = Annotated[
     str | Sequence[int] | None,

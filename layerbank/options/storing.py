@@ -37,7 +37,8 @@ DropColumns = Annotated[
     ),
 ]
 Replace = Annotated[
-    bool, Option(help="Replace a different dataset of the same name in DESTINATION.")
+    bool,
+    Option(help="Replace a different dataset or derived site of the same name in DESTINATION."),
 ]
 Dtype = Annotated[
     str | None,
@@ -46,6 +47,36 @@ Dtype = Annotated[
         "float16, and moves each vector of token states or attention by up to 2% of its length. "
         "Default: keep each type.",
         choices=("compact", "float16", "float32"),
+    ),
+]
+
+# derive
+SiteName = Annotated[
+    str, Option(help="The name of the new site, which --site then takes.", metavar="NAME")
+]
+Sae = Annotated[
+    Path | None,
+    Option(
+        help="A sparse autoencoder: a folder that SAELens saved, or one of its releases and an id, "
+        "such as gpt2-small-res-jb/blocks.8.hook_resid_pre.",
+        metavar="FOLDER|RELEASE/ID",
+    ),
+]
+Unit = Annotated[
+    str,
+    Option(
+        help="Whether the function gets each token's vector, or those of whole texts and targets.",
+        choices=("token", "text"),
+    ),
+]
+ReplaceSite = Annotated[
+    bool, Option(help="Replace the site of that name, at all its layers and for all datasets.")
+]
+Device = Annotated[
+    str | None,
+    Option(
+        help="Where the autoencoder runs, such as cpu or cuda:1. Default: a GPU if there is one.",
+        metavar="DEVICE",
     ),
 ]
 
@@ -83,6 +114,15 @@ RemovedDatasets = Annotated[
     Option(
         help="A dataset to delete, with every trace of its texts; repeatable.",
         flags="--dataset",
+        metavar="NAME",
+        many=True,
+    ),
+]
+RemovedSites = Annotated[
+    str | Sequence[str] | None,
+    Option(
+        help="A derived site to delete; repeatable. With -m, only that model's site goes.",
+        flags="--site",
         metavar="NAME",
         many=True,
     ),

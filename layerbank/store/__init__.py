@@ -1,6 +1,7 @@
-"""Stores: reading them, and copying, checking, trimming and exporting them."""
+"""Stores: reading them, deriving sites, and copying, checking, trimming and exporting them."""
 
 from layerbank.store._copy import copy
+from layerbank.store._derive import derive
 from layerbank.store._export import export
 from layerbank.store._info import info
 from layerbank.store._opening import StoreLike as StoreLike
@@ -15,4 +16,15 @@ from layerbank.store._view import Store, View
 from layerbank.store._view import as_names as as_names
 from layerbank.store.format import ModelInfo
 
-__all__ = ["ModelInfo", "Store", "View", "copy", "export", "info", "open", "remove", "verify"]
+__all__ = [
+    "ModelInfo",
+    "Store",
+    "View",
+    "copy",
+    "derive",
+    "export",
+    "info",
+    "open",
+    "remove",
+    "verify",
+]

@@ -21,6 +21,7 @@ from layerbank.store.format import (
     TOKENS,
     Coverage,
     DatasetInfo,
+    Derivation,
     Extraction,
     Manifest,
     ModelInfo,
@@ -28,7 +29,7 @@ from layerbank.store.format import (
     decode,
 )
 from layerbank.store.places import Files, Index, no_store, read_backend, sound_index
-from layerbank.store.segments import ChunkedArray, open_array
+from layerbank.store.segments import ChunkedArray, SparseArray, open_array
 
 T = TypeVar("T")
 
@@ -84,6 +85,10 @@ class Catalog:
         self.datasets = {dataset.name: dataset for dataset in datasets}
         self.extractions = self._records(source, "extractions", Extraction.parse)
         self._first_manifests = self._records(source, "manifests", Manifest.parse)
+        self.derivations = self._records(
+            source, "derivations", Derivation.parse
+        )  # replaced ones too
+        self._derived = stored.current_derivations(self.derivations)
         self.pins = {pin.name: pin for pin in self._records(source, "pins", stored.Pin.parse)}
         self.models = _with_unique_labels(self._records(source, "models", stored.parse_model))
 
@@ -169,9 +174,25 @@ class Catalog:
         records = [*self.models.values(), *self.datasets.values()]
         return sorted(manifests), [stored.path_of(record) for record in records]
 
+    def derived(self, model: str, site: str) -> dict[int, Derivation]:
+        """How each layer of a site was derived. Empty for a site of `extract`."""
+        return self._derived.get((model, site), {})
+
+    @cached_property
+    def current_derivations(self) -> dict[str, Derivation]:
+        """By id."""
+        return {one.id: one for layers in self._derived.values() for one in layers.values()}
+
+    def counts(self, manifest: Manifest) -> bool:
+        """False for a segment of a derived site that was replaced, or whose record is lost."""
+        return not manifest.derivation or manifest.derivation in self.current_derivations
+
+    def _of_model(self, manifests: Iterable[Manifest], model: str) -> tuple[Manifest, ...]:
+        return tuple(one for one in manifests if one.model == model and self.counts(one))
+
     def coverage(self, model: str) -> Coverage:
         if model not in self._coverages:
-            self._coverages[model] = Coverage(one for one in self.manifests if one.model == model)
+            self._coverages[model] = Coverage(self._of_model(self.manifests, model))
         return self._coverages[model]
 
     def coverage_near(self, model: str, key: np.ndarray) -> Coverage:
@@ -182,7 +203,7 @@ class Catalog:
         if candidates is None:
             return self.coverage(model)
         manifests = self._first_manifests + candidates
-        return self._coverage_of(tuple(one for one in manifests if one.model == model))
+        return self._coverage_of(self._of_model(manifests, model))
 
     def choose_dataset(self, name: str | None) -> DatasetInfo:
         if name is None and len(self.datasets) == 1:
@@ -259,18 +280,31 @@ class Catalog:
 
     def sites(self, models: Iterable[ModelInfo]) -> list[str]:
         """Those that `extract` knows, and then any others that the store has for these models."""
-        others = [site for model in models for site in self.coverage(model.id).site_widths]
-        return list(dict.fromkeys([*SITES, *others]))
+        ids = {model.id for model in models}
+        others = {site for model in ids for site in self.coverage(model).site_widths}
+        others.update(*(done.sites for done in self.extractions if done.model in ids))
+        return [*SITES, *sorted(others.difference(SITES))]
 
     def width(self, model: str, feature: str) -> int:
         """Of a feature's arrays. A site's is not in the model's record, but in its manifests."""
         site = stored.feature_named(feature).site
         if site == "hidden":
             return self.models[model].width_of(feature)
+        if derived := self.derived(model, site):
+            return derived[min(derived)].width
         return self.coverage(model).site_widths.get(site, 0)
 
-    def array(self, manifest: Manifest, feature: str) -> ChunkedArray:
-        if manifest.arrays[feature].shape[-1] != self.width(manifest.model, feature):
+    def is_sparse(self, model: str, site: str) -> bool:
+        return any(one.sparse for one in self.derived(model, site).values())
+
+    def fits(self, manifest: Manifest, feature: str) -> bool:
+        """Whether an array is as the record of its model, or of its derivation, says."""
+        array = manifest.arrays[feature]
+        is_sparse = self.is_sparse(manifest.model, stored.feature_named(feature).site)
+        return array.shape[-1] == self.width(manifest.model, feature) and array.sparse == is_sparse
+
+    def array(self, manifest: Manifest, feature: str) -> ChunkedArray | SparseArray:
+        if not self.fits(manifest, feature):
             raise damaged(self.files.name(manifest.path), "does not fit its model")
         if feature == stored.SURPRISAL.name:
             self._doubt_surprisal(self.models[manifest.model])
@@ -327,6 +361,8 @@ def _read_vocabulary(files: Files, model: ModelInfo) -> list[str]:
     return decode(files.name(path), data, lambda record: list(map(str, record)))
 
 
-def _read_tokens(opener: Callable[[Manifest, str], ChunkedArray], manifest: Manifest) -> np.ndarray:
+def _read_tokens(
+    opener: Callable[[Manifest, str], ChunkedArray | SparseArray], manifest: Manifest
+) -> np.ndarray:
     offsets = manifest.offsets(TOKENS.name)
     return opener(manifest, TOKENS.name).read([0], offsets[:1], offsets[-1:])[0]

@@ -17,6 +17,7 @@ from layerbank.options import checks_arguments, common, storing
 from layerbank.store import arrays
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog, sorted_keys
+from layerbank.store._derived_sites import Transfer, plan_transfer, remove_site
 from layerbank.store._excerpt import Excerpt, columns_to_drop
 from layerbank.store._info import readable_features
 from layerbank.store._merge import merge_segments
@@ -25,7 +26,7 @@ from layerbank.store._opening import StoreLike, check_choice, path_of
 from layerbank.store._rewrite import Wanted, lacking, rewrite
 from layerbank.store._versions import same_keys
 from layerbank.store._view import View, as_names
-from layerbank.store.format import DTYPES, Extraction, ModelInfo
+from layerbank.store.format import DTYPES, Coverage, Extraction, ModelInfo
 from layerbank.store.places import Location
 from layerbank.store.writing import Destination, writing
 
@@ -50,8 +51,9 @@ def copy(
     """Copy whatever `store` has and `destination` lacks, in few and large segments.
 
     Only the features of the copied rows and columns go. `drop_columns` leaves columns out of the
-    tables. `replace` overwrites a different dataset of the same name in the destination. `dtype`,
-    float16 or compact, converts more precise values to that type; by default each keeps its own.
+    tables. `replace` overwrites a different dataset or derived site of the same name in the
+    destination. `dtype`, float16 or compact, converts more precise values to that type; by default
+    each keeps its own.
     Copying a store onto itself merges its small segments and drops duplicates.
 
     Returns a row for each `model`, with the `bytes` written.
@@ -78,7 +80,8 @@ def copy(
             keys = sorted_keys(excerpt.columns for excerpt in excerpts)
             wanted = Wanted(keys, features, cast(Sequence[int] | None, layers), dtype or DTYPES[-1])
             _check_conflicts(target.catalog(), infos, excerpts, replace)
-            written = _copy(source, target, infos, excerpts, wanted)
+            sites = plan_transfer(source, target.catalog(), infos, wanted, replace)
+            written = _copy(source, target, infos, excerpts, wanted, sites)
             _describe(excerpts)
     return pd.DataFrame(written, columns=["model", "bytes"])
 
@@ -132,10 +135,16 @@ def _without_columns(excerpts: list[Excerpt], names: Sequence[str]) -> list[Exce
 
 
 def _features(catalog: Catalog, view: View | None, **options: bool) -> frozenset[str]:
-    """Those that the options leave on, and for a view those that it can read."""
+    """Those that the options leave on, and for a view those that it can read.
+
+    A sparse site keeps its tokens. It stores nothing else, since their means are no smaller.
+    """
+    sparse = {one.site for one in catalog.current_derivations.values() if one.sparse}
     off = {option for option, is_on in options.items() if not is_on}
     return frozenset(
-        one.name for one in readable_features(catalog, view) if off.isdisjoint(one.options)
+        one.name
+        for one in readable_features(catalog, view)
+        if off.isdisjoint(one.options) or one.site in sparse
     )
 
 
@@ -160,17 +169,23 @@ def _copy(
     models: Sequence[ModelInfo],
     excerpts: Sequence[Excerpt],
     wanted: Wanted,
+    sites: Transfer,
 ) -> list[tuple[str, int]]:
     """Returns each model's label in the copy, with the bytes written."""
     extractions = [list(_extractions(source, models, excerpt, wanted)) for excerpt in excerpts]
+    wanted = dataclasses.replace(wanted, known_as=sites.known_as)
     present = target.catalog()
     parts = {}
     for info in models:
-        parts[info] = list(lacking(source.coverage(info.id), present.coverage(info.id), wanted))
+        manifests = present.coverage(info.id).manifests
+        staying = Coverage(one for one in manifests if one.derivation not in sites.displaced)
+        parts[info] = list(lacking(source.coverage(info.id), staying, wanted))
     size = sum(part.size(wanted) for info in models for part in parts[info])
     log.info("About %s to write.", spell_bytes(size))
     target.check_room(size)
 
+    for model, site in {(one.model, one.site) for one in sites.displaced.values()}:
+        remove_site(target, present, model, site)
     for excerpt in excerpts:
         target.claim(present, excerpt.info, excerpt.columns.values())
     written = []
@@ -180,6 +195,9 @@ def _copy(
         has_vocabulary = stored.vocabulary_path(info.id) in present.files.list("vocabularies")
         if known is None or not has_vocabulary:
             known = target.add_model(present, info, source.vocabulary(info))
+        for derivation in sites.new:
+            if derivation.model == info.id:
+                target.put(derivation)
         written.append((known.label, rewrite(source, target, known, parts[info], wanted)))
     revisions = {info.revision for info in models}
     for pin in source.pins.values():

@@ -102,16 +102,14 @@ def _wrong_shapes(
     A segment is at fault if others agree with the record. Else the record is: it is cheap to
     replace.
     """
-
-    def fits(manifest: Manifest, feature: str) -> bool:
-        return manifest.arrays[feature].shape[-1] == catalog.width(model.id, feature)
-
+    sound = list(filter(catalog.counts, sound))
     confirmed = set[str]()
     for manifest in catalog.coverage(model.id).manifests:
-        confirmed.update(feature for feature in manifest.arrays if fits(manifest, feature))
+        confirmed.update(feature for feature in manifest.arrays if catalog.fits(manifest, feature))
     wrong = [
         feature
         for manifest in sound
+        if not manifest.derivation
         for feature, array in manifest.arrays.items()
         if feature not in confirmed or array.layers[-1] > model.depth
     ]
@@ -121,7 +119,7 @@ def _wrong_shapes(
         yield Problem(model_path(model.id), message, (*asked, model_path(model.id)))
         return
     for manifest in sound:
-        if not all(fits(manifest, feature) for feature in manifest.arrays):
+        if not all(catalog.fits(manifest, feature) for feature in manifest.arrays):
             message = f"{catalog.files.name(manifest.path)} does not fit its model."
             yield Problem(manifest.path, message, (manifest.path, manifest.segment_path))
 

@@ -61,6 +61,15 @@ def _describe_model(catalog: Catalog, model: ModelInfo) -> dict[str, Any]:
     return asdict(model) | {
         "convention": model.convention,
         "sites": {"hidden": model.width} | coverage.site_widths,
+        "derived": [
+            {
+                name: value
+                for name, value in asdict(one).items()
+                if name not in ("model", "fingerprint")
+            }
+            for site in coverage.site_widths
+            for _, one in sorted(catalog.derived(model.id, site).items())
+        ],
         "segments": len(coverage.manifests),
         "bytes": sum(manifest.size for manifest in coverage.manifests),
     }
@@ -138,12 +147,13 @@ def _coverage(
     total = len(np.unique(np.concatenate(wanted)))
     absent = len(np.unique(np.concatenate(lacking)))
     narrowest = min((done.dtype for done in asked), key=DTYPES.index)
+    is_sparse = catalog.is_sparse(model.id, feature.site)
     return {
         "dataset": dataset.name,
         "model": model.label,
         "feature": feature.name,
         "layers": sorted(layers) if feature.layered else [],
-        "dtype": feature.dtype_for(narrowest),
+        "dtype": "float32" if is_sparse else feature.dtype_for(narrowest),
         "present": total - absent,
         "wanted": total,
         "skipped": int((rows & ~kept).sum()),

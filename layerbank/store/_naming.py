@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from layerbank.errors import MissingFeatureError
 from layerbank.messages import spell_layers
-from layerbank.options import Features, declared
+from layerbank.options import SITES, Features, declared
 from layerbank.store._catalog import Catalog
 from layerbank.store._outdated import mention_old_inputs
 from layerbank.store.format import (
@@ -118,6 +118,8 @@ def missing_feature(
     extracted: Sequence[int],
 ) -> MissingFeatureError:
     """The error for a feature that lacks some layers, with the command that adds them."""
+    if feature.site not in SITES:
+        return _missing_derived(catalog, store, dataset, info, feature, lacking)
     if obstacle := feature.obstacle(info):
         return MissingFeatureError(f"{info.label} {obstacle}. It has no {feature.name} feature.")
     where = f" at layers {spell_layers(lacking)}" if feature.layered else ""
@@ -147,6 +149,51 @@ def missing_feature(
     if catalog.skipped(info.id, dataset):
         command += ["--on-bad-row", "skip"]
     return MissingFeatureError(f"{message} Add it with: {copying}{shlex.join(command)}")
+
+
+def _missing_derived(
+    catalog: Catalog,
+    store: str,
+    dataset: DatasetInfo,
+    info: ModelInfo,
+    feature: Feature,
+    lacking: Sequence[int],
+) -> MissingFeatureError:
+    site = feature.site
+    derived = catalog.derived(info.id, site)
+    if not derived:
+        return MissingFeatureError(
+            f"{info.label} has no site {site!r}. Derive it for this model, or choose another "
+            "with -m."
+        )
+    first = derived[min(derived)]
+    if first.unit == "text" and feature.unit == "hidden":
+        return MissingFeatureError(
+            f"The site {site!r} was derived from the vectors of whole texts and targets, so it has "
+            'no token vectors. Derive one with unit="token".'
+        )
+    if first.unit == "token" and feature.unit == "masked":
+        return MissingFeatureError(
+            f"The site {site!r} was derived from token vectors, so it has no masked vectors. "
+            'Derive one with unit="text".'
+        )
+    if absent := set(lacking) - derived.keys():
+        return MissingFeatureError(
+            f"The site {site!r} of {info.label} has layers {spell_layers(derived)}, and not "
+            f"{spell_layers(absent)}."
+        )
+    rows = f"rows of {dataset.name!r} with {info.label}"
+    message = (
+        f"The store lacks the {feature.name} feature at layers {spell_layers(lacking)} for {rows}."
+    )
+    autoencoder = derived[min(lacking, default=first.layer)]
+    if not autoencoder.sha256:
+        return MissingFeatureError(
+            f"{message} Call layerbank.store.derive again for this dataset, with the same function."
+        )
+    command = ["layerbank", "store", "derive", store, "--name", site, "--sae", autoencoder.function]
+    command += ["-m", info.label, "--dataset", dataset.name]
+    return MissingFeatureError(f"{message} Add it with: {shlex.join(command)}")
 
 
 def _is_writable(location: Location) -> bool:

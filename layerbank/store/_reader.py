@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.messages import spell_layers
+from layerbank.options import SITES
 from layerbank.store import format as stored
 from layerbank.store._catalog import Catalog
 from layerbank.store._naming import missing_feature
@@ -28,6 +29,7 @@ from layerbank.store.format import (
     ModelInfo,
     Places,
 )
+from layerbank.store.segments import ALL_COLUMNS, Columns, SparseArray
 
 _SUBNORMAL = np.ones(1, np.int32).view(np.float32)
 _RESCALE = np.float32(2.0**112)
@@ -73,7 +75,8 @@ class Block(NamedTuple):
 
     rows: np.ndarray
     # [plane, entry, width], in the stored type. A text that two rows share is there once.
-    values: np.ndarray
+    # With `sparse`, a CSR matrix [entry, width].
+    values: Any
     starts: np.ndarray  # [row]: where its entries begin in `values`
     sizes: np.ndarray  # [row]
 
@@ -133,11 +136,18 @@ class FeatureReader:
         """The layers that were extracted at a site."""
         pooled = POOLED.at(site)
         asked = self.catalog.asked(self.info.id, self.dataset.table)
-        if not asked:  # the texts may still be there, from another dataset
+        layers = {layer for done in asked if site in done.sites for layer in done.layers}
+        if derived := self.catalog.derived(self.info.id, site):
+            # Nothing is recorded as asked where only some rows were derived.
+            return tuple(sorted(derived.keys() & (layers or self.stored_layers(pooled))))
+        if all(done.sites and done.sites.isdisjoint(SITES) for done in asked):
+            # Nothing was extracted, but the texts may still be there, from another dataset.
             return self.stored_layers(pooled)
-        asked = [done for done in asked if site in done.sites]
-        layers = {layer for done in asked for layer in done.layers}
         return pooled.layers_among(sorted(layers), self.info)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        return self.catalog.is_sparse(self.info.id, self.site)
 
     @cached_property
     def layers(self) -> tuple[int, ...]:
@@ -147,7 +157,10 @@ class FeatureReader:
         """The layers at which every valid row has the feature."""
         every = feature.layers_among(range(self.info.depth + 1), self.info)
         located = self.find(feature, every, self.having(feature))
-        return tuple(sorted(set(every) - set(_lacking_layers(located))))
+        layers = set(every) - set(_lacking_layers(located))
+        if feature.source and feature.site not in SITES:
+            layers.update(self.stored_layers(feature.source))
+        return tuple(sorted(layers))
 
     def checked_layers(self, feature: Feature, layers: Sequence[int] | None) -> tuple[int, ...]:
         """By default, all that the model has."""
@@ -248,7 +261,14 @@ class FeatureReader:
         self.unstored(feature, self.checked_layers(feature, layers), length)
 
     def _read(
-        self, feature: str, layers: Sequence[int], places: Places, pooling: str | None
+        self,
+        feature: str,
+        layers: Sequence[int],
+        places: Places,
+        pooling: str | None,
+        columns: Columns = ALL_COLUMNS,
+        *,
+        sparse: bool = False,
     ) -> Iterator[Block]:
         """The blocks' rows are positions in `places`."""
         for manifest, positions in places.by_segment():
@@ -257,7 +277,11 @@ class FeatureReader:
             stops = manifest.offsets(feature)[entries + 1]
             planes = manifest.planes(feature, layers, pooling)
             sizes = stops - starts
-            values = self.catalog.array(manifest, feature).read(planes, starts, stops)
+            array = self.catalog.array(manifest, feature)
+            if sparse:
+                values = cast(SparseArray, array).read_sparse(planes, starts, stops)
+            else:
+                values = array.read(planes, starts, stops, columns)
             yield Block(positions, values, (np.cumsum(sizes) - sizes)[back], sizes[back])
 
     def places(self, feature: Feature, layer: int, rows: np.ndarray, length: int = 0) -> Places:
@@ -265,14 +289,20 @@ class FeatureReader:
         return self.locate(feature, self.checked_layers(feature, [layer]), rows, length)[0][1]
 
     def blocks(
-        self, feature: Feature, layer: int, length: int = 0, pooling: str | None = None
+        self,
+        feature: Feature,
+        layer: int,
+        length: int = 0,
+        pooling: str | None = None,
+        columns: Columns = ALL_COLUMNS,
+        *,
+        sparse: bool = False,
     ) -> Iterator[Block]:
         """One layer of all rows. Raises at once if any is missing, and reads as it is consumed."""
         rows = self.having(feature, length)
         layers = self.checked_layers(feature, [layer])
-        blocks = self._read(
-            feature.name, layers, self.places(feature, layer, rows, length), pooling
-        )
+        places = self.places(feature, layer, rows, length)
+        blocks = self._read(feature.name, layers, places, pooling, columns, sparse=sparse)
         return (block._replace(rows=rows[block.rows]) for block in blocks)
 
     def check_row(self, i: int) -> np.ndarray:
@@ -303,6 +333,14 @@ class FeatureReader:
             (block,) = self._read(feature.name, alike, places, None)
             planes.update(zip(alike, widen(block.values), strict=True))
         return np.stack([planes[layer] for layer in chosen])
+
+    def spelt(self, ids: np.ndarray) -> list[str]:
+        """The strings of some stored tokens."""
+        vocabulary = self.catalog.vocabulary(self.info)
+        if ids.max(initial=0) >= len(vocabulary):
+            path = stored.vocabulary_path(self.info.id)
+            raise stored.damaged(self.catalog.files.name(path), "is cut short")
+        return [vocabulary[token] for token in ids]
 
     @cached_property
     def _token_places(self) -> Places:

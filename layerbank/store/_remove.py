@@ -10,8 +10,9 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
-from layerbank.options import checks_arguments, storing
+from layerbank.options import SITES, checks_arguments, storing
 from layerbank.store._catalog import Catalog
+from layerbank.store._derived_sites import remove_site
 from layerbank.store._erase import delete_segments, erase_uncommitted, erase_unused
 from layerbank.store._naming import choose_models
 from layerbank.store._opening import StoreLike, path_of
@@ -30,16 +31,26 @@ def remove(
     *,
     models: storing.RemovedModels = None,
     datasets: storing.RemovedDatasets = None,
+    sites: storing.RemovedSites = None,
     abandoned: storing.Abandoned = False,
 ) -> int:
-    """Delete models or datasets, and return the bytes freed.
+    """Delete models, datasets or derived sites, and return the bytes freed.
 
+    With `sites`, `models` only says whose sites are meant.
     Nothing is left of a removed dataset's texts, unless another dataset has them too.
     `abandoned` deletes what is left of edited rows, and the files of killed runs.
     """
     removal = Removal(as_names(datasets), as_names(models))
+    if sites:
+        if removal.datasets or abandoned:
+            raise LayerbankError(
+                "--site removes a derived site of all datasets. Give it alone, or with -m."
+            )
+        return _remove_sites(store, removal.models, as_names(sites))
     if not (removal.models or removal.datasets or abandoned):
-        raise LayerbankError("Say what to remove: -m MODEL, --dataset NAME or --abandoned.")
+        raise LayerbankError(
+            "Say what to remove: -m MODEL, --dataset NAME, --site NAME or --abandoned."
+        )
     if removal.models and removal.datasets:
         raise LayerbankError(
             "-m removes a whole model, and --dataset a whole dataset. Give one at a time."
@@ -72,6 +83,31 @@ def remove(
     return freed
 
 
+def _remove_sites(store: StoreLike, models: Sequence[str], sites: Sequence[str]) -> int:
+    if isinstance(store, View):
+        raise LayerbankError(
+            "A view is only a part of a site, and remove deletes all of it. If you mean that, pass "
+            "view.store."
+        )
+    with writing(path_of(store), create=False) as destination:
+        catalog = destination.catalog()
+        infos = choose_models(catalog, models, exact=True)
+        derived = {
+            one.site for info in infos for one in catalog.derivations if one.model == info.id
+        }
+        derived.update(site for site in catalog.sites(infos) if site not in SITES)
+        if unknown := [site for site in sites if site not in derived]:
+            raise LayerbankError(
+                f"--site: there is no derived site {unknown[0]!r}. The store has "
+                f"{listing(sorted(derived)) or 'none'}."
+            )
+        freed = 0
+        for info in infos:
+            freed += sum(remove_site(destination, catalog, info.id, site) for site in sites)
+        destination.finish()
+    return freed
+
+
 def _finish_segments(destination: Destination, stopped: Sequence[Removal]) -> int:
     """Delete the segments whose manifests a stopped removal deleted. Returns their size."""
     if not stopped:
@@ -100,6 +136,7 @@ def _remove_models(
     replace(removal, model_ids=leaving, segments=segment_ids).write(destination.files)
     destination.delete(*(done.path for done in catalog.extractions if done.model in leaving))
     freed = delete_segments(destination, segments)
+    destination.delete(*(one.path for one in catalog.derivations if one.model in leaving))
     destination.delete(*(pin.path for pin in catalog.pins.values() if pin.revision in revisions))
     destination.delete(*map(model_path, leaving), *map(vocabulary_path, leaving))
     return freed

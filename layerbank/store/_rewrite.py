@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -22,7 +22,7 @@ from layerbank.store.format import (
     feature_named,
 )
 from layerbank.store.places import Files
-from layerbank.store.segments import Piece, SegmentWriter, fits_float16, open_array
+from layerbank.store.segments import Piece, SegmentWriter, SparseArray, fits_float16, open_array
 from layerbank.store.writing import Destination
 
 # Two segments are in memory at once. This share of the usual size keeps a copy of any store within
@@ -41,6 +41,8 @@ class Wanted:
     features: frozenset[str] | None = None
     layers: Sequence[int] | None = None
     widest: str = DTYPES[-1]
+    # For a derivation that the destination has under another id, that id.
+    known_as: Mapping[str, str] = field(default_factory=dict)
 
     def has(self, feature: str) -> bool:
         return self.features is None or feature in self.features
@@ -51,8 +53,8 @@ class Wanted:
     def dtype(self, manifest: Manifest, name: str) -> str:
         """The type that an array is to have in the copy."""
         feature = feature_named(name)
-        if feature.dtype:
-            return feature.dtype
+        if feature.dtype or manifest.arrays[name].sparse:
+            return manifest.arrays[name].dtype
         return min(manifest.arrays[name].dtype, feature.dtype_for(self.widest), key=DTYPES.index)
 
 
@@ -69,8 +71,12 @@ class Part:
         for name, layers in self.need.items():
             planes = math.prod(feature_named(name).planes(layers))
             rows = int(np.diff(self.manifest.offsets(name))[self.entries].sum())
-            width = self.manifest.arrays[name].shape[-1]
-            size += stored.bytes_of(planes * rows * width, wanted.dtype(self.manifest, name))
+            array = self.manifest.arrays[name]
+            if array.sparse:
+                size += math.ceil(array.least_bytes * rows / array.shape[-2])
+            else:
+                values = planes * rows * array.shape[-1]
+                size += stored.bytes_of(values, wanted.dtype(self.manifest, name))
         return size
 
 
@@ -120,10 +126,16 @@ def read_part(source: Catalog | Files, part: Part, wanted: Wanted) -> Piece:
         if isinstance(source, Catalog):
             array = source.array(manifest, name)
         else:
-            array = replace(open_array(source, manifest, name), on_read=None)
+            array = open_array(source, manifest, name)
         offsets = manifest.offsets(name)
         planes = manifest.planes(name, layers)
-        values = array.read(planes, offsets[part.entries], offsets[part.entries + 1])
+        ranges = offsets[part.entries], offsets[part.entries + 1]
+        if isinstance(array, SparseArray):
+            arrays[name] = array.read_sparse(planes, *ranges)
+            continue
+        if not isinstance(source, Catalog):
+            array = replace(array, on_read=None)
+        values = array.read(planes, *ranges)
         if values.dtype != stored.in_memory(wanted.dtype(manifest, name)):
             if fits_float16(values):
                 values = values.astype(np.float16)
@@ -139,6 +151,7 @@ def read_part(source: Catalog | Files, part: Part, wanted: Wanted) -> Piece:
         length=manifest.length,
         compact=compact,
         rounded=compact,
+        derivation=wanted.known_as.get(manifest.derivation, manifest.derivation),
     )
     return piece.asking(wanted.widest)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from layerbank.store.format import SPECIAL, START, STOP
+from layerbank.store.segments import csr
 
 _ROW = 2**32  # more than any character offset
 
@@ -66,9 +68,18 @@ class Groups:
             self.sizes > 0, np.bincount(self.owners, values[self.members], self.count), np.nan
         )
 
-    def means(self, states: np.ndarray) -> np.ndarray:
-        """[token, width] to [group, width], with NaN for a group without tokens."""
+    def means(self, states: Any) -> Any:
+        """[token, width] to [group, width], with NaN for a group without tokens.
+
+        A CSR matrix gives a CSR matrix, in which such a group's row is empty.
+        """
         sizes = self.sizes
+        if not isinstance(states, np.ndarray):
+            weights = 1 / sizes[self.owners].astype(np.float32)
+            bounds = np.r_[0, np.cumsum(sizes)]
+            means = csr(weights, self.members.astype(np.int32), bounds, states.shape[0]) @ states
+            means.sort_indices()
+            return means
         first = np.cumsum(sizes) - sizes
         # One gather makes the whole array. An empty group gets any token's state until it is
         # overwritten.

@@ -23,6 +23,7 @@ from layerbank.store._neighbours import neighbours
 from layerbank.store._reader import FeatureReader, choose, widen
 from layerbank.store._shuffled import batches
 from layerbank.store._spans import Spans, by_span
+from layerbank.store._top import top
 from layerbank.store._vectors import choose_pooling, padded, vectors
 from layerbank.store.format import ATTENTION, FEATURES, HIDDEN, DatasetInfo, ModelInfo
 from layerbank.store.places import Location
@@ -67,6 +68,7 @@ class Store:
 
     @property
     def datasets(self) -> list[str]:
+        """The datasets' names."""
         return sorted(self._catalog.datasets)
 
     @names_keywords
@@ -133,7 +135,7 @@ def _unpickled(location: str, token: str, landmarks: frozenset[str]) -> Store:
 class View:
     """One model's features of some rows.
 
-    Rows are numbered from 0 within the view, and layers by the model's own numbers. Values come as
+    Its `len(view)` rows are numbered from 0, and layers by the model's own numbers. Values come as
     float32.
     """
 
@@ -180,6 +182,8 @@ class View:
         # A store that does without token states is not told to add a site's, which can be huge.
         unit = HIDDEN if reader.stored_layers(HIDDEN) else stored.POOLED
         feature = unit.at(self.site)
+        if derived := reader.catalog.derived(self.info.id, self.site):
+            raise reader.missing(stored.POOLED.at(self.site), list(derived))
         extracted = feature.layers_among(reader.layers_at("hidden"), self.info)
         raise reader.missing(feature, extracted or feature.layers_among(range(self.info.depth + 1)))
 
@@ -198,6 +202,7 @@ class View:
 
     @property
     def store(self) -> Store:
+        """The whole store that the view is of."""
         return self._store
 
     @property
@@ -207,22 +212,27 @@ class View:
 
     @property
     def model(self) -> str:
+        """The model's label."""
         return self._info.label
 
     @property
     def dataset(self) -> str:
+        """The dataset's name."""
         return self._dataset.name
 
     @property
     def dataset_hash(self) -> str:
+        """The id of the dataset's table, which changes with any of its cells."""
         return self._dataset.table
 
     @property
     def column(self) -> str:
+        """The text column whose features are read."""
         return self._column
 
     @property
     def site(self) -> str:
+        """Where the vectors come from: `hidden`, another part of each layer, or a derived site."""
         return self._site
 
     @property
@@ -232,6 +242,7 @@ class View:
 
     @cached_property
     def table(self) -> pd.DataFrame:
+        """The view's rows of the dataset, as a DataFrame of strings."""
         return self._reader.table.frame.iloc[self._rows].reset_index(drop=True)
 
     @property
@@ -281,12 +292,7 @@ class View:
 
     def tokens(self, i: int) -> list[str]:
         """The row's tokens, special ones included."""
-        vocabulary = self._store._catalog.vocabulary(self.info)
-        ids = self._reader.tokens(i)[:, stored.TOKEN_ID]
-        if ids.max() >= len(vocabulary):
-            path = stored.vocabulary_path(self.info.id)
-            raise stored.damaged(self._store._catalog.files.name(path), "is cut short")
-        return [vocabulary[token] for token in ids]
+        return self._reader.spelt(self._reader.tokens(i)[:, stored.TOKEN_ID])
 
     def token_spans(self, i: int) -> list[tuple[int, int]]:
         """Each token's character offsets; (0, 0) for a special one."""
@@ -328,6 +334,14 @@ class View:
     def neighbours(self, i: int, word: int, layer: int, k: int = 10) -> pd.DataFrame:
         """The `k` other words closest to a word of row `i`: row, word, text and cosine."""
         return neighbours(self._reader, i, word, layer, k, self._reader.words)
+
+    def top(self, layer: int, dimension: int, k: int = 20) -> pd.DataFrame:
+        """The `k` tokens with a dimension's largest values: row, position, token and value.
+
+        Special tokens are left out, and so is a causal model's first token if nothing precedes it.
+        At a sparse site only values other than zero count, so there can be fewer than `k`.
+        """
+        return top(self._reader, layer, dimension, k)
 
     def surprisal(self, i: int) -> np.ndarray:
         """[token], in bits. NaN for special tokens, and for a first token that follows nothing."""

@@ -13,12 +13,20 @@ import pandas as pd
 
 from layerbank.data.schema import Schema
 from layerbank.data.table import as_list, find_column
-from layerbank.store import _neighbours, _vectors
+from layerbank.store import _neighbours, _sparse_vectors, _top, _vectors
 from layerbank.store._reader import choose, widen
 from layerbank.store._spans import Groups, Spans, by_row, by_span, runs, with_blanks_joined
+from layerbank.store._sparse_vectors import SparseVectors
 from layerbank.store._vectors import UNITS, VectorBlock
 from layerbank.store._view import View, reader_of
-from layerbank.store.format import ATTENTION, FEATURES, SPECIAL, DatasetInfo, feature_named
+from layerbank.store.format import (
+    ATTENTION,
+    FEATURES,
+    SPECIAL,
+    DatasetInfo,
+    Derivation,
+    feature_named,
+)
 
 
 def vectors(view: View, layer: int, unit: str) -> np.ndarray:
@@ -42,6 +50,33 @@ def vector_blocks(
     """
     choose(unit, UNITS, "unit")
     return _vectors.vector_blocks(reader_of(view), layer, unit, words)
+
+
+def derivation(view: View, layer: int) -> Derivation | None:
+    """How a layer of the view's site was derived. None at a site of `extract`."""
+    return reader_of(view).catalog.derived(view.info.id, view.site).get(layer)
+
+
+def is_sparse(view: View) -> bool:
+    """Whether the view's site is stored as sparse rows."""
+    return reader_of(view).is_sparse
+
+
+def sparse_vectors(view: View, layer: int, unit: str) -> SparseVectors:
+    """`vectors(...).reshape(-1, width)` of a sparse site, which is never made dense."""
+    choose(unit, UNITS, "unit")
+    return _sparse_vectors.sparse_vectors(reader_of(view), layer, unit)
+
+
+def sparse_blocks(view: View, layer: int, unit: str) -> Iterator[VectorBlock]:
+    """`vector_blocks` of a sparse site, as CSR matrices. A word without tokens is left out."""
+    choose(unit, UNITS, "unit")
+    return _sparse_vectors.sparse_blocks(reader_of(view), layer, unit)
+
+
+def strongest(view: View, layer: int, dimensions: np.ndarray, k: int) -> pd.DataFrame:
+    """`view.top` of distinct dimensions in one pass, with `dimension`, `start` and `stop`."""
+    return _top.strongest(reader_of(view), layer, dimensions, k)
 
 
 def neighbours(
@@ -136,7 +171,7 @@ def stored_layers(view: View, feature: str) -> tuple[int, ...]:
 
 
 def sites(view: View) -> list[str]:
-    """The sites that were extracted for the view's model and dataset."""
+    """The sites that were extracted or derived for the view's model and dataset."""
     reader = reader_of(view)
     return [site for site in reader.catalog.sites([view.info]) if reader.layers_at(site)]
 

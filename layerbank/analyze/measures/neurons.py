@@ -15,6 +15,7 @@ from layerbank.analyze import _findings as findings
 from layerbank.analyze import _options as options
 from layerbank.analyze import _panels as panels
 from layerbank.analyze import _sections as sections
+from layerbank.analyze._examples import strongest_in_context
 from layerbank.analyze._halves import held_out_half
 from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
@@ -22,7 +23,8 @@ from layerbank.data.table import find_column
 from layerbank.errors import LayerbankError
 from layerbank.figures import Colours, Plot, Section, curves
 from layerbank.messages import listing, quoted
-from layerbank.options import SITES, Option, checks_arguments
+from layerbank.options import Option, checks_arguments
+from layerbank.options.common import SITE_HELP
 from layerbank.results import NotApplicableError, stats
 from layerbank.results.classes import refuse_missing_as_class, word_tags
 from layerbank.store import StoreLike, View, arrays
@@ -40,11 +42,7 @@ Label = Annotated[str, Option(help="The column with the classes.", metavar="COLU
 PerWord = Annotated[bool, Option(help="Compare words. --label names a word column, such as upos.")]
 Site = Annotated[
     str | None,
-    Option(
-        help="The part of each layer whose vectors are read. "
-        "Default: neurons if it is stored, or else hidden.",
-        choices=SITES,
-    ),
+    Option(help=f"{SITE_HELP} Default: neurons if it is stored, or else hidden.", metavar="SITE"),
 ]
 
 
@@ -56,24 +54,41 @@ class Half:
     labels: np.ndarray  # [true or shuffled, example] its class, or -1
     groups: np.ndarray  # [example]
 
-    def read(self, view: View, layer: int, unit: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of the examples that have a class, each with their [example, width]."""
-        for block in arrays.vector_blocks(view.take(self.rows), layer, unit):
-            known = (self.labels[_TRUE, block.index] >= 0) & ~np.isnan(block.vectors[:, 0])
-            yield block.index[known], block.vectors if known.all() else block.vectors[known]
+    def read(self, view: View, layer: int, unit: str) -> Iterator[tuple[np.ndarray, Any]]:
+        """Blocks of the examples that have a class, each with their [example, width].
+
+        At a sparse site that is a CSR matrix.
+        """
+        is_sparse = arrays.is_sparse(view)
+        read = arrays.sparse_blocks if is_sparse else arrays.vector_blocks
+        for block in read(view.take(self.rows), layer, unit):
+            is_known = self.labels[_TRUE, block.index] >= 0
+            known = block.take(is_known if is_sparse else is_known & ~np.isnan(block.vectors[:, 0]))
+            yield known.index, known.vectors
+
+
+def _dense(values: Any) -> np.ndarray:
+    return values if isinstance(values, np.ndarray) else values.toarray()
 
 
 def effects(view: View, layer: int, unit: str, half: Half, classes: int) -> np.ndarray:
     """[true or shuffled, class, width] Cohen's d of each class against the rest; 0 if constant."""
+    from scipy.sparse import csr_array
+
     n = np.zeros((2, classes, 1))
     sums = np.zeros((2, classes, view.info.width))
     squares = np.zeros(view.info.width)
     for examples, vectors in half.read(view, layer, unit):
-        members = half.labels[:, None, examples] == np.arange(classes)[:, None]
         values = vectors.astype(np.float64)
-        n += members.sum(axis=2, keepdims=True)
-        sums += members @ values
-        squares += np.einsum("ij,ij->j", values, values)
+        for labelling, labels in enumerate(half.labels[:, examples]):
+            cells = labels, np.arange(len(labels))
+            members = csr_array((np.ones(len(labels)), cells), shape=(classes, len(labels)))
+            n[labelling, :, 0] += members.sum(axis=1)
+            sums[labelling] += _dense(members @ values)
+        if isinstance(values, np.ndarray):
+            squares += np.einsum("ij,ij->j", values, values)
+        else:
+            squares += values.power(2).sum(axis=0)
     others = n.sum(axis=1, keepdims=True) - n
     rest = sums.sum(axis=1, keepdims=True) - sums
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -104,9 +119,8 @@ def measure(
     step = max(BLOCK_VALUES // len(held_out.groups), 1)
     for places in np.split(wanted, range(step, len(wanted), step)):
         dimensions = best[*places.T]
-        read = [
-            (rows, vectors[:, dimensions].T) for rows, vectors in held_out.read(view, layer, unit)
-        ]
+        blocks = held_out.read(view, layer, unit)
+        read = [(rows, _dense(vectors[:, dimensions]).T) for rows, vectors in blocks]
         examples, values = map(np.hstack, zip(*read, strict=True))
         for (labelling, label, rank), column in zip(places, values, strict=True):
             members = held_out.labels[labelling, examples] == label
@@ -119,6 +133,7 @@ def measure(
         "auc": auc[_TRUE],
         **columns.p_values(p),
         "shuffled": auc[_SHUFFLED],
+        "examples": strongest_in_context(view, layer, best[_TRUE]),
     }
 
 
@@ -208,9 +223,12 @@ def section(table: pd.DataFrame) -> Section:
         "with shuffled labels."
     )
     shown = ["model", "class", "layer", "dimension", "effect", "auc", "p_clustered", "shuffled"]
+    if "examples" in table and (table["examples"].fillna("") != "").any():
+        shown.append("examples")
     note = (
         "effect is Cohen's d, on the half that chose the dimension. p_clustered tests auc against "
-        "0.5, on the other half. Dimensions count from 0."
+        "0.5, on the other half. Dimensions count from 0. Any examples show the dimension's "
+        "strongest tokens in all rows, in brackets."
     )
     first = table[table["rank"] == 1]
     best = first.loc[first.groupby(["run", "model", "class"], sort=False)["effect"].idxmax()]
@@ -269,7 +287,10 @@ def neurons(
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
 ) -> pd.DataFrame:
-    """For each layer and class, the 20 dimensions with the largest `effect`, and their `auc`."""
+    """For each layer and class, the 20 dimensions with the largest `effect`, and their `auc`.
+
+    Where token vectors are stored, `examples` has each one's three strongest tokens in context.
+    """
     return ANALYSIS.run(**locals())
 
 

@@ -2,6 +2,14 @@
 
 from layerbank.store.format._coverage import Coverage, Need, Places
 from layerbank.store.format._datasets import DatasetInfo, Extraction, has_clinging_text
+from layerbank.store.format._derivations import (
+    FIXED_DIRECTIONS,
+    FIXED_VECTORS,
+    Derivation,
+    Fingerprint,
+    check_derived_name,
+    current_derivations,
+)
 from layerbank.store.format._earlier import current_model, training_step
 from layerbank.store.format._features import (
     ATTENTION,
@@ -47,7 +55,7 @@ from layerbank.store.format._keys import (
     text_columns,
     text_keys,
 )
-from layerbank.store.format._manifest import ArrayInfo, Manifest
+from layerbank.store.format._manifest import ArrayInfo, Manifest, even_height
 from layerbank.store.format._models import (
     FRAMING,
     ModelInfo,
@@ -61,12 +69,12 @@ from layerbank.store.format._models import (
 )
 from layerbank.store.format._records import (
     BACKENDS,
-    FOLDERS,
     FORMAT,
     ID,
     INDEX,
     MARKER,
     MAX_TOKENS,
+    MAX_WIDTH,
     Pin,
     as_record,
     check,

@@ -22,8 +22,11 @@ RENAMED = {"corrected": "old_corrected"}
 
 def training_step(name: str) -> int | None:
     """From a branch such as `stage1-step1000-tokens5B`, or a folder such as `checkpoint-500`."""
-    found = re.search(r"(?<![a-z])(?:step|checkpoint)[-_]?([0-9]{1,15})(?![0-9a-z])", name.lower())
-    return int(found[1]) if found else None
+    pattern = r"(?<![a-z])(?:step|checkpoint)[-_]?([0-9]{1,12})(k?)(?![0-9a-z])"
+    found = re.search(pattern, name.lower())
+    if not found:
+        return None
+    return int(found[1]) * (1000 if found[2] else 1)  # MultiBERTs count in thousands: step_20k
 
 
 def current_model(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -129,6 +129,8 @@ def _check_site(site: str) -> None:
 def _at_site(unit: str, site: str) -> Feature:
     _check_site(site)
     feature = FEATURES[unit]
+    if site not in SITES and unit in ("pooled", "contextual"):
+        feature = replace(feature, source=HIDDEN)  # a sparse site stores its tokens alone
     return replace(
         feature,
         site=site,

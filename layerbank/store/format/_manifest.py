@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -41,6 +42,26 @@ class ArrayInfo:
     dtype: str
     shape: tuple[int, ...]  # [*planes, row, width]
     chunk_rows: int
+    nonzeros: int | None = None  # of a sparse array, which is stored as its `parts`
+
+    @property
+    def sparse(self) -> bool:
+        return self.nonzeros is not None
+
+    @property
+    def parts(self) -> dict[str, ArrayInfo]:
+        """The three arrays of a CSR matrix [plane * row, width]."""
+        entries = self.nonzeros or 1
+        bounds = self.planes * self.shape[-2] + 1
+        return {
+            "data": _Flat.of("float32", entries, self.chunk_rows),
+            "indices": _Flat.of("int32", entries, self.chunk_rows),
+            "indptr": _Flat.of("int64", bounds, self.chunk_rows),
+        }
+
+    def in_file(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the array, or of a chunk or shard, as the back end's library has it."""
+        return shape
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -74,7 +95,28 @@ class ArrayInfo:
     @property
     def least_bytes(self) -> int:
         """A smaller file is refused, so that a stranger's few bytes cannot claim much memory."""
+        if self.sparse:
+            return sum(part.least_bytes for part in self.parts.values())
         return self.chunks * self.chunk_bytes // (_MAX_EXPANSION if self.compact else 1)
+
+    def record(self) -> dict[str, Any]:
+        return {name: value for name, value in as_record(self).items() if value is not None}
+
+
+class _Flat(ArrayInfo):
+    """An array with one axis in its file, which is read and written as [entry, 1]."""
+
+    @classmethod
+    def of(cls, dtype: str, entries: int, most_in_chunk: int) -> _Flat:
+        return cls((), dtype, (entries, 1), even_height(entries, most_in_chunk))
+
+    def in_file(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[:-1]
+
+
+def even_height(rows: int, most: int) -> int:
+    """The rows of a chunk. All are about as full, since the last is stored at full size too."""
+    return math.ceil(rows / math.ceil(rows / most))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +133,7 @@ class Manifest:
     arrays: Mapping[str, ArrayInfo]
     files: Mapping[str, Mapping[str, Any]]  # size, and sha256 for metadata
     format: int = FORMAT
+    derivation: str = ""  # the id of the record that says how a derived site's values were made
 
     @property
     def path(self) -> str:
@@ -111,16 +154,20 @@ class Manifest:
 
     @cached_property
     def as_written(self) -> Manifest:
-        """With each array under its name in the segment, for a back end."""
-        arrays = {self.written_name(feature): array for feature, array in self.arrays.items()}
+        """With each plain array under its path in the segment, for a back end."""
+        arrays = {}
+        for feature, array in self.arrays.items():
+            if array.sparse:
+                arrays |= {f"{feature}/{name}": part for name, part in array.parts.items()}
+            else:
+                arrays[self.written_name(feature)] = array
         return replace(self, arrays=arrays)
 
     @property
     def layout(self) -> object:
         """Equal for segments that hold the same features, layers and types."""
-        return self.length, frozenset(
-            (name, array.layers, array.dtype) for name, array in self.arrays.items()
-        )
+        arrays = frozenset((name, array.layers, array.dtype) for name, array in self.arrays.items())
+        return self.length, self.derivation, arrays
 
     @property
     def features(self) -> list[str]:
@@ -151,7 +198,7 @@ class Manifest:
         ]
 
     def record(self) -> dict[str, Any]:
-        arrays = {feature: as_record(array) for feature, array in self.arrays.items()}
+        arrays = {feature: array.record() for feature, array in self.arrays.items()}
         plain = {
             "keys": self.keys.tobytes().hex(),
             "counts": self.counts.tolist(),
@@ -182,6 +229,10 @@ class Manifest:
             check(feature.name == name and feature.kind == record["kind"], "a misplaced array")
             arrays[name] = _parse_array(feature, given, counts)
             check(arrays[name].least_bytes <= size, "an array is larger than its files")
+        if record.get("derivation", "") != "":
+            check_ids(record["derivation"])
+        else:
+            check(not any(array.sparse for array in arrays.values()), "a misplaced sparse array")
         check(arrays and arrays.keys() >= implicit(record["kind"]).keys(), "an array is missing")
         return cls(**known_fields(cls, record, keys=keys, counts=counts, arrays=arrays))
 
@@ -189,11 +240,16 @@ class Manifest:
 def _parse_array(feature: Feature, record: Any, counts: np.ndarray) -> ArrayInfo:
     layers = parse_layers(record["layers"])
     rows = int(feature.rows(counts).sum())
-    array = ArrayInfo(layers, record["dtype"], tuple(record["shape"]), record["chunk_rows"])
+    array = ArrayInfo(
+        **known_fields(ArrayInfo, record, layers=layers, shape=tuple(record["shape"]))
+    )
     check(array.dtype in feature.dtypes, "unknown type")
     check(layers and layers == feature.layers_among(layers), "impossible layers")
     check(array.shape[:-1] == (*feature.planes(layers), rows), "a shape is wrong")
     check_range(array.shape[-1], 1, MAX_WIDTH, "a width")
-    check_range(array.chunk_rows, 1, rows, "a chunk's height")
+    check_range(array.chunk_rows, 1, 2**30 if array.sparse else rows, "a chunk's height")
+    if array.sparse:
+        check_range(array.nonzeros, 0, 2**48, "the number of values")
+        check(array.dtype == "float32", "a sparse array is not float32")
     check(not array.compact or array.chunk_rows <= feature.chunk_rows, "a chunk is too high")
     return array

@@ -19,16 +19,6 @@ FORMAT = 4  # the one that is written, and the newest that can be read
 MARKER = "layerbank.json"
 INDEX = "index.json"
 BACKENDS = {"zarr": ".zarr", "hdf5": ".h5"}
-FOLDERS = (
-    "models",
-    "vocabularies",
-    "pins",
-    "datasets",
-    "tables",
-    "extractions",
-    "manifests",
-    "segments",
-)
 MAX_TOKENS = 2**17
 MAX_WIDTH = 2**24  # a sparse autoencoder can have millions of dimensions
 MAX_DEPTH = 4096

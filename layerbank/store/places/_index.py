@@ -27,8 +27,17 @@ from layerbank.store.format import (
 from layerbank.store.places._files import Entry, Files
 
 # In the reverse of the order of writing, so that what a record refers to is seen too.
-_LISTED = ("datasets", "extractions", "tables", "manifests", "pins", "models", "vocabularies")
-_COPIED = ("datasets", "extractions", "pins", "models")
+_LISTED = (
+    "datasets",
+    "extractions",
+    "tables",
+    "manifests",
+    "derivations",
+    "pins",
+    "models",
+    "vocabularies",
+)
+_COPIED = ("datasets", "extractions", "derivations", "pins", "models")
 _AT_ONCE = 256  # manifests held as text
 
 

@@ -15,6 +15,9 @@ _MAX_REQUEST = 64 * 2**20
 _MAX_LOCAL_READ = 2**20
 _MAX_GAP = 8 * 2**10  # HDF5 puts pages of its index between chunks
 
+Columns = slice | np.ndarray
+ALL_COLUMNS = slice(None)
+
 
 @dataclass(frozen=True)
 class ChunkedArray:
@@ -88,7 +91,13 @@ class ChunkedArray:
         for number, chunk in zip(numbers, self._stored_chunks(numbers), strict=True):
             yield self._values(number, chunk, shape, dtype)
 
-    def read(self, planes: Sequence[int], starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    def read(
+        self,
+        planes: Sequence[int],
+        starts: np.ndarray,
+        stops: np.ndarray,
+        columns: Columns = ALL_COLUMNS,
+    ) -> np.ndarray:
         """[plane, row, width] in the stored type: the given ranges of rows, laid end to end.
 
         Ranges must be in increasing order and must not overlap.
@@ -113,11 +122,12 @@ class ChunkedArray:
                 )
                 done += last - first
         chunks = self._chunks([plane * per_plane + number for plane in planes for number in copies])
-        rows = np.empty((len(planes), done, self.info.shape[-1]), in_memory(self.info.dtype))
+        width = self.info.shape[-1] if isinstance(columns, slice) else len(columns)
+        rows = np.empty((len(planes), done, width), in_memory(self.info.dtype))
         for plane_rows in rows:
             for slices, chunk in zip(copies.values(), chunks, strict=False):
                 for into, source in slices:
-                    plane_rows[into] = chunk[source]
+                    plane_rows[into] = chunk[source, columns]
         return rows
 
     def verify(self) -> None:

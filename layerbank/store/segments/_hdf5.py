@@ -83,16 +83,16 @@ def _write_array(
     compression = _COMPRESSION if info.compact else {}
     dataset = root.create_dataset(
         feature,
-        info.shape,
+        info.in_file(info.shape),
         info.stored_dtype,
-        chunks=info.chunk_shape,
+        chunks=info.in_file(info.chunk_shape),
         fletcher32=True,
         **compression,
     )
     blank = []
     for number, plane in enumerate(np.ndindex(info.shape[:-2])):
-        values = np.concatenate([block[plane] for block in blocks])
-        dataset[plane] = values
+        values = np.concatenate([block[plane] for block in blocks], dtype=info.stored_dtype)
+        dataset[plane] = values.reshape(info.in_file(values.shape))
         if info.compact:  # deflate's own checksum shows a hole
             continue
         chunks = np.split(values, range(info.chunk_rows, len(values), info.chunk_rows))
@@ -109,13 +109,13 @@ def _checked_dataset(root: h5py.File, path: str, info: ArrayInfo, blob: Blob) ->
 
 
 def _is_as_described(dataset: Any, info: ArrayInfo) -> bool:
-    if not isinstance(dataset, h5py.Dataset) or dataset.chunks != info.chunk_shape:
+    if not isinstance(dataset, h5py.Dataset) or dataset.chunks != info.in_file(info.chunk_shape):
         return False
     settings = dataset.id.get_create_plist()
     filters = [settings.get_filter(number)[0] for number in range(settings.get_nfilters())]
     compression = [h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE] if info.compact else []
     return (
-        dataset.shape == info.shape
+        dataset.shape == info.in_file(info.shape)
         and dataset.dtype == info.stored_dtype
         and filters == [*compression, h5py.h5z.FILTER_FLETCHER32]
         and settings.get_external_count() == 0
@@ -148,7 +148,7 @@ def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
             return f"{feature}/{number}" not in listed
         # Releases 1.0 and 1.1 list none, so their zeros are accepted only where a model can give
         # them.
-        if values.any() or feature_named(feature).dtype:
+        if values.any() or manifest.derivation or feature_named(feature).dtype:
             return True
         if feature == ATTENTION.name:
             return _has_diagonal_cell(manifest, number % info.chunks_per_plane)

@@ -24,12 +24,16 @@ from layerbank.store.format import (
     Manifest,
     damaged,
     encode,
+    even_height,
     feature_named,
     segment_id,
 )
 from layerbank.store.places import Files, Ranges, Staged
 from layerbank.store.segments._chunks import ChunkedArray
 from layerbank.store.segments._narrow import compacted
+from layerbank.store.segments._sparse import SparseArray, joined, parts_of
+
+_SPARSE_CHUNK_ENTRIES = 8192
 
 log = logging.getLogger(__name__)
 _noted: WeakKeyDictionary[Files, set[str]] = WeakKeyDictionary()
@@ -41,7 +45,7 @@ class Piece:
 
     keys: np.ndarray
     counts: np.ndarray  # tokens, targets or pad positions of each key
-    arrays: Mapping[str, np.ndarray]  # [*planes, row, width]
+    arrays: Mapping[str, Any]  # [*planes, row, width], or a CSR matrix [plane * row, width]
     layers: Mapping[str, tuple[int, ...]]
     length: int = 0  # the padded length, for pad states
     wait: Callable[[], object] | None = None  # returns once the arrays have arrived from the device
@@ -49,6 +53,7 @@ class Piece:
     rounded: tuple[
         str, ...
     ] = ()  # those that were compact before. A second rounding would add to the error.
+    derivation: str = ""
 
     def asking(self, dtype: str) -> Piece:
         """The same piece, marked with what the writer is to round if `dtype` is compact."""
@@ -65,12 +70,18 @@ class Piece:
 
     @property
     def size(self) -> int:
-        return sum(array.nbytes for array in self.arrays.values())
+        return sum(map(_bytes_in, self.arrays.values()))
 
     @property
     def layout(self) -> tuple[Any, ...]:
         """Pieces with the same layout can share a segment."""
-        return self.length, *((name, self.layers[name], self.dtype(name)) for name in self.arrays)
+        arrays = ((name, self.layers[name], self.dtype(name)) for name in self.arrays)
+        return self.length, self.derivation, *arrays
+
+
+def _bytes_in(array: Any) -> int:
+    parts = [array] if isinstance(array, np.ndarray) else parts_of(array).values()
+    return sum(part.nbytes for part in parts)
 
 
 def _backend(name: str) -> Any:
@@ -78,23 +89,37 @@ def _backend(name: str) -> Any:
     return importlib.import_module(f"layerbank.store.segments._{name}")
 
 
-def _describe(feature: str, pieces: Sequence[Piece]) -> tuple[ArrayInfo, list[np.ndarray]]:
-    """A feature's array in the new segment, and its blocks of rows."""
+def _describe(
+    feature: str, pieces: Sequence[Piece]
+) -> tuple[ArrayInfo, dict[str, list[np.ndarray]]]:
+    """A feature's array in the new segment, and the blocks of rows to write at each path."""
+    if not isinstance(pieces[0].arrays[feature], np.ndarray):
+        return _describe_sparse(feature, pieces)
     blocks = []
     for piece in pieces:
         needs_rounding = feature in piece.compact and feature not in piece.rounded
         blocks.append(compacted(piece.arrays[feature]) if needs_rounding else piece.arrays[feature])
     *planes, _, width = blocks[0].shape
     rows = sum(block.shape[-2] for block in blocks)
-    # Chunks of even height, since the last is stored at full size too.
-    chunks = math.ceil(rows / feature_named(feature).chunk_rows)
     info = ArrayInfo(
         layers=pieces[0].layers[feature],
         dtype=pieces[0].dtype(feature),
         shape=(*planes, rows, width),
-        chunk_rows=math.ceil(rows / chunks),
+        chunk_rows=even_height(rows, feature_named(feature).chunk_rows),
     )
-    return info, blocks
+    return info, {feature: blocks}
+
+
+def _describe_sparse(
+    feature: str, pieces: Sequence[Piece]
+) -> tuple[ArrayInfo, dict[str, list[np.ndarray]]]:
+    layers = pieces[0].layers[feature]
+    planes = feature_named(feature).planes(layers)
+    matrix = joined([piece.arrays[feature] for piece in pieces], math.prod(planes))
+    rows, width = map(int, matrix.shape)
+    shape = *planes, rows // math.prod(planes), width
+    info = ArrayInfo(layers, "float32", shape, _SPARSE_CHUNK_ENTRIES, int(matrix.nnz))
+    return info, {f"{feature}/{name}": [part] for name, part in parts_of(matrix).items()}
 
 
 def write_segment(
@@ -121,10 +146,15 @@ def write_segment(
         counts=np.concatenate([piece.counts for piece in pieces]),
         arrays={feature: info for feature, (info, _) in arrays.items()},
         files={},
+        derivation=pieces[0].derivation,
     )
+    plain = {}
+    for _, by_path in arrays.values():
+        for path, blocks in by_path.items():
+            plain[path] = manifest.as_written.arrays[path], blocks
     try:
         manifest = replace(
-            manifest, files=_backend(backend).write(files, manifest.segment_path, arrays)
+            manifest, files=_backend(backend).write(files, manifest.segment_path, plain)
         )
     except BaseException:
         with suppress(OSError, LayerbankError):
@@ -161,16 +191,23 @@ def _note_compact(files: Files, feature: str) -> None:
         )
 
 
-def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray:
+def open_array(files: Files, manifest: Manifest, feature: str) -> ChunkedArray | SparseArray:
+    info = manifest.arrays[feature]
+    if info.sparse:
+        parts = {name: _open_plain(files, manifest, f"{feature}/{name}") for name in info.parts}
+        return SparseArray(info, **parts)
+    return _open_plain(files, manifest, manifest.written_name(feature))
+
+
+def _open_plain(files: Files, manifest: Manifest, path: str) -> ChunkedArray:
     with _explaining_absence(files, manifest):
-        name = manifest.written_name(feature)
-        array = _backend(manifest.backend).open_array(files, manifest.as_written, name)
+        array = _backend(manifest.backend).open_array(files, manifest.as_written, path)
 
     def fetch(ranges: Ranges) -> list[bytes]:
         with _explaining_absence(files, manifest):
             return array.blob.read(ranges)
 
-    note = partial(_note_compact, files, feature) if array.info.compact else None
+    note = partial(_note_compact, files, path) if array.info.compact else None
     return replace(array, blob=replace(array.blob, fetch=fetch), on_read=note)
 
 

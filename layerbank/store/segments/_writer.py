@@ -15,7 +15,7 @@ SEGMENT_BYTES = 512 * 2**20
 SEGMENT_SECONDS = 25.0
 
 
-def _client_backend(folder: Location) -> str:
+def client_backend(folder: Location) -> str:
     """The back end of the store, once it is known to be the one that the client writes to."""
     files = folder.folder()
     backend = read_backend(files)
@@ -50,7 +50,7 @@ class SegmentWriter:
     @classmethod
     def at(cls, folder: Location, model: str, threads: int = 1) -> Self:
         """For a worker, which is sent only a destination's `segment_folder`."""
-        return cls(folder.folder(), _client_backend(folder), model, threads)
+        return cls(folder.folder(), client_backend(folder), model, threads)
 
     def add(self, *pieces: Piece) -> None:
         if self._held and self._held_bytes + sum(piece.size for piece in pieces) > self._limit:

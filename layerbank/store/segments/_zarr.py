@@ -20,7 +20,6 @@ import numpy as np
 from layerbank.files import TEMPORARY
 from layerbank.store.format import (
     ArrayInfo,
-    Feature,
     Manifest,
     damaged,
     feature_named,
@@ -51,7 +50,7 @@ def _is_intact(chunk: np.ndarray) -> bool:
 
 
 def _shard_path(segment: str, feature: str, info: ArrayInfo) -> str:
-    return f"{segment}/{feature}/c{'.0' * len(info.shape)}"
+    return f"{segment}/{feature}/c{'.0' * len(info.in_file(info.shape))}"
 
 
 def _compress(chunk: np.ndarray) -> np.ndarray:
@@ -78,8 +77,17 @@ def _index(sizes: Sequence[int]) -> bytes:
     return index.tobytes() + _crc(index.reshape(-1).view(np.uint8))
 
 
-def _dimensions(feature: Feature) -> list[str]:
+def _groups(segment: str, arrays: Iterable[str]) -> list[str]:
+    """The metadata files of the segment, and of the group that holds each sparse array's parts."""
+    inner = sorted({path.partition("/")[0] for path in arrays if "/" in path})
+    return [f"{segment}/zarr.json", *(f"{segment}/{name}/zarr.json" for name in inner)]
+
+
+def _dimensions(path: str) -> list[str]:
     """Each array names its own layers, since to xarray a name is one axis in the whole group."""
+    if "/" in path:
+        return ["bound" if path.endswith("/indptr") else "entry"]
+    feature = feature_named(path)
     planes = [f"{feature.name}_layer", "pooling"][: len(feature.planes((0,)))]
     if feature.poolings:
         rows = "text"
@@ -91,23 +99,25 @@ def _dimensions(feature: Feature) -> list[str]:
     return [*planes, rows, _COLUMNS.get(feature.name, width)]
 
 
-def _metadata(feature: Feature, info: ArrayInfo) -> bytes:
+def _metadata(path: str, info: ArrayInfo) -> bytes:
     import zarr
 
     written: dict[str, Any] = {}
     blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=2)
     compression = [blosc] if info.compact else []
+    shard = *info.shape[:-2], info.chunks_per_plane * info.chunk_rows, info.shape[-1]
+    is_layered = "/" not in path and feature_named(path).layered
     zarr.create_array(
         written,
-        shape=info.shape,
+        shape=info.in_file(info.shape),
         dtype=in_memory(info.dtype),
-        chunks=info.chunk_shape,
-        shards=(*info.shape[:-2], info.chunks_per_plane * info.chunk_rows, info.shape[-1]),
+        chunks=info.in_file(info.chunk_shape),
+        shards=info.in_file(shard),
         serializer=zarr.codecs.BytesCodec(endian="little"),
         compressors=[*compression, zarr.codecs.Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=_dimensions(feature),
-        attributes={"layers": list(info.layers)} if feature.layered else {},
+        dimension_names=_dimensions(path),
+        attributes={"layers": list(info.layers)} if is_layered else {},
         zarr_format=3,
     )
     return written["zarr.json"].to_bytes()
@@ -143,11 +153,10 @@ def write(
 ) -> dict[str, dict[str, Any]]:
     """Write each array from its blocks of rows, and return the manifest's list of files."""
     listed: dict[str, dict[str, Any]] = {}
-    metadata = {
-        f"{segment}/{feature}/zarr.json": _metadata(feature_named(feature), info)
-        for feature, (info, _) in arrays.items()
-    }
-    for path, data in {f"{segment}/zarr.json": _GROUP, **metadata}.items():
+    metadata = dict.fromkeys(_groups(segment, arrays), _GROUP)
+    for feature, (info, _) in arrays.items():
+        metadata[f"{segment}/{feature}/zarr.json"] = _metadata(feature, info)
+    for path, data in metadata.items():
         files.write(path, data)
         listed[path] = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest()}
     for feature, (info, blocks) in arrays.items():
@@ -195,7 +204,7 @@ def verify_metadata(files: Files, manifest: Manifest) -> None:
     """Check what only other Zarr readers use: the metadata files and each shard's index."""
     segment = manifest.segment_path
     paths = [
-        f"{segment}/zarr.json",
+        *_groups(segment, manifest.arrays),
         *(f"{segment}/{feature}/zarr.json" for feature in manifest.arrays),
     ]
     found = files.read(paths)

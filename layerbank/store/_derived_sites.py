@@ -1,0 +1,103 @@
+"""Deleting derived sites, and carrying their records to another store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from layerbank.errors import LayerbankError
+from layerbank.store._catalog import Catalog
+from layerbank.store._erase import delete_segments
+from layerbank.store._rewrite import Wanted
+from layerbank.store.format import Derivation, Manifest, ModelInfo, contains, feature_named
+from layerbank.store.writing import Destination
+
+
+def remove_site(
+    destination: Destination, catalog: Catalog, model: str, site: str, below: int | None = None
+) -> int:
+    """Delete a model's derived site, or its generations `below` one. Returns the bytes freed.
+
+    The records go last, and the oldest first, so that no kill brings a replaced site back.
+    """
+    records = [one for one in catalog.derivations if (one.model, one.site) == (model, site)]
+    segments = [one for one in catalog.manifests if one.model == model and _holds(one, site)]
+    if below is not None:
+        records = [one for one in records if one.generation < below]
+        ids = {one.id for one in records}
+        segments = [one for one in segments if one.derivation in ids]
+    asked = [done for done in catalog.extractions if done.model == model and done.sites == {site}]
+    destination.refuse_links(one.segment_path for one in segments)
+    destination.delete(*(done.path for done in asked))
+    freed = delete_segments(destination, segments)
+    destination.delete(*(one.path for one in sorted(records, key=lambda one: one.generation)))
+    return freed
+
+
+def _holds(manifest: Manifest, site: str) -> bool:
+    sites = {feature_named(name).site for name in manifest.features}
+    return bool(manifest.derivation) and sites == {site}
+
+
+@dataclass
+class Transfer:
+    """What a copy does about derivations."""
+
+    new: list[Derivation] = field(default_factory=list)  # to write in the destination
+    known_as: dict[str, str] = field(default_factory=dict)  # as in `Wanted`
+    displaced: dict[str, Derivation] = field(default_factory=dict)  # the destination's, by id
+
+
+def plan_transfer(
+    source: Catalog, present: Catalog, models: Sequence[ModelInfo], wanted: Wanted, displace: bool
+) -> Transfer:
+    """One name must not come to hold the values of two functions."""
+    transfer = Transfer()
+    for model in models:
+        for site, copied in _copied(source, model, wanted).items():
+            held = present.derived(model.id, site)
+            if not all(_fits(one, held) for one in copied):
+                if not displace:
+                    raise LayerbankError(
+                        f"{present.files.location} has a different site named {site!r} for "
+                        f"{model.label}. Pass --replace to overwrite it."
+                    )
+                transfer.displaced |= {one.id: one for one in held.values()}
+                held = {}
+            for one in copied:
+                if one.layer in held:
+                    transfer.known_as[one.id] = held[one.layer].id
+                else:
+                    generation = held[min(held)].generation if held else one.generation
+                    transfer.new.append(replace(one, generation=generation))
+    for at, one in enumerate(transfer.new):
+        transfer.new[at] = replace(
+            one, source_id=transfer.known_as.get(one.source_id, one.source_id)
+        )
+    return transfer
+
+
+def _copied(source: Catalog, model: ModelInfo, wanted: Wanted) -> dict[str, list[Derivation]]:
+    """By site, the derivations of which the copy is to have some values."""
+    ids = set()
+    for manifest in source.coverage(model.id).manifests:
+        if manifest.derivation and any(map(wanted.has, manifest.features)):
+            keys = wanted.keys
+            if keys is None or contains(keys[manifest.kind], manifest.keys).any():
+                ids.add(manifest.derivation)
+    sites: dict[str, list[Derivation]] = {}
+    for one in source.current_derivations.values():
+        if one.id in ids and wanted.layers_among([one.layer]):
+            sites.setdefault(one.site, []).append(one)
+    return sites
+
+
+def _fits(one: Derivation, held: dict[int, Derivation]) -> bool:
+    """Whether a derivation can join a site's layers."""
+    if any(other.form != one.form for other in held.values()):
+        return False
+    if one.layer not in held:
+        return True
+    other = held[one.layer]
+    # A site can be replaced by a function that has the same fingerprint.
+    return one.id == other.id or (one.agrees_with(other) and one.generation == other.generation)
