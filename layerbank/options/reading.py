@@ -51,7 +51,11 @@ Encoding = Annotated[
 ]
 Idiomatic = Annotated[
     str | int | bool | None,
-    Option(help="Which label means idiomatic, for labels such as 0 and 1.", metavar="VALUE"),
+    Option(
+        help="Which label means idiomatic, for labels such as 0 and 1.",
+        metavar="VALUE",
+        key=False,  # a run with another value corrects the earlier one, and so replaces it
+    ),
 ]
 MinPerLabel = Annotated[
     int | None,
