@@ -77,7 +77,8 @@ def read_choices(raw: Raw, *, stands_alone: bool) -> None:
     _free_names(raw, texts)
     if not (raw.context or stands_alone):
         raw.context = _question_column(raw)
-    _note_unread_question(raw)
+    if raw.context:
+        _check_context(raw)
     raw.table = pd.concat([raw.table, texts], axis=1)
     raw.texts = list(dict.fromkeys([*texts.columns, *raw.texts]))
     raw.foils = foils
@@ -164,10 +165,12 @@ def _question_column(raw: Raw) -> str:
     return ""
 
 
-def _note_unread_question(raw: Raw) -> None:
-    """A table may have a passage and a question, and --context names only one column."""
+def _check_context(raw: Raw) -> None:
+    for row in raw.table.index[raw.table[raw.context].str.strip() == ""]:
+        raw.fault(row, f"`{raw.context}` is empty, so the choices have no question")
+    # A table may have a passage and a question, and --context names only one column.
     headers = [name for name in raw.table if header_key(name) == _QUESTION]
-    if not (headers and raw.context):
+    if not headers:
         return
     rows = raw.table[[headers[0], raw.context]].head(_ROWS_EXAMINED).to_numpy()
     if not any(question.strip() in context for question, context in rows):

@@ -161,6 +161,8 @@ def test_a_question_is_never_left_out_unasked():
     with pytest.raises(LayerbankError, match=r"has texts in 'goal'.*context="):
         read(table)
     assert not read(table, context="").context
+    (bad,) = read(TABLE.assign(question=[*QUESTIONS[:2], " "])).bad_rows
+    assert (bad.row, bad.reason) == (2, "`question` is empty, so the choices have no question")
     with_passage = read(TABLE.assign(passage="Once upon a time."), context="passage")
     assert "does not see `question`" in with_passage.notes[0]
 

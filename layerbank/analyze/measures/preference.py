@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _BY_LAYER = "preference_layers"
 _PER_CHARACTER = "_per_character"
+_PER_CHARACTER_NOTE = "accuracy_per_character first divides each surprisal by its text's length."
 _MOST_DOTS = 80
 
 
@@ -122,10 +123,10 @@ def section(table: pd.DataFrame, by_layer: pd.DataFrame | None) -> Section:
     shown += [f"accuracy{_PER_CHARACTER}", "chance", "p_clustered_chance"]
     shown += ["shorter", "p_clustered_shorter", "sentence", "foil"]
     note = (
-        f"accuracy{_PER_CHARACTER} first divides each surprisal by its text's length. chance and "
-        "shorter are the accuracies of a guess and of the shortest text, each with its test. "
-        "sentence and foil are the mean surprisal, in bits, of the right choice and of the "
-        "likeliest wrong one. An empty group_value means all rows."
+        f"ci_low and ci_high are a 95% interval. {_PER_CHARACTER_NOTE} chance and shorter are the "
+        "accuracies of a guess and of the shortest text, each with its test. sentence and foil are "
+        "the mean surprisal, in bits, of the right text and of the likeliest wrong one. An empty "
+        "group_value means all rows."
     )
     items: list[Plot | Table] = [Plot("preference", caption, table, _draw)]
     items += sections.by_run("Accuracy", table, shown, note)
@@ -154,8 +155,9 @@ def _layer_items(by_layer: pd.DataFrame) -> list[Plot | Table]:
     shown = ["accuracy", "accuracy_low", "accuracy_high", f"accuracy{_PER_CHARACTER}"]
     shown += ["stays_ahead", "chance", "p_clustered_holm_chance"]
     note = (
-        "accuracy_low and accuracy_high are a 95% interval. stays_ahead is the share of rows that "
-        "are right at this layer and at every later one. chance is the accuracy of a guess."
+        f"accuracy_low and accuracy_high are a 95% interval. {_PER_CHARACTER_NOTE} stays_ahead is "
+        "the share of rows that are right at this layer and at every later one. chance is the "
+        "accuracy of a guess."
     )
     plot = Plot(_BY_LAYER, caption, by_layer, _draw_layers)
     return [plot, *sections.by_layer(by_layer, shown, note)]
