@@ -135,10 +135,9 @@ def section(table: pd.DataFrame, by_layer: pd.DataFrame | None) -> Section:
         items += _layer_items(by_layer)
         found += findings.of_models("Preference by layer", by_layer, _layer_finding)
     return Section(
-        title="Minimal pairs and multiple choice",
-        intro="How often the model prefers the right choice to the wrong ones, or a sentence to "
-        "its foil. It prefers the text with the least surprisal, summed over its tokens. If k "
-        "texts tie, each counts 1/k.",
+        title="Preferring the right text",
+        intro="Each row has one right text and at least one wrong one. The model prefers the text "
+        "with the least surprisal, summed over its tokens. If k texts tie, each counts 1/k.",
         items=items,
         findings=found,
         note=sections.SIGNIFICANCE_NOTE,
@@ -150,7 +149,7 @@ def _layer_items(by_layer: pd.DataFrame) -> list[Plot | Table]:
     caption = (
         "Left: the accuracy if the layer were the last, by the logit lens. The band is a 95% "
         "confidence interval, and the thin line is chance. Right: the share of rows in which the "
-        "right choice is ahead at this layer and at every later one."
+        "right text is ahead at this layer and at every later one."
     )
     shown = ["accuracy", "accuracy_low", "accuracy_high", f"accuracy{_PER_CHARACTER}"]
     shown += ["stays_ahead", "chance", "p_clustered_holm_chance"]
