@@ -23,8 +23,8 @@ import click
 def command(store: str, port: int | None, browser: bool) -> None:
     """Explore STORE in the browser.
 
-    Shows each sentence's attention, nearest words, surprisal and logit lens, and a map of all rows.
-    Runs until Ctrl+C.
+    Shows each sentence's attention, nearest words, surprisal, logit lens and most active features,
+    and a map of all rows. Runs until Ctrl+C.
     """
     from layerbank.explore import explore
 

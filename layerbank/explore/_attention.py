@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from layerbank.explore._context import unstored_part
 from layerbank.explore._query import Query
-from layerbank.explore._rows import attending
+from layerbank.explore._rows import attending, target_spans
 from layerbank.explore._words import chosen_tokens, word_tokens
-from layerbank.store import View, arrays
+from layerbank.store import View
 
 _THUMBNAIL = 32
 _CELLS_A_READ = 2**24
@@ -23,6 +24,7 @@ class _Unit:
 
     label: str
     tokens: list[int]
+    is_target: bool
 
 
 def token_labels(view: View, i: int) -> list[str]:
@@ -41,36 +43,55 @@ def token_labels(view: View, i: int) -> list[str]:
     return labels
 
 
+def _token_units(view: View, i: int) -> list[_Unit]:
+    targets = {token for target in view.target_tokens(i) for token in target.tolist()}
+    labels = token_labels(view, i)
+    return [_Unit(label, [token], token in targets) for token, label in enumerate(labels)]
+
+
+def _word_units(view: View, i: int) -> list[_Unit]:
+    text = view.table[view.column].iat[i]
+    (targets,) = target_spans(view, view.table.iloc[[i]])
+    distinct = dict(word_tokens(view, i))  # words that share a span are one
+    words = []
+    for (start, stop), tokens in distinct.items():
+        # By its characters, since a word beside a target may share a token with it.
+        is_target = any(start < end and begin < stop for begin, end in targets)
+        if len(tokens):
+            words.append(_Unit(text[start:stop], tokens.tolist(), is_target))
+    # A token of no word stands for itself, so that none of a query's weight is lost.
+    used = {token for word in words for token in word.tokens}
+    others = [unit for unit in _token_units(view, i) if unit.tokens[0] not in used]
+    return sorted(words + others, key=lambda unit: unit.tokens[0])
+
+
 def _units(query: Query) -> list[_Unit]:
     view = query.view
     i = query.row
-    units = [_Unit(label, [token]) for token, label in enumerate(token_labels(view, i))]
-    if query.text("unit") == "words":
-        text = view.table[view.column].iat[i]
-        distinct = dict(
-            word_tokens(view, i)
-        ).items()  # words that share a span would count it twice
-        words = [
-            _Unit(text[slice(*span)], tokens.tolist()) for span, tokens in distinct if len(tokens)
-        ]
-        used = {token for word in words for token in word.tokens}
-        # A token of no word stands for itself, so that none of a query's weight is lost.
-        units = sorted(
-            words + [unit for unit in units if unit.tokens[0] not in used], key=lambda x: x.tokens
-        )
+    units = _word_units(view, i) if query.text("unit") == "words" else _token_units(view, i)
     hidden = view.special(i) & (query.text("special") == "hide")
     return [unit for unit in units if not hidden[unit.tokens[0]]]
 
 
+def _share_tokens(units: list[_Unit]) -> bool:
+    tokens = [token for unit in units for token in unit.tokens]
+    return len(set(tokens)) < len(tokens)
+
+
 def _between(weights: np.ndarray, units: list[_Unit]) -> np.ndarray:
-    """[..., query, key] from tokens to units: a unit's keys are summed, its queries averaged."""
-    if all(len(unit.tokens) == 1 for unit in units):
+    """[..., query, key] from tokens to units: a unit's keys are summed, its queries averaged.
+
+    A key that several units share is divided among them, so a query's weights keep their sum.
+    """
+    if all(len(unit.tokens) == 1 for unit in units) and not _share_tokens(units):
         tokens = [unit.tokens[0] for unit in units]
         return weights[..., tokens, :][..., tokens]
-    member = np.zeros((len(units), weights.shape[-1]), np.float32)
+    member = np.zeros((len(units), weights.shape[-1]), np.float32)  # [unit, token]
     for at, unit in enumerate(units):
         member[at, unit.tokens] = 1
-    return (member / member.sum(axis=1, keepdims=True)) @ np.ascontiguousarray(weights) @ member.T
+    queries = member / member.sum(axis=1, keepdims=True)
+    keys = member / member.sum(axis=0).clip(1)
+    return queries @ np.ascontiguousarray(weights) @ keys.T
 
 
 def head(query: Query) -> dict[str, Any]:
@@ -81,33 +102,39 @@ def head(query: Query) -> dict[str, Any]:
     weights = view.attention(i, [query.number("layer")])[0, number - 1]  # [query, key]
     special = view.special(i)
     tokens = view.tokens(i)
-    targets = {token for target in view.target_tokens(i) for token in target.tolist()}
 
     def describe(unit: _Unit) -> dict[str, Any]:
         return {
             "label": unit.label,
             "tokens": [tokens[token] for token in unit.tokens],
             "special": bool(special[unit.tokens[0]]),
-            "target": not targets.isdisjoint(unit.tokens),
+            "target": unit.is_target,
         }
 
-    answer = {"units": list(map(describe, units)), "weights": _between(weights, units)}
-    has_context = arrays.contexts(view.take([i]))[0] or arrays.schema(view).conversations
-    if has_context and not view.info.pair:  # a pair's context is among the tokens
-        # A row of weights can sum to less than 1. The rest went to the context.
+    answer = {
+        "units": list(map(describe, units)),
+        "weights": _between(weights, units),
+        "shares_tokens": _share_tokens(units),
+    }
+    if name := unstored_part(view, i):
+        # A row of weights can sum to less than 1. The rest went to the tokens that are not stored.
         rest = np.clip(1 - weights.sum(axis=1), 0, 1)  # [query]
-        answer["context"] = [float(rest[unit.tokens].mean()) for unit in units]
+        answer["unstored"] = {
+            "name": name,
+            "shares": [float(rest[unit.tokens].mean()) for unit in units],
+            "mean": float(rest[~special].mean()),
+        }
     return answer
 
 
 def _thumbnails(weights: np.ndarray) -> np.ndarray:
-    """[..., query, key] as bytes, each head against its own largest weight."""
+    """[..., query, key], with at most `_THUMBNAIL` of each."""
     count = weights.shape[-1]
-    if count > _THUMBNAIL:  # by the maximum, since a mean would wipe out a thin diagonal
-        cuts = np.arange(_THUMBNAIL) * count // _THUMBNAIL
-        weights = np.maximum.reduceat(np.maximum.reduceat(weights, cuts, axis=-1), cuts, axis=-2)
-    largest = weights.max(axis=(-2, -1), keepdims=True, initial=1e-30)
-    return np.rint(weights / largest * 255).astype(np.uint8)
+    if count <= _THUMBNAIL:
+        return weights
+    # By the maximum, since a mean would wipe out a thin diagonal.
+    cuts = np.arange(_THUMBNAIL) * count // _THUMBNAIL
+    return np.maximum.reduceat(np.maximum.reduceat(weights, cuts, axis=-1), cuts, axis=-2)
 
 
 def _every_head(query: Query, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -121,9 +148,12 @@ def _every_head(query: Query, reduce: Callable[[np.ndarray], np.ndarray]) -> np.
 
 
 def grid(query: Query) -> dict[str, Any]:
+    """Each head's thumbnail as bytes, in which 255 stands for the head's peak."""
     units = _units(query)
-    cells = _every_head(query, lambda weights: _thumbnails(_between(weights, units)))
-    return {"size": cells.shape[-1], "cells": cells}
+    weights = _every_head(query, lambda weights: _thumbnails(_between(weights, units)))
+    peaks = weights.max(axis=(-2, -1), keepdims=True, initial=1e-30)
+    cells = np.rint(weights / peaks * 255).astype(np.uint8)
+    return {"size": cells.shape[-1], "cells": cells, "peaks": peaks}
 
 
 def ranking(query: Query) -> dict[str, Any]:

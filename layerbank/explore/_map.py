@@ -1,15 +1,13 @@
-"""The map: each row's place in a layer's first two principal components, and its colour."""
+"""The map: each row's place in a layer's first two principal components."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from layerbank.errors import LayerbankError
 from layerbank.explore._query import Query
@@ -17,8 +15,8 @@ from layerbank.store import View, arrays
 from layerbank.store.format import TARGET_KINDS
 
 _MOST_ROWS = 20_000
-_COLOURS = 7
-_STYLES = _COLOURS * 7  # each colour in each shape
+_MOST_VALUES = 2**27  # of a sample's vectors, which a sparse autoencoder makes very wide
+_WIDEST_SCATTER = 4096
 
 
 @dataclass(frozen=True)
@@ -28,11 +26,16 @@ class _Plane:
     explained: list[float]  # each component's share of the variance
 
 
+def _sample_size(view: View) -> int:
+    return min(_MOST_ROWS, _MOST_VALUES // view.info.width)
+
+
 def _sample(view: View) -> np.ndarray:
     rows = np.flatnonzero(view.valid)
-    if len(rows) <= _MOST_ROWS:
+    size = _sample_size(view)
+    if len(rows) <= size:
         return rows
-    return np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
 
 
 def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
@@ -46,9 +49,22 @@ def _vectors(view: View, layer: int, kind: str) -> np.ndarray:
         )
 
 
-def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
-    from scipy.sparse.linalg import eigsh
+def _components(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two largest sums of squares along any axes, and those axes as [width, 2]."""
+    from scipy.sparse.linalg import aslinearoperator, eigsh
 
+    width = centred.shape[1]
+    if width <= _WIDEST_SCATTER:
+        scatter = (centred.T @ centred).astype(np.float64)
+    else:  # the matrix would take gigabytes
+        scatter = aslinearoperator(centred.T) @ aslinearoperator(centred)
+    start = np.random.default_rng(0).normal(size=width).astype(scatter.dtype)
+    squares, axes = eigsh(scatter, 2, v0=start, tol=1e-7)
+    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
+    return squares[::-1].clip(0), axes[:, ::-1].astype(np.float32)
+
+
+def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
     rows = _sample(view)
     vectors = _vectors(view.take(rows), layer, kind)
     present = ~np.isnan(vectors[:, 0])
@@ -62,15 +78,13 @@ def _plane(view: View, kind: str, standardised: bool, layer: int) -> _Plane:
     vectors -= vectors.mean(axis=0)
     if standardised:
         vectors /= np.where(vectors.any(axis=0), vectors.std(axis=0), 1)
-    scatter = (vectors.T @ vectors).astype(np.float64)
-    if not scatter.any():
+    if vectors.shape[1] < 3:  # the solver needs more dimensions than components
+        vectors = np.pad(vectors, [(0, 0), (0, 2)])
+    total = np.einsum("rd,rd->r", vectors, vectors).sum(dtype=np.float64)
+    if not total:
         return _Plane(rows, vectors[:, :2].copy(), [0, 0])
-    variances, axes = eigsh(
-        scatter, 2, v0=np.random.default_rng(0).normal(size=len(scatter)), tol=1e-9
-    )
-    axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
-    explained = variances[::-1].clip(0) / np.trace(scatter)
-    return _Plane(rows, vectors @ axes[:, ::-1].astype(np.float32), explained.tolist())
+    squares, axes = _components(vectors)
+    return _Plane(rows, vectors @ axes, (squares / total).tolist())
 
 
 def points(query: Query) -> dict[str, Any]:
@@ -83,12 +97,13 @@ def points(query: Query) -> dict[str, Any]:
     shown = plane_at(layer)
     turn, placed = _aligned([plane_at(at) for at in _way_from_middle(view.layers, layer)])
     valid = int(view.valid.sum())
+    size = _sample_size(view)
     return {
         "rows": shown.rows.astype(np.int32),
         "points": placed.astype(np.float32),
         "axes": turn.tolist(),
         "explained": shown.explained,
-        "sample": {"size": _MOST_ROWS, "of": valid} if valid > _MOST_ROWS else None,
+        "sample": {"size": size, "of": valid} if valid > size else None,
     }
 
 
@@ -109,45 +124,3 @@ def _aligned(planes: Sequence[_Plane]) -> tuple[np.ndarray, np.ndarray]:
         turn = left @ right
         placed = plane.points @ turn
     return turn, placed
-
-
-def colours(query: Query) -> dict[str, Any]:
-    """The classes of a column, and each row's code among them.
-
-    The code is past the last class for any other value, and -1 for a row that does not match.
-    A value's class depends on the whole column alone, so that no filter changes its colour.
-    """
-    matching = query.matching
-    column = query.text("colour")
-    cells = query.cells(column) if column else pd.Series("", index=range(len(matching)))
-    filled = cells[cells != ""]
-    counts = filled.value_counts().sort_index()
-    values = counts.sort_values(ascending=False, kind="stable").index.tolist()
-    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float)
-    ordered = len(values) > _COLOURS and bool(np.isfinite(numbers[filled.index]).all())
-    unnamed = 0
-    if ordered:
-        edges = np.linspace(np.nanmin(numbers), np.nanmax(numbers), _COLOURS + 1)
-        names = [f"{low:.4g} to {high:.4g}" for low, high in pairwise(edges)]
-        codes = np.where(np.isnan(numbers), -1, np.digitize(numbers, edges[1:-1]))
-    else:
-        present = set(cells[matching]) - {""}
-        names = _styled_values(values, present)
-        codes = pd.Index(names, dtype=cells.dtype).get_indexer(cells)
-        unnamed = len(present - set(names))
-    codes = np.where(codes < 0, len(names), codes)
-    codes = np.where(matching, codes, -1).astype(np.int8)
-    return {"names": names, "ordered": ordered, "codes": codes, "unnamed": unnamed}
-
-
-def _styled_values(values: list[str], present: set[str]) -> list[str]:
-    """The value that gets each style. `values` has the most frequent first.
-
-    Past the last style they start again, and the first value that is `present` takes each.
-    """
-    values = sorted(values[:_STYLES]) + values[_STYLES:]
-    styled = []
-    for style in range(min(len(values), _STYLES)):
-        rivals = values[style::_STYLES]
-        styled.append(next((value for value in rivals if value in present), rivals[0]))
-    return styled

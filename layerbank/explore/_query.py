@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qs
 
 import numpy as np
 import pandas as pd
@@ -127,17 +127,22 @@ class Query:
         return self.view.table[column]
 
     @property
+    def where(self) -> dict[str, list[str]]:
+        """The values that each filtered column may have."""
+        return parse_qs(self.text("where"), keep_blank_values=True)
+
+    @property
     def matching(self) -> np.ndarray:
         """[row]: whether it has the `search` text, and a value of `where` in each column."""
+        return self.matching_but(None)
+
+    def matching_but(self, ignored: str | None) -> np.ndarray:
+        """`matching`, as if one column had no filter."""
         found = np.ones(len(self.view), bool)
         if self.search:
             texts = self.shelf.large(_searched_texts, self.view)
             found &= texts.str.contains(self.search, regex=False).to_numpy(bool)
-        where = parse_qsl(self.text("where"), keep_blank_values=True)
-        for column in dict(where):
-            found &= (
-                self.cells(column)
-                .isin([value for name, value in where if name == column])
-                .to_numpy(bool)
-            )
+        for column, values in self.where.items():
+            if column != ignored:
+                found &= self.cells(column).isin(values).to_numpy(bool)
         return found

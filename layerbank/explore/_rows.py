@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from layerbank.data.table import Span, parse_spans
+from layerbank.errors import LayerbankError, MissingFeatureError
 from layerbank.explore._query import Query, folded, searched_columns
+from layerbank.options import SITES
 from layerbank.store import View, arrays
-from layerbank.store.format import ATTENTION, digest
+from layerbank.store.format import ATTENTION, FEATURES, digest
 
 _PAGE = 50
 _SUGGESTED = 500
@@ -40,6 +43,7 @@ def describe(query: Query) -> dict[str, Any]:
     if shelf.only is None:
         sites = arrays.sites(shelf.view(model, first.dataset, column, "hidden")) or sites
     view = shelf.view(model, first.dataset, column, chosen("site", sites))
+    derived = [site for site in sites if site not in SITES]
     return {
         "dataset": view.dataset,
         "model": view.model,
@@ -48,6 +52,9 @@ def describe(query: Query) -> dict[str, Any]:
         "models": models,
         "texts": texts,
         "sites": sites,
+        "derived": derived,
+        # Where single dimensions are most likely to mean something.
+        "site_of_features": next(site for site in (*derived, "neurons", *sites) if site in sites),
         "columns": list(view.table),
         "rows": len(view),
         "first": int(view.valid.argmax()),
@@ -61,6 +68,21 @@ def describe(query: Query) -> dict[str, Any]:
         "pooling": arrays.default_pooling(view),
         "causal": view.info.causal,
     }
+
+
+def holders(query: Query) -> dict[str, list[str]]:
+    """The models that have a `feature` of the request's text column, at the site `at`."""
+    view = query.view
+    feature = query.text("feature")
+    if feature not in FEATURES:
+        raise LayerbankError(f"There is no feature {feature!r}.")
+    models = []
+    for other in query.shelf.views(view.dataset):
+        with suppress(MissingFeatureError):
+            at_site = query.shelf.view(other.model, view.dataset, view.column, query.text("at"))
+            if arrays.stored_layers(at_site, feature):
+                models.append(other.model)
+    return {"models": models}
 
 
 def attending(view: View) -> tuple[int, ...]:
@@ -125,6 +147,17 @@ def page_of(items: list[int], item: int | None, size: int) -> tuple[list[int], d
 def page(query: Query) -> dict[str, Any]:
     rows, place = page_of(np.flatnonzero(query.matching).tolist(), query.number("row", 0), _PAGE)
     return place | {"rows": summaries(query.view, rows, query.search)}
+
+
+def match(query: Query) -> dict[str, int | None]:
+    """The request's row if it matches, or else the first that does. Rows with features go first."""
+    matching = query.matching
+    if matching[query.row]:
+        return {"row": query.row}
+    for candidates in (matching & query.view.valid, matching):
+        if candidates.any():
+            return {"row": int(candidates.argmax())}
+    return {"row": None}
 
 
 def values(query: Query) -> dict[str, Any]:

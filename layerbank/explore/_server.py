@@ -23,7 +23,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from layerbank.errors import LayerbankError
-from layerbank.explore import _attention, _lens, _map, _rows, _words
+from layerbank.explore import _attention, _features, _legend, _lens, _map, _rows, _words
 from layerbank.explore._query import Query, Shelf, trouble
 from layerbank.explore._token import launch_page, user_token
 from layerbank.options import checks_arguments
@@ -37,6 +37,8 @@ _ANSWERS: dict[str, Callable[[Query], Any]] = {
     "store": _rows.store,
     "view": _rows.describe,
     "rows": _rows.page,
+    "match": _rows.match,
+    "holders": _rows.holders,
     "values": _rows.values,
     "row": _words.row,
     "neighbours": _words.closest,
@@ -45,11 +47,13 @@ _ANSWERS: dict[str, Callable[[Query], Any]] = {
     "ranking": _attention.ranking,
     "lens": _lens.lens,
     "attribution": _lens.attribution,
+    "features": _features.features,
+    "examples": _features.examples,
     "map": _map.points,
-    "colours": _map.colours,
+    "legend": _legend.legend,
 }
 # These read a whole layer. They take turns, and one that the page has given up on is never started.
-_SLOW = ("neighbours", "map")
+_SLOW = ("neighbours", "map", "examples")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data: blob:; frame-ancestors 'none'",

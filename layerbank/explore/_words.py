@@ -11,6 +11,7 @@ import regex
 
 from layerbank.data.table import Span
 from layerbank.errors import LayerbankError
+from layerbank.explore._context import read_before
 from layerbank.explore._query import Query, Shelf, trouble
 from layerbank.explore._rows import summaries, target_spans
 from layerbank.store import View, arrays
@@ -73,7 +74,7 @@ def row(query: Query) -> dict[str, Any]:
     single = view.take([i])
     answer |= {
         "cells": view.table.iloc[i].to_dict(),
-        "context": arrays.contexts(single)[0],
+        "context": read_before(view, i),
         "words": [],
     }
     if not answer["valid"]:
@@ -81,9 +82,12 @@ def row(query: Query) -> dict[str, Any]:
     words = words_of(single)
     answer["words"] = np.c_[words.starts, words.stops].tolist()
     try:
-        bits = arrays.tokens_of(single, words, scored=True).sums(arrays.token_surprisal(single))
+        token_bits = arrays.token_surprisal(single)
     except LayerbankError as error:  # the other views can do without it
         return answer | {"unshaded": trouble(error)}
+    tokens = arrays.tokens_of(single, words, scored=True)
+    bits = tokens.sums(token_bits)
+    answer["shares_tokens"] = len(set(tokens.members)) < len(tokens.members)
     total = arrays.target_surprisal(single)[0] if answer["targets"] else np.nan
     *of_words, of_targets = (None if np.isnan(value) else float(value) for value in (*bits, total))
     return answer | {"surprisal": of_words, "target_surprisal": of_targets}

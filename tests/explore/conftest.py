@@ -7,6 +7,7 @@ import layerbank
 from layerbank.explore._server import serving
 from layerbank.extract import extract
 from tests import stores, tiny
+from tests.explore.browser import USUAL_WINDOW, visit
 
 MARKUP = "<img src=x onerror=document.title=1> &amp; <b>cat</b> \x01"
 ROWS = [
@@ -66,9 +67,20 @@ def explored(tmp_path_factory, tiny_bert, tiny_gpt2):
         {"role": "user", "content": "is it hot"},
         {"role": "assistant", "content": "it is cold"},
     ]
-    template = "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}\n{% endfor %}"
+    template = (
+        "{% if messages[0].role != 'system' %}system: be very cold\n{% endif %}"
+        "{% for turn in messages %}{{ turn.role }}: {{ turn.content }}\n{% endfor %}"
+    )
     talker = tiny.with_template(tiny_gpt2, store.parent / "tiny-talker", template)
-    extract([{"messages": turns}, {"messages": turns[:1]}], store, [talker], name="talk")
+    talks = [turns, turns[:1], [{"role": "system", "content": "be hot"}, turns[0]]]
+    extract([{"messages": talk} for talk in talks], store, [talker], name="talk")
+    quiz = [
+        {"question": "he hit the", "choices": ["roof", "cat", "ice"], "answer": 0},
+        {"question": "the ice is", "choices": ["hot", "cold"], "answer": 1},
+    ]
+    extract(quiz, store, [tiny_gpt2], name="quiz", context="question", **inside)
+    shared = {"sentence": "roof.", "spans": "1:3"}  # a token holds three words
+    extract([shared], store, [tiny_bert], name="shared")
     return store
 
 
@@ -99,11 +111,36 @@ def program(*names):
 # Not for the session: while Playwright runs, its event loop occupies this thread.
 @pytest.fixture(scope="module")
 def tab():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)
     chromium = program("chromium", "chromium-browser")
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=chromium, args=FLAGS) as browser,
     ):
-        yield browser.new_page(viewport={"width": 1280, "height": 800}, reduced_motion="reduce")
+        yield browser.new_page(viewport=USUAL_WINDOW, reduced_motion="reduce")
+
+
+@pytest.fixture
+def page(tab, address):
+    """The tab, which must log no script error and ask nothing of any other host."""
+    faults = []
+
+    def asked(request):
+        if not request.url.startswith(("http://127.0.0.1:", "blob:", "data:")):
+            faults.append(request.url)
+
+    def failed(error):
+        faults.append(error)
+
+    tab.on("pageerror", failed)
+    tab.on("request", asked)
+    if not tab.url.startswith(address):
+        tab.goto(address)
+    tab.mouse.move(0, 0)
+    visit(tab, "")
+    yield tab
+    tab.remove_listener("pageerror", failed)
+    tab.remove_listener("request", asked)
+    assert faults == []

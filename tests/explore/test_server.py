@@ -1,5 +1,4 @@
 import base64
-import functools
 import http.client
 import json
 import signal
@@ -244,17 +243,14 @@ def test_a_large_map_is_the_same_sample_each_time(explored, monkeypatch):
     assert samples[0] == samples[1] != list(range(20)) and len(set(samples[0]) - {5}) == 20
 
 
-def test_numbers_are_coloured_in_ranges_and_rare_values_together(address):
-    colours = functools.partial(ask, address, "colours")
-    sizes = colours(colour="size")
-    assert sizes["ordered"] and sizes["codes"].tolist() == [min(n * 7 // 59, 6) for n in range(60)]
-    texts = colours(colour="sentence")
-    assert np.bincount(texts["codes"]).tolist() == [1] * 49 + [11] and texts["unnamed"] == 11
-    rare = texts["codes"].argmax()
-    assert colours(colour="sentence", where=f"size={rare}")["codes"][rare] < 49
-    assert colours(colour="size", where="size=59")["codes"][59] == 6
-    assert colours(colour="label", where="label=literal")["codes"][1] == 1
-    assert colours(colour="label", where="size=0&size=1")["codes"].tolist() == [0, 1] + [-1] * 58
+def test_a_wide_sites_map_is_the_same_pca_of_a_smaller_sample(explored, view, monkeypatch):
+    monkeypatch.setattr(_map, "_WIDEST_SCATTER", 8)
+    monkeypatch.setattr(_map, "_MOST_VALUES", 20 * view.info.width)
+    with serving(explored, 0) as address:
+        answer = ask(address, "map", layer=2, scale="raw")
+    expected = PCA(2).fit(view.pooled(2)[answer["rows"]]).explained_variance_ratio_
+    assert answer["sample"] == {"size": 20, "of": 59}
+    np.testing.assert_allclose(answer["explained"], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -263,6 +259,8 @@ def test_numbers_are_coloured_in_ranges_and_rare_values_together(address):
         ("row", {"row": -1}, "no row -1"),
         ("row", {"row": "x"}, "whole number"),
         ("head", {"row": 0, "layer": 1, "head": 0}, "no head 0"),
+        ("features", {"row": 0, "layer": 1, "dimension": -1}, "no dimension -1"),
+        ("holders", {"feature": "nope"}, "no feature 'nope'"),
         ("rows", {"where": "nope=1"}, "no column 'nope'"),
         ("map", {"layer": 1, "model": "tiny-gpt2", "vectors": "first"}, "is a causal model"),
         ("map", {"layer": 1, "column": "literal_1"}, "needs two rows"),

@@ -1,4 +1,4 @@
-// Making elements. Strings only ever become text nodes, so a corpus's text is never read as markup.
+// Making elements. Strings only ever become text nodes, so no text is ever read as markup.
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -10,7 +10,8 @@ function fill(element, attributes, children) {
   return element;
 }
 
-export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+export const html = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
@@ -18,6 +19,9 @@ export const byId = (id) => document.getElementById(id);
 export const count = (number) => number.toLocaleString("en");
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 export const range = (length) => Array.from({ length }, (_, at) => at);
+export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+export const largest = (numbers) => numbers.reduce((most, number) => Math.max(most, number), 0);
+export const percent = (share) => `${(share * 100).toFixed(1)}%`;
 export const calm = () => matchMedia("(prefers-reduced-motion: reduce)").matches;
 
 /** Keeps right-to-left text from reordering what stands around it. */
@@ -38,24 +42,26 @@ export const arrows = (move) => (event) => {
   move(...ARROWS[event.key]);
 };
 
-/** Give a <select> these values, or [value, text] pairs. It is left alone if it has them, as it may be open. */
+let pointing = false;
+addEventListener("pointerdown", () => (pointing = true), { capture: true });
+addEventListener("keydown", () => (pointing = false), { capture: true });
+
+/** Whether the reader's last action was by pointer. Then nothing may scroll away from under it. */
+export const byPointer = () => pointing;
+
+/** Give a <select> these values, or [value, text] pairs. */
 export function offer(select, choices) {
-  const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]).map(String));
-  if (JSON.stringify(pairs) === JSON.stringify([...select.options].map((option) => [option.value, option.textContent]))) return;
-  select.replaceChildren(...pairs.map(([value, text]) => html("option", { value }, text)));
+  const options = choices.map((choice) => {
+    const [value, text] = Array.isArray(choice) ? choice : [choice, choice];
+    return html("option", { value }, text);
+  });
+  const isThere = (option, at) => option.isEqualNode(select.options[at]);
+  if (options.length === select.length && options.every(isThere)) return; // it may be open
+  select.replaceChildren(...options);
 }
 
-const TITLES = {
-  missing: "Not in this store",
-  damaged: "The store is damaged",
-  unreadable: "The store cannot be read",
-  refused: "This cannot be shown",
-  skipped: "This row has no features",
-  stopped: "The server has stopped",
-};
+/** Parts of one name begin at the same height in both panes. */
+export const levelled = (name, ...children) => html("div", { "data-level": name }, children);
 
-export function message({ kind, message }) {
-  const [, words, command] = message.match(/^(.*?)(?:(?<=: )(layerbank extract .*))?$/s);
-  return html("div", { class: "message", "data-kind": kind },
-    html("strong", {}, TITLES[kind] ?? "Something went wrong"), html("p", {}, words), command && html("code", {}, command));
-}
+/** A hint for the screen, which a saved figure leaves out. */
+export const hint = (...children) => html("p", { class: "note", "data-unsaved": "" }, children);

@@ -1,82 +1,133 @@
-// The grid of all layers and heads: as thumbnails, or shaded and ranked by their attention to one word.
+// The grid of all layers and heads, as thumbnails.
 
-import { BLUES, INK, SOFT, TARGET, raster, scale, shade } from "./colours.js";
-import { arrows, clamp, html, isolated, pointer, range, svg } from "./dom.js";
+import { LEFT, band, cursor, tick } from "./bands.js";
+import { BLUES, TARGET, raster } from "./colours.js";
+import { arrows, clamp, hint, html, levelled, pointer, range, svg } from "./dom.js";
 import { go, read } from "./state.js";
 
-const LEFT = 24, TOP = 20, RANKED = 5;
+export const CURRENT = { fill: TARGET, "font-weight": 700 }; // the look of the chosen number
 
 const drawn = {}; // each pane's last picture, which a change of head leaves as it is
 
-function thumbnails({ size, cells }, layers, across, step, side) {
-  // Twice the pixels, so that no row or column of a thumbnail falls between two of them.
-  const along = (heads, headStride, cellStride) => Int32Array.from(range(2 * step * heads), (at) => {
-    const cell = Math.floor(((at % (2 * step)) / (2 * side)) * size);
-    return cell < size ? Math.floor(at / (2 * step)) * headStride + cell * cellStride : -1;
-  });
-  const columns = along(across, size * size, 1), rows = along(layers.length, across * size * size, size);
-  return raster(columns.length, rows.length, BLUES, (x, y) => (columns[x] < 0 || rows[y] < 0 ? -1 : cells[rows[y] + columns[x]]),
-    { left: `${LEFT}px`, top: `${TOP}px`, width: `${columns.length / 2}px`, height: `${rows.length / 2}px`, imageRendering: "auto" });
+/** The layer and the head of a place in a flat [layer, head]. */
+export function headAt({ layers, about }, index) {
+  return { layer: layers[Math.floor(index / about.heads)], head: (index % about.heads) + 1 };
 }
 
-/** Each head's attention to the word as a shaded cell, with the figure where it fits. */
-const shaded = ({ received }, layers, across, step, side, top) => range(received.length).map((cell) => {
-  const x = LEFT + (cell % across) * step, y = TOP + Math.floor(cell / across) * step, share = received[cell] / top;
-  return svg("g", { class: "received" }, svg("title", {}, `${nameOf(layers, across, cell)}: ${received[cell].toFixed(3)}`),
-    svg("rect", { x, y, width: side, height: side, fill: shade(BLUES, share) }),
-    side >= 22 && svg("text", { x: x + side / 2, y: y + side / 2 + 4, "text-anchor": "middle", "font-size": 10, fill: share > 0.5 ? "#fff" : INK },
-      received[cell].toFixed(top < 0.1 ? 3 : 2).replace(/^0/, "")));
-});
+function peakName(pane, index) {
+  const { layer, head } = headAt(pane, index);
+  return `peak ${layer} ${head}`;
+}
 
-const nameOf = (layers, across, cell) => `Layer ${layers[Math.floor(cell / across)]}, head ${(cell % across) + 1}`;
+/** So that a head has one scale in both panes. */
+export function notePeaks(pane, { peaks }) {
+  peaks.forEach((peak, index) => (pane.tops[peakName(pane, index)] = peak));
+}
 
-export function heads(pane, grid, room, ranked) {
-  const across = pane.about.heads, step = Math.max(Math.floor((room - LEFT) / across), 6), side = step - (step > 20 ? 3 : 1);
-  const { layers } = pane, width = across * step, height = layers.length * step;
-  if (!ranked && (drawn[pane.suffix]?.grid !== grid || drawn[pane.suffix].step !== step)) {
-    drawn[pane.suffix] = { grid, step, canvas: thumbnails(grid, layers, across, step, side) };
+/** Choose a head by its number, and a layer by its row in the grid. */
+export function chooseHead(pane, head, row, gradual = false) {
+  const layer = pane.layers[clamp(row, 0, pane.layers.length - 1)];
+  go(pane.scopedInModel({ layer, head: clamp(head, 1, pane.about.heads) }), gradual);
+}
+
+/** The attributes that let the arrow keys move through a grid of heads. */
+export function headKeys(pane) {
+  function move(right, down) {
+    // From the address, which a held key keeps ahead of the drawing.
+    const fields = Object.entries(pane.scopedInModel({ layer: pane.layer, head: pane.head }));
+    const [layer, head] = fields.map(([name, shown]) => Number(read()[name] ?? shown));
+    const row = pane.layers.indexOf(pane.layers.includes(layer) ? layer : pane.layer);
+    chooseHead(pane, head + right, row + down, true);
   }
-
-  const choose = (head, layer, gradual) =>
-    go(pane.scopedHead({ layer: layers[clamp(layer, 0, layers.length - 1)], head: clamp(head, 1, across) }), gradual);
-  const every = Math.ceil(16 / step), row = layers.indexOf(pane.layer);
-  const tick = (number, at, current, place) => at % every === 0 &&
-    svg("text", { ...place, "font-size": 11, fill: current ? TARGET : SOFT, "font-weight": current ? 700 : null }, number);
-  const overlay = svg("svg", {
-    width: LEFT + width, height: TOP + height, tabindex: 0, role: "application", "data-key": `heads${pane.suffix}`,
+  return {
+    tabindex: 0,
+    role: "application",
     "aria-label": `Layer ${pane.layer}, head ${pane.head}. Arrow keys choose another.`,
-    onclick(event) {
-      const [x, y] = pointer(event);
-      choose(Math.floor((x - LEFT) / step) + 1, Math.floor((y - TOP) / step));
-    },
-    onkeydown: arrows((right, down) => {
-      // From the address, which a held key keeps ahead of the drawing.
-      const [layer, head] = Object.entries(pane.scopedHead({ layer: pane.layer, head: pane.head }))
-        .map(([name, shown]) => Number(read()[name] ?? shown));
-      choose(head + right, (layers.includes(layer) ? layers.indexOf(layer) : row) + down, true);
-    }),
-  },
-    ranked && shaded(grid, layers, across, step, side, ranked.top),
-    range(across).map((at) => tick(at + 1, at, at + 1 === pane.head, { x: LEFT + at * step + side / 2, y: 12, "text-anchor": "middle" })),
-    layers.map((layer, at) => tick(layer, at, at === row, { x: LEFT - 7, y: TOP + at * step + side / 2 + 4, "text-anchor": "end" })),
-    svg("rect", {
-      x: LEFT + (pane.head - 1) * step - 1, y: TOP + row * step - 1, width: side + 2, height: side + 2,
-      class: "cursor", rx: 2, fill: "none", stroke: TARGET, "stroke-width": 2,
-    }));
-  const figure = (...parts) => html("figure", { class: "heads", style: { width: `${room}px` } }, parts);
-  if (!ranked) {
-    return figure(html("h2", {}, "All heads"), html("div", { class: "stack" }, drawn[pane.suffix].canvas, overlay),
-      html("figcaption", {}, "Layers run down and heads across. Each is shaded against its own largest weight."),
-      html("p", { class: "note", "data-unsaved": "" }, "Click a word of the text to rank the heads by their attention to it."));
+    "data-key": `heads${pane.suffix}`,
+    onkeydown: arrows(move),
+  };
+}
+
+/** `fades` has each head's peak as a share of its scale. */
+function thumbnails(pane, { size, cells }, fades, step, side) {
+  const across = pane.about.heads;
+  const area = size * size;
+  // For each pixel along one side, its offset in `cells`, or -1 in a gap. There are twice the
+  // screen's pixels, so that no row or column of a thumbnail falls between two of them.
+  function along(heads, headStride, cellStride) {
+    return Int32Array.from(range(2 * step * heads), (pixel) => {
+      const head = Math.floor(pixel / (2 * step));
+      const cell = Math.floor(((pixel % (2 * step)) / (2 * side)) * size);
+      return cell < size ? head * headStride + cell * cellStride : -1;
+    });
   }
-  const { received, queries } = grid, title = html("h2", {}, `Attention to “${isolated(ranked.word)}”`);
-  if (!queries) return figure(title, html("p", { class: "note" }, "No other token of the text can see this word. Choose another."));
-  const best = range(received.length).sort((a, b) => received[b] - received[a]).slice(0, RANKED);
-  return figure(title, overlay,
-    html("ol", { class: "ranking" }, best.map((cell, rank) => html("li", {},
-      html("button", { "data-key": `rank${pane.suffix}-${rank}`, onclick: () => choose((cell % across) + 1, Math.floor(cell / across)) },
-        html("span", {}, nameOf(layers, across, cell)), html("span", { class: "number" }, received[cell].toFixed(3)))))),
-    html("figcaption", {}, scale(BLUES, "0", ranked.top.toFixed(3)),
-      ` Layers run down and heads across. The mean over the ${queries} other ${queries > 1 ? "tokens" : "token"} of the text that can see the word.`),
-    html("p", { class: "note", "data-unsaved": "" }, "Click the word again for the thumbnails."));
+  const columns = along(across, area, 1);
+  const rows = along(pane.layers.length, across * area, size);
+  function colourAt(x, y) {
+    if (columns[x] < 0 || rows[y] < 0) return -1;
+    const offset = rows[y] + columns[x];
+    return Math.round(cells[offset] * fades[Math.floor(offset / area)]);
+  }
+  return raster(columns.length, rows.length, BLUES, colourAt, {
+    left: `${LEFT}px`,
+    width: `${columns.length / 2}px`,
+    height: `${rows.length / 2}px`,
+    imageRendering: "auto",
+  });
+}
+
+function pictureOf(pane, grid, stage, step, side) {
+  const fades = grid.peaks.map((peak, index) => peak / stage.top(peakName(pane, index)));
+  const draw = () => thumbnails(pane, grid, fades, step, side);
+  if (stage.still) return draw();
+  const look = `${step} ${fades}`;
+  const last = drawn[pane.suffix];
+  if (last?.grid !== grid || last.look !== look)
+    drawn[pane.suffix] = { grid, look, canvas: draw() };
+  return drawn[pane.suffix].canvas;
+}
+
+export function allHeads(pane, grid, room, stage) {
+  const { layers, about } = pane;
+  const step = Math.max(Math.floor((room - LEFT) / about.heads), 6);
+  const side = step - (step > 20 ? 3 : 1);
+  const every = Math.ceil(16 / step); // as many numbers as have room
+  const number = (value, at, isCurrent, box) =>
+    at % every === 0 && tick(value, box, isCurrent ? CURRENT : {});
+  const heading = (at, box) => number(at + 1, at, at + 1 === pane.head, box);
+  function layerNumber(layer, at) {
+    const box = { x: 0, y: at * step, width: LEFT - 2, height: side };
+    return number(layer, at, layer === pane.layer, box);
+  }
+  function onclick(event) {
+    const [x, y] = pointer(event);
+    chooseHead(pane, Math.floor((x - LEFT) / step) + 1, Math.floor(y / step));
+  }
+  const chosen = {
+    x: LEFT + (pane.head - 1) * step - 1,
+    y: layers.indexOf(pane.layer) * step - 1,
+    width: side + 2,
+    height: side + 2,
+  };
+  const size = { width: LEFT + about.heads * step, height: layers.length * step };
+  const overlay = svg(
+    "svg",
+    { ...size, ...headKeys(pane), onclick },
+    layers.map(layerNumber),
+    cursor(chosen, TARGET),
+  );
+  const stack = html("div", { class: "stack" }, pictureOf(pane, grid, stage, step, side), overlay);
+  return html(
+    "figure",
+    { class: "heads", style: { width: `${room}px` } },
+    html("h2", {}, "All heads"),
+    levelled("grid", band(range(about.heads), step, heading, stack)),
+    html(
+      "figcaption",
+      {},
+      "Layers run down and heads across. Each is shaded against its own largest weight",
+      stage.compares ? " in either pane." : ".",
+    ),
+    hint("Click a word of the text to rank the heads by their attention to it."),
+  );
 }

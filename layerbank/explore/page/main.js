@@ -2,92 +2,117 @@
 
 import { Trouble, ask, askAgain } from "./api.js";
 import { attention } from "./attention.js";
+import { board, show, withStillCopy } from "./board.js";
 import { showControls, showStore } from "./controls.js";
-import { byId, html, message } from "./dom.js";
+import { byId, html } from "./dom.js";
+import { features } from "./features.js";
+import { showFilters } from "./filters.js";
 import { lens } from "./lens.js";
 import { map } from "./map.js";
 import { neighbours } from "./neighbours.js";
-import { panesOf } from "./panes.js";
+import { currentPanes } from "./panes.js";
 import { forgetRows, showRows } from "./rows.js";
-import { fileName, save } from "./save.js";
+import { download, fileName, picture } from "./save.js";
 import { sentence } from "./sentence.js";
-import { notices, read, say } from "./state.js";
+import { notices, say } from "./state.js";
 import { surprisal } from "./surprisal.js";
+import { explain, message } from "./trouble.js";
 
-// A view fetches what it needs, and returns a function that draws it.
-const VIEWS = { attention, neighbours, map, surprisal, lens };
-const board = byId("panes");
-let running = new AbortController(), rendering, store, drawn = [];
+// A view fetches what it needs, and returns a function that makes the pane's parts from a `stage`,
+// which board.js describes. That function changes nothing else, so it also serves to save a figure.
+const VIEWS = { attention, neighbours, map, surprisal, lens, features };
+const ENDINGS = ["svg", "png"];
 
-/** A function that draws the pane. What troubles one pane leaves the other as it is. */
-async function prepare(pane, signal) {
-  const asked = ask("row", { ...pane.source, row: pane.row }, signal);
-  const [{ value: row, reason: unread }, view] = await Promise.allSettled([asked, VIEWS[pane.view](pane, signal, asked)]);
-  let trouble = view.reason;
-  for (const error of [unread, trouble]) if (error?.kind === "stopped") throw error;
-  if (pane.view !== "map") trouble = unread ?? (row.valid ? trouble : new Trouble({ kind: "skipped", message: row.reason }));
-  pane.id = row?.id;
-  return (panes) => [row ? sentence(pane, row) : html("div"), trouble ? message(trouble) : view.value(panes)];
+let running = new AbortController();
+let rendering;
+let store;
+let drawn = []; // the panes on the board
+
+/** What the store must have for the pane's view. */
+function needs({ view, site, vectors }) {
+  if (view === "neighbours" || view === "features") return { feature: "hidden", site };
+  if (view !== "map") return { feature: view };
+  const ofTargets = vectors === "contextual" || vectors === "masked";
+  return { feature: ofTargets ? vectors : "pooled", site };
 }
 
-function place(panes, draws) {
-  const focused = document.activeElement.dataset.key, scrollers = () => [...board.querySelectorAll("[data-scroll]")];
-  const scrolled = new Map(scrollers().map((part) => [part.dataset.scroll, part.scrollTop]));
-  while (board.children.length > panes.length) board.lastChild.remove();
-  while (board.children.length < panes.length) board.append(html("section", { "aria-label": board.firstChild ? "Second row" : "Row" }));
-  const parts = panes.map((pane, at) => {
-    board.children[at].className = `with-${pane.view}`;
-    pane.width = Math.floor(parseFloat(getComputedStyle(board.children[at]).gridTemplateColumns));
-    return draws[at](panes);
-  });
-  parts.forEach((children, at) => board.children[at].replaceChildren(...children));
-  // A long text opens at its chosen word, and a context at its end.
-  for (const part of scrollers()) {
-    part.scrollTop = scrolled.get(part.dataset.scroll) ?? (part.querySelector("[tabindex='0']")?.offsetTop ?? part.scrollHeight) - 40;
+/** The pane with a function that makes its parts. One pane's trouble leaves the other alone. */
+async function prepare(pane, signal) {
+  let row;
+  try {
+    if (pane.unmatched) {
+      throw new Trouble({ kind: "unmatched", message: "Change the search, or remove a filter." });
+    }
+    row = await ask("row", { ...pane.source, row: pane.row }, signal);
+    if (!row.valid && pane.view !== "map") {
+      throw new Trouble({ kind: "skipped", message: row.reason });
+    }
+    const parts = await VIEWS[pane.view](pane, row, signal);
+    return { ...pane, id: row.id, parts };
+  } catch (trouble) {
+    if (signal.aborted || trouble.kind === "stopped") throw trouble;
+    const explanation = await explain(trouble, pane, needs(pane), signal);
+    const parts = () => [row ? sentence(pane, row) : html("div"), explanation()];
+    return { ...pane, id: row?.id, parts };
   }
-  const control = focused && board.querySelector(`[data-key="${focused}"]`);
-  if (control) control.focus({ preventScroll: true });
-  if (control) control.querySelector(".cursor")?.scrollIntoView({ block: "nearest" });
+}
+
+async function openStore(signal) {
+  // A newly loaded page has the store opened anew, to see later extractions.
+  const served = await askAgain("store", { reopen: store ? null : 1 }, signal);
+  if (store && served.id !== store.id) {
+    forgetRows();
+    say(`The server now shows another store: ${served.name}.`);
+  }
+  store = served;
+  showStore(store);
+}
+
+function showTrouble(error) {
+  board.replaceChildren(); // or the old picture would stand under the new controls
+  const box = message(error);
+  if (error.kind === "refused") box.append(html("p", {}, html("a", { href: "#" }, "Start again")));
+  byId("trouble").replaceChildren(box);
 }
 
 async function render() {
   running.abort();
-  const { signal } = (running = new AbortController()), state = read();
-  if (!Object.hasOwn(VIEWS, state.view)) state.view = "attention";
+  running = new AbortController();
+  const { signal } = running;
   document.body.setAttribute("aria-busy", true);
   const dimming = setTimeout(() => board.classList.add("waiting"), 400);
   try {
-    // A newly loaded page has the store opened anew, to see later extractions.
-    const served = await askAgain("store", { reopen: store ? null : 1 }, signal);
-    if (store && served.id !== store.id) forgetRows(), say(`The server now shows another store: ${served.name}.`);
-    showStore((store = served));
-    const panes = await panesOf(state, signal);
+    await openStore(signal);
+    const panes = await currentPanes(signal);
     showControls(panes);
+    showFilters(panes[0]);
     byId("notices").textContent = notices().join(" ");
-    const [draws] = await Promise.all([Promise.all(panes.map((pane) => prepare(pane, signal))), showRows(panes, signal)]);
+    const preparing = Promise.all(panes.map((pane) => prepare(pane, signal)));
+    const [prepared] = await Promise.all([preparing, showRows(panes, signal)]);
     signal.throwIfAborted();
     byId("trouble").replaceChildren();
-    if (["view", "dataset", "row"].some((name) => panes[0][name] !== drawn[0]?.[name])) board.scrollTo(0, 0);
-    place((drawn = panes), draws);
+    const changed = (name) => prepared[0][name] !== drawn[0]?.[name];
+    if (["view", "dataset", "row"].some(changed)) board.scrollTo(0, 0);
+    drawn = prepared;
+    show(drawn);
   } catch (error) {
     if (signal.aborted) return;
-    board.replaceChildren(); // or the old picture would stand under the new controls
-    byId("trouble").replaceChildren(message(error));
-    if (error.kind === "refused") byId("trouble").firstChild.append(html("p", {}, html("a", { href: "#" }, "Start again")));
+    showTrouble(error);
   } finally {
     clearTimeout(dimming);
   }
   board.classList.remove("waiting");
-  for (const ending of ["svg", "png"]) byId(`save-${ending}`).disabled = !board.querySelector("figure");
+  for (const ending of ENDINGS) byId(`save-${ending}`).disabled = !board.querySelector("figure");
   document.body.setAttribute("aria-busy", false);
 }
 
-for (const ending of ["svg", "png"]) {
-  byId(`save-${ending}`).addEventListener("click", async () => {
-    while (document.body.ariaBusy === "true") await rendering; // what was chosen, and not what it is about to replace
-    if (board.querySelector("figure")) save(board, fileName(drawn), ending);
-  });
+async function save(ending) {
+  // What was chosen is saved, and not what it is about to replace.
+  while (document.body.ariaBusy === "true") await rendering;
+  if (!board.querySelector("figure")) return;
+  await download(withStillCopy(drawn, picture), fileName(drawn), ending);
 }
 
+for (const ending of ENDINGS) byId(`save-${ending}`).addEventListener("click", () => save(ending));
 for (const event of ["popstate", "resize"]) addEventListener(event, () => (rendering = render()));
 rendering = render();

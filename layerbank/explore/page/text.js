@@ -1,15 +1,17 @@
-// A row's text with its targets marked. The server's offsets count code points, so text is split into those.
+// A row's text with its targets marked. The server's offsets count code points.
 
 import { html, range } from "./dom.js";
 
-const inside = (at) => ([start, stop]) => start <= at && at < stop;
+const holds = ([start, stop], at) => start <= at && at < stop;
 
 /** The characters from `from` to `to` as nodes. `marks` gives the spans of each class. */
 export function marked(characters, marks, from, to) {
-  const edges = Object.values(marks).flat(2).filter((at) => from < at && at < to);
-  const cuts = [...new Set([from, ...edges, to])].sort((a, b) => a - b);
+  const edges = Object.values(marks).flat(2);
+  const inner = edges.filter((at) => from < at && at < to);
+  const cuts = [...new Set([from, ...inner, to])].sort((a, b) => a - b);
   return cuts.slice(0, -1).map((start, at) => {
-    const names = Object.keys(marks).filter((name) => marks[name].some(inside(start)));
+    const isMarked = (name) => marks[name].some((span) => holds(span, start));
+    const names = Object.keys(marks).filter(isMarked);
     const text = characters.slice(start, cuts[at + 1]).join("");
     return names.length ? html("span", { class: names.join(" ") }, text) : text;
   });
@@ -17,16 +19,32 @@ export function marked(characters, marks, from, to) {
 
 /** A row for a list: at most `length` characters, around the first marked span. */
 export function excerpt(text, marks, length) {
-  const characters = [...text], [centre] = Object.values(marks).flat()[0] ?? [0];
-  // Cuts move inwards to a space, if there is one near.
-  const cut = (at, way) => at + way * (range(12).find((step) => characters[at + way * step] === " ") ?? 0);
-  const start = Math.max(Math.min(centre - (length >> 1), characters.length - length), 0), stop = start + length;
-  const from = start && cut(start, 1), to = stop < characters.length ? cut(stop, -1) : characters.length;
-  return html("div", { dir: "auto" }, from > 0 && "…", marked(characters, marks, from, to), to < characters.length && "…");
+  const characters = [...text];
+  const [centre] = Object.values(marks).flat()[0] ?? [0];
+  // A cut moves inwards to a space, if there is one near.
+  function cut(at, way) {
+    const steps = range(12).find((step) => characters[at + way * step] === " ");
+    return at + way * (steps ?? 0);
+  }
+  const start = Math.max(Math.min(centre - (length >> 1), characters.length - length), 0);
+  const stop = start + length;
+  const from = start > 0 ? cut(start, 1) : 0;
+  const to = stop < characters.length ? cut(stop, -1) : characters.length;
+  return html(
+    "div",
+    { dir: "auto" },
+    from > 0 && "…",
+    marked(characters, marks, from, to),
+    to < characters.length && "…",
+  );
 }
 
-/** The address names a word by where it starts, since another model may split the text in other places. */
-export const wordAt = (row, offset) => row.words.findIndex(inside(Number(offset ?? -1)));
+/** The address names a word by its start, since another model may split the text elsewhere. */
+export const wordAt = (row, offset) =>
+  row.words.findIndex((span) => holds(span, Number(offset ?? -1)));
 export const wordOf = (row, word) => [...row.text].slice(...row.words[word]).join("");
 export const chip = (label) => label && html("bdi", { class: "chip" }, label);
-export const whichVectors = ({ site, scale }) => `${site === "hidden" ? "" : `, site ${site}`}${scale === "raw" ? "" : ", standardised"}`;
+
+export function whichVectors({ site, scale }) {
+  return [site !== "hidden" && `, site ${site}`, scale !== "raw" && ", standardised"];
+}
