@@ -123,13 +123,13 @@ def same_tokens(view: View, column: str, other: str) -> np.ndarray:
     return same
 
 
-def verdicts(lines: pd.DataFrame, suffix: str = "") -> str:
-    """Sentences on each model's accuracy against its baselines. `suffix` says which accuracy."""
+def verdicts(lines: pd.DataFrame) -> str:
+    """Sentences on each model's accuracy against the baselines of `Choices`."""
     text = ""
     for column, name in (("chance", "chance"), ("shorter", "choosing the shortest text")):
-        lead = lines[f"accuracy{suffix}"] - lines[column]
+        lead = lines["accuracy"] - lines[column]
         baseline = findings.named(name, lines[column])
-        text += findings.verdict(lines, baseline, lead, f"_{column}{suffix}")
+        text += findings.verdict(lines, baseline, lead, f"_{column}")
     return text
 
 

@@ -37,12 +37,15 @@ def has_choices(raw: Raw, columns: Mapping[str, str]) -> bool:
     keys = set(map(header_key, raw.table.columns))
     if CHOICES not in keys:
         return False
-    if ANSWER not in keys and (CHOICES in columns or "sentence" not in raw.table):
+    if "sentence" in raw.table and CHOICES not in columns:  # the two may be columns of its own
+        cells = raw.table[find_column(raw.table, CHOICES, f"`{CHOICES}`")]
+        return ANSWER in keys and bool(cells.str.match(r"\s*[\[{]").any())
+    if ANSWER not in keys:
         raise LayerbankError(
             f"{raw.source} has `choices` but no `answer`. Name the column that tells the right "
             f"choice with --column answer=HEADER: the columns are {listing(raw.table, 30)}."
         )
-    return ANSWER in keys
+    return True
 
 
 def join_choices(raw: Raw, named: str) -> None:

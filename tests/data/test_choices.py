@@ -172,7 +172,8 @@ def test_a_sentence_beside_choices_needs_a_role():
     with pytest.raises(LayerbankError, match='context="sentence"'):
         read(table)
     assert_expected(read(table, context="sentence"))
-    for aside in (read(table, columns={"other": "choices"}), read(table.drop(columns="answer"))):
+    renamed = read(table, columns={"other": "choices"})
+    for aside in (renamed, read(table.drop(columns="answer")), read(table.assign(choices=2))):
         assert aside.table["sentence"].tolist() == QUESTIONS and not aside.schema.choices
 
 

@@ -149,7 +149,7 @@ def _layer_items(by_layer: pd.DataFrame) -> list[Plot | Table]:
     caption = (
         "Left: the accuracy if the layer were the last, by the logit lens. The band is a 95% "
         "confidence interval, and the thin line is chance. Right: the share of rows in which the "
-        "right text is ahead at this layer and at every later one."
+        "right text is ahead at this layer and at every later one, which can only rise."
     )
     shown = ["accuracy", "accuracy_low", "accuracy_high", f"accuracy{_PER_CHARACTER}"]
     shown += ["stays_ahead", "chance", "p_clustered_holm_chance"]
@@ -169,8 +169,8 @@ def _finding(lines: pd.DataFrame) -> str:
 
     return (
         f"over {sections.sample(lines)}, the share of rows in which the right text is preferred "
-        f"is {shares('accuracy')}.{verdicts(lines)} Per character, it is "
-        f"{shares('accuracy' + _PER_CHARACTER)}.{verdicts(lines, _PER_CHARACTER)}"
+        f"is {shares('accuracy')}.{verdicts(lines)} Per character, the share is "
+        f"{shares('accuracy_per_character')}."
     )
 
 
@@ -179,6 +179,8 @@ def _layer_finding(lines: pd.DataFrame) -> str:
     model = lines["model"].iloc[0]
     is_ahead = (lines["p_clustered_holm_chance"] < ALPHA) & (lines["accuracy"] > lines["chance"])
     ahead = lines.loc[is_ahead.cummin(), "layer"]
+    if lines["p_clustered_holm_chance"].isna().all():
+        return f"{model} cannot be tested against chance."
     if ahead.empty:
         return f"{model} is not significantly above chance at its last layer."
     return f"{model} is significantly above chance at every layer from {ahead.min()} on."
