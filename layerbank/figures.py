@@ -213,7 +213,9 @@ def dots(figure: Figure, table: pd.DataFrame, colours: Colours) -> Axes:
         places = rows["place"] + 0.7 * ((number + 0.5) / len(models) - 0.5)
         axes.hlines(places, rows["low"], rows["high"], color=colours[model], label=model)
         axes.plot(rows["value"], places, "o", color=colours[model], ms=4, gid=Mark.DOT, label=model)
-    axes.set_yticks(labels.index, [shorten(label, 48) for label in labels], fontsize=7.5)
+    ticks = axes.set_yticks(labels.index, [shorten(label, 48) for label in labels], fontsize=7.5)
+    for tick, label in zip(ticks, labels, strict=True):
+        tick.set_gid(label)  # in full, since two labels may be shortened alike
     axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(axis="x")
     return axes

@@ -236,7 +236,13 @@ class AnalysisRun(results.Run):
             tables = collect(parts, draft)
             self.warn_of_left_out()
             if draft is not None:
-                record = self.provenance(idiomatic=getattr(self.settings, "idiomatic", None))
+                idiomatic = getattr(self.settings, "idiomatic", None)
+                record = self.provenance(idiomatic=idiomatic, group=self._grouping())
                 for name, table in tables.items():
                     draft.save(name, table, keys=keys, provenance=record)
         return self.with_steps(tables[self.name])
+
+    def _grouping(self) -> str:
+        """What the rows of one group share, in words."""
+        column = self.key.get("group") or group_column(self.table, self.schema, None)
+        return column or "sentence or context"

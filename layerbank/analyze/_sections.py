@@ -34,7 +34,10 @@ _SPELLINGS = {
     "score": "against {}",
     "group": "by {}",
     "per_word": "per word",
+    "word_column": "each {}",
+    "period": "across {}",
 }
+_USUAL = {("site", "hidden"), ("label", "label")}  # which a run's name leaves out
 TERMS = {
     "mean pooling": "A sentence's vector is the mean over all its tokens.",
     "content pooling": "A sentence's vector is the mean over its tokens, less special tokens and "
@@ -83,7 +86,7 @@ def run_names(keys: pd.DataFrame) -> pd.Series:
 def _run_name(key: Mapping[str, object]) -> str:
     words = []
     for column, value in key.items():
-        is_usual = value == "" or value is False or (column, value) == ("site", "hidden")
+        is_usual = value == "" or value is False or (column, value) in _USUAL
         if not is_usual:
             words.append(_SPELLINGS.get(column, column + " {}").format(value))
     return ", ".join(words)

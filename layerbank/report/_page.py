@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import os
-from collections.abc import Iterable
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from layerbank._version import __version__
 from layerbank.errors import LayerbankError
 from layerbank.figures import Plot, Section, Table, refresh
 from layerbank.files import replacing
-from layerbank.report import _provenance
+from layerbank.report import _provenance, _terms
 from layerbank.report.findings import headlines, sections
 
 _TABLES = (".csv", ".parquet", "_rows.parquet", ".json")
@@ -42,7 +42,6 @@ def report(out: str | os.PathLike[str]) -> Path:
     plots = [item for part in parts.values() for item in part.items if isinstance(item, Plot)]
     images = {name: base64.b64encode(png).decode() for name, png in refresh(out, plots).items()}
     leading = headlines(parts)
-    terms = _terms_used(parts.values())
     main_tables = {key: part.sources[:1] for key, part in parts.items()}
     warnings = {key: _provenance.warnings(out, names) for key, names in main_tables.items()}
     parts["provenance"] = _provenance.section(out, chain(*main_tables.values()))
@@ -60,7 +59,7 @@ def report(out: str | os.PathLike[str]) -> Path:
         parts=parts,
         headlines=leading,
         warnings=warnings,
-        terms=terms,
+        terms=_terms_by_place(parts, leading),
         images=images,
         files={key: _files(out, part) for key, part in parts.items()},
         layout=_layout,
@@ -70,13 +69,18 @@ def report(out: str | os.PathLike[str]) -> Path:
     return out / "report.html"
 
 
-def _terms_used(parts: Iterable[Section]) -> dict[str, str]:
-    """The meaning of each term that a finding uses."""
-    terms: dict[str, str] = {}
-    for part in parts:
-        text = " ".join(part.findings)
-        terms |= {term: meaning for term, meaning in part.terms.items() if term in text}
-    return terms
+def _terms_by_place(
+    parts: Mapping[str, Section], leading: Mapping[str, str]
+) -> dict[str, dict[str, str]]:
+    """For the main findings and for each section, the terms that first appear there."""
+    glossary = _terms.Glossary()
+    opening = {}
+    for key, sentence in leading.items():
+        opening |= glossary.of_text(sentence, parts[key].terms)
+    remarks = [*parts["provenance"].findings, *(part.note for part in parts.values())]
+    opening |= glossary.of_text(" ".join(remarks), {})
+    later = {key: glossary.of_section(part) for key, part in parts.items()}
+    return {"findings": opening, **later}
 
 
 def _files(out: Path, section: Section) -> list[list[str]]:
@@ -105,6 +109,7 @@ def _layout(item: Table) -> dict[str, Any]:
     return {
         "header": list(zip(shown.columns, kinds, strict=True)),
         "lines": [list(zip(line, kinds, strict=True)) for line in zip(*cells, strict=True)],
+        "note": _terms.note_of(item),
         "omitted": len(item.table) - len(shown),
     }
 
@@ -131,6 +136,8 @@ def _cells(name: str, column: pd.Series) -> list[str]:
 def _decimals(name: str, largest: float) -> int:
     if name == "mean_rank":
         return 2
-    if name.endswith("rank") or largest >= 10:
+    if name.endswith("rank") or largest >= 100:
         return 1
+    if largest >= 10:
+        return 2
     return 4 if largest < 0.1 else 3

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,17 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.figures import Section, Table
+from layerbank.messages import counted
+from layerbank.results.checkpoints import trainings
 
 Record = Mapping[str, Any]  # one run's provenance
+
+_MOST_OPEN_LINES = 15
+_NOTES = {
+    "Models": "id stands for the weights with their settings, and revision for the weights alone. "
+    "precision is the type of number that the model ran in.",
+    "Runs": "hash stands for the dataset's contents. The rows of a group share what group names.",
+}
 
 
 def section(out: Path, names: Iterable[str]) -> Section:
@@ -22,28 +33,49 @@ def section(out: Path, names: Iterable[str]) -> Section:
         "Runs": [_run_line(name, run) for name, run in named],
         "Software": [{"analysed with": _listed(run.get("versions", {}))} for run in runs],
     }
-    items = [
-        Table(title, pd.DataFrame(lines).drop_duplicates())
-        for title, lines in tables.items()
-        if lines
-    ]
+    items = [_table(title, lines) for title, lines in tables.items() if lines]
+    of_models = _once_a_training(_conventions(runs) + _rounding(runs), runs)
     return Section(
         title="Provenance",
         intro="What the tables were computed from. The JSON file beside each table has the full "
         "record.",
         items=items,
-        findings=_conventions(runs) + _rounding(runs) + _bundled_sets(runs),
+        findings=_trainings(runs) + of_models + _bundled_sets(runs),
     )
+
+
+def _table(title: str, lines: list[dict[str, Any]]) -> Table:
+    table = pd.DataFrame(lines).drop_duplicates()
+    return Table(title, table, _NOTES.get(title, ""), folded=len(table) > _MOST_OPEN_LINES)
 
 
 def warnings(out: Path, names: Iterable[str]) -> list[str]:
     """What the commands warned of when they wrote these tables, each with its dataset."""
     found = []
-    for name in names:
-        for run in results.runs(out, name):
-            dataset = run.get("dataset", {}).get("name", name)
-            found += [f"Warning ({dataset}): {sentence}" for sentence in run.get("warnings", [])]
-    return list(dict.fromkeys(found))
+    runs = [(name, run) for name in names for run in results.runs(out, name)]
+    for name, run in runs:
+        dataset = run.get("dataset", {}).get("name", name)
+        found += [f"Warning ({dataset}): {sentence}" for sentence in run.get("warnings", [])]
+    return _once_a_training(found, [run for _, run in runs])
+
+
+def _once_a_training(sentences: Iterable[str], runs: Sequence[Record]) -> list[str]:
+    """Of sentences that differ only in their checkpoint, one stands for all."""
+    revisions = {model["label"]: model["revision"] for model in _models(runs)}
+    owners = {}
+    for training in trainings(runs):
+        for label in training.steps:
+            owners[label] = owners[revisions[label]] = training.name
+    longest_first = sorted(owners, key=len, reverse=True)
+    checkpoint = re.compile("|".join(map(re.escape, longest_first)))
+    alike = defaultdict(list)
+    for sentence in dict.fromkeys(sentences):
+        general = checkpoint.sub(lambda found: owners[found[0]], sentence) if owners else sentence
+        alike[general].append(sentence)
+    return [
+        f"{last} The same holds for {counted(len(others), 'other checkpoint')}." if others else last
+        for *others, last in alike.values()
+    ]
 
 
 def _models(runs: Iterable[Record]) -> list[Record]:
@@ -66,7 +98,7 @@ def _model_line(model: Record) -> dict[str, str]:
     }
 
 
-def _run_line(name: str, run: Record) -> dict[str, str]:
+def _run_line(name: str, run: Record) -> dict[str, Any]:
     dataset = run.get("dataset", {})
     settings = {
         option: value
@@ -79,8 +111,20 @@ def _run_line(name: str, run: Record) -> dict[str, str]:
         "dataset": dataset.get("name", ""),
         "hash": dataset.get("hash", "")[:12],
         "settings": _listed(settings),
+        "rows used": run.get("rows"),
         "rows left out": left_out,
     }
+
+
+def _trainings(runs: Iterable[Record]) -> list[str]:
+    sentences = []
+    for training in trainings(runs):
+        (first, start), *_, (last, end) = training.steps.items()
+        sentences.append(
+            f"Training {training.name}: {counted(len(training.steps), 'checkpoint')}, from step "
+            f"{start:,} ({first}) to step {end:,} ({last})."
+        )
+    return sentences
 
 
 def _conventions(runs: Iterable[Record]) -> list[str]:

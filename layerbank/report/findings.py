@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from layerbank import results
 from layerbank.analyze.report_sections import report_sections
 from layerbank.figures import Section
+from layerbank.report._steps import over_steps
+from layerbank.results.checkpoints import Choice, trainings
 
 
 def sections(
@@ -18,13 +21,18 @@ def sections(
     """The sections for which OUT has a table: all, or those in `names`."""
     out = Path(out)
     with results.settled(out):
-        found = dict(report_sections(out, names))
-        if (names is None or "classify" in names) and any(out.glob("classify*.csv")):
-            from layerbank.classify.section import section  # slow to import
+        found = trainings(run for _, run in results.recorded(out))
+        return over_steps(partial(_sections, out, names), found)
 
-            if part := section(out):
-                found["classify"] = replace(part, leads=True)
-        return found
+
+def _sections(out: Path, names: Collection[str] | None, choose: Choice) -> dict[str, Section]:
+    found = dict(report_sections(out, names, choose))
+    if (names is None or "classify" in names) and any(out.glob("classify*.csv")):
+        from layerbank.classify.section import section  # slow to import
+
+        if part := section(out, choose):
+            found["classify"] = replace(part, leads=True)
+    return found
 
 
 def headlines(parts: Mapping[str, Section]) -> dict[str, str]:

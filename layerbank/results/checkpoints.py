@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from layerbank.store import ModelInfo, View
-from layerbank.store.format import suffix
+from layerbank.store.format import parse_model, suffix
 
 LEAST_STEPS = 3  # fewer are shown as any other models are
 
@@ -49,12 +50,16 @@ class Training:
     steps: Mapping[str, int]  # by label, in rising order
 
 
-def trainings(models: Iterable[ModelInfo]) -> list[Training]:
-    """Those with at least LEAST_STEPS of these models. One that has a step twice is none."""
+def trainings(runs: Iterable[Mapping[str, Any]]) -> list[Training]:
+    """Those with at least LEAST_STEPS steps, from the provenance of some runs.
+
+    Models that have a step twice among them are of several trainings, and are left as they are.
+    """
+    models = {model["label"]: model for run in runs for model in run.get("models", ())}
     members = defaultdict(list)
-    for info in dict.fromkeys(models):
-        if info.step is not None:
-            members[_key(info)].append((info.step, info.label))
+    for label, model in models.items():
+        if model.get("step") is not None:
+            members[_key(parse_model(model))].append((model["step"], label))
     kept = {
         key: sorted(checkpoints)
         for key, checkpoints in members.items()
