@@ -131,6 +131,8 @@ def visit(browser, store, count, only_features):
             times |= time_views(change, count)
         for site in ("neurons", "sparse"):
             times |= time_features(page, change, count, site)
+        words = [f"view=neighbours&site=sparse&layer=1&row={row}&word=0" for row in (1, 2)]
+        times["Neighbours (sparse)"] = [change(state, ".neighbours li") for state in words]
         return times
 
 

@@ -23,7 +23,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from layerbank.errors import LayerbankError
-from layerbank.explore import _attention, _features, _legend, _lens, _map, _rows, _words
+from layerbank.explore import (
+    _attention,
+    _features,
+    _legend,
+    _lens,
+    _map,
+    _neighbours,
+    _rows,
+    _words,
+)
 from layerbank.explore._query import Query, Shelf, trouble
 from layerbank.explore._token import launch_page, user_token
 from layerbank.options import checks_arguments
@@ -41,7 +50,7 @@ _ANSWERS: dict[str, Callable[[Query], Any]] = {
     "holders": _rows.holders,
     "values": _rows.values,
     "row": _words.row,
-    "neighbours": _words.closest,
+    "neighbours": _neighbours.closest,
     "grid": _attention.grid,
     "head": _attention.head,
     "ranking": _attention.ranking,

@@ -1,8 +1,8 @@
-"""The page's words, and the answers about them: their surprisal and their neighbours."""
+"""The page's words, and the answer about a row: its words with their surprisal."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,12 +12,11 @@ import regex
 from layerbank.data.table import Span
 from layerbank.errors import LayerbankError
 from layerbank.explore._context import read_before
-from layerbank.explore._query import Query, Shelf, trouble
+from layerbank.explore._query import Query, trouble
 from layerbank.explore._rows import summaries, target_spans
 from layerbank.store import View, arrays
 from layerbank.store.format import START, STOP
 
-_NEIGHBOURS = 10
 # A run of letters and digits, or any other character: so each one, in a script without spaces.
 _PIECE = regex.compile(r"[\w--[_\p{lb=ID}\p{lb=CJ}\p{lb=SA}\p{Tibetan}]]+|\X", regex.V1)
 _UNBROKEN = regex.compile(r"\S+")
@@ -91,36 +90,3 @@ def row(query: Query) -> dict[str, Any]:
     total = arrays.target_surprisal(single)[0] if answer["targets"] else np.nan
     *of_words, of_targets = (None if np.isnan(value) else float(value) for value in (*bits, total))
     return answer | {"surprisal": of_words, "target_surprisal": of_targets}
-
-
-def _standardiser(shelf: Shelf, view: View, layer: int) -> Callable[[np.ndarray], np.ndarray]:
-    """Gives each dimension mean 0 and variance 1 over all words, unless it is constant."""
-    count = 0
-    sums = np.zeros((2, view.info.width))
-    for block in arrays.vector_blocks(view, layer, "word", shelf.large(words_of, view)):
-        vectors = block.vectors[~np.isnan(block.vectors[:, 0])].astype(np.float64)
-        count += len(vectors)
-        sums += vectors.sum(axis=0), np.einsum("wd,wd->d", vectors, vectors)
-    mean, squares = sums / max(count, 1)
-    deviation = np.sqrt(np.maximum(squares - mean**2, 0))
-    centre, unit = np.array(
-        [mean, np.where(deviation > 1e-6 * abs(mean), deviation, 1)], np.float32
-    )
-    return lambda vectors: (vectors - centre) / unit
-
-
-def closest(query: Query) -> list[dict[str, Any]]:
-    view = query.view
-    shelf = query.shelf
-    layer = query.number("layer")
-    words = shelf.large(words_of, view)
-    transform = shelf.kept(_standardiser, shelf, view, layer) if query.standardised else np.asarray
-    word = query.number("word")
-    found = arrays.neighbours(view, query.row, word, layer, _NEIGHBOURS, words, transform)
-    index = np.searchsorted(words.rows, found["row"]) + found["word"]
-    spans = np.c_[words.starts[index], words.stops[index]].tolist()
-    rows = summaries(view, found["row"].tolist())
-    return [
-        summary | {"span": span, "cosine": cosine}
-        for summary, span, cosine in zip(rows, spans, found["cosine"].tolist(), strict=True)
-    ]

@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 from scipy.linalg import orthogonal_procrustes
 from sklearn.decomposition import PCA
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import StandardScaler
 
 import layerbank
 from layerbank.explore import _attention, _map
 from layerbank.explore._server import serving
+from layerbank.store import arrays
 from tests import stores
 from tests.explore.conftest import SPLITS
 
@@ -227,6 +229,33 @@ def test_the_map_is_scikit_learns_pca_turned_to_fit_the_next_layer(address, view
     for layer in range(3):
         turn, _ = orthogonal_procrustes(placed[layer], placed[layer + 1])
         np.testing.assert_allclose(turn, np.eye(2), atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", ["raw", "standardised"])
+def test_a_sparse_sites_neighbours_are_scikit_learns(tmp_path, scale):
+    store = tmp_path / "sparse.zarr"
+    texts = [text.rpartition(" ")[0] for text in stores.sentences(20)]  # only plain words
+    stores.handmade(store, {"sentence": texts})
+    layerbank.store.derive(store, lambda x, _: x * (x > 0.5), name="mine", layers=[1])
+    view = layerbank.open(store).view(site="mine")
+    vectors = np.concatenate([view.words(i, [1])[0] for i in range(len(view))]).astype(float)
+    if scale != "raw":
+        vectors = StandardScaler().fit_transform(vectors)
+    own = len(texts[0].split())
+    expected = np.sort(np.delete(cosine_similarity(vectors)[own], own))[::-1][:10]
+    with serving(store, 0) as address:
+        found = ask(address, "neighbours", site="mine", layer=1, row=1, word=0, scale=scale)
+    assert arrays.is_sparse(view)
+    np.testing.assert_allclose([one["cosine"] for one in found], expected, atol=1e-5)
+
+
+def test_a_site_of_one_dimension_has_a_map(tmp_path):
+    store = tmp_path / "narrow.zarr"
+    stores.handmade(store, {"sentence": stores.sentences(5)})
+    layerbank.store.derive(store, lambda x, _: x[:, :1], name="mine", layers=[1])
+    with serving(store, 0) as address:
+        explained = ask(address, "map", site="mine", layer=1)["explained"]
+    np.testing.assert_allclose(explained, [1, 0], atol=1e-6)
 
 
 def test_equal_vectors_make_one_spot(address):
