@@ -22,8 +22,8 @@ class Setting:
     sentences: list[str]
     folder: Path
 
-    def load(self, **options):
-        model = transformers.AutoModel.from_pretrained(self.model, dtype=torch.float32, **options)
+    def load(self, dtype="float32", **options):
+        model = transformers.AutoModel.from_pretrained(self.model, dtype=dtype, **options)
         return transformers.AutoTokenizer.from_pretrained(self.model), model.to(self.device).eval()
 
     def time(self, work):
@@ -134,20 +134,23 @@ def minicons(setting):
     return setting.time(work)
 
 
-def forward_pass(setting, *, budget, tuned=False):
+def forward_pass(setting, *, budget, tuned=False, precision="float32", light=False):
     """Sorted by length and tokenized beforehand, with all outputs asked for and none kept.
 
     `tuned` gives the processor layerbank's own gains: oneDNN, and a batch for each core.
+    `light` asks for no attention maps, and so lets attention be fused.
     """
     from layerbank.extract._batches import Budget, cut
     from layerbank.extract._pipeline import side_by_side
     from layerbank.extract.models._cpu import speed_up
 
-    tokenizer, model = setting.load(attn_implementation="eager")
-    if tuned:
+    tokenizer, model = setting.load(precision, attn_implementation="sdpa" if light else "eager")
+    torch.backends.cuda.enable_cudnn_sdp(False)  # as in layerbank, since it plans for each shape
+    if tuned and precision == "float32":
         speed_up(model, pack=True)
     ids = sorted(tokenizer(setting.sentences)["input_ids"], key=len, reverse=True)
-    parts = cut(np.array([len(own) for own in ids]), Budget(budget, 2**40))
+    lengths = np.array(list(map(len, ids)))
+    parts = cut(lengths, np.zeros_like(lengths), Budget(budget, 2**40, 0))
     batches = [
         tokenizer.pad({"input_ids": ids[part]}, return_tensors="pt").to(setting.device)
         for part in parts
@@ -155,7 +158,7 @@ def forward_pass(setting, *, budget, tuned=False):
 
     @torch.inference_mode()
     def call(batch):
-        model(**batch, output_hidden_states=True, output_attentions=True)
+        model(**batch, output_hidden_states=True, output_attentions=not light)
 
     call(batches[0])
     return setting.time(

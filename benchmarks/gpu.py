@@ -21,6 +21,7 @@ from layerbank.errors import LayerbankError
 
 TESTS = sorted(map(str, Path(__file__).parents[1].glob("tests/*/test_gpu.py")))
 SURPRISAL_BOUND = 1e-3  # bits, for any token
+RACE_BOUND = 1e-3  # float16's own rounding
 AIM = 0.9  # of the slower of the forward pass and the disk
 # The largest relative error allowed for each --precision and --dtype.
 BOUNDS = {
@@ -37,14 +38,16 @@ class Size(NamedTuple):
     sentences: int
     plain_sentences: int  # the plain script is slow, and writes twice the bytes
     compared_sentences: int
+    raced_sentences: int  # compared with a synchronous run
+    raced_tokens: int  # in each of their batches
     batch_tokens: int  # of the forward pass alone
     mlp_rows: int
     mlp_inputs: int
     mlp_folds: int
 
 
-FULL = Size(12, 10_000, 2000, 64, 16384, 1207, 1536, 28)
-REHEARSAL = Size(2, 100, 64, 4, 512, 280, 64, 4)
+FULL = Size(12, 10_000, 2000, 64, 3000, 4096, 16384, 1207, 1536, 28)
+REHEARSAL = Size(2, 100, 64, 4, 24, 128, 512, 280, 64, 4)
 
 
 def generate(count):
@@ -55,6 +58,10 @@ def generate(count):
         " ".join(harness.WORDS[i] for i in draw.integers(len(harness.WORDS), size=n))
         for n in lengths
     ]
+
+
+def with_targets(sentences):
+    return [{"sentence": text, "spans": f"0:{text.index(' ')}"} for text in sentences]
 
 
 def count_tokens(sentences):
@@ -85,7 +92,7 @@ def errors(model, device, sentences, folder, settings):
     import layerbank
     from layerbank.store import arrays
 
-    rows = [{"sentence": text, "spans": f"0:{text.index(' ')}"} for text in sentences]
+    rows = with_targets(sentences)
 
     def stored(device, precision, dtype):
         store = tempfile.mkdtemp(dir=folder)
@@ -116,6 +123,46 @@ def errors(model, device, sentences, folder, settings):
         )
         for setting in settings
     ]
+
+
+def extract_in_many_batches(model, device, sentences, store, tokens, *, synchronous):
+    """Returns the number of batches."""
+    if synchronous:
+        os.environ["CUDA_LAUNCH_BLOCKING"] = "1"  # before this process starts CUDA
+    import torch
+
+    from layerbank.extract import _budget, _copier, _forward, _pipeline, extract
+
+    _budget._BATCH_TOKENS[torch.device(device).type] = tokens
+    _copier._BUFFER_BYTES = 8192 * tokens  # so that each batch goes round the ring twice
+    if synchronous:
+        _pipeline.copier_for = lambda device: _copier.Copier()
+    compute, batches = _forward.Forward._compute, []
+    _forward.Forward._compute = lambda *given: (batches.append(None), compute(*given))[1]
+    extract(with_targets(sentences), store, model, device=device)
+    return len(batches)
+
+
+def row_errors(store, expected):
+    """[row]: the largest relative error of its states, maps, pooled vectors or target's vectors."""
+    import layerbank
+    from layerbank.store import arrays
+
+    def error(own, other):
+        own, other = (np.reshape(each, (len(each), -1)).astype(np.float32) for each in (own, other))
+        return np.linalg.norm(own - other, axis=1) / np.linalg.norm(other, axis=1)
+
+    def by_layer(view):
+        for layer in view.layers:
+            yield from (arrays.vectors(view, layer, way) for way in ("mean", "first", "last"))
+            yield from (view.targets(layer, kind) for kind in ("contextual", "static"))
+
+    views = [layerbank.open(each).view() for each in (store, expected)]
+    found = list(map(error, *map(by_layer, views)))
+    for read in ("hidden", "attention"):
+        pairs = ([getattr(view, read)(row) for view in views] for row in range(len(views[0])))
+        found.append([error(*pair).max() for pair in pairs])
+    return np.max(found, axis=0)
 
 
 def surprisal(model, device, sentences, folder):
@@ -167,6 +214,22 @@ def error_rows(model, device, size, folder):
         yield name, f"{error:.1e} (bound {BOUNDS[setting]:.0e})", verdict
 
 
+def race_rows(model, device, size, folder):
+    sentences = generate(size.raced_sentences)
+    with tempfile.TemporaryDirectory(dir=folder) as own:
+        stores = [Path(own, "overlapping"), Path(own, "synchronous")]
+        for store in stores:
+            given = (model, device, sentences, store, size.raced_tokens)
+            batches = harness.fresh(extract_in_many_batches, *given, synchronous=store is stores[1])
+        found = harness.fresh(row_errors, *stores)
+    unlike = np.count_nonzero(~(found <= RACE_BOUND))
+    yield (
+        "Rows unlike those of a synchronous run",
+        f"{unlike} of {len(found):,}, in {batches} batches (largest error {found.max():.1e})",
+        "FAILED" if unlike else "ok",
+    )
+
+
 def surprisal_rows(model, device, size, folder):
     sentences = generate(size.compared_sentences)
     found, rate = harness.fresh(surprisal, model, device, sentences, folder)
@@ -182,28 +245,43 @@ def surprisal_rows(model, device, size, folder):
 
 
 def speed_rows(model, device, size, folder):
-    sentences, rates = generate(size.sentences), {}
+    sentences = generate(size.sentences)
+    light = {"tokens": False, "attention": False}
 
-    def row(name, function, sentences=sentences, **options):
-        result = harness.fresh(measure, function, model, device, sentences, folder, options)
-        rates[name] = count_tokens(sentences) / result[0]
-        return (name, f"{rates[name]:,.0f} tokens a second", ""), result
+    def run(function, sentences=sentences, **options):
+        """Tokens a second, and the rest of what `measure` gives."""
+        seconds, *rest = harness.fresh(measure, function, model, device, sentences, folder, options)
+        return count_tokens(sentences) / seconds, *rest
 
-    line, (_, written, host, on_device, pinned) = row("layerbank", "layerbank")
-    yield line
-    yield row("layerbank `--no-tokens --no-attention`", "layerbank", tokens=False, attention=False)[
-        0
-    ]
-    yield row("Plain script", "plain_script", sentences[: size.plain_sentences])[0]
-    yield row(
-        "Forward pass alone", "forward_pass", budget=size.batch_tokens, tuned=device == "cpu"
-    )[0]
-    (name, rate, _), (seconds, *_) = row("Raw writes with fsync", "raw_writes", size=written)
-    yield name, f"{rate} ({written / seconds / 1e9:.2f} GB/s)", ""
-    slower = min("Forward pass alone", name, key=rates.get)
-    share = rates["layerbank"] / rates[slower]
-    verdict = f"{'meets' if share >= AIM else 'misses'} the aim of {AIM:.0%}"
-    yield f"layerbank against the slower: {slower.lower()}", f"{share:.0%}", verdict
+    def speed(name, rate):
+        return name, f"{rate:,.0f} tokens a second", ""
+
+    def against_the_slower(name, rate, **floors):
+        slower = min(floors, key=floors.get)
+        share = rate / floors[slower]
+        verdict = f"{'meets' if share >= AIM else 'misses'} the aim of {AIM:.0%}"
+        return f"{name} against the slower: the {slower}", f"{share:.0%}", verdict
+
+    def forward(precision, **options):
+        budget = size.batch_tokens
+        tuned = device == "cpu"
+        return run("forward_pass", budget=budget, tuned=tuned, precision=precision, **options)[0]
+
+    rate, written, host, on_device, pinned = run("layerbank")
+    token_bytes = written / count_tokens(sentences)
+    disk = run("raw_writes", size=written)[0]
+    yield speed("Raw writes with fsync", disk)
+    yield speed("Plain script", run("plain_script", sentences[: size.plain_sentences])[0])
+    for precision, full in {"float32": rate, "bfloat16": None}.items():
+        full = full or run("layerbank", precision=precision)[0]
+        name = f"layerbank in {precision}"
+        yield speed(name, full)
+        yield f"{name} writes", f"{full * token_bytes / 1e9:.2f} GB a second", ""
+        yield speed(f"Forward pass alone in {precision}", floor := forward(precision))
+        yield against_the_slower(name, full, model=floor, disk=disk)
+        pooled = run("layerbank", precision=precision, **light)[0]
+        yield speed(f"{name}, `--no-tokens --no-attention`", pooled)
+        yield speed("The forward pass alone, without maps", forward(precision, light=True))
     for name, megabytes in {"host": host, "device": on_device, "pinned": pinned}.items():
         yield (
             f"layerbank's peak {name} memory",
@@ -235,6 +313,7 @@ def main(arguments=None):
         steps = {
             "Tests": test_rows,
             "Errors": error_rows,
+            "Races": race_rows,
             "Surprisal": surprisal_rows,
             "Speed": speed_rows,
             "MLP": fold_rows,

@@ -1,7 +1,12 @@
-"""One batch through the model. Tokens are reduced to units, and values cast, on the device."""
+"""One batch through the model. Each layer is reduced to units and cast as soon as it is computed.
+
+Nothing in `features` waits for the device. What the values turned out to be is seen later, on the
+host, in `pieces`.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,52 +14,43 @@ from typing import Any
 import numpy as np
 import torch
 
-from layerbank.data.table import parse_spans
 from layerbank.errors import LayerbankError
 from layerbank.extract._batches import Batch, Feed
-from layerbank.extract._copier import Copier
+from layerbank.extract._copier import Arrays
 from layerbank.extract._plan import Pass, method_of
-from layerbank.extract._scores import Scores
-from layerbank.extract.models.attribution import Attribution
-from layerbank.extract.models.model import Call, Model, Run
+from layerbank.extract._reducers import Reducer, reducer_for
+from layerbank.extract._scores import Scores, Scoring
+from layerbank.extract.models.model import Model
 from layerbank.extract.models.weights import weight_of
-from layerbank.store.format import (
-    ATTRIBUTION,
-    CHANCES,
-    GUESSES,
-    KEY,
-    LENS,
-    SPECIAL,
-    TOKENS,
-    feature_named,
-    implicit,
-    in_memory,
-)
+from layerbank.extract.models.wiring import Run, Tap
+from layerbank.store.format import SPECIAL, TOKENS, feature_named, implicit
 from layerbank.store.writing import SMALLEST_PEAK, Piece
 
 _LARGEST_FLOAT16 = 65504
+_EMBEDDINGS = ("embeddings", 0)  # the tokens' rows of the embedding table, which need no pass
+# These go to the host beside the features.
+_PEAKS = " peaks"  # [feature, 2]: the smallest and the largest of its planes' largest magnitudes
+_WORST_BITS = " worst bits"
 
 
 class Forward:
     """Computes the batches of one pass. Making one proves what the pass relies on."""
 
     def __init__(self, model: Model, step: Pass) -> None:
-        self.model, self.step = model, step
-        self._depth = model.info.depth if step.reads("head") else step.last_layer
-        self._taps = {
-            (feature_named(name).site, n) for name, layers in step.features for n in layers
+        self.model = model
+        self.step = step
+        self._widths = {
+            name: feature_named(name).width(step.at_site(model.info, name)) for name in step.need
         }
-        self._taps = {(site, layer) for site, layer in self._taps if site != "hidden"}
-        self._attribution = None
         self._wide: set[str] = set()  # the features of which float16 could not hold some batch
-        if self._taps or ATTRIBUTION.name in step.need:
+        self._readers: dict[Tap, list[tuple[str, int]]] = defaultdict(list)  # (feature, plane)
+        for name, layers in step.features:
+            for plane, layer in enumerate(layers):
+                if tap := _tap_of(name, layer):
+                    self._readers[tap].append((name, plane))
+        if any(feature_named(name).site != "hidden" for name in step.need):
             model.check_sums()
-        if ATTRIBUTION.name in step.need:
-            self._attribution = Attribution(model)
-            self._taps.update(self._attribution.taps(step.need[ATTRIBUTION.name]))
-        if step.need.keys() & {LENS.name, GUESSES.name, CHANCES.name}:
-            # Finding it runs the model, which cannot be done amid a pass.
-            model.final_norm  # noqa: B018
+        self._scoring = Scoring(model, step) if step.reads("head") else None
         if step.reads("maps") and not model.gives_probabilities:
             raise LayerbankError(
                 f"{model.source.spelt} gives attention scores, not probabilities. Use "
@@ -63,159 +59,153 @@ class Forward:
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        taps = self._readers.keys() - {_EMBEDDINGS}
+        if self._scoring:
+            taps |= self._scoring.taps
+        route = self.model.route(
+            self.step.depth(self.model.info), attention=self.step.reads("maps")
+        )
         self._run: Run
-        with self.model.running(
-            self._depth, attention=self.step.reads("maps"), taps=self._taps
-        ) as self._run:
+        with self.model.running(route, taps) as self._run:
             yield
 
-    def pieces(self, batch: Batch, copier: Copier) -> list[Piece]:
-        """Only while `running`."""
+    def features(self, batch: Batch) -> dict[str, Any]:
+        """Tensors on the device, which may still be computing them. Only while `running`."""
         with torch.inference_mode():
-            arrays, wait = copier.start(self._narrowed(batch))
-        step = self.step
-        keys = np.array([item.key for item in batch.items], KEY)
-        targets = [pair for item in batch.items for pair in item.targets]
-        pads = step.length - batch.counts
-        target_counts = np.array([len(parse_spans(spans)) for _, spans in targets], np.int64)
-        by_kind = {
-            "text": (keys, batch.counts),
-            "target": (np.array([key for key, _ in targets], KEY), target_counts),
-            "pad": (keys[pads > 0], pads[pads > 0]),
-        }
-        pieces = []
-        for kind in dict.fromkeys(feature_named(name).kind for name in arrays):
-            held = {
-                name: array for name, array in arrays.items() if feature_named(name).kind == kind
-            }
-            if kind == TOKENS.kind:
-                held[TOKENS.name] = np.ascontiguousarray(batch.tokens[:, : SPECIAL + 1])
-            layers = {**step.need, **implicit(kind)}
-            pieces.append(
-                Piece(*by_kind[kind], held, layers, step.length if kind == "pad" else 0, wait)
-            )
-        return [piece.asking(step.dtype) for piece in pieces]
-
-    def _narrowed(self, batch: Batch) -> dict[str, Any]:
-        """Each feature in the type asked for, or as float32 where float16 cannot hold it."""
-        features = self._compute(batch)
-        free = [name for name in features if not feature_named(name).dtype]
-        for name, (largest, smallest) in zip(
-            free, _peaks([features[name] for name in free]), strict=True
-        ):
-            fits = largest <= _LARGEST_FLOAT16 and smallest >= SMALLEST_PEAK
-            if features[name].dtype == torch.float32:
-                self.model.check_finite(torch.tensor(largest))
-                if fits and in_memory(self.step.dtype) == "float16":
-                    features[name] = features[name].half()
-            elif not fits:
-                self._wide.add(name)
-                features.clear()
-                return self._narrowed(batch)
-        if self.model.device.type == "cuda":  # the copier reads them on a stream of its own
-            torch.cuda.synchronize(self.model.device)
+            features = self._compute(batch)
+            if free := _free(features):
+                features[_PEAKS] = torch.stack([_peaks(features[name]) for name in free])
         return features
 
     def _compute(self, batch: Batch) -> dict[str, Any]:
         """Each feature that has a row in this batch, as [*planes, row, width]."""
-        model = self.model
-        step = self.step
-        values = {name: array for name in step.need if (array := self._blank(name, batch)).numel()}
-        scores = (
-            Scores(model, self._attribution, step, batch, values) if step.reads("head") else None
-        )
+        need = self.step.need
+        values = {name: array for name in need if (array := self._blank(name, batch)).numel()}
+        scores = Scores(self._scoring, batch, values) if self._scoring else None
         for feed in batch.feeds:
-            call = self._run(feed.inputs)
-            if scores:
-                scores.add(feed, call)
-            for name, array in values.items():
-                if method_of(name).reads != "head":
-                    self._fill(array, name, batch, feed, call)
-            del call  # or two feeds' states would be in memory at once
-        if scores:
-            scores.finish()
-        return {
-            name: array.view(*feature_named(name).planes(step.need[name]), -1, array.shape[-1])
+            self._feed(batch, feed, values, scores)
+        features = {
+            name: array.view(*feature_named(name).planes(need[name]), -1, array.shape[-1])
             for name, array in values.items()
         }
+        if scores:
+            features[_WORST_BITS] = scores.finish()
+        return features
 
     def _blank(self, name: str, batch: Batch) -> Any:
-        """[layer, row, width]. Means are summed in float32, and all else is cast as it comes."""
+        """[layer, row, width]"""
         feature = feature_named(name)
         unit = method_of(name).unit
         device = self.model.device
-        counts = np.maximum(self.step.length - batch.counts, 0) if unit == "pad" else batch.counts
-        rows = batch.means[unit].size if unit in batch.means else int(feature.rows(counts).sum())
-        shape = (
-            len(self.step.need[name]),
-            rows,
-            feature.width(self.step.at_site(self.model.info, name)),
-        )
+        counts = self.step.pads(batch.stored.lengths) if unit == "pad" else batch.stored.lengths
+        rows = len(batch.means[unit]) if unit in batch.means else int(feature.rows(counts).sum())
+        shape = (len(self.step.need[name]), rows, self._widths[name])
         if feature.dtype:
             nothing = -1 if feature.dtype == "int32" else torch.nan
             return torch.full(shape, nothing, dtype=getattr(torch, feature.dtype), device=device)
-        dtype = (
-            "float32" if unit in batch.means or name in self._wide else in_memory(self.step.dtype)
-        )
+        if unit in batch.means and not batch.is_one_feed:  # each feed adds its share
+            return torch.zeros(shape, dtype=torch.float32, device=device)
+        dtype = "float32" if name in self._wide else self.step.in_memory.dtype
         if device.type == "cpu":  # NumPy asks for huge pages, which saves most of the page faults
-            array = torch.from_numpy(np.empty(shape, dtype))
-        else:
-            array = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-        return array.zero_() if unit in batch.means else array
+            return torch.from_numpy(np.empty(shape, dtype))
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
 
-    def _fill(self, array: Any, name: str, batch: Batch, feed: Feed, call: Call) -> None:
-        """Enter what one feed gives of a feature."""
-        method = method_of(name)
-        layers = self.step.need[name]
-        send = self.model.send
-        if method.reads == "maps":
-            rows, cells = map(send, _cells(batch, feed))
-            for plane, layer in zip(array, layers, strict=True):
-                plane.copy_(call.maps.pop(layer).flatten(2)[rows, :, cells])  # which frees the map
-            return
-        if method.reads == "embeddings":
+    def _feed(
+        self, batch: Batch, feed: Feed, values: dict[str, Any], scores: Scores | None
+    ) -> None:
+        """Enter in `values` what one call of the model gives."""
+        methods = {method_of(name) for name in values}
+        reducers: dict[str, Reducer] = {
+            method.unit: reducer_for(method.unit, batch, feed)
+            for method in methods
+            if method.reads != "head"
+        }
+        indices = {unit: reducer.indices for unit, reducer in reducers.items()}
+        if scores:
+            indices["head"] = scores.begin(feed)
+        sent = self.model.send_groups({"inputs": feed.inputs, **indices})
+
+        def receive(tap: Tap, tensor: Any) -> None:
+            for name, plane in self._readers.get(tap, ()):
+                if name in values:
+                    unit = method_of(name).unit
+                    reducers[unit].fill(values[name][plane], tensor, sent[unit])
+            if scores:
+                scores.receive(tap, tensor, sent["head"])
+
+        if _EMBEDDINGS in self._readers:
             table = weight_of(self.model.inner.get_input_embeddings())
-            vectors = [
-                table[send(feed.inputs["input_ids"].ravel()).to(table.device)].to(array.device)
-            ]
-        else:
-            # Each [place, width].
-            vectors = [call.vectors[feature_named(name).site, layer] for layer in layers]
-        first = feed.slots[0]
-        stop = feed.slots[-1] + 1
-        if method.unit not in batch.means:
-            is_pad = method.unit == "pad"
-            places = send(feed.pads if is_pad else feed.places)
-            for plane, states in zip(
-                array if is_pad else array[:, first:stop], vectors, strict=True
-            ):
-                plane.copy_(states.index_select(0, places))
-            return
-        count, owners, members = batch.means[method.unit]
-        here = (members >= first) & (members < stop)
-        places = feed.places[members[here] - first]
-        starts = np.searchsorted(owners[here], np.arange(count))
-        places = send(places)
-        starts = send(starts)
-        weights = send((1 / np.bincount(owners))[owners[here]].astype("f4"))
-        for plane, states in zip(array, vectors, strict=True):
-            plane += torch.nn.functional.embedding_bag(
-                places, states.float(), starts, mode="sum", per_sample_weights=weights
-            )
+            ids = sent["inputs"]["input_ids"].flatten().to(table.device)
+            receive(_EMBEDDINGS, table[ids].to(self.model.device))
+        self._run(sent["inputs"], receive)
+
+    def pieces(self, batch: Batch, arrays: Arrays) -> list[Piece] | None:
+        """From `features` on the host. None if float16 lost values, so the batch must run again."""
+        if not self._narrow(arrays):
+            return None
+        step = self.step
+        keys = batch.inputs.keys
+        pads = step.pads(batch.stored.lengths)
+        by_kind = {
+            "text": (keys, batch.stored.lengths),
+            "target": _runs(batch.inputs.targets.values["key"]),
+            "pad": (keys[pads > 0], pads[pads > 0]),
+        }
+        held: dict[str, Arrays] = defaultdict(dict)
+        for name, array in arrays.items():
+            held[feature_named(name).kind][name] = array
+        if TOKENS.kind in held:
+            held[TOKENS.kind][TOKENS.name] = batch.stored.values[:, : SPECIAL + 1].copy()
+        pieces = []
+        for kind, some in held.items():
+            layers = {**step.need, **implicit(kind)}
+            length = step.length if kind == "pad" else 0
+            pieces.append(Piece(*by_kind[kind], some, layers, length).asking(step.dtype))
+        return pieces
+
+    def _narrow(self, arrays: Arrays) -> bool:
+        """Leave each feature in the type asked for, or as float32 where float16 cannot hold it.
+
+        False if one that it cannot hold came as float16. From then on, it comes as float32.
+        """
+        self.model.check_finite(arrays.pop(_WORST_BITS, np.zeros(1)))
+        peaks = arrays.pop(_PEAKS, np.empty((0, 2))).tolist()
+        is_whole = True
+        for name, (smallest, largest) in zip(_free(arrays), peaks, strict=True):
+            fits = largest <= _LARGEST_FLOAT16 and smallest >= SMALLEST_PEAK
+            if arrays[name].dtype == np.float32:
+                self.model.check_finite(np.array(largest))
+                if fits and self.step.in_memory.dtype == "float16":
+                    arrays[name] = torch.from_numpy(arrays[name]).half().numpy()
+            elif not fits:
+                self._wide.add(name)
+                is_whole = False
+        return is_whole
 
 
-def _cells(batch: Batch, feed: Feed) -> tuple[np.ndarray, np.ndarray]:
-    """For each stored query and key of each text: the feed's row, and the cell of its map."""
-    width = feed.inputs["input_ids"].shape[1]
-    texts = np.split(feed.places % width, np.cumsum(batch.counts)[:-1])
-    rows = np.repeat(feed.places[np.cumsum(batch.counts) - 1] // width, batch.counts**2)
-    return rows, np.concatenate([(places[:, None] * width + places).ravel() for places in texts])
+def _tap_of(name: str, layer: int) -> Tap | None:
+    """What a feature is reduced from, unless it comes from the head."""
+    taps = {
+        "vectors": (feature_named(name).site, layer),
+        "maps": ("map", layer),
+        "embeddings": _EMBEDDINGS,
+    }
+    return taps.get(method_of(name).reads)
 
 
-def _peaks(features: list[Any]) -> list[list[float]]:
-    """For each feature, the largest and the smallest of its planes' largest magnitudes."""
-    peaks = []
-    for values in features:
-        planes = values.flatten(-2)
-        peaks += torch.maximum(planes.amax(-1), -planes.amin(-1)).float().aminmax()[::-1]
-    return torch.stack(peaks).view(-1, 2).tolist() if peaks else []
+def _free(features: dict[str, Any]) -> list[str]:
+    """The features whose type is a matter of choice."""
+    return [name for name in features if name != _WORST_BITS and not feature_named(name).dtype]
+
+
+def _peaks(values: Any) -> Any:
+    planes = values.flatten(-2)
+    magnitudes = torch.maximum(planes.amax(-1), -planes.amin(-1)).float()
+    return torch.stack([magnitudes.amin(), magnitudes.amax()])
+
+
+def _runs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each run of equal keys, and its length."""
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return keys[is_first], np.diff(np.flatnonzero(is_first), append=len(keys))

@@ -4,54 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, repeat
+from itertools import repeat
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from layerbank.store.format import SPECIAL, Cells, Column
+from layerbank.extract._ragged import Ragged
+from layerbank.extract._tables import TARGET, Inputs, portions
+from layerbank.store.format import Cells, Column
 
-# While a model runs, a token table has these columns after the store's four: the tokenizer's number
-# for the token's word, its token type, and 1 if it is stored, which a context's tokens are not.
-WORD, TYPE, STORED, COLUMNS = range(4, 8)
-
+_ITEMS_AT_ONCE = 2048
 _CHARACTERS_AT_ONCE = 2**20  # a tokenizer's lists take some 60 bytes a character
 
 
 class Item(NamedTuple):
-    """One input to run: a text in its context, with each set of its targets that is wanted."""
+    """One input to tokenize: a text in its context."""
 
     text: str
     context: str = ""
     is_conversation: bool = False  # then `context` is all its messages, as JSON
-    key: bytes = b""
-    targets: tuple[tuple[bytes, str], ...] = ()  # each set's key and spans
     tools: str = ""  # those of a conversation, as JSON
 
 
-def token_counts(table: np.ndarray) -> tuple[int, int, int]:
-    """Of an input: all its tokens, those that are stored, and those of its text."""
-    stored = table[:, STORED] > 0
-    return (
-        len(table),
-        int(np.count_nonzero(stored)),
-        int(np.count_nonzero(stored > table[:, SPECIAL])),
-    )
-
-
-def portions(items: Sequence[Item], most: int) -> Iterator[list[Item]]:
-    """At most `most` items at a time, and fewer if they are long."""
-    for start in range(0, len(items), most):
-        some = items[start : start + most]
-        sizes = np.array([len(item.text) + len(item.context) for item in some])
-        cuts = np.flatnonzero(np.diff((np.cumsum(sizes) - 1) // _CHARACTERS_AT_ONCE)) + 1
-        yield from (list(some[first:stop]) for first, stop in pairwise([0, *cuts, len(some)]))
-
-
 @dataclass(frozen=True, eq=False)
-class Items(Sequence[Item]):
-    """Each item is a run of cells with one text. A slice is a plain list, fit for a worker."""
+class Items:
+    """Each item is a run of cells with one text."""
 
     columns: Sequence[Column]
     cells: Cells  # with the keys of their texts
@@ -85,7 +63,7 @@ class Items(Sequence[Item]):
             parts[0].columns, cells, field("target_keys"), field("targets"), edges[:-1], edges[1:]
         )
 
-    def take(self, chosen: np.ndarray) -> Items:
+    def take(self, chosen: np.ndarray | slice) -> Items:
         return replace(self, starts=self.starts[chosen], stops=self.stops[chosen])
 
     @property
@@ -100,31 +78,40 @@ class Items(Sequence[Item]):
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __iter__(self) -> Iterator[Item]:
-        for some in portions(self, 4096):
-            yield from some
-
-    def __getitem__(self, index: Any) -> Any:
-        if not isinstance(index, slice):
-            return self.take(np.array([index]))[:][0]
-        starts = self.starts[index]
-        stops = self.stops[index]
-        sizes = stops - starts
-        owners = np.repeat(np.arange(len(starts)), sizes)
-        cells = np.arange(len(owners)) + (stops - np.cumsum(sizes))[owners]
-        owners = owners[self.targets[cells] > 0]
-        cells = cells[self.targets[cells] > 0]
-        targets: list[tuple[tuple[bytes, str], ...]] = [()] * len(starts)
-        for owner, key, spans in zip(
-            owners, self.target_keys[cells], self._read("spans", cells), strict=True
-        ):
-            targets[owner] += ((bytes(key), spans),)
-        texts = self._read("texts", starts)
-        contexts = self._read("contexts", starts)
-        keys = self.cells.keys[starts].tolist()
+    def in_portions(self) -> Iterator[list[Item]]:
+        """Some thousands at a time, and fewer if they are long."""
         column = self.columns[0]
-        tools = self._read("tools", starts) if column.dataset.schema.tools else repeat("")
-        return list(map(Item, texts, contexts, repeat(column.conversations), keys, targets, tools))
+        for first in range(0, len(self), _ITEMS_AT_ONCE):
+            cells = self.starts[first : first + _ITEMS_AT_ONCE]
+            texts = self._read("texts", cells)
+            contexts = self._read("contexts", cells)
+            tools = self._read("tools", cells) if column.dataset.schema.tools else repeat("")
+            items = list(map(Item, texts, contexts, repeat(column.conversations), tools))
+            sizes = np.add(list(map(len, texts)), list(map(len, contexts)))
+            yield from (items[part] for part in portions(sizes, _CHARACTERS_AT_ONCE))
+
+    def text(self, number: int) -> str:
+        return self._read("texts", self.starts[[number]])[0]
+
+    def wanted_targets(self) -> Ragged:
+        """Each item's targets, as `TARGET` records."""
+        cells = Ragged.ranges(self.starts, self.stops - self.starts)
+        cells = cells.where(self.targets[cells.values] > 0)
+        counts = self.targets[cells.values]
+        offsets = " ".join(self._read("spans", cells.values)).replace(":", " ").split()
+        targets = np.empty(counts.sum(), TARGET)
+        targets["key"] = np.repeat(self.target_keys[cells.values], counts)
+        targets["start"], targets["stop"] = np.array(offsets, np.int32).reshape(-1, 2).T
+        return Ragged(targets, np.bincount(np.repeat(cells.owners, counts), minlength=len(self)))
+
+    def inputs(self) -> Inputs:
+        has_context = np.zeros(len(self), bool)
+        cells = self.cells[self.starts]
+        for number, column in enumerate(self.columns):
+            if column.meaning.context:
+                here = cells.columns == number
+                has_context[here] = (column.contexts != "").to_numpy(bool)[cells.rows[here]]
+        return Inputs(self.keys, has_context, self.wanted_targets())
 
     def _read(self, series: str, chosen: np.ndarray) -> list[str]:
         cells = self.cells[chosen]

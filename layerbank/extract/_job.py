@@ -190,7 +190,8 @@ def prepare(
     check_reproducible(tokenizer)
     if not known:
         job, lacking = start(_newcomer(tokenizer, catalog))
-    survey = Survey(tokenizer, job.info.label)
+    scores = any(step.reads("head") for step in lacking)
+    survey = Survey(tokenizer, job.info.label, scores=scores)
     for items in lacking.values():
         survey.add(items)
     job.is_new = is_new
@@ -257,23 +258,27 @@ def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
     counts = survey.counts(items.keys)
     lengths, stored, in_text = counts.T
     costs = step.costs(job.info, counts)
-    check_limits(job.info, survey.tokenizer, step, lengths, np.maximum(step.length - stored, 0))
-    job.size += step.size(job.info, stored, items.target_counts)
+    check_limits(job.info, survey.tokenizer, step, lengths, step.pads(stored))
+    job.size += int(step.sizes(job.info, stored, items.target_counts).sum())
     if step.masks_each:
         job.copies += int(in_text.sum())
         job.scored += int(lengths.sum())
     can_share = job.info.causal and not step.length
-    for chosen in np.array_split(np.arange(len(items)), math.ceil(len(items) / _STRETCH)):
+    every = np.arange(len(items))
+    if can_share:  # by row, so that the texts which follow one context are in one stretch
+        every = np.argsort(items.cells.rows[items.starts], kind="stable")
+    for chosen in np.array_split(every, math.ceil(len(items) / _STRETCH)):
         by_start = _sharing_order(job.info, items.take(chosen)) if can_share else None
         order = chosen[by_start or np.argsort(-lengths[chosen], kind="stable")]
         sharing = replace(step, shares=bool(by_start))
-        job.stretches.append(Stretch(sharing, items.take(order), lengths[order], costs[order]))
+        inputs = items.take(order).inputs()
+        job.stretches.append(Stretch(sharing, inputs, survey.tables(inputs.keys), costs[order]))
 
 
 def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
     """Alphabetical order, if the items start alike often enough, as all do in a template."""
     # A comparison of the first characters is enough, and keeps long texts out of memory.
-    inputs = [(item.context + item.text)[:8192] for item in items]
+    inputs = [(item.context + item.text)[:8192] for some in items.in_portions() for item in some]
     order = sorted(range(len(inputs)), key=inputs.__getitem__)
     neighbours = pairwise(inputs[number] for number in order)
     shared = sum(len(os.path.commonprefix(pair)) for pair in neighbours)  # noqa: RUF071  (no paths)
@@ -297,7 +302,7 @@ class _Tasks:
         held = 0
         for stretch in self._stretches:
             start = 0
-            while start < len(stretch.items):
+            while start < len(stretch.inputs):
                 stop = (
                     start
                     + int(np.searchsorted(np.cumsum(stretch.costs[start:]), self._tokens - held))

@@ -38,8 +38,7 @@ def check_limits(
 
 
 def _check_map_size(info: ModelInfo, step: Pass, longest: int) -> None:
-    layers = info.depth if step.reads("head") else step.last_layer
-    size = 4 * max(layers, _LEAST_MAPS) * info.heads * longest**2
+    size = 4 * max(step.depth(info), _LEAST_MAPS) * info.heads * longest**2
     if size > _MAX_ATTENTION_BYTES:
         raise LayerbankError(
             f"The attention maps of a text of {longest:,} tokens take {spell_bytes(size)} in "

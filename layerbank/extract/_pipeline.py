@@ -1,47 +1,47 @@
-"""Keeping the device busy: tokenizing ahead, batches side by side, and halving on overflow."""
+"""Keeping the device busy: batches overlap or run side by side, and halve if memory runs out."""
 
 from __future__ import annotations
 
+import gc
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from itertools import chain, groupby
-from typing import Any, TypeVar
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
 from layerbank.errors import LayerbankError
-from layerbank.extract._batches import Batch, Budget, batches
-from layerbank.extract._copier import Copier
+from layerbank.extract._batches import Batch, Batcher, Budget
+from layerbank.extract._budget import budget_for
+from layerbank.extract._copier import Arrays, Copier, copier_for
 from layerbank.extract._forward import Forward
-from layerbank.extract._items import Item, portions, token_counts
 from layerbank.extract._plan import Pass, Stretch
+from layerbank.extract._tables import portions
 from layerbank.extract.models.model import Model
-from layerbank.extract.models.weights import free_memory
 from layerbank.store.writing import Piece
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_ITEMS_AT_ONCE = 2048
+_TOKENS_AT_ONCE = 2**18  # that are unpacked and cut into batches
 _MOST_STREAMS = 8  # each needs Python's lock for a small part of its time
-# Past these, a CPU's caches overflow, and a GPU gains nothing more.
-_BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16384}
-_SPREAD_TOKENS = 4  # times as many, where each batch must pay for fetching the weights
 _TREE_TOKENS = 8000  # in a row of shared prefixes, whose mask grows with their square
-_HOST_BATCH_BYTES = 2**30
-_GPU_BATCH_BYTES = 3 * 2**30  # then no float16 feature of a batch is larger than a segment
 
 
-def _ahead(values: Iterator[T]) -> Generator[T]:
-    """Compute each value on another thread while the one before it is in use."""
-    with ThreadPoolExecutor(1, thread_name_prefix="layerbank-tokenizer") as pool:
-        coming = pool.submit(next, values, None)
-        while (value := coming.result()) is not None:
-            coming = pool.submit(next, values, None)
-            yield value
+class Computed(NamedTuple):
+    cost: int  # in tokens
+    pieces: list[Piece]
+
+
+class _Launched(NamedTuple):
+    """A batch whose work is queued on the device."""
+
+    batch: Batch
+    arrays: Callable[[], Arrays]  # which waits for them
 
 
 def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) -> Generator[R]:
@@ -70,22 +70,10 @@ def side_by_side(function: Callable[[T], R], values: Iterable[T], streams: int) 
         torch.set_num_threads(threads)
 
 
-def _budget(model: Model, step: Pass) -> Budget:
-    """A first guess from free memory. Each value may exist about three times, as float32."""
-    info = model.info
-    memory = _HOST_BATCH_BYTES
-    if model.device.type == "cuda":
-        memory = min(free_memory(model.device) // 3, _GPU_BATCH_BYTES)
-    values = (info.depth + 4) * (info.width + sum(width for _, width in step.site_widths))
-    most = _BATCH_TOKENS[model.device.type] * (_SPREAD_TOKENS if model.is_spread else 1)
-    maps = info.heads * (info.depth if step.reads("maps") else 1)
-    return Budget(min(memory // (12 * values), most), memory // (12 * maps))
-
-
 def _streams(model: Model, stretches: Sequence[Stretch], budget: Budget) -> int:
     """How many batches to run at once."""
     options = model.source.options
-    lengths = np.concatenate([stretch.lengths for stretch in stretches])
+    lengths = np.concatenate([stretch.tables.lengths for stretch in stretches])
     longest = min(
         max(stretches[0].step.length, lengths.max()), options.window or model.tokenizer.positions
     )
@@ -107,68 +95,77 @@ def _tree_limit(model: Model, step: Pass) -> int:
     """The most tokens in a row of shared prefixes, whose mask replaces the model's own; or 0."""
     if not step.shares or not model.can_share(attention=step.reads("maps")):
         return 0
-    tokenizer = model.tokenizer
     window = model.source.options.window
-    limits = (
-        tokenizer.positions,
-        tokenizer.attention_chunk,
-        tokenizer.rope_switch,
-        tokenizer.kept_keys,
-        window and window - 1,
-    )
-    return min(limit for limit in (_TREE_TOKENS, *limits, *model.info.reach) if limit is not None)
+    limits = (model.tokenizer.rope_switch, window and window - 1)
+    return min(_TREE_TOKENS, model.mask_limit, *filter(None, limits))
 
 
-class _Batcher:
-    """Cuts and computes the batches of one pass. Its budget halves whenever memory runs out."""
+def _is_out_of_memory(error: Exception) -> bool:
+    """CUDA has a class for it, and the others only words."""
+    phrases = ("out of memory", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
+
+
+class _Runner:
+    """Cuts and computes the batches of one pass."""
 
     def __init__(self, model: Model, stretches: Sequence[Stretch], copier: Copier) -> None:
+        step = stretches[0].step
         self._model = model
         self._stretches = stretches
         self._copier = copier
-        self._step = stretches[0].step
-        self.forward = Forward(model, self._step)
-        budget = _budget(model, self._step)
-        self.streams = _streams(model, stretches, budget)
-        self._tree_limit = _tree_limit(model, self._step)
-        self._budget = Budget(budget.tokens, budget.cells // self.streams)
+        self._forward = Forward(model, step)
+        budget = budget_for(model, step)
+        self._streams = _streams(model, stretches, budget)
+        budget = replace(budget, cells=budget.cells // self._streams)
+        self._batcher = Batcher(model.tokenizer, model.info, step, budget, _tree_limit(model, step))
 
-    def _cut(self, items: Sequence[Item], tables: Sequence[np.ndarray]) -> list[Batch]:
-        return list(
-            batches(
-                self._model.tokenizer, self._step, items, tables, self._budget, self._tree_limit
-            )
-        )
+    def results(self) -> Generator[Computed]:
+        with self._forward.running():
+            if self._copier.is_asynchronous:
+                yield from self._overlapping()
+            else:
+                yield from side_by_side(self._compute, self._batches(), self._streams)
 
-    def batches(self) -> Iterator[list[Batch]]:
+    def _batches(self) -> Iterator[Batch]:
         for stretch in self._stretches:
-            lengths = iter(stretch.lengths.tolist())
-            for items in portions(stretch.items, _ITEMS_AT_ONCE):
-                tables: list[Any] = self._model.tokenizer.encode(items, words=self._step.masks_each)
-                for item, table, length in zip(items, tables, lengths, strict=False):
-                    if isinstance(table, str) or len(table) != length:
-                        raise LayerbankError(
-                            f"This machine gives {item.text[:60]!r} other tokens than the check "
-                            "before the run did. Install the same transformers and tokenizers on "
-                            "every worker."
-                        )
-                yield self._cut(items, tables)
+            for some in map(stretch.part, portions(stretch.tables.lengths, _TOKENS_AT_ONCE)):
+                yield from self._batcher.batches(some.inputs, some.tables.unpack())
 
-    def compute(self, batch: Batch) -> tuple[Batch, list[Piece]]:
+    def _overlapping(self) -> Iterator[Computed]:
+        """A batch is finished only once the next is queued, so the device always has work.
+
+        One thread prepares and launches them all: a second would fight it for Python's lock.
+        """
+        behind: list[_Launched] = []
+        for batch in self._batches():
+            ahead = self._launch(batch)
+            yield from map(self._finish, behind)
+            behind = ahead
+        yield from map(self._finish, behind)
+
+    def _compute(self, batch: Batch) -> Computed:
+        parts = map(self._finish, self._launch(batch))
+        return Computed(batch.cost, [piece for part in parts for piece in part.pieces])
+
+    def _finish(self, launched: _Launched) -> Computed:
+        pieces = self._forward.pieces(launched.batch, launched.arrays())
+        if pieces is None:
+            return self._compute(launched.batch)
+        return Computed(launched.batch.cost, pieces)
+
+    def _launch(self, batch: Batch) -> list[_Launched]:
+        """The batch, or its parts if it is too large for the memory."""
         rows, width = batch.shape
-        is_least = rows == 1 and len(batch.items) == 1
-        if is_least or rows * width <= max(self._budget.tokens, self._tree_limit):
+        is_least = rows == 1 and len(batch.inputs) == 1
+        if is_least or rows * width <= max(self._batcher.budget.tokens, self._batcher.tree_limit):
             try:
-                return batch, self.forward.pieces(batch, self._copier)
-            except (
-                RuntimeError,
-                MemoryError,
-            ) as error:  # CUDA has a class for it, the others only words
-                said = any(
-                    words in str(error) for words in ("out of memory", "can't allocate memory")
-                )
-                if not (said or isinstance(error, MemoryError)):
+                return [_Launched(batch, self._copier.start(self._forward.features(batch)))]
+            except (RuntimeError, MemoryError) as error:
+                if not _is_out_of_memory(error):
                     raise
+            # The traceback has gone now, but cycles among its frames may still hold tensors.
+            gc.collect()
             if not self._copier.wait():  # else the batch before this one may have held the memory
                 if is_least:
                     raise LayerbankError(
@@ -176,24 +173,20 @@ class _Batcher:
                         f"{self._model.device}. Try --no-attention, --layers, --window or "
                         "--precision bfloat16."
                     )
-                torch.cuda.empty_cache()
-                self._budget = Budget(rows * width // 2, self._budget.cells // 2)
-                self._tree_limit = min(self._tree_limit, self._budget.tokens)
-        return batch, [
-            piece
-            for part in self._cut(batch.items, batch.tables)
-            for piece in self.compute(part)[1]
-        ]
+                self._shrink(rows * width // 2)
+            torch.cuda.empty_cache()
+        parts = self._batcher.batches(batch.inputs, batch.tables)
+        return [launched for part in parts for launched in self._launch(part)]
+
+    def _shrink(self, tokens: int) -> None:
+        batcher = self._batcher
+        budget = Budget(tokens, batcher.budget.cells // 2, batcher.budget.size // 2)
+        self._batcher = batcher._replace(budget=budget, tree_limit=min(batcher.tree_limit, tokens))
 
 
-def computed(model: Model, work: Sequence[Stretch]) -> Generator[tuple[int, list[Piece]]]:
-    """Each batch's cost in tokens, and its features. Close the generator to stop its threads."""
-    for step, stretches in groupby(work, key=lambda stretch: stretch.step):
-        with closing(Copier(model.device)) as copier:
-            batcher = _Batcher(model, list(stretches), copier)
-            with batcher.forward.running(), closing(_ahead(batcher.batches())) as lists:
-                for batch, pieces in side_by_side(
-                    batcher.compute, chain.from_iterable(lists), batcher.streams
-                ):
-                    counts = np.array(list(map(token_counts, batch.tables)))
-                    yield int(step.costs(model.info, counts).sum()), pieces
+def computed(model: Model, work: Sequence[Stretch]) -> Generator[Computed]:
+    """Each batch's features. Close the generator to stop its threads."""
+    with closing(copier_for(model.device)) as copier:
+        for _, stretches in groupby(work, key=lambda stretch: stretch.step):
+            copier.wait()  # so that the free memory is known
+            yield from _Runner(model, list(stretches), copier).results()

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from layerbank.errors import LayerbankError
-from layerbank.extract._items import Item, Items
+from layerbank.extract._items import Items
+from layerbank.extract._tables import Inputs, Packed
 from layerbank.messages import spell_layers
 from layerbank.options import SITES, Features, declared
 from layerbank.store.format import (
@@ -25,6 +26,7 @@ from layerbank.store.format import (
     distinct_cells,
     feature_named,
     implicit,
+    in_memory,
 )
 
 
@@ -32,7 +34,7 @@ class Method(NamedTuple):
     """How a feature is computed."""
 
     reads: str  # vectors (of its site), embeddings, maps or head
-    unit: str = "token"  # or pad, or the mean of some tokens: pooled, content or target
+    unit: str = "token"  # or pad, a map's cell, or a mean: pooled, content or target
     masks_targets: bool = (
         False  # so it comes from a pass of its own, by default only for labelled rows
     )
@@ -42,7 +44,7 @@ class Method(NamedTuple):
 # By unit, since a unit is computed alike at every site.
 METHODS = {
     "hidden": Method("vectors"),
-    "attention": Method("maps"),
+    "attention": Method("maps", "cell"),
     "pooled": Method("vectors", "pooled"),
     "contextual": Method("vectors", "target"),
     "static": Method("embeddings", "target"),
@@ -132,9 +134,18 @@ class Pass:
     def need(self) -> Need:
         return dict(self.features)
 
-    @property
-    def last_layer(self) -> int:
-        return max(max(layers) for _, layers in self.features)
+    @cached_property
+    def in_memory(self) -> Pass:
+        """With the type that its values have until they are written."""
+        return replace(self, dtype=in_memory(self.dtype))
+
+    def depth(self, model: ModelInfo) -> int:
+        """The last layer that it needs."""
+        return model.depth if self.reads("head") else max(map(max, self.need.values()))
+
+    def pads(self, stored: np.ndarray) -> np.ndarray:
+        """For inputs with so many stored tokens."""
+        return np.maximum(self.length - stored, 0)
 
     @cached_property
     def units(self) -> set[str]:
@@ -165,35 +176,33 @@ class Pass:
         whole, stored, in_text = counts.T
         if self.masks_each:
             return np.minimum(whole, model.window or whole) * in_text
-        return whole + np.maximum(self.length - stored, 0)
+        return whole + self.pads(stored)
 
-    def size(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> int:
-        """The bytes that are stored, from each item's counts of stored tokens and of targets."""
-        counts = {"text": tokens, "target": targets, "pad": np.maximum(self.length - tokens, 0)}
+    def sizes(self, model: ModelInfo, tokens: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """The bytes that each item stores, from its counts of stored tokens and of targets."""
+        counts = {"text": tokens, "target": targets, "pad": self.pads(tokens)}
         stored = dict(self.features)
-        size = 0
         for name in self.need:
             stored |= implicit(feature_named(name).kind)
+        sizes = np.zeros(len(tokens), np.int64)
         for name, layers in stored.items():
             feature = feature_named(name)
-            size += int(
-                feature.size(
-                    self.at_site(model, name), layers, self.dtype, counts[feature.kind]
-                ).sum()
-            )
-        return size
+            at_site = self.at_site(model, name)
+            sizes += feature.size(at_site, layers, self.dtype, counts[feature.kind])
+        return sizes
 
 
 class Stretch(NamedTuple):
-    """Items from one part of the table, in the order to run them."""
+    """Inputs from one part of the table, in the order to run them."""
 
     step: Pass
-    items: Sequence[Item]
-    lengths: np.ndarray  # the tokens of each item's input
+    inputs: Inputs
+    tables: Packed
     costs: np.ndarray  # as in `Pass.costs`
 
     def part(self, chosen: slice) -> Stretch:
-        return Stretch(self.step, self.items[chosen], self.lengths[chosen], self.costs[chosen])
+        inputs = self.inputs.take(chosen)
+        return Stretch(self.step, inputs, self.tables.take(chosen), self.costs[chosen])
 
 
 Plan = dict[Pass, Items]

@@ -13,13 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layerbank.extract._ragged import Ragged
+
 # Inputs that differ in their last token alone add one node each, but all their tokens are stored.
 _MOST_STORED = 8  # tokens in a row, for each of its places
 
 
-class Row(NamedTuple):
-    inputs: list[int]
-    shared: list[int]  # of each input, the tokens that it has in common with the one before it
+class Tree(NamedTuple):
+    """Inputs in an order in which those that start alike are neighbours."""
+
+    inputs: np.ndarray
+    lengths: np.ndarray
+    shared: np.ndarray  # of each input, the tokens that it has in common with the one before it
 
 
 class Forest(NamedTuple):
@@ -27,63 +32,65 @@ class Forest(NamedTuple):
     ends: np.ndarray  # [row, node]
 
 
-class Tree(NamedTuple):
-    """Inputs in an order in which those that start alike are neighbours."""
-
-    inputs: list[int]
-    lengths: list[int]
-    shared: list[int]  # as in Row
-
-
-def sort(inputs: Sequence[np.ndarray]) -> Tree:
-    """`inputs` are token ids."""
-    order = sorted(range(len(inputs)), key=lambda number: inputs[number].tobytes())
-    shared = [0, *(_in_common(inputs[one], inputs[other]) for one, other in pairwise(order))]
-    return Tree(order, [len(inputs[number]) for number in order], shared)
+def sort(ids: Ragged) -> Tree:
+    spellings = list(map(np.ndarray.tobytes, ids))
+    order = np.array(sorted(range(len(ids)), key=spellings.__getitem__))
+    ids = ids.take(order)
+    lengths_before = np.r_[0, ids.lengths[:-1]]
+    above = ids.values[np.arange(len(ids.values)) - ids.each(lengths_before)]
+    first_unlike = np.minimum.reduceat(
+        np.where(ids.values != above, ids.positions, ids.each(ids.lengths)), ids.starts
+    )
+    return Tree(order, ids.lengths, np.minimum(first_unlike, lengths_before))
 
 
 def best_width(tree: Tree, model_width: int) -> int:
     """It balances two costs: each row runs its first prefix again, and wide rows slow attention."""
     prefix = float(np.mean(tree.shared))
-    return max(int(prefix + (6 * prefix * model_width) ** 0.5), *tree.lengths)
+    return max(int(prefix + (6 * prefix * model_width) ** 0.5), int(tree.lengths.max()))
 
 
-def pack(tree: Tree, stored: Sequence[int], width: int, most_cells: float) -> list[Row]:
-    """Rows of at most `width` nodes, whose inputs' attention maps have at most `most_cells`."""
-    rows: list[Row] = []
-    nodes = tokens = cells = 0
-    for number, length, common in zip(tree.inputs, tree.lengths, tree.shared, strict=True):
-        nodes += length - common
-        tokens += stored[number]
-        cells += stored[number] ** 2
-        if not rows or nodes > width or tokens > width * _MOST_STORED or cells > most_cells:
-            rows.append(Row([], []))
-            nodes = length
-            tokens = stored[number]
-            cells = stored[number] ** 2
-            common = 0
-        rows[-1].inputs.append(number)
-        rows[-1].shared.append(common)
-    return rows
+def pack(
+    tree: Tree, stored: np.ndarray, sizes: np.ndarray, width: int, most_bytes: int
+) -> list[Tree]:
+    """Rows of at most `width` nodes, whose inputs' features take at most `most_bytes`.
+
+    `stored` and `sizes` give each input's stored tokens, and the bytes of its features.
+    """
+    nodes = np.cumsum(tree.lengths - tree.shared)
+    tokens = np.r_[0, np.cumsum(stored[tree.inputs])]
+    size = np.r_[0, np.cumsum(sizes[tree.inputs])]
+    # For each input, where a row that began with it would stop.
+    stops = np.minimum.reduce(
+        [
+            np.searchsorted(nodes, nodes - tree.lengths + width, "right"),
+            np.searchsorted(tokens[1:], tokens[:-1] + width * _MOST_STORED, "right"),
+            np.searchsorted(size[1:], size[:-1] + most_bytes, "right"),
+        ]
+    )
+    edges = [0]
+    while edges[-1] < len(stops):
+        edges.append(max(stops[edges[-1]], edges[-1] + 1))
+    shared = tree.shared.copy()
+    shared[edges[:-1]] = 0
+    return [
+        Tree(tree.inputs[start:stop], tree.lengths[start:stop], shared[start:stop])
+        for start, stop in pairwise(edges)
+    ]
 
 
-def _in_common(one: np.ndarray, other: np.ndarray) -> int:
-    count = min(len(one), len(other))
-    return int(np.append(one[:count] != other[:count], True).argmax())
-
-
-def lay_out(rows: Sequence[Row], lengths: np.ndarray) -> Forest:
-    """`lengths` are those of all the inputs that `rows` were packed from."""
-    width = max(lengths[row.inputs].sum() - sum(row.shared) for row in rows)
-    ends = np.tile(np.arange(1, width + 1), (len(rows), 1))
-    places = []
-    for row_number, row in enumerate(rows):
-        path = np.empty(0, np.int64)
-        nodes = 0
-        for number, common in zip(row.inputs, row.shared, strict=True):
-            added = lengths[number] - common
-            path = np.concatenate([path[:common], np.arange(nodes, nodes + added)])
-            nodes += added
-            ends[row_number, path] = nodes
-            places.append(path + row_number * width)
-    return Forest(np.concatenate(places), ends)
+def lay_out(rows: Sequence[Tree]) -> Forest:
+    _, lengths, shared = map(np.concatenate, zip(*rows, strict=True))
+    added = Ragged(lengths - shared, np.array([len(row.inputs) for row in rows]))
+    totals = np.cumsum(added.values)
+    nodes = totals - added.each((totals - added.values)[added.starts])  # once each input is in
+    width = int(nodes.max())
+    positions = np.arange(lengths.max())
+    is_token = positions < lengths[:, None]
+    is_new = is_token & (positions >= shared[:, None])
+    new_places = (added.owners * width + nodes - lengths)[:, None] + positions  # [input, position]
+    # A shared token is the latest node at its position, which has the highest place so far.
+    places = np.maximum.accumulate(np.where(is_new, new_places, 0))[is_token]
+    ends = np.tile(np.arange(1, width + 1), len(rows))
+    np.maximum.at(ends, places, np.repeat(nodes, lengths))
+    return Forest(places, ends.reshape(len(rows), width))

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layerbank.data.table import BadRow, Dataset, parse_spans
+from layerbank.data.table import BadRow, Dataset
 from layerbank.errors import LayerbankError
-from layerbank.extract._items import Item, Items, portions, token_counts
+from layerbank.extract._items import Items
+from layerbank.extract._tables import Packed, pack, portions, target_tokens, token_counts
 from layerbank.extract.models.identity import identify, load_tokenizer, outline
 from layerbank.extract.models.source import resolve
 from layerbank.messages import counted
@@ -22,67 +23,87 @@ from layerbank.store.format import (
     DatasetInfo,
     contains,
     distinct_cells,
-    overlapping,
     text_columns,
 )
 
 if TYPE_CHECKING:
     from layerbank.extract.models.tokenizer import Tokenizer
 
-_TEXTS_AT_ONCE = 1024
+_TOKENS_AT_ONCE = 2**18
 
 log = logging.getLogger(__name__)
 
 
 class Survey:
-    """Token counts and faults of the texts seen so far."""
+    """The token tables and faults of the texts seen so far. Each text is tokenized once."""
 
-    def __init__(self, tokenizer: Tokenizer, label: str) -> None:
-        self.tokenizer, self._label = tokenizer, label
-        # The texts' keys in order, each with its `token_counts`, which are 0 for a fault.
-        self._keys = np.empty(0, KEY)
-        self._counts = np.empty((0, 3), np.int32)
+    def __init__(self, tokenizer: Tokenizer, label: str, *, scores: bool = False) -> None:
+        """`scores` says whether the tables are to serve for surprisal too."""
+        self.tokenizer = tokenizer
+        self._label = label
+        self._scores = scores
+        self._keys = np.empty(0, KEY)  # of the texts, in order
+        # For each: its block, its first token there, and its `token_counts`, which a fault makes 0.
+        self._entries = np.empty((0, 5), np.int32)
+        self._blocks: dict[int, bytes] = {}
         self._spelt: list[bytes] = []  # the keys of the texts in which a special token is split
         self._leading: list[bytes] = []  # those of the targets that are in first position
         self._faults: dict[str, dict[bytes, str]] = {"text": {}, "target": {}}  # by kind and key
 
     def add(self, items: Items) -> None:
-        counts = [self._counts]
-        for some in portions(items, _TEXTS_AT_ONCE):
-            counts.append(
-                np.array(list(map(self._examine, some, self.tokenizer.encode(some))), np.int32)
-            )
-        self._keys, first = np.unique(np.r_[self._keys, items.keys], return_index=True)
-        self._counts = np.concatenate(counts)[first]
+        firsts = np.sort(np.unique(items.keys, return_index=True)[1])
+        self._tokenize(items.take(firsts[~self.has(items.keys[firsts])]))
+        items = items.take(items.target_counts > 0)
+        lengths = self.counts(items.keys)[:, 0]
+        items = items.take(lengths > 0)
+        for part in portions(lengths[lengths > 0], _TOKENS_AT_ONCE):
+            self._check_targets(items.take(part))
 
-    def _examine(self, item: Item, table: np.ndarray | str) -> tuple[int, int, int]:
-        if isinstance(table, str):
-            self._faults["text"][item.key] = table
-            return 0, 0, 0
-        if self.tokenizer.spells_special(item.text):
-            self._spelt.append(item.key)
-        for key, cell in item.targets:
-            spans = parse_spans(cell)
-            for (start, stop), tokens in zip(spans, overlapping(table, spans), strict=True):
-                if not len(tokens):
-                    self._faults["target"][key] = (
-                        f"has a target, {item.text[start:stop]!r}, that yields no token"
-                    )
-                elif tokens[0] == 0:
-                    self._leading.append(key)
-        return token_counts(table)
+    def _tokenize(self, items: Items) -> None:
+        keys = items.keys
+        entries = [self._entries]
+        done = 0
+        for some in items.in_portions():
+            tables, faults = self.tokenizer.encode(some, scores=self._scores)
+            self._faults["text"] |= {keys[done + n]: reason for n, reason in faults.items()}
+            self._spelt += [keys[done + n] for n in self.tokenizer.with_special_spellings(some)]
+            block = len(self._blocks)
+            self._blocks[block] = pack(tables)
+            columns = [np.full(len(some), block), tables.starts, token_counts(tables)]
+            entries.append(np.column_stack(columns).astype(np.int32))
+            done += len(some)
+        keys = np.concatenate([self._keys, keys])
+        order = np.argsort(keys)
+        self._keys = keys[order]
+        self._entries = np.concatenate(entries)[order]
+
+    def _check_targets(self, items: Items) -> None:
+        tables = self.tables(items.keys).unpack()
+        targets = items.wanted_targets()
+        tokens = target_tokens(tables, targets)
+        for number in np.flatnonzero(tokens.lengths == 0):
+            key, start, stop = targets.values[number]
+            text = items.text(targets.owners[number])[start:stop]
+            self._faults["target"][key] = f"has a target, {text!r}, that yields no token"
+        is_leading = tokens.count(tables.positions[tokens.values] == 0) > 0
+        self._leading += targets.values["key"][is_leading].tolist()
 
     def has(self, keys: np.ndarray) -> np.ndarray:
         return contains(self._keys, keys)
 
     def counts(self, keys: np.ndarray) -> np.ndarray:
         """The `token_counts` of texts that were added."""
-        return self._counts[np.searchsorted(self._keys, keys)].astype(np.int64)
+        return self._entries[np.searchsorted(self._keys, keys), 2:].astype(np.int64)
+
+    def tables(self, keys: np.ndarray) -> Packed:
+        """Of texts that were added."""
+        return Packed(self._blocks, self._entries[:, :3]).take(np.searchsorted(self._keys, keys))
 
     @property
     def lengths(self) -> np.ndarray:
         """Of each distinct text that the model can take."""
-        return self._counts[self._counts[:, 0] > 0, 0].astype(np.int64)
+        lengths = self._entries[:, 2].astype(np.int64)
+        return lengths[lengths > 0]
 
     def remark(self, columns: dict[str, Column], kept: np.ndarray) -> None:
         """Tell of the rows that can be used, but likely not as the user means."""
@@ -163,7 +184,7 @@ def check_tokens(dataset: Dataset, model: str, **loading: Any) -> TokenReport:
     for kind in ("target", "text"):
         cells = distinct_cells(columns, kind, kept)
         items = Items.each(list(columns.values()), cells, with_targets=kind == "target")
-        survey.add(items if kind == "target" else items.take(~survey.has(items.keys)))
+        survey.add(items)
     survey.remark(columns, kept)
     ids = dataset.table["id"]
     skipped = sorted((survey.skipped(columns) | without_prompt(columns, options)).items())

@@ -8,7 +8,7 @@ import torch
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _batches, _forward, _pipeline, extract
+from layerbank.extract import _budget, _forward, extract
 from layerbank.extract.models.model import Model
 from layerbank.store import arrays
 from tests import stores, tiny
@@ -267,10 +267,17 @@ def test_a_text_past_the_limit_is_told_of_windows_and_runs_with_them(tmp_path, t
 def test_a_shared_prefix_runs_once_unless_the_model_cannot_follow(
     tmp_path, monkeypatch, family, shares
 ):
-    model, sent, fed = tiny.build(family, tmp_path / "model", head=True), Model._sent, []
-    monkeypatch.setattr(
-        Model, "_sent", lambda *given: (fed.append(given[1]["input_ids"].size), sent(*given))[1]
+    model, compute, fed = (
+        tiny.build(family, tmp_path / "model", head=True),
+        _forward.Forward._compute,
+        [],
     )
+
+    def watched(forward, batch):
+        fed.extend(feed.inputs["input_ids"].size for feed in batch.feeds)
+        return compute(forward, batch)
+
+    monkeypatch.setattr(_forward.Forward, "_compute", watched)
     opening = "the cat " * (
         2 if family == "mistral" else 20
     )  # whose window of 8 some of the texts exceed
@@ -313,11 +320,12 @@ def test_shared_prefixes_keep_to_the_budget_for_attention(tmp_path, tiny_gpt2, m
     compute, cells = _forward.Forward._compute, []
 
     def watched(forward, batch):
-        cells.append((batch.counts**2).sum())
+        cells.append((batch.stored.lengths**2).sum())
         return compute(forward, batch)
 
     monkeypatch.setattr(_forward.Forward, "_compute", watched)
-    monkeypatch.setattr(_pipeline, "_budget", lambda *_: _batches.Budget(512, 25_000))
+    # A cell has 3 layers of 4 heads, in float32.
+    monkeypatch.setattr(_budget, "_FEATURE_BYTES", 25_000 * 3 * 4 * 4)
     texts = ["the cat " * 50 + word for word in tiny.WORDS[:9]]
     extract(texts, tmp_path, tiny_gpt2, dtype="float32")
     assert 102**2 < max(cells) <= 25_000

@@ -8,25 +8,29 @@ import time
 import numpy as np
 import pytest
 import torch
+import transformers as tf
 
 import layerbank
+from benchmarks import gpu
 from layerbank.errors import LayerbankError
-from layerbank.extract import _copier, _forward, _pipeline, extract
+from layerbank.extract import _budget, _copier, _forward, _pipeline, extract
 from layerbank.extract.models import model as running
-from layerbank.extract.models.model import Model
 from layerbank.store import arrays
 from layerbank.store.format import FEATURES
-from tests import stores, tiny
+from tests import simulated_streams, stores, tiny
 
 DEVICE = os.environ.get("LAYERBANK_TEST_DEVICE", "")
 FAMILIES = ["bert", "roberta", "modernbert", "gpt2", "llama", "t5"]
 needs_cuda = pytest.mark.skipif(not DEVICE.startswith("cuda"), reason="needs a CUDA device")
+needs_simulation = pytest.mark.skipif(
+    "tests.simulated_cuda" not in sys.modules, reason="only the simulated device can tell"
+)
 pytestmark = pytest.mark.skipif(not DEVICE, reason="runs in a process of its own")
 
 
 @pytest.fixture(autouse=True)
 def many_batches_and_copies(monkeypatch):
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, torch.device(DEVICE).type, 64)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, torch.device(DEVICE).type, 64)
     monkeypatch.setattr(_copier, "_BUFFER_BYTES", 4096)
 
 
@@ -147,7 +151,7 @@ def test_weights_spread_over_devices_give_what_a_cpu_gives(tmp_path, tiny_llama,
 
 @needs_cuda
 def test_a_tensor_left_on_the_host_is_caught(tmp_path, tiny_bert, monkeypatch):
-    monkeypatch.setattr(Model, "send", lambda model, array: torch.from_numpy(array))
+    monkeypatch.setattr(running, "_upload", lambda tensors, device: iter(tensors))
     with pytest.raises(LayerbankError, match="same device"):
         extract(["a cat"], tmp_path, tiny_bert, device=DEVICE)
 
@@ -158,7 +162,7 @@ def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(
 ):
     compute, copy, is_full, failures = (
         _forward.Forward._compute,
-        _copier.Copier._copy,
+        _copier.RingCopier._copy,
         threading.Event(),
         [],
     )
@@ -172,7 +176,7 @@ def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(
 
     monkeypatch.setattr(_forward.Forward, "_compute", small_device)
     monkeypatch.setattr(
-        _copier.Copier, "_copy", lambda *a: (time.sleep(0.3), copy(*a), is_full.clear())
+        _copier.RingCopier, "_copy", lambda *a: (time.sleep(0.3), copy(*a), is_full.clear())[1]
     )
     texts = ["cat " * 40, "ice " * 40]
     extract(texts, tmp_path, tiny_bert, device=DEVICE)
@@ -183,12 +187,14 @@ def test_a_text_that_fits_once_the_last_batch_is_copied_is_not_refused(
 def test_a_slow_copy_is_waited_for_and_a_failed_one_stores_nothing(
     tmp_path, tiny_bert, monkeypatch
 ):
-    copy, texts = _copier.Copier._copy, stores.sentences(8)
-    monkeypatch.setattr(_copier.Copier, "_copy", lambda *given: (time.sleep(0.1), copy(*given)))
+    copy, texts = _copier.RingCopier._copy, stores.sentences(8)
+    monkeypatch.setattr(
+        _copier.RingCopier, "_copy", lambda *given: (time.sleep(0.1), copy(*given))[1]
+    )
     extract(texts, tmp_path / "slow", tiny_bert, device=DEVICE)
     assert tiny.worst_error(tmp_path / "slow", tiny.plain(tiny_bert), texts) < 1e-3
 
-    monkeypatch.setattr(_copier.Copier, "_copy", lambda *given: 1 / 0)
+    monkeypatch.setattr(_copier.RingCopier, "_copy", lambda *given: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         extract(texts, tmp_path / "failed", tiny_bert, device=DEVICE)
     assert not list((tmp_path / "failed").glob("manifests/*"))
@@ -222,3 +228,99 @@ def test_pinned_memory_does_not_grow_with_the_features(tmp_path, tiny_bert):
         "bytes"
     ].item()
     assert torch.cuda.host_memory_stats()["allocated_bytes.current"] - before < size / 100
+
+
+def test_cudnn_plans_no_attention_while_a_model_runs(tmp_path, tiny_bert, monkeypatch):
+    compute, seen = _forward.Forward._compute, set()
+
+    def watched(forward, batch):
+        seen.add(torch.backends.cuda.cudnn_sdp_enabled())
+        return compute(forward, batch)
+
+    monkeypatch.setattr(_forward.Forward, "_compute", watched)
+    extract(["a cat"], tmp_path, tiny_bert, device=DEVICE, precision="bfloat16", attention=False)
+    assert seen == {False}
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@needs_cuda
+def test_overlapping_batches_give_each_row_what_a_synchronous_run_gives(
+    tmp_path, tiny_bert, monkeypatch
+):
+    rows = gpu.with_targets([f"a {text}" for text in stores.sentences(24)])
+    extract(rows, tmp_path / "overlapping", tiny_bert, device=DEVICE)
+    monkeypatch.setattr(_pipeline, "copier_for", lambda device: _copier.Copier())
+    extract(rows, tmp_path / "synchronous", tiny_bert, device=DEVICE)
+    assert gpu.row_errors(tmp_path / "overlapping", tmp_path / "synchronous").max() < 1e-3
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_fused_attention_and_pad_states_give_what_a_cpu_gives(request, tmp_path, family):
+    model = request.getfixturevalue(f"tiny_{family}")
+    texts = ["the cat hit the roof", "a cold cake is hot very", "he blew it"]
+    options = {"attention": False, "dtype": "float32", "pad_states": family == "bert"}
+    for store, device in {"device": DEVICE, "cpu": "cpu"}.items():
+        extract(texts, tmp_path / store, model, device=device, **options)
+    view, wanted = (layerbank.open(tmp_path / store).view() for store in ("device", "cpu"))
+    for row in range(len(texts)):
+        np.testing.assert_allclose(view.hidden(row), wanted.hidden(row), atol=1e-3)
+    if family == "bert":
+        length = max(len(view.hidden(row)[0]) for row in range(len(texts)))
+        np.testing.assert_allclose(view.padded(2, length), wanted.padded(2, length), atol=1e-3)
+
+
+@needs_simulation
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("bert", {}),
+        ("bert", {"attention": False, "surprisal": True}),
+        ("llama", {"attention": False, "sites": ["neurons"], **HEAD}),
+    ],
+)
+def test_the_host_waits_once_a_batch(request, tmp_path, monkeypatch, family, options):
+    compute, waits_before = _forward.Forward._compute, []
+
+    def watched(forward, batch):
+        waits_before.append(simulated_streams.waits.total())
+        return compute(forward, batch)
+
+    monkeypatch.setattr(_forward.Forward, "_compute", watched)
+    monkeypatch.setattr(_copier, "_BUFFER_BYTES", 2**20)
+    texts = ["a cat", "he hit the cold roof", "it is " + "very " * 8 + "hot"]
+    model = request.getfixturevalue(f"tiny_{family}")
+    extract(gpu.with_targets(texts), tmp_path, model, device=DEVICE, **options)
+    assert len(waits_before) >= 3
+    assert simulated_streams.waits.total() - waits_before[0] == len(waits_before)
+
+
+def test_an_overflow_that_shows_a_batch_late_loses_no_value(tmp_path):
+    def edit(model):
+        model.wte.weight[tiny.byte_level(tf.GPT2Tokenizer, ["<|endoftext|>"]).vocab["Ġcat"]] *= 1e6
+
+    model = tiny.build("gpt2", tmp_path / "model", edit=edit)
+    texts = ["the ice " * 8, "a cat " * 5, "he hit the roof", "my cat", "it"]
+    extract(texts, tmp_path / "store", model, device=DEVICE)
+    assert np.abs(layerbank.open(tmp_path / "store").view().hidden(1)).max() > 65504
+    assert tiny.worst_error(tmp_path / "store", tiny.plain(model), texts) < 1e-3
+
+
+@needs_simulation
+@pytest.mark.parametrize("fault", ["", "no event", "no wait", "reused", "freed"])
+def test_the_simulated_device_gives_a_race_wrong_values(fault):
+    with torch.cuda.device(DEVICE):
+        values = torch.arange(4.0).to(DEVICE) + 1
+        buffer = torch.zeros(4, pin_memory=True)
+        side = torch.cuda.Stream()
+        if fault != "no event":
+            side.wait_event(torch.cuda.current_stream().record_event())
+        with torch.cuda.stream(side):
+            buffer.copy_(values, non_blocking=True)
+            copied = side.record_event()
+        if fault == "freed":
+            del values
+        if fault != "no wait":
+            copied.synchronize()
+        if fault == "reused":
+            buffer.copy_(values, non_blocking=True)
+        assert (buffer.tolist() == [1, 2, 3, 4]) == (not fault)

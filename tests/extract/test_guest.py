@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from layerbank.extract import _forward, _pipeline, _worker, extract
+from layerbank.extract import _budget, _forward, _worker, extract
 from layerbank.extract.models import _cpu
 from tests import stores, tiny
 
@@ -45,7 +45,7 @@ def settings():
 def test_the_callers_settings_are_left_as_they_were(tmp_path, tiny_bert, monkeypatch, fails, seed):
     worker = SimpleNamespace(name=0, state=SimpleNamespace(nthreads=torch.get_num_threads() + 1))
     monkeypatch.setattr(_worker, "_dask_worker", lambda: worker)
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 40)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 40)
     if fails:
         monkeypatch.setattr(_forward.Forward, "_compute", lambda *given: 1 / 0)
     before = settings()

@@ -6,7 +6,7 @@ import torch
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _pipeline, extract
+from layerbank.extract import _budget, extract
 from layerbank.extract.models import sites
 from tests import stores, tiny
 
@@ -76,7 +76,7 @@ def test_a_site_is_added_alone_and_each_thread_keeps_its_own_batch(
     foretold = extract(texts, tmp_path, tiny_bert, dry_run=True, **options)
     tokens = foretold["tokens"].item()
     assert foretold["bytes"].item() == (tokens + 3 * len(set(texts))) * 64 * 2 + tokens * 16
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 30)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 30)
     torch.set_num_threads(4)
     try:
         extract(texts, tmp_path, tiny_bert, **options)

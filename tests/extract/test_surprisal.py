@@ -14,7 +14,7 @@ import transformers
 import layerbank
 from layerbank import store
 from layerbank.errors import LayerbankError
-from layerbank.extract import _batches, _pipeline, _plan, extract
+from layerbank.extract import _batches, _budget, _plan, extract
 from layerbank.extract.models import head
 from layerbank.extract.models.model import Model
 from layerbank.store import arrays
@@ -79,14 +79,14 @@ def test_a_text_of_the_models_full_length_is_scored(tmp_path, tiny_gpt2):
 
 
 def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_bert, monkeypatch):
-    logits, sent, blocks = head.Head.logits, Model._sent, []
+    logits, with_mask, blocks = head.Head.logits, Model._with_mask, []
 
-    def small_device(model, inputs):
-        if inputs["input_ids"].size > 100:
+    def small_device(model, inputs, route):
+        if inputs["input_ids"].numel() > 100:
             raise torch.OutOfMemoryError("CUDA out of memory.")
-        return sent(model, inputs)
+        return with_mask(model, inputs, route)
 
-    monkeypatch.setattr(Model, "_sent", small_device)
+    monkeypatch.setattr(Model, "_with_mask", small_device)
     monkeypatch.setitem(head._BLOCK_LOGITS, "cpu", 5 * len(tiny.wordpiece_vocabulary()))
     monkeypatch.setattr(
         head.Head, "logits", lambda *given: (blocks.append(len(given[1])), logits(*given))[1]
@@ -101,7 +101,7 @@ def test_logits_come_in_blocks_and_masked_copies_fit_the_memory(tmp_path, tiny_b
 def test_batches_side_by_side_keep_their_own_surprisal(request, tmp_path, monkeypatch, family):
     model, before = request.getfixturevalue(f"tiny_{family}"), torch.get_num_threads()
     texts = stores.sentences(16, longest=3)
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 20)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 20)
     torch.set_num_threads(2)
     try:
         extract(texts, tmp_path, model, device="cpu", **LIGHT)

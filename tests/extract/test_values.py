@@ -8,7 +8,7 @@ import torch
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _batches, _forward, _pipeline, extract
+from layerbank.extract import _batches, _budget, _forward, extract
 from layerbank.extract._plan import METHODS
 from layerbank.store.format import FEATURES
 from tests import stores, tiny
@@ -132,7 +132,7 @@ def test_a_lower_precision_is_its_own_model_and_close(tmp_path, tiny_bert):
 def test_batches_side_by_side_keep_their_own_values(request, tmp_path, monkeypatch, family):
     model, texts, used = request.getfixturevalue(f"tiny_{family}"), stores.sentences(40), set()
     compute, before = _forward.Forward._compute, torch.get_num_threads()
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 40)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 40)
     monkeypatch.setattr(
         _forward.Forward,
         "_compute",

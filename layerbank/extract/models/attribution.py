@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,9 +10,12 @@ from accelerate.utils import align_module_device
 
 from layerbank.errors import LayerbankError
 from layerbank.extract.models._cpu import linear, matrix_of
-from layerbank.extract.models.model import Call, Model, Tap
+from layerbank.extract.models.model import Model
 from layerbank.extract.models.sites import module_at
 from layerbank.extract.models.weights import weight_of
+from layerbank.extract.models.wiring import LAST, Tap
+
+Vectors = Mapping[Tap, Any]
 
 
 class _HeldNorm:
@@ -46,12 +49,14 @@ class Attribution:
         outputs = {n: module_at(config, model.blocks[n - 1], "attention_out") for n in layers}
         self._is_normed = outputs[1] is not self._projections[1]  # as in Gemma 2 and OLMo 2
         norm = model.final_norm
-        call = model.try_out(self.taps(layers))
+        vectors = model.try_out(self.taps(layers))
         with torch.inference_mode():
-            self._final = _HeldNorm(norm, call.last)
+            self._final = _HeldNorm(norm, vectors[LAST])
             self._mean_row = model.head.matrix.mean(0)
-            self._norms = {n: _HeldNorm(outputs[n], call.last) for n in layers if self._is_normed}
-            self._check(call, layers)
+            self._norms = {
+                n: _HeldNorm(outputs[n], vectors[LAST]) for n in layers if self._is_normed
+            }
+            self._check(vectors, layers)
 
     def taps(self, layers: Sequence[int]) -> list[Tap]:
         points = ["heads", "mlp_out", "projection"] if self._is_normed else ["heads", "mlp_out"]
@@ -60,43 +65,45 @@ class Attribution:
             *((point, n) for point in points for n in layers),
         ]
 
-    def _directions(self, call: Call, places: Any, ids: Any) -> tuple[Any, Any]:
+    def _directions(self, vectors: Vectors, places: Any, ids: Any) -> tuple[Any, Any]:
         """[token, width]: each token's centred row of the head, and it before the final norm."""
         rows = self._model.head.matrix[ids] - self._mean_row
-        return rows, self._final.back(rows, call.vectors["block", self._model.info.depth][places])
+        return rows, self._final.back(rows, vectors["block", self._model.info.depth][places])
 
-    def _at_projection(self, call: Call, places: Any, directions: Any, layer: int) -> Any:
+    def _at_projection(self, vectors: Vectors, places: Any, directions: Any, layer: int) -> Any:
         if not self._is_normed:
             return directions
-        return self._norms[layer].back(directions, call.vectors["projection", layer][places])
+        return self._norms[layer].back(directions, vectors["projection", layer][places])
 
-    def shares(self, call: Call, places: Any, ids: Any, layers: Sequence[int]) -> Any:
+    def shares(self, vectors: Vectors, places: Any, ids: Any, layers: Sequence[int]) -> Any:
         """[layer, token, part]: of the logit of each of `ids`, from its state in `places`."""
-        directions = self._directions(call, places, ids)[1]
+        directions = self._directions(vectors, places, ids)[1]
         shares = []
         for layer in layers:
             with align_module_device(self._projections[layer]):
                 matrix = matrix_of(self._projections[layer]).to(self._model.device, torch.float32)
-                among_heads = linear(self._at_projection(call, places, directions, layer), matrix.T)
-            heads = (among_heads * call.vectors["heads", layer][places]).unflatten(
+                among_heads = linear(
+                    self._at_projection(vectors, places, directions, layer), matrix.T
+                )
+            heads = (among_heads * vectors["heads", layer][places]).unflatten(
                 1, (self._model.info.heads, -1)
             )
-            mlp = directions * call.vectors["mlp_out", layer][places]
+            mlp = directions * vectors["mlp_out", layer][places]
             shares.append(torch.cat([heads.sum(2), mlp.sum(1, keepdim=True)], 1))
         return torch.stack(shares)
 
-    def _check(self, call: Call, layers: Sequence[int]) -> None:
+    def _check(self, vectors: Vectors, layers: Sequence[int]) -> None:
         model = self._model
-        ids = model.send(model.trial["input_ids"].ravel())
+        ids = model.send(model.trial)["input_ids"].flatten()
         places = torch.arange(len(ids), device=model.device)
-        rows, directions = self._directions(call, places, ids)
-        rest = directions * call.vectors["hidden", 0] + rows * self._final.bias
+        rows, directions = self._directions(vectors, places, ids)
+        rest = directions * vectors["hidden", 0] + rows * self._final.bias
         for layer, projection in self._projections.items():
             if projection.bias is not None:
                 bias = weight_of(projection, "bias").to(model.device)
-                rest += self._at_projection(call, places, directions, layer) * bias
-        total = self.shares(call, places, ids, layers).sum((0, 2)) + rest.sum(1)
-        if not model.is_close(total[None], (rows * call.last).sum(1)[None]):
+                rest += self._at_projection(vectors, places, directions, layer) * bias
+        total = self.shares(vectors, places, ids, layers).sum((0, 2)) + rest.sum(1)
+        if not model.is_close(total[None], (rows * vectors[LAST]).sum(1)[None]):
             raise LayerbankError(
                 f"The shares of the heads and MLPs of {model.source.spelt} do not add up to its "
                 "logits. Leave out --attribution."

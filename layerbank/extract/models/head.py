@@ -90,27 +90,28 @@ class Head:
     def logits(self, states: Any) -> Any:
         return self._whole(inputs_embeds=states.to(self._device, torch.float32)[None]).logits[0]
 
-    def predict(self, states: Any, rows: np.ndarray, ids: np.ndarray, ranks: int = 0) -> Prediction:
-        """Each of `ids` is predicted by its entry of `rows` in `states` [state, width]."""
-        order = np.argsort(rows, kind="stable")
+    def predict(
+        self, states: Any, rows: np.ndarray, sent_rows: Any, ids: Any, ranks: int = 0
+    ) -> Prediction:
+        """Each of `ids` is predicted by its entry of `rows` in `states` [state, width].
+
+        `rows` are in increasing order, and `sent_rows` are the same on the device.
+        """
         count = -(-len(states) // self._rows)
         edges = np.arange(count + 1) * len(states) // count
-        pairs = torch.from_numpy(np.stack([rows[order], ids[order], np.argsort(order)])).to(
-            self._device
-        )
         blocks = []
         for (start, stop), chosen in zip(
-            pairwise(edges), pairwise(np.searchsorted(rows[order], edges)), strict=True
+            pairwise(edges.tolist()), pairwise(np.searchsorted(rows, edges)), strict=True
         ):
             logits = self.logits(states[start:stop])
-            row, token, _ = pairs[:, slice(*chosen)]
+            row = sent_rows[slice(*chosen)] - start
+            token = ids[slice(*chosen)]
             best, guesses = logits.topk(ranks) if ranks else (logits.amax(1, keepdim=True), None)
-            wanted = logits.sub_(best[:, :1])[row - start, token]
+            wanted = logits.sub_(best[:, :1])[row, token]
             masses = (logits.exp_() @ self._classes.T).log2()  # [state, class]
-            bits = masses[row - start, 0] - wanted / math.log(2)
+            bits = masses[row, 0] - wanted / math.log(2)
             chances = (best - best[:, :1]).exp() / masses[:, :1].exp2()
             blocks.append(
                 (bits, masses[:, :1] - masses[:, 1:], guesses if ranks else chances, chances)
             )
-        bits, *rest = map(torch.cat, zip(*blocks, strict=True))
-        return Prediction(bits[pairs[2]], *rest)
+        return Prediction(*map(torch.cat, zip(*blocks, strict=True)))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import count, product
+from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,28 +20,31 @@ from layerbank.extract.models.hub import loading
 from layerbank.extract.models.identity import outline
 from layerbank.extract.models.source import Source
 from layerbank.extract.models.tokenizer import TRIAL, Tokenizer, unsupported
-from layerbank.extract.models.weights import load, twin_with, weight_of
+from layerbank.extract.models.weights import load, weight_of
+from layerbank.extract.models.wiring import LAST, Receive, Run, Tap, Tensors, Wiring, collect
 from layerbank.options import Placing
 
-# A model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see
+# Such as a model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see
 # `_trees`.
-Inputs = Mapping[str, np.ndarray]
-Tap = tuple[str, int]  # a point in a block, as in `sites.module_at`, and a layer
+Arrays = Mapping[str, np.ndarray]
 
 # The relative error that rounding may cause in a layer's states. Pythia-160m, which is sound, comes
 # to 0.086 in bfloat16. float16 and tf32 have three more bits.
 _TOLERANCES = {"float32": 1e-3, "tf32": 0.025, "float16": 0.025, "bfloat16": 0.15}
 _SAME_SHAPE = 1e-4  # between two calls that differ only in tokens that must not be seen
 _PADS = 3  # in each row of the trial
+# Past this, one more wait costs less than the faster attention that no mask at all allows.
+_OWN_MASK_TOKENS = 1024
+_ALIGNMENT = 16  # bytes, of each array that is sent
 
 
-class Call(NamedTuple):
-    vectors: dict[Tap, Any]  # [row * token, width], of each tap and of ("hidden", layer)
-    maps: dict[int, Any]  # [row, head, query, key], by layer
-    last: Any  # [row * token, width], as a head takes it
+class Route(NamedTuple):
+    """A way through the model."""
 
-
-Run = Callable[[Inputs], Call]
+    blocks: int  # how many run
+    fused: bool  # whether attention is, which then gives no maps
+    # transformers asks the device whether a batch has pads, and so waits, unless the mask is made.
+    makes_mask: bool = False
 
 
 class Model:
@@ -56,17 +58,16 @@ class Model:
         whole, self.inner = load(source, self.tokenizer.checkpoint, torch.device(device), placing)
         places = set(getattr(whole, "hf_device_map", {}).values())
         self.is_spread = len(places) > 1 or "disk" in places
+        devices = dict.fromkeys(weight.device for weight in whole.parameters())
+        self.gpus = [device for device in devices if device.type == "cuda"]
         # Inputs go there, and features are gathered there.
-        gpus = (
-            weight.device
-            for weight in whole.parameters()
-            if weight.device.type not in ("cpu", "meta")
-        )
-        self.device = next(gpus, torch.device("cpu"))
+        accelerators = (device for device in devices if device.type not in ("cpu", "meta"))
+        self.device = next(accelerators, torch.device("cpu"))
         self.info = replace(outline(self.tokenizer), fingerprint=self._fingerprint())
-        self._blocks_path, self.blocks = sites.blocks_of(self.inner, self.info.depth)
+        self.blocks = sites.blocks_of(self.inner, self.info.depth)
+        self.wiring = Wiring(self.inner, self.tokenizer.config, self.blocks, self.info, self.device)
         self._tolerance = _TOLERANCES[source.options.precision]
-        self._short_cuts: dict[tuple[int, bool], tuple[int, bool]] = {}
+        self._routes: dict[tuple[int, bool], Route] = {}
         self._shares: dict[bool, bool] = {}
         with loading(source.spelt), torch.inference_mode(), self._precision():
             self._examine(whole)
@@ -92,10 +93,9 @@ class Model:
         capped = getattr(self.tokenizer.config, "attn_logit_softcapping", None)
         self._can_fuse = getattr(self.inner, "_supports_sdpa", False) and not capped
 
-        plain, maps, eager_is_finite = self._call_plainly(trial)
-        states = [values for (site, _), values in plain.vectors.items() if site == "hidden"]
-        self._check_shapes(states, maps)
-        self._plain = torch.stack(states)  # [layer, token, width]
+        plain, maps, eager_is_finite = self._call_plainly(self.send(trial))
+        self._plain = torch.stack([plain[tap] for tap in self.wiring.hidden_taps])
+        self.dtype = self._plain.dtype
         self.check_finite(self._plain)
 
         weights = torch.cat(maps).float().nan_to_num() if maps else torch.zeros(1, 1)
@@ -110,14 +110,16 @@ class Model:
             static_width=self.inner.get_input_embeddings().weight.shape[1],
         )
         if self.source.with_head:
-            self._examine_head(whole, self._sent(trial), plain.last)
+            self._examine_head(whole, self.send(trial), plain[LAST])
+        self._attend(fused=False)
+        self.wiring = self.wiring.with_hooks(self.send(self.trial))
 
         self._undo_speed_up: Callable[[], None] | None = None
         if self.device.type == "cpu" and self.source.options.precision == "float32":
             self._undo_speed_up = speed_up(self.inner, pack=not self.is_spread)
-        self._proven(self.info.depth, attention=eager_is_finite)
+        self.route(self.info.depth, attention=eager_is_finite)
 
-    def _padded(self, trial: Inputs) -> dict[str, np.ndarray]:
+    def _padded(self, trial: Arrays) -> dict[str, np.ndarray]:
         """The trial twice in a padded batch, which would also show a mix-up of rows."""
         padding = [(0, 0), (0, _PADS)]
         padded = {name: np.pad(row.repeat(2, 0), padding) for name, row in trial.items()}
@@ -125,28 +127,27 @@ class Model:
         padded["attention_mask"] = np.pad(np.ones((2, self._trial_size), np.int64), padding)
         return padded
 
-    def _call_plainly(self, trial: Inputs) -> tuple[Call, list[Any], bool]:
-        """The call, its attention maps, and whether eager attention gave finite states."""
+    def _call_plainly(self, trial: Tensors) -> tuple[dict[Tap, Any], list[Any], bool]:
+        """The states, the attention maps, and whether eager attention gave finite states."""
         depth = self.info.depth
-        self._states_start_late = False
-        taps = [("block", 1)] if self.blocks else []
-        with self._running(depth, fused=False, attention=True, taps=taps) as run:
-            plain = run(trial)
-        maps = list(plain.maps.values())
-        eager_is_finite = bool(plain.last.isfinite().all())
-        # Mamba's list of states lacks the embeddings, so each entry is one layer further on.
-        if (first := plain.vectors.get(("block", 1))) is not None:
-            self._states_start_late = torch.equal(first, plain.vectors["hidden", 0])
-        if self._states_start_late or not eager_is_finite:
-            # In float16, fused attention overflows later than eager attention.
-            with self._running(depth, fused=self._can_fuse and not eager_is_finite) as run:
-                plain = run(trial)
-        return plain, maps, eager_is_finite
+        self._attend(fused=False)
+        returned = self.wiring.returned(self.wiring.call(trial, states=True, maps=True))
+        maps = [values.to(self.device) for (point, _), values in returned.items() if point == "map"]
+        self._check_shapes([returned[tap] for tap in returned if tap[0] == "hidden"], maps)
+        eager_is_finite = bool(returned[LAST].isfinite().all())
+        if self.info.without_attention and self.blocks:
+            with self.running(Route(depth, fused=False), [("hidden", 0), ("block", 1)]) as run:
+                first_state, first_output = collect(run, trial).values()
+            self.wiring = replace(self.wiring, starts_late=torch.equal(first_state, first_output))
+        # In float16, fused attention overflows later than eager attention.
+        route = Route(depth, fused=self._can_fuse and not eager_is_finite)
+        with self.running(route, [*self.wiring.hidden_taps, LAST]) as run:
+            return collect(run, trial), maps, eager_is_finite
 
     def _check_shapes(self, states: list[Any], maps: list[Any]) -> None:
         info = self.info
         size = self._trial_size
-        shapes: list[tuple[int, ...]] = [(size, info.width)] * (info.depth + 1)
+        shapes: list[tuple[int, ...]] = [(1, size, info.width)] * (info.depth + 1)
         shapes += [(1, info.heads, size, size)] * (info.depth - len(info.without_attention))
         if [values.shape for values in (*states, *maps)] != shapes:
             raise self._unsupported(
@@ -179,7 +180,7 @@ class Model:
         )
 
     def check_finite(self, values: Any) -> None:
-        if not values.isfinite().all():
+        if not torch.as_tensor(values).isfinite().all():
             remedy = {
                 "float16": "Try --no-attention, or use --precision float32.",
                 "float32": "Check its weights.",
@@ -190,60 +191,73 @@ class Model:
                 + remedy.get(precision, "Use --precision float32.")
             )
 
-    def _states(self, run: Run, inputs: Inputs, depth: int) -> Any:
+    def _states(self, route: Route, inputs: Arrays) -> Any:
         """[layer, row * token, width]"""
-        with torch.inference_mode():
-            vectors = run(inputs).vectors
-            return torch.stack([vectors["hidden", layer] for layer in range(depth + 1)])
+        taps = self.wiring.hidden_taps[: route.blocks + 1]
+        values = self._try(route, taps, inputs)
+        return torch.stack([values[tap] for tap in taps])
 
-    def _proven(self, depth: int, *, attention: bool) -> tuple[int, bool]:
-        """The quickest way that agrees with the plain call: (blocks, is attention fused)."""
-        if (depth, attention) in self._short_cuts:
-            return self._short_cuts[depth, attention]
-        for blocks, fused in self._candidates(depth, attention):
-            # A model that cannot take a short cut fails in its own way.
-            with suppress(Exception), self._running(blocks, fused=fused) as run:
-                if self._ignores_padding(run, blocks):
-                    return self._short_cuts.setdefault((depth, attention), (blocks, fused))
+    def _try(self, route: Route, taps: Collection[Tap], inputs: Arrays) -> dict[Tap, Any]:
+        with self.running(route, taps) as run:
+            return collect(run, self.send(inputs))
+
+    def route(self, depth: int, *, attention: bool) -> Route:
+        """The quickest way to a layer that agrees with the plain call."""
+        blocks = max(depth, 1) if self.wiring.is_hooked else self.info.depth
+        if (blocks, attention) in self._routes:
+            return self._routes[blocks, attention]
+        for route in self._candidates(blocks, attention):
+            with suppress(Exception):  # a model that cannot take a short cut fails in its own way
+                if self._ignores_padding(route):
+                    return self._routes.setdefault((blocks, attention), route)
         if undo := self._undo_speed_up:
             undo()
             self._undo_speed_up = None
-            return self._proven(depth, attention=attention)
-        with self._running(self.info.depth, fused=False) as run:
-            self.check_finite(self._states(run, self.trial, self.info.depth))
+            return self.route(depth, attention=attention)
+        self.check_finite(self._states(Route(self.info.depth, fused=False), self.trial))
         raise self._unsupported("its values in a padded batch differ from a plain call's")
 
-    def _candidates(self, depth: int, attention: bool) -> Iterator[tuple[int, bool]]:
+    def _candidates(self, blocks: int, attention: bool) -> Iterator[Route]:
         """The fastest first."""
-        fewest = max(depth, 1) if self.blocks else self.info.depth
-        for blocks in sorted({fewest, self.info.depth}):
-            if self._can_fuse and not attention:
-                yield blocks, True
-            yield blocks, False
+        # Another family's mask may have rules that a short trial would not show.
+        is_known = self.tokenizer.config.model_type in sites.LAYOUTS
+        may_mask = self.gpus and is_known and self._trial_size + _PADS <= self.mask_limit
+        for fused in (True, False) if self._can_fuse and not attention else (False,):
+            if may_mask:
+                yield Route(blocks, fused, makes_mask=True)
+            yield Route(blocks, fused)
 
-    def _ignores_padding(self, run: Run, blocks: int) -> bool:
+    @cached_property
+    def mask_limit(self) -> int:
+        """The most tokens in a row within which the model's own mask limits no token's reach."""
+        tokenizer = self.tokenizer
+        limits = (tokenizer.attention_chunk, tokenizer.kept_keys, *self.info.reach)
+        return min(limit for limit in (tokenizer.positions, *limits) if limit is not None)
+
+    def _ignores_padding(self, route: Route) -> bool:
         """Whether a padded row agrees with the plain call, whatever its pads are."""
         ids = self.trial["input_ids"]
         is_text = self.trial["attention_mask"] > 0
         other_pads = self.trial | {"input_ids": np.where(is_text, ids, ids[0, 1])}
         last_text = slice(-self._trial_size - _PADS, -_PADS)
-        states = self._states(run, self.trial, blocks)[:, last_text]
-        beside_other = self._states(run, other_pads, blocks)[:, last_text]
+        states = self._states(route, self.trial)[:, last_text]
+        beside_other = self._states(route, other_pads)[:, last_text]
         # At the same shape a sound model repeats itself in any precision, unless it has experts,
         # among which other pads share the tokens out in another way.
         has_experts = any("expert" in name for name, _ in self.inner.named_modules())
         is_unmoved = self.is_close(beside_other, states, None if has_experts else _SAME_SHAPE)
-        return is_unmoved and self.is_close(states, self._plain[: blocks + 1])
+        return is_unmoved and self.is_close(states, self._plain[: route.blocks + 1])
 
     def can_share(self, *, attention: bool) -> bool:
         """Whether texts that are packed as a tree get the values of plain calls."""
         if attention not in self._shares:
             self._shares[attention] = False
-            with suppress(Exception), self.running(self.info.depth, attention=attention) as run:
-                self._shares[attention] = self.info.causal and self._follows_trees(run)
+            with suppress(Exception):
+                route = self.route(self.info.depth, attention=attention)
+                self._shares[attention] = self.info.causal and self._follows_trees(route)
         return self._shares[attention]
 
-    def _follows_trees(self, run: Run) -> bool:
+    def _follows_trees(self, route: Route) -> bool:
         # The trial, with a side branch of three tokens after its first two.
         positions = np.r_[0:5, 2 : self._trial_size]
         size = self._trial_size + 3
@@ -258,9 +272,9 @@ class Model:
             "input_ids": np.where(on_side, tree["input_ids"][0, 0], tree["input_ids"])
         }
         stretched = tree | {"position_ids": 2 * positions[None]}
+        on_trunk = torch.from_numpy(np.flatnonzero(~on_side))
         states, beside_other, further_apart = (
-            self._states(run, inputs, self.info.depth)[:, self.send(np.flatnonzero(~on_side))]
-            for inputs in (tree, other_side, stretched)
+            self._states(route, inputs)[:, on_trunk] for inputs in (tree, other_side, stretched)
         )
         # Half precision is too coarse for the first test to catch a leak from the side branch, as
         # through a convolution, or positions that are counted along the row, as by ALiBi.
@@ -270,19 +284,16 @@ class Model:
             and not torch.equal(further_apart, states)
         )
 
-    def try_out(self, taps: Collection[Tap]) -> Call:
-        """The trial's values at some taps."""
-        with (
-            torch.inference_mode(),
-            self.running(self.info.depth, attention=False, taps=taps) as run,
-        ):
-            return run(self.trial)
+    def try_out(self, taps: Collection[Tap]) -> dict[Tap, Any]:
+        """The trial's values at some taps, and its hidden and last states."""
+        route = self.route(self.info.depth, attention=False)
+        return self._try(route, [*taps, *self.wiring.hidden_taps, LAST], self.trial)
 
     def check_sums(self) -> None:
         """For sites: each block's input and its two outputs must add up to its output."""
         layers = range(1, self.info.depth + 1)
         outputs = ("attention_out", "mlp_out")
-        vectors = self.try_out(list(product((*outputs, "block"), layers))).vectors
+        vectors = self.try_out(list(product((*outputs, "block"), layers)))
         for layer, block in zip(layers, self.blocks, strict=True):
             norms = sites.norms_after_sums(self.tokenizer.config, block)
             total = vectors["hidden", layer - 1]
@@ -300,35 +311,53 @@ class Model:
     def final_norm(self) -> Any:
         """The module that turns the last block's output into the last hidden state."""
         if self.blocks:
-            call = self.try_out([("block", self.info.depth)])
+            vectors = self.try_out([("block", self.info.depth)])
             in_blocks = set(self.blocks.modules())
             norms = [
                 m for m in self.inner.modules() if "Norm" in type(m).__name__ and m not in in_blocks
             ]
             for norm in [*reversed(norms), torch.nn.Identity()]:
                 with suppress(RuntimeError), torch.inference_mode():  # of a norm with another width
-                    if self.is_close(
-                        norm(call.vectors["block", self.info.depth]).to(self.device), call.last
-                    ):
+                    normed = norm(vectors["block", self.info.depth]).to(self.device)
+                    if self.is_close(normed, vectors[LAST]):
                         return norm
         raise self._unsupported(
             "its final norm cannot be found. Leave out --lens and --attribution"
         )
 
-    def send(self, array: np.ndarray) -> Any:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+    def send(self, arrays: Arrays) -> dict[str, Any]:
+        return self.send_groups({"": arrays})[""]
 
-    def _sent(self, inputs: Inputs) -> dict[str, Any]:
-        sent = {name: self.send(array) for name, array in inputs.items()}
-        if (ends := sent.pop("ends", None)) is not None:
-            nodes = torch.arange(ends.shape[1], device=self.device)
-            dtype = self._plain.dtype
-            unseen = (nodes > nodes[:, None]) | (nodes[:, None] >= ends[:, None, None, :])
-            # It is added to the scores. A mask of booleans would be silently wrong in eager
-            # attention.
-            # [row, 1, query, key].
-            sent["attention_mask"] = unseen.to(dtype) * torch.finfo(dtype).min
-        return sent
+    def send_groups(self, groups: Mapping[str, Arrays]) -> dict[str, dict[str, Any]]:
+        """The arrays on the device. A GPU gets them all in one copy, which nothing waits for."""
+        tensors = [
+            torch.from_numpy(np.ascontiguousarray(array))
+            for arrays in groups.values()
+            for array in arrays.values()
+        ]
+        if self.device.type == "cuda":
+            sent = _upload(tensors, self.device)
+        else:
+            sent = (tensor.to(self.device) for tensor in tensors)
+        return {group: {name: next(sent) for name in arrays} for group, arrays in groups.items()}
+
+    def _with_mask(self, inputs: Tensors, route: Route) -> Tensors:
+        """With the whole attention mask, [row, 1, query, key], where it is ours to make."""
+        inputs = dict(inputs)
+        width = inputs["input_ids"].shape[1]
+        is_tree = "ends" in inputs
+        if not (is_tree or (route.makes_mask and width <= min(self.mask_limit, _OWN_MASK_TOKENS))):
+            return inputs
+        nodes = torch.arange(width, device=self.device)
+        if is_tree:
+            unseen = nodes[:, None] >= inputs.pop("ends")[:, None, None, :]
+        else:
+            unseen = inputs["attention_mask"][:, None, None, :] == 0
+        if self.info.causal:
+            unseen = unseen | (nodes > nodes[:, None])
+        # It is added to the scores. A mask of booleans would be silently wrong in eager attention.
+        mask = unseen.to(self.dtype) * torch.finfo(self.dtype).min
+        return inputs | {"attention_mask": mask.expand(-1, -1, width, -1)}
 
     @contextmanager
     def _precision(self) -> Iterator[None]:
@@ -342,65 +371,37 @@ class Model:
             for backend, value in wanted:
                 stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
                 backend.fp32_precision = value
+            # cuDNN's attention makes a plan for each new shape, and nearly every batch has one.
+            switches = torch.backends.cuda
+            stack.callback(switches.enable_cudnn_sdp, switches.cudnn_sdp_enabled())
+            switches.enable_cudnn_sdp(False)
             stack.enter_context(torch.autocast(self.device.type, enabled=False))
             yield
 
-    def running(self, depth: int, *, attention: bool, taps: Collection[Tap] = ()) -> Any:
-        """A context with a `Run` that gives layers up to `depth`. It is safe across threads."""
-        blocks, fused = self._proven(depth, attention=attention)
-        return self._running(blocks, fused=fused, attention=attention, taps=taps)
+    def _attend(self, *, fused: bool) -> None:
+        implementation = "sdpa" if fused else "eager"
+        if self.inner.config._attn_implementation != implementation:
+            self.inner.set_attn_implementation(implementation)
 
     @contextmanager
-    def _running(
-        self, blocks: int, *, fused: bool, attention: bool = False, taps: Collection[Tap] = ()
-    ) -> Iterator[Run]:
-        implementation = "sdpa" if fused else "eager"
-        inner = self.inner
-        taps = set(taps)
-        if inner.config._attn_implementation != implementation:
-            inner.set_attn_implementation(implementation)
-        if blocks < self.info.depth:
-            inner = twin_with(inner, self._blocks_path, self.blocks[:blocks])
-            taps.add(("block", blocks))
-        if self._states_start_late:
-            taps.add(("block_input", 1))
-        tapped = threading.local()
+    def running(self, route: Route, taps: Collection[Tap]) -> Iterator[Run]:
+        """A context with a `Run` that hands over `taps`. Threads may share it."""
+        self._attend(fused=route.fused)
+        with self._precision(), self.wiring.running(taps, route.blocks) as run:
 
-        def keep(tap: Tap, module: Any, arguments: Any, output: Any) -> None:
-            values: Any = arguments if tap[0] in sites.INPUTS else output
-            vars(tapped).setdefault("vectors", {})[tap] = (
-                values[0] if isinstance(values, tuple | list) else values
-            )
+            def masked_run(inputs: Tensors, receive: Receive) -> None:
+                run(self._with_mask(inputs, route), receive)
 
-        def run(inputs: Inputs) -> Call:
-            options = {"use_cache": False} if getattr(inner.config, "use_cache", False) else {}
-            output = inner(
-                **self._sent(inputs),
-                output_hidden_states=True,
-                output_attentions=attention,
-                **options,
-            )
-            vectors = vars(tapped).pop("vectors", {})
-            states = list(output.hidden_states)
-            if self._states_start_late:
-                states = [vectors["block_input", 1], *states[:-2], states[-1]]
-            if blocks < self.info.depth:  # or this state would have gone through the final norm
-                states[blocks] = vectors["block", blocks]
-            vectors |= {("hidden", layer): values for layer, values in enumerate(states)}
-            layers = (layer for layer in count(1) if layer not in self.info.without_attention)
-            maps = [values for values in output.get("attentions") or () if values is not None]
-            return Call(
-                {tap: values.flatten(0, 1).to(self.device) for tap, values in vectors.items()},
-                {
-                    layer: values.to(self.device)
-                    for layer, values in zip(layers, maps, strict=False)
-                },
-                output.last_hidden_state.flatten(0, 1).to(self.device),
-            )
+            yield masked_run
 
-        with ExitStack() as stack:
-            stack.enter_context(self._precision())
-            for point, layer in taps:
-                module = sites.module_at(self.tokenizer.config, self.blocks[layer - 1], point)
-                stack.enter_context(module.register_forward_hook(partial(keep, (point, layer))))
-            yield run
+
+def _upload(tensors: list[Any], device: Any) -> Iterator[Any]:
+    """By way of pinned memory, which torch keeps from being reused until the copy is done."""
+    sizes = np.array([tensor.nbytes for tensor in tensors])
+    starts = np.r_[0, np.cumsum(-(-sizes // _ALIGNMENT) * _ALIGNMENT)].tolist()
+    pinned = torch.empty(starts[-1], dtype=torch.uint8, device="cpu", pin_memory=True)
+    for tensor, start in zip(tensors, starts, strict=False):
+        pinned.numpy()[start : start + tensor.nbytes] = tensor.numpy().reshape(-1).view(np.uint8)
+    sent = pinned.to(device, non_blocking=True)
+    for tensor, start in zip(tensors, starts, strict=False):
+        yield sent[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)

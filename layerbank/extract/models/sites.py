@@ -52,22 +52,18 @@ LAYOUTS = {
     **dict.fromkeys(("gemma2", "gemma3_text", "olmo2", "olmo3"), _NORMED),
 }
 # At these points a module's input is read, and at the others its output.
-INPUTS = ("heads", "neurons", "block_input")
+INPUTS = ("heads", "neurons")
 
 
-def blocks_of(stack: Any, depth: int) -> tuple[str, Any]:
-    """The path of a model's list of blocks, and the list. Layers that share weights have none."""
-    lists = (
-        (path, part)
-        for path, part in stack.named_modules()
-        if isinstance(part, torch.nn.ModuleList)
-    )
-    return next(((path, part) for path, part in lists if len(part) == depth), ("", None))
+def blocks_of(stack: Any, depth: int) -> Any:
+    """A model's list of blocks. Layers that share their weights have none."""
+    lists = (part for part in stack.modules() if isinstance(part, torch.nn.ModuleList))
+    return next((part for part in lists if len(part) == depth), None)
 
 
 def module_at(config: Any, block: Any, point: str) -> Any:
-    """`point` is a site, `projection` (the output of the heads' one), `block` or `block_input`."""
-    if point.startswith("block"):
+    """`point` is a site, `projection` (the output of the heads' one) or `block`."""
+    if point == "block":
         return block
     layout = LAYOUTS[config.model_type]
     projection = layout.neurons if point in ("neurons", "mlp_out") else layout.heads
@@ -89,7 +85,7 @@ def widths(source: Source, checkpoint: Any, wanted: Iterable[str], flag: str) ->
             raise LayerbankError(
                 f"{source.spelt} is a mixture of experts, so it has no `neurons`. Use mlp_out."
             )
-        module = module_at(config, blocks_of(stack, config.num_hidden_layers)[1][0], site)
+        module = module_at(config, blocks_of(stack, config.num_hidden_layers)[0], site)
         found[site] = matrix_of(module).shape[1] if site in INPUTS else config.hidden_size
     return found
 

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import chain
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import tokenizers
 import transformers
 
 from layerbank.errors import LayerbankError
-from layerbank.extract._items import COLUMNS, STORED, TYPE, WORD, Item
-from layerbank.extract.models import _families
-from layerbank.extract.models._align import align
+from layerbank.extract._items import Item
+from layerbank.extract._ragged import Ragged
+from layerbank.extract._tables import AT_SPACE, STORED
+from layerbank.extract.models import _families, _marks
 from layerbank.extract.models._chat import Chat, Framed, messages_of
+from layerbank.extract.models._splitter import Faults, Splitter, note_faults
 from layerbank.extract.models.hub import loading
 from layerbank.extract.models.source import Source, Start, check_adapter, file_of
-from layerbank.store.format import MAX_TOKENS, SPECIAL, START, STOP, TOKEN_ID, joint
+from layerbank.store.format import MAX_TOKENS, SPECIAL, TOKEN_ID, joint
 
 TRIAL = "a b, c."
 
@@ -53,10 +51,9 @@ class Tokenizer:
                 owner.path, config=self.checkpoint, **owner.loading_options
             )
             self._chat = Chat(self.inner, source) if options.chat else None
-        self._special_ids = set(self.inner.all_special_ids)
         # Without its files, transformers builds a tokenizer that turns every word into the unknown
         # token.
-        if len(self.inner) <= len(self._special_ids) + 1:
+        if len(self.inner) <= len(set(self.inner.all_special_ids)) + 1:
             raise LayerbankError(
                 f"{source.spelt} has no tokenizer files. Save the tokenizer beside the model."
             )
@@ -83,11 +80,11 @@ class Tokenizer:
         )
         self.limit = MAX_TOKENS if options.window else min(self.positions, MAX_TOKENS)  # for a text
         self._fast = getattr(self.inner, "is_fast", False)
-        self._reads_special = options.special_tokens or options.chat
+        self._splitter = Splitter(self.inner, options, self.has_types, self.limit)
         self._trial = self._encode_trial()
         # What the tokenizer or its template does when it is left to itself.
-        self.own_start = self._opens(self._trial)
-        self.omits_start = self.lacks_start(self._trial)
+        self.own_start = bool(self._opens(self._trial[0]))
+        self.omits_start = bool(self.lacks_start(self._trial[0]))
         self.chat_opening = self._chat.opening if self._chat else ""
         self._check_options()
 
@@ -110,10 +107,10 @@ class Tokenizer:
             )
 
     def _encode_trial(self) -> np.ndarray:
-        (table,) = self._encode([Item(TRIAL)], Start.AS_IT_IS, words=False)
-        if isinstance(table, str):
-            raise unsupported(self.source, self.config, f"the text {TRIAL!r} {table}")
-        return table
+        tables, faults = self._encode([Item(TRIAL)], Start.AS_IT_IS, scores=False)
+        if faults:
+            raise unsupported(self.source, self.config, f"the text {TRIAL!r} {faults[0]}")
+        return tables.values
 
     def _check_options(self) -> None:
         spelt = self.source.spelt
@@ -181,13 +178,21 @@ class Tokenizer:
             reason = "its tokens carry no leading space" if self.causal else "it is a masked model"
             log.info("%s gets no corrected surprisal, since %s.", spelt, reason)
 
-    def _opens(self, table: np.ndarray) -> bool:
-        """Whether an input begins with a start token, which [CLS] is too."""
-        return bool(table[0, TOKEN_ID] == self.start_id or (table[0, SPECIAL] and not self._chat))
+    def _opens(self, firsts: np.ndarray) -> np.ndarray:
+        """Whether each of the inputs' first tokens is a start token, which [CLS] is too."""
+        is_added = (firsts[..., SPECIAL] > 0) & (self._chat is None)
+        return (firsts[..., TOKEN_ID] == self.start_id) | is_added
 
-    def lacks_start(self, table: np.ndarray) -> bool:
-        """Whether there is a start token, and an input does not begin with it."""
-        return self.start_id is not None and not self._opens(table)
+    def lacks_start(self, firsts: np.ndarray) -> np.ndarray:
+        """Whether there is a start token, and each of the inputs' first tokens is another."""
+        return ~self._opens(firsts) & (self.start_id is not None)
+
+    def with_special_spellings(self, items: Sequence[Item]) -> list[int]:
+        """The items whose text `spells_special`. Mostly there are none, which one search shows."""
+        texts = [item.text for item in items]
+        if not self.spells_special("".join(texts)):
+            return []
+        return [number for number, text in enumerate(texts) if self.spells_special(text)]
 
     def spells_special(self, text: str) -> bool:
         """Whether a text holds a special token that is not to be read as one."""
@@ -202,162 +207,75 @@ class Tokenizer:
             "|".join(map(re.escape, {*added, *self.inner.all_special_tokens} - {""})) or "(?!)"
         )
 
-    def encode(self, items: Sequence[Item], *, words: bool = False) -> list[np.ndarray | str]:
-        """For each item, the token table of its whole input, or the reason that it cannot be used.
+    def encode(self, items: Sequence[Item], *, scores: bool = False) -> tuple[Ragged, Faults]:
+        """The token table of each item's whole input. One that cannot be used has no tokens.
 
-        The column WORD is filled in only with `words`.
+        The columns that only surprisal needs are filled in only with `scores`.
         """
-        return self._encode(items, self.source.start, words)
+        return self._encode(items, self.source.start, scores)
 
-    def _encode(self, items: Sequence[Item], start: Start, words: bool) -> list[np.ndarray | str]:
-        frames = list(map(self._frame, items))
-        wholes = ("" if isinstance(frame, str) else frame.whole for frame in frames)
-        inputs = [
-            (item.context, item.text) if self._is_pair(item) else whole
-            for item, whole in zip(items, wholes, strict=True)
-        ]
-        encoded = self.inner(
-            inputs,
-            add_special_tokens=not self._chat,
-            split_special_tokens=not self._reads_special,  # a typed [MASK] is text
-            return_special_tokens_mask=not self._fast,
-            return_token_type_ids=self.has_types and not self._fast,
-            return_attention_mask=False,
-            padding=False,
-            truncation=False,
-            verbose=False,
-        )
-        encodings = encoded.encodings or [  # a tokenizer written in Python has only lists
-            SimpleNamespace(ids=ids, special_tokens_mask=added, type_ids=types, offsets=None)
-            for ids, added, types in zip(
-                encoded["input_ids"],
-                encoded["special_tokens_mask"],
-                encoded.get("token_type_ids", [0] * len(items)),
-                strict=True,
-            )
-        ]
-        tables = []
-        for item, frame, given, encoding in zip(items, frames, inputs, encodings, strict=True):
-            table = frame if isinstance(frame, str) else self._table(given, encoding, words)
-            if not isinstance(table, str):
-                table = self._checked(self._marked(item, frame, table, start))
-            tables.append(table)
-        return tables
+    def _encode(self, items: Sequence[Item], start: Start, scores: bool) -> tuple[Ragged, Faults]:
+        inputs, frames, faults = self._framed(items)
+        tables = self._splitter.split(inputs, faults, words=scores and not self.causal)
+        if start == Start.LEFT_OUT:
+            tables = tables.where((tables.positions > 0) | (tables.values[:, SPECIAL] == 0))
+        if self.source.options.special_tokens and not self._chat:
+            tables = _marks.undoubled(tables, self.start_id)
+        if frames:
+            _marks.mark_frames(tables, items, frames, is_chat=bool(self._chat))
+        if start == Start.ADDED:
+            tables = _marks.with_start(tables, self.lacks_start(tables.values), self.start_id)
+        _marks.clear_special_offsets(tables)
+        if scores and self.causal:
+            tables.values[:, AT_SPACE] = _marks.at_space(tables, [item.text for item in items])
+        self._find_faults(tables, faults)
+        if faults:
+            tables = tables.where(~np.isin(tables.owners, list(faults)))
+        return tables, faults
 
-    def _is_pair(self, item: Item) -> bool:
-        return self.source.options.pair and bool(item.context)
+    def _framed(self, items: Sequence[Item]) -> tuple[list[Any], dict[int, Framed], Faults]:
+        """What is tokenized for each item, and the frames of those with more than a text."""
+        inputs: list[Any] = [item.text for item in items]
+        frames = {}
+        faults = {}
+        for number, item in enumerate(items):
+            if self.source.options.pair and item.context:
+                inputs[number] = (item.context, item.text)
+            elif self._chat or item.context:
+                frame = self._frame(item)
+                if isinstance(frame, str):
+                    faults[number] = frame
+                    inputs[number] = ""
+                else:
+                    frames[number] = frame
+                    inputs[number] = frame.whole
+        return inputs, frames, faults
 
-    def _frame(self, item: Item) -> Any:
-        """A `Framed`, or the reason that the item cannot be used."""
+    def _frame(self, item: Item) -> Framed | str:
+        """Or the reason that the item cannot be used."""
         if self._chat:
             if any(map(self.spells_special, _typed(item))):
                 return (
                     "holds a special token; a chat template allows that only with --special-tokens"
                 )
             return self._chat.frame(item)
-        before = "" if self._is_pair(item) else item.context
-        before += joint(before, item.text)
+        before = item.context + joint(item.context, item.text)
         return Framed(before + item.text, len(before), len(before) + len(item.text))
 
-    def _table(self, given: Any, encoding: Any, words: bool) -> np.ndarray | str:
-        """`given` is a string or a pair of them. Offsets point into it."""
-        ids = encoding.ids
-        added = encoding.special_tokens_mask
-        if not self._reads_special and self._typed_special(ids, added):
-            if self._literal:
-                encoding = self._literal.encode(*given if isinstance(given, tuple) else [given])
-                ids = encoding.ids
-                added = encoding.special_tokens_mask
-            if self._typed_special(ids, added) - {self.inner.unk_token_id}:
-                return "has text that the tokenizer can only read as a special token"
-        if all(added):
-            return "yields no token"
-        if (offsets := encoding.offsets) is None:
-            if len(ids) > 2 * self.limit:  # aligning it would be slow, and in vain
-                return self._too_long(len(ids))
-            if (offsets := self._align(given, ids, added)) is None:
-                return "has tokens that cannot be matched unambiguously to its characters"
-        table = np.zeros((len(ids), COLUMNS), np.int32)
-        table[:, TOKEN_ID], table[:, SPECIAL], table[:, STORED] = ids, added, 1
-        table[:, START : STOP + 1] = np.fromiter(chain.from_iterable(offsets), np.int32).reshape(
-            -1, 2
-        )
-        if self.has_types:
-            table[:, TYPE] = encoding.type_ids
-        if words:
-            table[:, WORD] = [word or 0 for word in encoding.word_ids]
-        if isinstance(given, tuple):
-            table[:, SPECIAL] = [segment != 1 for segment in encoding.sequence_ids]
-        return table
-
-    def _marked(self, item: Item, frame: Framed, table: np.ndarray, start: Start) -> np.ndarray:
-        """The table with its start token, and marks for the special and the stored tokens."""
-        if start == Start.LEFT_OUT and table[0, SPECIAL]:
-            table = table[1:]
-        if self._reads_special and not self._chat:
-            # A start or end token that was typed takes the place of the one that the tokenizer
-            # adds.
-            table = _undoubled(_undoubled(table)[::-1])[::-1]
-            table[0, SPECIAL] |= table[0, TOKEN_ID] == self.start_id
-        if self._chat:
-            is_before = table[:, STOP] <= frame.start
-            table[:, SPECIAL] = is_before | (table[:, START] >= frame.stop)
-            table[:, STORED] = ~is_before if item.context else 1
-        elif frame.start:
-            # A token of the joining space alone goes with the text, as white space goes with the
-            # next word.
-            table[:, STORED] = table[:, SPECIAL] | (table[:, STOP] > len(item.context))
-        if self._chat or frame.start:
-            offsets = table[:, START : STOP + 1]
-            offsets[:] = offsets.clip(frame.start, frame.stop) - frame.start + frame.trimmed
-        if start == Start.ADDED and self.lacks_start(table):
-            table = np.insert(table, 0, 0, axis=0)
-            table[0, [TOKEN_ID, SPECIAL, STORED]] = self.start_id, 1, 1
-        table[table[:, SPECIAL] != 0, START : STOP + 1] = 0
-        return table
-
-    def _checked(self, table: np.ndarray) -> np.ndarray | str:
-        if len(table) > self.limit:
-            return self._too_long(len(table))
-        if not (table[:, STORED] > table[:, SPECIAL]).any():
-            return "yields no token"
-        if table[:, TOKEN_ID].max() >= self.config.vocab_size:
-            return "has a token that the model has no embedding for"
-        return table
+    def _find_faults(self, tables: Ragged, faults: Faults) -> None:
+        tokens = tables.values
+        for number in np.flatnonzero(tables.lengths > self.limit).tolist():
+            faults.setdefault(number, self._too_long(int(tables.lengths[number])))
+        in_text = tables.count(tokens[:, STORED] > tokens[:, SPECIAL])
+        note_faults(faults, in_text == 0, "yields no token")
+        unknown = tables.count(tokens[:, TOKEN_ID] >= self.config.vocab_size)
+        note_faults(faults, unknown > 0, "has a token that the model has no embedding for")
 
     def _too_long(self, count: int) -> str:
         options = self.source.options
         can_cut = not (options.window or options.chat or options.pair) and count <= MAX_TOKENS
         remedy = f"; --window {self.limit} runs it in parts" if can_cut else ""
         return f"has {count:,} tokens, and the limit is {self.limit:,}{remedy}"
-
-    def _typed_special(self, ids: list[int], added: list[int]) -> set[int]:
-        typed = (token for token, is_added in zip(ids, added, strict=True) if not is_added)
-        return self._special_ids.intersection(typed)
-
-    @cached_property
-    def _literal(self) -> Any:
-        """A Unigram model matches special tokens as ordinary pieces. This copy of it cannot."""
-        backend = getattr(self.inner, "backend_tokenizer", None)
-        if backend is None or not isinstance(backend.model, tokenizers.models.Unigram):
-            return None
-        spec = json.loads(backend.to_str())
-        for number in self._special_ids & set(range(len(spec["model"]["vocab"]))):
-            spec["model"]["vocab"][number][0] = f"\uffff{number}\uffff"
-        # Added tokens get their ids from their order, so all of them keep their places.
-        for token in spec["added_tokens"]:
-            if token["id"] in self._special_ids:
-                token["content"] = f"\uffff{token['id']}\uffff"
-        return tokenizers.Tokenizer.from_str(json.dumps(spec))
-
-    def _align(self, text: str, ids: list[int], added: list[int]) -> list[tuple[int, int]] | None:
-        typed = [token for token, is_added in zip(ids, added, strict=True) if not is_added]
-        pieces = self.inner.convert_ids_to_tokens(typed)
-        spans = align(text, [None if piece == self.inner.unk_token else piece for piece in pieces])
-        if spans is None:
-            return None
-        remaining = iter(spans)
-        return [(0, 0) if is_added else next(remaining) for is_added in added]
 
 
 def _typed(item: Item) -> Iterator[str]:
@@ -366,9 +284,3 @@ def _typed(item: Item) -> Iterator[str]:
     for message in messages_of(item):
         yield str(message["content"])
         yield str(message.get("tool_calls", ""))
-
-
-def _undoubled(table: np.ndarray) -> np.ndarray:
-    if len(table) > 1 and table[0, SPECIAL] and table[0, TOKEN_ID] == table[1, TOKEN_ID]:
-        return np.delete(table, 1, axis=0)
-    return table

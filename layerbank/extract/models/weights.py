@@ -86,16 +86,6 @@ def weight_of(module: Any, name: str = "weight") -> Any:
         return getattr(module, name).detach()
 
 
-def twin_with(module: Any, path: str, part: Any) -> Any:
-    """A twin of `module` that shares all its weights, but has `part` at `path`."""
-    twin = copy.copy(module)
-    name, _, rest = path.partition(".")
-    twin._modules = module._modules | {
-        name: twin_with(module._modules[name], rest, part) if rest else part
-    }
-    return twin
-
-
 def _class(source: Source, config: Any) -> Any:
     kind = transformers.AutoModel
     if source.with_head:

@@ -11,7 +11,7 @@ import transformers
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _batches, _pipeline, extract
+from layerbank.extract import _batches, _budget, extract
 from layerbank.extract.models import model as running
 from tests import stores, tiny
 
@@ -122,7 +122,7 @@ def test_longrope_values_depend_on_neither_the_batch_nor_other_threads(
     tmp_path, built, monkeypatch
 ):
     texts, before = ["a " * count + "cat" for count in range(25, 50)], torch.get_num_threads()
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 170)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 170)
     torch.set_num_threads(2)
     try:
         extract(texts, tmp_path, built("phi3"), dtype="float32")
