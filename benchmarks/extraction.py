@@ -13,6 +13,8 @@ from pathlib import Path
 
 from benchmarks import harness
 
+RELEASE = "The other release"
+
 
 def prepare(options, folder):
     """The model's path, the device and the sentences' token count."""
@@ -44,6 +46,7 @@ def main(arguments=None):
     parser = harness.parser(__doc__)
     harness.add_model_options(parser, sentences=500)
     parser.add_argument("--only", nargs="+", help="the rows whose names contain one of these")
+    parser.add_argument("--release", type=Path, help="the folder of another release, to compare")
     options = parser.parse_args(arguments)
     sentences = harness.read_sentences(options)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
@@ -56,6 +59,8 @@ def main(arguments=None):
             ),
             "Plain script": ("plain_script", {}),
         }
+        if options.release:
+            rows[RELEASE] = ("layerbank", {})
         for name, module in {
             "NeuroX (no attention)": "neurox",
             "minicons (no attention, stores nothing)": "minicons",
@@ -74,14 +79,16 @@ def main(arguments=None):
         measured = {
             name: []
             for name in rows
-            if name == "layerbank" or any(x in name for x in options.only or [""])
+            if name in ("layerbank", RELEASE) or any(x in name for x in options.only or [""])
         }
         # Round after round, so that a drift in the machine's speed falls on all alike.
         for _ in range(options.runs):
             for name, runs in measured.items():
                 function, own = rows[name]
                 own = {"size": measured["layerbank"][0][1]} if function == "raw_writes" else own
-                runs.append(harness.fresh(measure, function, model, device, sentences, folder, own))
+                release = options.release if name == RELEASE else None
+                given = (function, model, device, sentences, folder, own)
+                runs.append(harness.fresh(measure, *given, release=release))
 
     corpus = f"{len(sentences):,} sentences, {tokens:,} tokens"
     print(f"{options.model} on {device}: {corpus}, medians of {options.runs}\n")

@@ -1,6 +1,7 @@
 """What the benchmarks share: fresh processes, the corpus options and Markdown tables."""
 
 import argparse
+import importlib
 import multiprocessing
 import os
 import platform
@@ -16,13 +17,23 @@ from pathlib import Path
 WORDS = [f"w{number}" for number in range(2000)]  # of generated sentences
 
 
-def fresh(function, *arguments, **options):
-    """Call in a new process, so that no measurement inherits another's caches or peak memory."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _simulate) as pool:
+def fresh(function, *arguments, release=None, **options):
+    """Call in a new process, so that no measurement inherits another's caches or peak memory.
+
+    `release` is a folder with another release's layerbank, which the process then uses.
+    """
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, _start, (release,)) as pool:
         return pool.submit(function, *arguments, **options).result()
 
 
-def _simulate():
+def _start(release):
+    if release:
+        sys.path.insert(0, str(Path(release).absolute()))
+        package = importlib.import_module("layerbank")
+        sys.path.pop(0)  # so that the benchmarks and the tests stay ours
+        if not Path(package.__file__).is_relative_to(Path(release).absolute()):
+            raise FileNotFoundError(f"{release} holds no layerbank")
     if os.environ.get("LAYERBANK_SIMULATE_CUDA"):
         from tests import simulated_cuda
 
