@@ -34,10 +34,12 @@ def significance(p: float) -> str:
 
 def best_places(best: pd.DataFrame, column: str, decimals: int = 3) -> str:
     """Such as "layer 5 of bert (0.599), layer 2 of gpt2 (0.524)"."""
-    lines = sections.brief(best)[["layer", "model", column]].itertuples(index=False)
-    return ", ".join(
-        f"layer {layer} of {model} ({value:,.{decimals}f})" for layer, model, value in lines
-    )
+    places = []
+    for line in sections.brief(best).to_dict("records"):
+        tied = f", tied with {counted(line['ties'], 'later layer')}" if line.get("ties") else ""
+        value = f"{line[column]:,.{decimals}f}"
+        places.append(f"layer {line['layer']} of {line['model']} ({value}{tied})")
+    return ", ".join(places)
 
 
 def named(baseline: str, values: pd.Series, decimals: int = 3) -> str:

@@ -119,5 +119,6 @@ def _head_map(axes: Axes, lines: pd.DataFrame, reach: float) -> None:
     axes.pcolormesh(*edges, cells.to_numpy(float), cmap=shades, vmin=-reach, vmax=reach)
     marked = lines[lines["p"] < ALPHA]
     dots = np.where(marked["effect"].abs() > 0.6 * reach, "white", "#222222")
-    axes.scatter(marked["layer"], marked["head"], s=2.5, c=dots.tolist() or None, linewidths=0)
+    area = np.clip(700 / cells.size, 2.5, 10)
+    axes.scatter(marked["layer"], marked["head"], s=area, c=dots.tolist() or None, linewidths=0)
     axes.set(xticks=layer_ticks(layers, 6), yticks=layer_ticks(heads, 6), xlabel="Layer")

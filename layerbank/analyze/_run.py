@@ -236,8 +236,10 @@ class AnalysisRun(results.Run):
             tables = collect(parts, draft)
             self.warn_of_left_out()
             if draft is not None:
-                idiomatic = getattr(self.settings, "idiomatic", None)
-                record = self.provenance(idiomatic=idiomatic, group=self._grouping())
+                record = self.provenance(
+                    idiomatic=getattr(self.settings, "idiomatic", None),
+                    group=self._grouping() if "clusters" in tables[self.name] else "",
+                )
                 for name, table in tables.items():
                     draft.save(name, table, keys=keys, provenance=record)
         return self.with_steps(tables[self.name])

@@ -106,8 +106,11 @@ def overall(lines: pd.DataFrame) -> pd.DataFrame:
 
 
 def best_lines(lines: pd.DataFrame, scores: pd.Series) -> pd.DataFrame:
-    """Each model's line with the highest score, the first of equals."""
-    return lines.loc[scores.dropna().groupby(lines["model"], sort=False).idxmax()]
+    """Each model's line with the highest score: the first of equals. `ties` counts the rest."""
+    scores = scores.dropna()
+    of_each = scores.groupby(lines["model"], sort=False)
+    ties = (scores == of_each.transform("max")).groupby(lines["model"], sort=False).sum() - 1
+    return lines.loc[of_each.idxmax()].assign(ties=ties.to_numpy())
 
 
 def by_layer(table: pd.DataFrame, columns: Sequence[str], note: str = TEST_NOTE) -> list[Table]:

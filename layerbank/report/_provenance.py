@@ -21,7 +21,8 @@ _MOST_OPEN_LINES = 15
 _NOTES = {
     "Models": "id stands for the weights with their settings, and revision for the weights alone. "
     "precision is the type of number that the model ran in.",
-    "Runs": "hash stands for the dataset's contents. The rows of a group share what group names.",
+    "Runs": "hash stands for the dataset's contents. Among the settings, any group says what the "
+    "rows of one group have in common.",
 }
 
 
@@ -130,7 +131,7 @@ def _trainings(runs: Iterable[Record]) -> list[str]:
 def _conventions(runs: Iterable[Record]) -> list[str]:
     """How each model's texts were framed, which moves a causal model's figures."""
     framed = {model["label"]: model["convention"] for model in _models(runs)}
-    return [f"Texts for {label}: {convention}." for label, convention in framed.items()]
+    return [f"{label} read each text with: {convention}." for label, convention in framed.items()]
 
 
 def _rounding(runs: Iterable[Record]) -> list[str]:

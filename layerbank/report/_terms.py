@@ -22,6 +22,7 @@ TERMS = {
     "MLP": "A small feed-forward network. Each layer has one, which works on each token alone.",
     "surprisal": "How unexpected a token is: minus log2 of its probability, in bits.",
     "logit": "A token's score, before scores are turned into probabilities.",
+    "lens": "What a layer would predict if it were the model's last.",
     "nats": "The unit of a natural logarithm. One nat is 1.44 bits.",
     "foil": "The wrong text of a pair, which the model should reject.",
     "word overlap": "The cosine of two texts' counts of words, with rare words weighted up.",
@@ -65,9 +66,12 @@ class Glossary:
         self._given: set[str] = set()
 
     def of_text(self, text: str, own: Mapping[str, str]) -> dict[str, str]:
-        """New terms in order of appearance, and then those that their meanings use."""
-        terms = {**TERMS, **own}
-        fresh = {term: terms[term] for term in _used(text, terms) if term not in self._given}
+        """Its new terms, and those that their meanings use."""
+        fresh = {
+            term: meaning
+            for term, meaning in {**TERMS, **own}.items()
+            if term not in self._given and _is_used(term, text)
+        }
         self._given.update(fresh)
         return fresh | self.of_text(" ".join(fresh.values()), {}) if fresh else {}
 
@@ -85,12 +89,8 @@ class Glossary:
         return self.of_text("\n".join(texts), section.terms) | self.of_text("\n".join(notes), {})
 
 
-def _used(text: str, terms: Mapping[str, str]) -> list[str]:
-    places = {}
-    for term in terms:
-        if match := re.search(rf"(?<![\w-]){re.escape(term)}s?(?![\w-])", text, re.IGNORECASE):
-            places[term] = match.start()
-    return sorted(places, key=places.__getitem__)
+def _is_used(term: str, text: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(term)}s?(?![\w-])", text, re.IGNORECASE))
 
 
 def note_of(item: Table) -> str:

@@ -202,7 +202,7 @@ def test_the_page_says_once_what_holds_for_every_checkpoint(out, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: path.touch())
     page = report(out).read_text(encoding="utf-8")
     assert "4 checkpoints, from step 0 (checkpoint-0) to step 29 (checkpoint-29)." in page
-    assert page.count("Texts for checkpoint") == 1
+    assert page.count("read each text with") == 2  # the training, and the other model
     assert page.count("leaves out the masked vectors. checkpoint") == 1
 
 

@@ -82,7 +82,7 @@ def test_the_page_is_one_file_with_every_figure_and_working_links(study):
 
 def test_the_page_has_the_findings_the_numbers_and_the_provenance(study):
     texts = Page(study / "report.html").texts
-    assert len(findings(study)) == 5
+    assert len(findings(study)) == 6
     assert all(sentence in "".join(texts) for sentence in findings(study))
     assert {f"{value:.3f}" for value in results.load(study, "words")["idiom_literal"]} <= set(texts)
     for record in results.runs(study, "words"):
@@ -98,7 +98,7 @@ def test_the_page_leads_with_the_findings_that_name_a_baseline(study):
     )
     leading = [sentence.split()[0] for sentence in findings(study) if sentence in top]
     assert leading == ["Ranking", "Words"]
-    assert main_findings(study, ["attention"]) == findings(study, ["attention"])
+    assert main_findings(study, ["attention"]) == findings(study, ["attention"])[:1]
 
 
 def test_each_file_is_linked_beside_what_shows_it(study):
@@ -261,8 +261,8 @@ def test_warnings_and_the_start_token_stand_in_the_report(
     text = "".join(Page(report(tmp_path / "out")).texts)
     assert len(caplog.messages) >= 4
     assert [message for message in caplog.messages if message not in text] == []
-    assert "Texts for tiny-gpt2: start token." in text
-    assert "Texts for tiny-gpt2+no-bos: no start token." in text
+    assert "tiny-gpt2 read each text with: start token." in text
+    assert "tiny-gpt2+no-bos read each text with: no start token." in text
 
 
 def test_an_export_with_a_results_name_is_left_alone(study, tmp_path):
@@ -330,6 +330,24 @@ def test_a_ranking_beats_word_overlap_only_if_its_test_says_so(tmp_path, overlap
     plot, figure = sections(tmp_path)["ranking"].items[0], Figure()
     plot.draw(figure, plot.table, {"a": "red", "b": "blue"})
     assert list(figure.axes[0].lines[-1].get_ydata()) == [overlap] * 2
+
+
+def test_layers_that_tie_are_not_said_to_have_one_best(tmp_path):
+    line = {"model": list("aaabb"), **KEY, "n": 9, "layer": [0, 1, 2, 0, 1]}
+    line |= dict.fromkeys(["median_rank", "mrr", "top1", "rivals", "overlap"], 1.0)
+    table = pd.DataFrame(line | {"mean_rank": [0, 0, 0, 2, 1], "p_clustered_holm_overlap": 1})
+    outs.save(tmp_path, "ranking", table)
+    assert "of a (0.00, tied with 2 later layers), layer 1 of b (1.00)." in findings(tmp_path)[0]
+
+
+def test_heads_that_differ_are_counted_though_their_layers_mean_does_not(study, tmp_path):
+    out = shutil.copytree(study, tmp_path / "copy")
+    heads = results.load(out, "attention_heads").assign(p_clustered_holm_relative=1.0)
+    heads.loc[:2, ["p_clustered_holm_relative", "t_relative"]] = [[0.01, 4], [0.01, -4], [0.01, 5]]
+    outs.save(out, "attention_heads", heads)
+    sentence = findings(out, ["attention"])[1]
+    assert "of 20 heads of 2 models" in sentence
+    assert sentence.endswith("inside an idiom from 2, and significantly less from 1.")
 
 
 def test_one_row_and_one_layer_still_make_a_report(pairs_csv, tiny_bert, tmp_path):

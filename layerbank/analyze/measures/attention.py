@@ -20,6 +20,7 @@ from layerbank.analyze._run import Analysis, AnalysisRun, Settings
 from layerbank.analyze._tables import Part
 from layerbank.analyze._uses import NEEDS_USES, Uses, choose_uses, use_columns
 from layerbank.figures import Colours, Plot, Section, Table, curves
+from layerbank.messages import counted
 from layerbank.options import checks_arguments
 from layerbank.results import stats
 from layerbank.store import StoreLike, View, arrays
@@ -151,8 +152,10 @@ def section(table: pd.DataFrame, heads: pd.DataFrame | None) -> Section:
         "values. Bands are 95% confidence intervals."
     )
     items: list[Plot | Table] = [Plot("attention", caption, table, _draw), _lengths(table)]
+    sentences = findings.of_runs("Attention", table, _finding)
     if heads is not None:
         items.append(_heads_plot(heads))
+        sentences += findings.of_runs("Single heads", heads, _heads_finding)
     shown = [
         *("idiom_relative", "literal_relative", "t_relative", "p_clustered_holm_relative"),
         *("adjusted", "t_adjusted", "p_clustered_holm_adjusted"),
@@ -164,7 +167,7 @@ def section(table: pd.DataFrame, heads: pd.DataFrame | None) -> Section:
         intro="The attention that a target word receives from the other words of its sentence that "
         "can see it, averaged over those words and over the attention heads.",
         items=items + sections.by_layer(table, shown, _NOTE),
-        findings=findings.of_runs("Attention", table, _finding),
+        findings=sentences,
         note=sections.SIGNIFICANCE_NOTE,
         terms=_TERMS,
     )
@@ -176,6 +179,21 @@ def _finding(lines: pd.DataFrame) -> str:
     return (
         f"relative to uniform attention, {relative}. "
         f"Adjusted for sentence length and target position (see the table), {adjusted}."
+    )
+
+
+def _heads_finding(lines: pd.DataFrame) -> str:
+    """Heads that differ in opposite ways cancel out in a layer's mean."""
+    p = lines["p_clustered_holm_relative"]
+    if p.isna().all():
+        return "no head can be tested."
+    t = lines.loc[p < stats.ALPHA, "t_relative"]
+    heads = counted(len(lines), "head")
+    if (models := lines["model"].nunique()) > 1:
+        heads += f" of {models} models"
+    return (
+        f"of {heads}, a word gets significantly more attention inside an idiom from "
+        f"{(t > 0).sum()}, and significantly less from {(t < 0).sum()}."
     )
 
 

@@ -158,6 +158,7 @@ def section(table: pd.DataFrame) -> Section:
         )
         maps = pd.concat([maps, gaps], ignore_index=True)
         tables += _use_tables(uses)
+        caption += " In idiom minus literal, red parts add more in an idiom than in literal uses."
     by_step = panels.strongest_heads(maps, "Each cell is the layer's strongest part.", _EFFECT)
     logits = ", or to ".join(_MEANINGS[of] for of in table["of"].unique())
     return Section(

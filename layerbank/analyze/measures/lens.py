@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+_TERMS = {"first guess": "The token that a layer finds most probable in a place."}
 _CLAIM = "a word is {} surprising inside an idiom than in literal uses"
 
 
@@ -127,6 +128,7 @@ def section(table: pd.DataFrame) -> Section:
         items=items,
         findings=sentences,
         note=sections.SIGNIFICANCE_NOTE,
+        terms=_TERMS,
         leads=True,
     )
 

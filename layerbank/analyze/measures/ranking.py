@@ -187,7 +187,7 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     for lines, left, right in panels.of_runs(figure, table, colours):
         curves(left, lines, ["mean_rank"], colours, within=(0, lines["rivals"].max()))
         word_overlap.draw(left, lines["overlap"])
-        worst = left.get_ylim()[1]
+        worst = max(left.get_ylim()[1], 0.1)  # also if every rank is 0
         left.set_ylim(worst, -0.1 * worst)  # room for a line at 0 and its label
         left.set_ylabel("Mean rank (0 is best)")
         curves(right, lines, ["mrr"], colours, band=["mrr_low", "mrr_high"])
