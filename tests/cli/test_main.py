@@ -91,7 +91,7 @@ def test_ctrl_c_says_that_a_rerun_goes_on_and_it_does(tmp_path, tiny_bert, monke
     def interrupted(model, batch):
         if done:
             raise KeyboardInterrupt
-        done.extend(batch.items)
+        done.extend(batch.inputs.keys)
         return compute(model, batch)
 
     with monkeypatch.context() as patch:
