@@ -22,19 +22,18 @@ _NAMED = 3  # words in a finding
 
 
 def section(table: pd.DataFrame, words: pd.DataFrame | None) -> Section:
-    caption = (
-        "Left: Spearman's rho with the gold ratings, with the 95% confidence interval for apd; the "
-        "dotted line is that of the change in each word's count. Without ratings, it is the words' "
-        "mean distance. Right: how many words are used significantly differently."
-    )
     shown = ["words", "changed", *MEASURES]
-    if "spearman_apd" in table:
+    note = (
+        "words is how many were compared, and apd and prt are their means. changed counts those "
+        "whose permutation test is significant, after Holm's correction for all words and layers."
+    )
+    if _is_rated(table):
         shown += ["spearman_apd", "p_clustered_holm_apd", "spearman_prt", "p_clustered_holm_prt"]
         shown += ["spearman_count", "p_clustered_holm_apd_count"]
-    note = (
-        "changed counts the words whose permutation test is significant, after Holm's correction "
-        "for all words and layers. A rho's test is over words, and corrected for the layers."
-    )
+        note += (
+            " spearman_apd, spearman_prt and spearman_count are the ratings' rho with each measure "
+            "and with the change in the words' counts. The last test is of apd against that."
+        )
     lists = []
     sentences = []
     for name, lines in sections.runs(table):
@@ -48,13 +47,21 @@ def section(table: pd.DataFrame, words: pd.DataFrame | None) -> Section:
         intro="How differently each word is used in two periods. apd is the mean cosine distance "
         "over all pairs of one use from each, and prt the cosine distance of their two means.",
         items=[
-            Plot("change", caption, table, _draw),
+            Plot("change", _caption(table), table, _draw),
             *lists,
             *sections.by_layer(table, shown, note),
         ],
         findings=sentences,
         leads=True,
     )
+
+
+def _caption(table: pd.DataFrame) -> str:
+    rated = "Spearman's rho with the words' ratings, and its 95% confidence interval for apd"
+    runs = [lines for _, lines in sections.runs(table)]
+    kinds = [rated if _is_rated(lines) else "the words' mean distance" for lines in runs]
+    left = "; or ".join(dict.fromkeys(kinds))
+    return f"Left: {left}. Right: how many words are used significantly differently."
 
 
 def _is_rated(lines: pd.DataFrame) -> bool:
@@ -65,28 +72,33 @@ def _chosen_layers(lines: pd.DataFrame) -> pd.DataFrame:
     """Each model's line with the best rho, or else the last of those with most words changed."""
     if _is_rated(lines):
         return sections.best_lines(lines, lines["spearman_apd"])
-    return sections.best_lines(
-        lines, lines["changed"] * (lines["layer"].max() + 1) + lines["layer"]
-    )
+    ordered = lines.sort_values(["changed", "layer"])
+    return lines.loc[ordered.groupby("model").tail(1).index.sort_values()]
 
 
 def _ranked_words(words: pd.DataFrame, chosen: pd.DataFrame) -> list[pd.DataFrame]:
-    """For each model, the words at its chosen layer, the most distant first."""
+    """For each model, the words at its chosen layer, by apd, but with significant ones first."""
     lines = words.merge(chosen[["model", "layer"]])
-    return [some.sort_values("apd", ascending=False) for _, some in sections.by_model(lines)]
+    lines["significant"] = lines["p_clustered_holm"] < ALPHA
+    order = ["significant", "apd"]
+    return [some.sort_values(order, ascending=False) for _, some in sections.by_model(lines)]
 
 
 def _list(run: str, words: pd.DataFrame) -> Table:
     first = words.iloc[0]
     shown = ["word", *MEASURES, "p_clustered_holm"]
+    note = (
+        "A word with many senses has a high apd even if nothing changed, so those with a "
+        "significant test come first. Each use is the most typical of its period."
+    )
     if words["rating"].notna().any():
         shown.append("rating")
+        note += " rating is the word's gold value."
     uses = {f"use_{period}": f"In {first[f'period_{period}']}" for period in (1, 2)}
     return Table(
         f"The words that changed most, at layer {first['layer']} of {first['model']}: {run}",
         words.head(_LISTED)[[*shown, *uses]].rename(columns=uses),
-        "A word with many senses has a high apd even if nothing changed; its test tells. Each use "
-        "is the one most like the word's others in its period.",
+        note,
         source="change_words",
     )
 
@@ -109,7 +121,7 @@ def _against_gold(best: pd.DataFrame) -> str:
 
 def _on_words(words: pd.DataFrame) -> str:
     first = words.iloc[0]
-    changed = words.loc[words["p_clustered_holm"] < ALPHA, "word"]
+    changed = words.loc[words["significant"], "word"]
     text = (
         f"At layer {first['layer']} of {first['model']}, the uses in {first['period_1']} and "
         f"{first['period_2']} differ significantly for {len(changed):,} of "

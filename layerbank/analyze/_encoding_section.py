@@ -37,21 +37,37 @@ def section(table: pd.DataFrame) -> Section:
         plots.append(Plot(name, caption, table[is_matrix], _draw_matrix))
     shown = ["response", "r", "baseline", "gain", "ci_low", "ci_high", "p_clustered_holm"]
     note = (
-        "ci_low, ci_high and p_clustered_holm are the 95% interval and the test of the gain, over "
-        "folds. Holm's correction is for all of a model's layers and responses."
+        "r is the held-out correlation of the vectors alone, and baseline that of the baseline. "
+        "gain is that of both together, minus baseline. ci_low, ci_high and p_clustered_holm are "
+        "its 95% interval and test, over folds, with Holm's correction for the model's layers and "
+        "responses."
     )
     if table["advantage"].notna().any():
         shown += ["advantage", "p_clustered_holm_advantage"]
         note += " advantage is the gain minus that of the model's untrained twin."
     return Section(
         title="Encoding",
-        intro="How well ridge regression on a layer's vectors predicts held-out responses. The "
-        "baseline has length; for words also position, frequency and punctuation; surprisal where "
-        "it is stored; and any --covariate. The gain is what the vectors add to it.",
+        intro="How well ridge regression on a layer's vectors predicts held-out responses, and "
+        f"what it gains over a baseline. {_baselines(table)}",
         items=[*plots, *sections.by_layer(table, shown, note)],
         findings=findings.of_models("Encoding", table, _finding),
         leads=True,
     )
+
+
+def _baselines(table: pd.DataFrame) -> str:
+    """A sentence on what the baseline has, or on each of several."""
+    kinds = []
+    for unit, surprisal, given in table[["unit", "surprisal", "covariates"]].to_numpy():
+        names = ["length"]
+        if unit == "word":
+            names += ["position", "frequency", "punctuation"]
+        if surprisal:
+            names.append("surprisal")
+        if given:
+            names += given.split(",")
+        kinds.append(f"each {unit}'s {', '.join(names)}")
+    return f"The baseline is a regression on {'; or on '.join(dict.fromkeys(kinds))}."
 
 
 def _finding(lines: pd.DataFrame) -> str:
@@ -92,18 +108,17 @@ def _draw_named(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     cells = table.groupby(["run", "response"], sort=False)
     across = min(len(cells), _ACROSS)
     legend_lines = max(len(models), len(_STYLES))
-    places = figures.grid(figure, len(cells), across, 1.7, legend_lines=legend_lines, gap=0.55)
+    places = figures.grid(figure, len(cells), across, 1.7, legend_lines=legend_lines, gap=0.75)
     figures.legend(figure, {name: colours[model] for model, name in models.items()}, _STYLES)
     room = 90 // across
     for ((run, response), lines), axes in zip(cells, places, strict=True):
         _draw_correlations(axes, lines, colours)
+        axes.set_ylabel("Pearson's r")
         title = shorten(f"{response} ({sections.size(lines)})", room)
         if table["run"].nunique() > 1:
             axes.set_title(f"{shorten(str(run), room)}\n{title}", fontsize=7.5, pad=4)
         else:
             axes.set_title(title)
-    for axes in places[::across]:
-        axes.set_ylabel("Pearson's r")
 
 
 def _draw_matrix(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
@@ -111,6 +126,7 @@ def _draw_matrix(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
         _draw_correlations(left, lines, colours)
         left.set_ylabel("Mean of Pearson's r")
         curves(right, lines, ["best_for"], colours)
+        right.locator_params(axis="y", integer=True)
         right.set_ylabel("Responses predicted best")
 
 
@@ -123,6 +139,7 @@ def _draw_correlations(axes: Axes, lines: pd.DataFrame, colours: Colours) -> Non
     )
     curves(axes, lines, ["both", "r"], colours, band=["low", "high"])
     heights = baseline.groupby(lines["model"]).first()
+    is_shared = heights.round(4).nunique() == 1
     for model, height in heights.items():
-        colour = colours[str(model)] if heights.round(4).nunique() > 1 else "#444444"
+        colour = figures.GREY if is_shared else colours[str(model)]
         axes.axhline(height, color=colour, linestyle=":", linewidth=1.1, label="baseline")

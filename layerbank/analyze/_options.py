@@ -18,6 +18,7 @@ from layerbank.options.common import (
     Where,
     Workers,
 )
+from layerbank.options.reading import Idiomatic
 
 POOLINGS = ("mean", "first", "last", "content")
 POOLING_HELP = (
@@ -55,12 +56,5 @@ Covariates = Annotated[
         flags="--covariate",
         metavar="COLUMN",
         many=True,
-    ),
-]
-Idiomatic = Annotated[
-    str | int | None,
-    # A run with another value corrects the earlier one, and so replaces it.
-    Option(
-        help="Which label means idiomatic, for labels such as 0 and 1.", metavar="VALUE", key=False
     ),
 ]

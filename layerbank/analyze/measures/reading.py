@@ -23,7 +23,7 @@ from layerbank.analyze._tables import Part
 from layerbank.analyze._tokens import warn_of_precision
 from layerbank.data.table import find_column, header_key
 from layerbank.errors import LayerbankError
-from layerbank.figures import Colours, Plot, Section, shorten
+from layerbank.figures import Colours, Plot, Section, curves, dots, grid, shorten
 from layerbank.messages import listing
 from layerbank.options import Option, checks_arguments
 from layerbank.results import NotApplicableError, stats
@@ -240,10 +240,14 @@ class _Regression:
 
 def section(table: pd.DataFrame, bins: pd.DataFrame | None) -> Section:
     caption = (
-        "Left: above 0, surprisal improves the prediction of held-out words. Numbers are the "
-        "layers of the lens. Right: the mean score in each tenth of the words, by surprisal, with "
-        "no allowance for length or frequency. Bars are 95% confidence intervals."
+        "Left: above 0, surprisal improves the prediction of held-out words. Right: the mean score "
+        "in each tenth of the words, by surprisal, with no allowance for length or frequency. Bars "
+        "are 95% confidence intervals."
     )
+    if (table["measure"] == "lens").any():
+        caption += " The numbers on the left are the layers of the lens."
+    by_step = Plot("", "Above 0, surprisal improves the prediction.", table, _draw_steps)
+    both = pd.concat([table, bins], ignore_index=True)
     shown = ["model", "measure", "layer", "n", "gain", "ci_low", "ci_high", "p_clustered", "slope"]
     shown += ["advantage", "p_clustered_holm_advantage"]
     note = (
@@ -255,7 +259,7 @@ def section(table: pd.DataFrame, bins: pd.DataFrame | None) -> Section:
         intro="How much surprisal adds to a regression on word length and frequency, in held-out "
         "log-likelihood. The baseline, without surprisal, needs no model.",
         items=[
-            Plot("reading", caption, pd.concat([table, bins], ignore_index=True), _draw),
+            Plot("reading", caption, both, _draw, by_step=by_step),
             *sections.by_run("Gains", table, shown, note),
         ],
         findings=findings.of_models("Reading", table, _finding),
@@ -294,6 +298,21 @@ def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
             colour = colours[str(model)]
             right.errorbar(bins["surprisal"], bins["mean"], bins["mean_margin"], color=colour)
         right.set(xlabel="Surprisal, in bits", ylabel=shorten(lines["score"].iloc[0], 36))
+
+
+def _draw_steps(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
+    """The gains of one training's checkpoints: of the lens by layer, if it is stored."""
+    runs = sections.runs(table[table["measure"] == "lens"])
+    if not runs:
+        labels = table["run"] + ": " + table["measure"]
+        lines = table.rename(columns={"gain": "value", "ci_low": "low", "ci_high": "high"})
+        axes = dots(figure, lines.assign(label=labels, place=pd.factorize(labels)[0]), colours)
+        axes.set_xlabel("Gain, in nats a word")
+        return
+    for (name, lines), axes in zip(runs, grid(figure, len(runs), 2), strict=True):
+        curves(axes, lines, ["gain"], colours)
+        panels.rule(axes, 0)
+        axes.set(title=name, ylabel="Gain, in nats a word")
 
 
 def _draw_gains(axes: Axes, gains: pd.DataFrame, colours: Colours) -> None:
