@@ -317,6 +317,26 @@ def test_the_command_reports_the_gain_and_draws_both_kinds(words, view, tmp_path
     assert "add nothing significant" in stores.cli(*command, "--score", "time").stdout
 
 
+@pytest.mark.slow
+def test_workers_read_a_site_in_contexts_and_windows_past_a_skipped_row(words, tiny_gpt2, tmp_path):
+    rows = words.groupby("text").agg(list).rename(columns={"word": "words"})
+    rows = rows[["words", "frequency"]].assign(prompt="the cat")
+    rows.loc[2, "prompt"] = "a" * 1_000_001  # over the limit
+    options = {"context": "prompt", "window": 12, "sites": "mlp_out", "on_bad_row": "skip"}
+    layerbank.extract.extract(rows, tmp_path / "s", tiny_gpt2, layers=[1], **options)
+    view = layerbank.open(tmp_path / "s").view(site="mlp_out")
+    np.save(tmp_path / "bold.npy", words["time"])
+    line = analyze.encoding(view, responses=tmp_path / "bold.npy", workers=2).iloc[0]
+
+    kept = words[words["text"] != 2]
+    vectors = np.concatenate([view.words(row)[0] for row in np.flatnonzero(view.valid)])
+    used = kept["time"].notna().to_numpy()
+    folds = blocks_of(kept["text"][used].to_numpy())
+    scores = kept[["time"]].to_numpy()[used]
+    wanted = by_fold(vectors[used].astype(float), covariates_of(kept)[used], scores, folds)
+    assert_line(line, wanted[:, :, 0])
+
+
 def test_all_predicts_a_word_column(view):
     wanted = analyze.encoding(view, scores="n400")
     pd.testing.assert_frame_equal(analyze.all(view, score="n400")["encoding"], wanted)
