@@ -329,7 +329,7 @@ def test_workers_read_a_site_in_contexts_and_windows_past_a_skipped_row(words, t
     line = analyze.encoding(view, responses=tmp_path / "bold.npy", workers=2).iloc[0]
 
     kept = words[words["text"] != 2]
-    vectors = np.concatenate([view.words(row)[0] for row in np.flatnonzero(view.valid)])
+    vectors = np.concatenate([view.words(row, [1])[0] for row in np.flatnonzero(view.valid)])
     used = kept["time"].notna().to_numpy()
     folds = blocks_of(kept["text"][used].to_numpy())
     scores = kept[["time"]].to_numpy()[used]
