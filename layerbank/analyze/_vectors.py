@@ -11,6 +11,7 @@ import numpy as np
 from layerbank.store import View, arrays
 
 BLOCK_ROWS = 2048
+BLOCK_VALUES = 2**23  # 32 MB, which makes for fewer rows at a site as wide as an autoencoder
 HELD_VALUES = 2**24  # 64 MB. A larger layer is read again for each pass over it.
 WIDEST_GAP = 2  # between two cosines
 TIE = 1e-6  # cosines this close are equal
@@ -114,7 +115,8 @@ class Compared:
         return _Rereading(partial(_standardized, stored, *_moments(stored)))
 
     def _stored(self, view: View, layer: int) -> Iterator[Block]:
-        for place, block in blocks(view):
+        rows = min(BLOCK_ROWS, BLOCK_VALUES // view.info.width + 1)
+        for place, block in blocks(view, rows):
             yield place, [source.vectors(block, place, layer) for source in self.sources]
 
 

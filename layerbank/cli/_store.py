@@ -121,11 +121,13 @@ def verify(store: str, repair: bool) -> None:
         click.echo("The store's datasets are sound and complete.")
     elif (problems["status"] == "damaged").any():
         raise click.ClickException(
-            "The store is damaged. Pass --repair, then run `layerbank extract` again."
+            "The store is damaged. Pass --repair, then run `layerbank extract` again, and derive any "
+            "site that is then incomplete."
         )
     elif repair:
         click.echo(
-            "What is left is sound. Run `layerbank extract` again to compute what is missing."
+            "What is left is sound. Run `layerbank extract` again to compute what is missing, or "
+            "for a derived site the call that made it."
         )
     else:
         raise click.ClickException("The store is incomplete. Run the interrupted command again.")

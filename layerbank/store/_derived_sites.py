@@ -6,11 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from layerbank.errors import LayerbankError
+from layerbank.options import SITES
 from layerbank.store._catalog import Catalog
 from layerbank.store._erase import delete_segments
 from layerbank.store._rewrite import Wanted
 from layerbank.store.format import Derivation, Manifest, ModelInfo, contains, feature_named
 from layerbank.store.writing import Destination
+
+
+def traces_of_sites(catalog: Catalog, model: str) -> set[str]:
+    """The derived sites of which the store has any record or segment."""
+    sites = {one.site for one in catalog.derivations if one.model == model}
+    sites.update(*(done.sites for done in catalog.extractions if done.model == model))
+    sites.update(*(_sites_in(one) for one in catalog.manifests if one.model == model))
+    return sites.difference(SITES)
 
 
 def remove_site(
@@ -21,7 +30,7 @@ def remove_site(
     The records go last, and the oldest first, so that no kill brings a replaced site back.
     """
     records = [one for one in catalog.derivations if (one.model, one.site) == (model, site)]
-    segments = [one for one in catalog.manifests if one.model == model and _holds(one, site)]
+    segments = [one for one in catalog.manifests if one.model == model and _sites_in(one) == {site}]
     if below is not None:
         records = [one for one in records if one.generation < below]
         ids = {one.id for one in records}
@@ -34,9 +43,8 @@ def remove_site(
     return freed
 
 
-def _holds(manifest: Manifest, site: str) -> bool:
-    sites = {feature_named(name).site for name in manifest.features}
-    return bool(manifest.derivation) and sites == {site}
+def _sites_in(manifest: Manifest) -> set[str]:
+    return {feature_named(name).site for name in manifest.features}
 
 
 @dataclass

@@ -163,10 +163,12 @@ class FeatureReader:
         return tuple(sorted(layers))
 
     def checked_layers(self, feature: Feature, layers: Sequence[int] | None) -> tuple[int, ...]:
-        """By default, all that the model has."""
+        """By default, all that the model has, or at a derived site all that were derived."""
         every = feature.layers_among(range(self.info.depth + 1), self.info)
         if not every:
             raise self.missing(feature, ())
+        if layers is None and (derived := self.catalog.derived(self.info.id, feature.site)):
+            return tuple(sorted(derived))
         if layers is None or not feature.layered:
             return every
         given = np.atleast_1d(np.asarray(layers, object))

@@ -10,9 +10,9 @@ import numpy as np
 
 from layerbank.errors import LayerbankError
 from layerbank.messages import listing
-from layerbank.options import SITES, checks_arguments, storing
+from layerbank.options import checks_arguments, storing
 from layerbank.store._catalog import Catalog
-from layerbank.store._derived_sites import remove_site
+from layerbank.store._derived_sites import remove_site, traces_of_sites
 from layerbank.store._erase import delete_segments, erase_uncommitted, erase_unused
 from layerbank.store._naming import choose_models
 from layerbank.store._opening import StoreLike, path_of
@@ -92,10 +92,7 @@ def _remove_sites(store: StoreLike, models: Sequence[str], sites: Sequence[str])
     with writing(path_of(store), create=False) as destination:
         catalog = destination.catalog()
         infos = choose_models(catalog, models, exact=True)
-        derived = {
-            one.site for info in infos for one in catalog.derivations if one.model == info.id
-        }
-        derived.update(site for site in catalog.sites(infos) if site not in SITES)
+        derived = {site for info in infos for site in traces_of_sites(catalog, info.id)}
         if unknown := [site for site in sites if site not in derived]:
             raise LayerbankError(
                 f"--site: there is no derived site {unknown[0]!r}. The store has "

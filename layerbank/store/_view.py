@@ -316,7 +316,10 @@ class View:
         return stored.overlapping(self._reader.tokens(i), parse_spans(column.spans.iat[position]))
 
     def hidden(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:
-        """[layer, token, width]. Layer 0 is the embedding output. Other sites begin at 1."""
+        """[layer, token, width]. Layer 0 is the embedding output. Other sites begin at 1.
+
+        A derived site has only the layers that were derived.
+        """
         return self._reader.row(HIDDEN.at(self.site), i, layers)
 
     def attention(self, i: int, layers: Sequence[int] | None = None) -> np.ndarray:

@@ -94,6 +94,7 @@ def test_every_unit_is_a_mean_of_the_functions_output(tmp_path, function, causal
     is_sparse = function is three_largest
     assert (view.layers, view.info.width) == ((1,), 40 if is_sparse else 5)
     assert summary["sparse"].tolist() == [arrays.is_sparse(view)] == [is_sparse]
+    assert len(view.hidden(0)) == 1
     assert arrays.sites(source) == ["hidden", "mine"]
     for unit in UNITS:
         vectors = arrays.vectors(view, 1, unit).reshape(-1, view.info.width)
@@ -224,6 +225,7 @@ def test_an_interrupted_run_resumes(tmp_path, name, small_tasks):
     store = made(tmp_path / name)
     with pytest.raises(KeyboardInterrupt):
         derive(store, Stops(three_largest, 330, interrupt), name="mine", layers=[1])
+    assert set(verify(store)["status"]) == {"incomplete"}
     rest = derive(store, three_largest, name="mine", layers=[1])["bytes"][0]
     whole = derive(made(tmp_path / f"other-{name}"), three_largest, name="mine", layers=[1])
     assert 0 < rest < 0.8 * whole["bytes"][0]
@@ -452,6 +454,13 @@ def test_workers_give_the_same_site_and_clean_up_after_a_failure(store, small_ta
             derive(store, faulty, name="faulty", layers=[1])
     assert stores.snapshot(store) == before
     assert_holds(store, rectified)
+
+
+@pytest.mark.slow
+def test_a_site_is_derived_in_a_bucket(store, bucket):
+    copy(store, f"{bucket}/store")
+    derive(f"{bucket}/store", three_largest, name="mine", layers=[1])
+    assert_holds(f"{bucket}/store", three_largest)
 
 
 def test_no_model_library_is_loaded(store):

@@ -218,18 +218,18 @@ def compute(run: AnalysisRun) -> Iterator[Part]:
 
 def section(table: pd.DataFrame) -> Section:
     caption = (
-        "Each class's best dimension at each layer, averaged over the classes. An AUC of 1 "
-        "separates the class from the rest, and 0.5 is chance. The dashed line is the same search "
-        "with shuffled labels."
+        "At each layer, the dimension with the largest effect for any class. An AUC of 1 separates "
+        "that class from the rest, and 0.5 is chance. The dashed line is the same search with "
+        "shuffled labels."
     )
     shown = ["model", "class", "layer", "dimension", "effect", "auc", "p_clustered", "shuffled"]
-    if "examples" in table and (table["examples"].fillna("") != "").any():
-        shown.append("examples")
     note = (
         "effect is Cohen's d, on the half that chose the dimension. p_clustered tests auc against "
-        "0.5, on the other half. Dimensions count from 0. Any examples show the dimension's "
-        "strongest tokens in all rows, in brackets."
+        "0.5, on the other half. Dimensions count from 0."
     )
+    if "examples" in table and (table["examples"].fillna("") != "").any():
+        shown.append("examples")
+        note += " The examples show the dimension's strongest tokens in all rows, in brackets."
     first = table[table["rank"] == 1]
     best = first.loc[first.groupby(["run", "model", "class"], sort=False)["effect"].idxmax()]
     return Section(
@@ -262,11 +262,10 @@ def _finding(lines: pd.DataFrame) -> str:
 def _draw(figure: Figure, table: pd.DataFrame, colours: Colours) -> None:
     styles = ["true labels", "shuffled labels"]
     for lines, left, right in panels.of_runs(figure, table, colours, styles):
-        by_layer = lines.groupby(["model", "layer"], sort=False)
-        means = by_layer[["auc", "shuffled", "effect"]].mean().reset_index()
-        curves(left, means, ["auc", "shuffled"], colours)
+        strongest = lines.loc[lines.groupby(["model", "layer"], sort=False)["effect"].idxmax()]
+        curves(left, strongest, ["auc", "shuffled"], colours)
         left.set_ylabel("Held-out AUC")
-        curves(right, means, ["effect"], colours)
+        curves(right, strongest, ["effect"], colours)
         right.set_ylabel("Cohen's d")
 
 

@@ -14,6 +14,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import progress, quoted
 from layerbank.options import checks_arguments, common, storing
 from layerbank.store import format as stored
+from layerbank.store._catalog import Catalog
 from layerbank.store._derive import _tasks
 from layerbank.store._derive._function import Function, FunctionError
 from layerbank.store._derive._records import Trial, settle, try_function
@@ -86,8 +87,9 @@ def derive(
         features = _tasks.features_of(views, derivations)
         with connect(workers, scheduler) as cluster:
             tasks = list(_plan(destination, views, derivations, trials, features, cluster.size))
-            written = _write(destination, cluster, function, derivations, tasks)
-        _commit(destination, views, derivations, features)
+            asked = _asked(views, derivations, features)
+            written = _write(destination, cluster, function, derivations, asked, tasks)
+        _commit(destination, derivations, asked)
     return _summary(views[0], derivations, trials, written)
 
 
@@ -136,18 +138,49 @@ def _plan(
     destination.check_room(int(size))
 
 
+def _asked(
+    views: Sequence[View], derivations: Sequence[Derivation], features: Sequence[Feature]
+) -> Extraction | None:
+    """The record by which `verify` knows what the dataset should have. None for only some rows."""
+    view = views[0]
+    if len(np.unique(view.rows)) < reader_of(view).dataset.rows:
+        return None
+    return Extraction(
+        model=view.info.id,
+        dataset=view.dataset,
+        table=view.dataset_hash,
+        features=tuple(feature.at(derivations[0].site).name for feature in features),
+        layers=tuple(one.layer for one in derivations),
+        dtype="float32",
+        skipped=(),
+        texts=tuple(one.column for one in views),
+    )
+
+
+def _is_due(catalog: Catalog, asked: Extraction) -> bool:
+    """Whether the store lacks that record, and still has the table that it is about."""
+    dataset = catalog.datasets.get(asked.dataset)
+    is_current = dataset is not None and dataset.table == asked.table
+    return is_current and not any(done.includes(asked) for done in catalog.extractions)
+
+
 def _write(
     destination: Destination,
     cluster: Cluster,
     function: Function,
     derivations: Sequence[Derivation],
+    asked: Extraction | None,
     tasks: Sequence[Task],
 ) -> list[Manifest]:
     """If the function fails, all that this run wrote is deleted. After any other stop, it stays."""
-    held = destination.catalog().current_derivations
-    new = [one for one in derivations if one.id not in held]
-    for derivation in new:
-        destination.put(derivation)
+    catalog = destination.catalog()
+    new: list[Derivation | Extraction] = [
+        one for one in derivations if one.id not in catalog.current_derivations
+    ]
+    if asked and _is_due(catalog, asked):
+        new.append(asked)
+    for record in new:
+        destination.put(record)
     if tasks:
         destination.begin()
     written: list[Manifest] = []
@@ -164,20 +197,16 @@ def _write(
             advance(tasks[position].vectors)
     if failures:
         delete_segments(destination, written)
-        destination.delete(*(one.path for one in new))
+        destination.delete(*(one.path for one in reversed(new)))
         raise failures[0]
     return written
 
 
 def _commit(
-    destination: Destination,
-    views: Sequence[View],
-    derivations: Sequence[Derivation],
-    features: Sequence[Feature],
+    destination: Destination, derivations: Sequence[Derivation], asked: Extraction | None
 ) -> None:
-    """Delete what was replaced, and record that the dataset has the site if all its rows do."""
+    """Delete what was replaced, with all that was asked of it, and update the index."""
     catalog = destination.catalog()
-    view = views[0]
     first = derivations[0]
     if any(one.id not in catalog.current_derivations for one in derivations):
         raise LayerbankError(
@@ -188,20 +217,7 @@ def _commit(
     ]
     if any(one.generation < first.generation for one in of_site):
         remove_site(destination, catalog, first.model, first.site, below=first.generation)
-        catalog = destination.catalog()
-    dataset = catalog.datasets.get(view.dataset)
-    if dataset and dataset.table == view.dataset_hash and len(np.unique(view.rows)) == dataset.rows:
-        asked = Extraction(
-            model=first.model,
-            dataset=dataset.name,
-            table=dataset.table,
-            features=tuple(feature.at(first.site).name for feature in features),
-            layers=tuple(one.layer for one in derivations),
-            dtype="float32",
-            skipped=(),
-            texts=tuple(one.column for one in views),
-        )
-        if not any(done.includes(asked) for done in catalog.extractions):
+        if asked and _is_due(destination.catalog(), asked):
             destination.put(asked)
     destination.finish()
 

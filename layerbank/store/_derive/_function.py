@@ -145,8 +145,14 @@ def fingerprint(function: Function, layer: int, source_width: int) -> Fingerprin
     vectors *= np.resize(_SCALES, (FIXED_VECTORS, 1)).astype(np.float32)
     half = FIXED_VECTORS // 2
     vectors[half:] = np.abs(vectors[half:])  # for a function of activations, such as a logarithm
-    with np.errstate(all="ignore"):
-        outputs = _dense(call(function, vectors, layer))
+    try:
+        with np.errstate(all="ignore"):
+            outputs = _dense(call(function, vectors, layer))
+    except FunctionError as error:
+        raise FunctionError(
+            f"{error}\nThose were made-up vectors, by whose output a later call is recognised. The "
+            "function must take any, though it may return NaN for them."
+        ) from error
     directions = _fixed("directions", FIXED_DIRECTIONS, outputs.shape[1])
     lines: list[tuple[float, ...]] = []
     for output in outputs:

@@ -70,12 +70,12 @@ def _loading(record: Record) -> Mapping[str, Any]:
 
 def is_made_for(record: Record, name: str, model: ModelInfo) -> bool:
     """`name` is that of the record's model, on the Hub. A copy under another owner counts."""
+    revision = _loading(record).get("revision")
+    if revision and revision not in (model.tag or "main", model.revision):
+        return False
     if name in ("", model.label):
         return True
-    if model.random_weights is not None:
-        return False
-    revision = _loading(record).get("revision") or ""
     is_checkpoint = model.tag and model.step is not None
-    if (revision or is_checkpoint) and revision not in (model.tag or "main", model.revision):
+    if model.random_weights is not None or (is_checkpoint and not revision):
         return False
     return PurePath(name).name.casefold() == PurePath(model.name).name.casefold()

@@ -82,7 +82,7 @@ def settle(
             "other vectors. Choose another --name, or pass --replace."
         )
     # The hash shows that an autoencoder is the one that is there. A function can differ unseen.
-    is_known = is_same and all(one.sha256 for one in [*tried, *held.values()])
+    is_known = is_same and first.layer in held and first.sha256 and held[first.layer].sha256
     if held and (is_known or not anew):
         old = held[min(held)]
         tried = [replace(one, sparse=old.sparse, generation=old.generation) for one in tried]

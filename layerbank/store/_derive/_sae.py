@@ -26,7 +26,7 @@ from layerbank.store._vectors import is_ordinary
 from layerbank.store._view import View, reader_of
 
 _LEAST_EXPLAINED = 0.5
-_SCORED_TOKENS = 8192
+_SCORED_TOKENS = 4096
 _SCORED_AT_ONCE = 512
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,9 @@ class Autoencoder:
 
     @property
     def _sae(self) -> Any:
-        return self.loaded or _on_worker(self.source, self.device, self.sha256)
+        if self.loaded is None:
+            return _on_worker(self.source, self.device, self.sha256)
+        return self.loaded
 
     def __call__(self, vectors: np.ndarray, layer: int) -> Any:
         import torch
