@@ -121,8 +121,8 @@ def verify(store: str, repair: bool) -> None:
         click.echo("The store's datasets are sound and complete.")
     elif (problems["status"] == "damaged").any():
         raise click.ClickException(
-            "The store is damaged. Pass --repair, then run `layerbank extract` again, and derive any "
-            "site that is then incomplete."
+            "The store is damaged. Pass --repair, then run `layerbank extract` again, and derive "
+            "any site that is then incomplete."
         )
     elif repair:
         click.echo(

@@ -61,18 +61,18 @@ def _describe_model(catalog: Catalog, model: ModelInfo) -> dict[str, Any]:
     return asdict(model) | {
         "convention": model.convention,
         "sites": {"hidden": model.width} | coverage.site_widths,
-        "derived": [
-            {
-                name: value
-                for name, value in asdict(one).items()
-                if name not in ("model", "fingerprint")
-            }
-            for site in coverage.site_widths
-            for _, one in sorted(catalog.derived(model.id, site).items())
-        ],
+        "derived": list(_describe_derivations(catalog, model)),
         "segments": len(coverage.manifests),
         "bytes": sum(manifest.size for manifest in coverage.manifests),
     }
+
+
+def _describe_derivations(catalog: Catalog, model: ModelInfo) -> Iterator[dict[str, Any]]:
+    for site in catalog.sites([model]):
+        for _, derivation in sorted(catalog.derived(model.id, site).items()):
+            described = asdict(derivation)
+            del described["model"], described["fingerprint"]
+            yield described
 
 
 def _describe_dataset(catalog: Catalog, dataset: DatasetInfo) -> dict[str, Any]:

@@ -66,5 +66,7 @@ def _search(
         order = np.lexsort((tokens, -values, columns))
         ranks = np.arange(len(order)) - np.searchsorted(columns[order], columns[order])
         kept = order[ranks < k]
-        columns, tokens, values = columns[kept], tokens[kept], values[kept]
+        columns = columns[kept]
+        tokens = tokens[kept]
+        values = values[kept]
     return columns, tokens, values

@@ -30,7 +30,7 @@ def store(tmp_path_factory, tiny_bert, pairs_csv):
 
 
 @pytest.mark.parametrize("site", ["dense", "sparse"])
-@pytest.mark.parametrize("name", ["similarity", "ranking", "layers", "contrast"])
+@pytest.mark.parametrize("name", ["similarity", "ranking", "layers", "words"])
 def test_a_site_with_the_same_geometry_gives_the_same_results(store, name, site):
     expected = getattr(analyze, name)(store)
     found = getattr(analyze, name)(store, site=site)

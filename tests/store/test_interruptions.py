@@ -15,7 +15,7 @@ import pytest
 
 import layerbank
 from layerbank.errors import LayerbankError
-from layerbank.extract import _pipeline, extract
+from layerbank.extract import _budget, extract
 from layerbank.store import copy, info, verify
 from layerbank.store.places import build_index, read_index
 from layerbank.store.segments import _writer
@@ -39,7 +39,7 @@ def work(
     limit=None,
 ):
     """Extract in several segments. Just before or after some write, signal this process."""
-    _writer.SEGMENT_BYTES, _pipeline._BATCH_TOKENS["cpu"] = 100_000, 100
+    _writer.SEGMENT_BYTES, _budget._BATCH_TOKENS["cpu"] = 100_000, 100
     moments = count()
 
     def interrupted(function):
@@ -228,7 +228,7 @@ def test_a_slow_model_commits_by_the_clock_long_before_a_segment_is_full(
 ):
     clock = count(step=10)  # each look at it takes ten seconds
     monkeypatch.setattr(_writer, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    monkeypatch.setitem(_pipeline._BATCH_TOKENS, "cpu", 1)  # one sentence a batch
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 1)  # one sentence a batch
     extract(TEXTS[:12], tmp_path, tiny_bert, device="cpu")
     assert [len(manifest.keys) for manifest in layerbank.open(tmp_path)._catalog.manifests] == [
         3,

@@ -155,7 +155,7 @@ class Manifest:
     @cached_property
     def as_written(self) -> Manifest:
         """With each plain array under its path in the segment, for a back end."""
-        arrays = {}
+        arrays: dict[str, ArrayInfo] = {}
         for feature, array in self.arrays.items():
             if array.sparse:
                 arrays |= {f"{feature}/{name}": part for name, part in array.parts.items()}

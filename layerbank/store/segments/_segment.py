@@ -7,7 +7,7 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -48,11 +48,9 @@ class Piece:
     arrays: Mapping[str, Any]  # [*planes, row, width], or a CSR matrix [plane * row, width]
     layers: Mapping[str, tuple[int, ...]]
     length: int = 0  # the padded length, for pad states
-    wait: Callable[[], object] | None = None  # returns once the arrays have arrived from the device
     compact: tuple[str, ...] = ()  # the arrays to store as compact, all of them float16
-    rounded: tuple[
-        str, ...
-    ] = ()  # those that were compact before. A second rounding would add to the error.
+    # Those that were compact before. A second rounding would add to the error.
+    rounded: tuple[str, ...] = ()
     derivation: str = ""
 
     def asking(self, dtype: str) -> Piece:
@@ -129,9 +127,6 @@ def write_segment(
     pieces: Sequence[Piece],
     replaces: Manifest | None = None,
 ) -> Manifest:
-    for piece in pieces:
-        if piece.wait:
-            piece.wait()
     arrays = {feature: _describe(feature, pieces) for feature in pieces[0].arrays}
     # Readers prefer the lowest id. With the time first, a later duplicate changes no value, and
     # nor does a segment that takes another's place and time.
