@@ -69,7 +69,7 @@ def build(store, texts):
 def measure(job, store):
     """CPU seconds, peak megabytes and the result in brief."""
     import layerbank
-    from layerbank import analyze, classify
+    from layerbank import analyze
 
     start = time.process_time()
     if job == "`store.derive`":
@@ -78,26 +78,21 @@ def measure(job, store):
     elif job == "`view.top`":
         top = layerbank.open(store).view(site="wide").top(1, 1)
         result = f"largest {top['value'][0]:.2f}"
-    elif job == "`analyze neurons`":
+    else:
         ranked = analyze.neurons(store, site="wide", label="tag", per_word=True)
         result = f"best AUC {ranked['auc'].max():.3f}"
-    else:
-        scores = classify.evaluate(store, site="wide", label="tag", per_word=True)
-        result = f"best accuracy {scores['accuracy'].max():.3f}"
     return time.process_time() - start, harness.peak_megabytes(), result
 
 
 def main(arguments=None):
-    jobs = ["`store.derive`", "`view.top`", "`analyze neurons`", "A linear probe"]
     parser = harness.parser(__doc__, runs=False)
     parser.add_argument("--tokens", type=int, default=1_000_000)
-    parser.add_argument("--no-probe", action="store_true", help="leave out the slowest job")
     options = parser.parse_args(arguments)
     rows = []
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         store = Path(folder, "store")
         harness.fresh(build, store, options.tokens // WORDS)
-        for job in jobs[:-1] if options.no_probe else jobs:
+        for job in ("`store.derive`", "`view.top`", "`analyze neurons`"):
             seconds, peak, result = harness.fresh(measure, job, store)
             rows.append([job, f"{seconds:.1f} s", f"{peak:,.0f} MB", result])
     harness.print_table(["Job", "CPU time", "Peak memory", "Result"], rows)
