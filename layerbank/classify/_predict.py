@@ -12,6 +12,7 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.classify._classifier import Classifier, load, output_file, was_trained_on
+from layerbank.classify._derived import at_trained_site
 from layerbank.classify.features import holds_pairs
 from layerbank.classify.metrics import mark_spans, span_f1
 from layerbank.classify.problem import check_column, keep_targets, keep_texts
@@ -20,7 +21,7 @@ from layerbank.errors import LayerbankError
 from layerbank.messages import listing
 from layerbank.options import Where, checks_arguments, common
 from layerbank.results.pairs import FIRST, SECOND
-from layerbank.store import StoreLike, View, arrays, open_view, open_views
+from layerbank.store import StoreLike, View, arrays, open_views
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ def predict(
     path = None if out is None else output_file(out, "predictions.csv")
     models = [os.fspath(model)] if model else None
     views = open_views(store, models, dataset, where=cast(Where | None, where))  # now parsed
-    view = open_view(_view_of_model(saved, views), site=saved.record.site)
+    view = at_trained_site(saved.record, _view_of_model(saved, views))
     check_column(view)
     _warn_of_other_context(saved, view)
     usable, is_usable = _usable_rows(saved, view)

@@ -10,15 +10,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from layerbank.classify import harness
 from layerbank.classify.folds import UNUSED, Fold, Split
 from layerbank.classify.harness import Choice, Fit, Trained
-from layerbank.classify.probes.probe import blocks
+from layerbank.classify.inputs import Vectors, column_moments
+from layerbank.classify.probes.probe import Probe, blocks
 from layerbank.classify.probes.ridge import LINEAR, Solver, gram_matrix, penalties
+from layerbank.classify.probes.sparse_ridge import SPARSE_LINEAR
 from layerbank.classify.problem import Problem
+from layerbank.results import fingerprint
 from layerbank.results.ridge import map_of_fits
 
+DENSE_VALUES = 2**25  # 128 MB. Sparse inputs up to this size are made dense, for the short cut.
 _SMALL_VALUES = 2**23
 _BLOCK_VALUES = 2**24  # float64 scores held at once
 _ROUNDING = 1e-7  # of float32, in rows of length 1
@@ -26,34 +31,58 @@ _FEW_FOLDS = 10
 _LABELLINGS = 2  # the true labels, and shuffled ones
 
 
-def fit_ridge_folds(inputs: np.ndarray, problem: Problem) -> list[Fit]:
+def fit_ridge_folds(inputs: Vectors, problem: Problem) -> list[Fit]:
     """A Fit for each of `problem.folds`, with its `shuffled`. `inputs` is [row, input]."""
-    if problem.balance:  # the weights follow a fold's own labels, so the folds share nothing
-        return [_fit_alone(inputs, problem, *fold) for fold in problem.folds]
+    if sparse.issparse(inputs):
+        active = _active_inputs(inputs)
+        if inputs.shape[0] * active.shape[1] <= DENSE_VALUES:
+            fits = fit_ridge_folds((inputs @ active).toarray(), problem)
+            return [_for_unchanged(fit, active) for fit in fits]
     if problem.answer.names or problem.penalty is not None:
-        return _fit_together(inputs, problem)
-    scales = _scales(inputs, problem)
-    return [_for_unscaled(fit, scales) for fit in _fit_together(inputs / scales, problem)]
+        return _fit(inputs, problem)
+    scaling = sparse.diags_array(1 / _scales(inputs, problem), dtype=inputs.dtype)
+    scaled = inputs @ scaling if sparse.issparse(inputs) else inputs * scaling.diagonal()
+    return [_for_unchanged(fit, scaling) for fit in _fit(scaled, problem)]
 
 
-def _scales(inputs: np.ndarray, problem: Problem) -> np.ndarray:
+def _fit(inputs: Vectors, problem: Problem) -> list[Fit]:
+    if sparse.issparse(inputs):
+        return _fit_apart(SPARSE_LINEAR, inputs, problem)
+    if problem.balance:  # the weights follow a fold's own labels, so the folds share nothing
+        return _fit_apart(LINEAR, inputs, problem)
+    return _fit_together(inputs, problem)
+
+
+def _active_inputs(inputs: sparse.csr_array) -> sparse.csc_array:
+    """[input, active input], which picks those that are not zero in every row."""
+    is_active = np.zeros(inputs.shape[1], bool)
+    is_active[inputs.indices] = True
+    is_active[0] = True  # so that a layer of zeros still has one
+    return sparse.eye_array(len(is_active), dtype=inputs.dtype, format="csc")[:, is_active]
+
+
+def _scales(inputs: Vectors, problem: Problem) -> np.ndarray:
     """[input]: divisors that give each input the same variance, and all together 1.
 
     Noisy numbers need a strong penalty, under which a few huge inputs would drown the rest. The
     folds can share a decomposition only if they share these, so they come from the vectors of all
     rows that any fold trains on. No label has a part in them.
     """
-    rows = np.flatnonzero(np.any([split.roles != UNUSED for split in problem.splits], axis=0))
-    deviations = inputs[rows].std(axis=0, dtype=np.float64)
+    is_used = np.any([split.roles != UNUSED for split in problem.splits], axis=0)
+    if sparse.issparse(inputs):
+        deviations = np.sqrt(column_moments(inputs, is_used)[1])
+    else:
+        deviations = inputs[is_used].std(axis=0, dtype=np.float64)
     varies = deviations > _ROUNDING
-    return np.where(varies, deviations * np.sqrt(varies.sum()), 1).astype(inputs.dtype)
+    return np.where(varies, deviations * np.sqrt(varies.sum()), 1)
 
 
-def _for_unscaled(fit: Fit, scales: np.ndarray) -> Fit:
+def _for_unchanged(fit: Fit, change: sparse.sparray) -> Fit:
+    """With weights for the inputs themselves, from a fit on `inputs @ change`."""
     if fit.trained is None:
         return fit
     weight, bias = fit.trained.weights["output"]
-    return replace(fit, trained=replace(fit.trained, weights={"output": (weight / scales, bias)}))
+    return replace(fit, trained=replace(fit.trained, weights={"output": (weight @ change.T, bias)}))
 
 
 def _fit_together(inputs: np.ndarray, problem: Problem) -> list[Fit]:
@@ -62,14 +91,21 @@ def _fit_together(inputs: np.ndarray, problem: Problem) -> list[Fit]:
         return [fit for fits in each(layer.fit, problem.splits) for fit in fits]
 
 
-def _fit_alone(inputs: np.ndarray, problem: Problem, position: int, number: int) -> Fit:
-    split = problem.splits[position]
-    fold = split[number]
-    shuffled = replace(problem, labels=harness.shuffled_labels(problem, split.seed, fold, number))
-    return _with_shuffled(
-        harness.fit_fold(LINEAR, inputs, problem, fold, split.seed),
-        harness.fit_fold(LINEAR, inputs, shuffled, fold, split.seed),
-    )
+def _fit_apart(probe: Probe, inputs: Vectors, problem: Problem) -> list[Fit]:
+    done: dict[str, Fit] = {}  # a corpus's own split is the same for every seed
+    fits = []
+    for position, number in problem.folds:
+        seed = problem.splits[position].seed
+        fold = problem.splits[position][number]
+        key = fingerprint(fold.train, fold.dev, fold.test)
+        if key not in done:
+            done[key] = harness.fit_fold(probe, inputs, problem, fold, seed)
+        fit = done[key]
+        if not problem.is_control:
+            shuffled = replace(problem, labels=harness.shuffled_labels(problem, seed, fold, number))
+            fit = _with_shuffled(fit, harness.fit_fold(probe, inputs, shuffled, fold, seed))
+        fits.append(fit)
+    return fits
 
 
 def _chosen_penalties(choices: list[tuple[Choice, np.ndarray]]) -> np.ndarray:

@@ -284,7 +284,8 @@ def _fit_at(
     inputs = probe.from_vectors(system.features.read(system.view, layer))
     fits = fit_folds(probe, inputs, problem, folds)
     if problem.control is not None:
-        controls = fit_folds(probe, inputs, replace(problem, labels=problem.control), folds)
+        control = replace(problem, labels=problem.control, is_control=True)
+        controls = fit_folds(probe, inputs, control, folds)
         fits = list(map(_with_control, fits, controls))
     return [_with_layer(fit, layer) for fit in fits]
 

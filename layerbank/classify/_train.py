@@ -13,12 +13,13 @@ from layerbank import results
 from layerbank._version import __version__
 from layerbank.classify import options
 from layerbank.classify._classifier import Classifier, remembered, save, stacked
+from layerbank.classify._derived import derivations
 from layerbank.classify._search import Search, System
 from layerbank.classify.features import FeatureSet
 from layerbank.classify.folds import Fold, Split
 from layerbank.classify.grouping import Grouping
 from layerbank.classify.harness import Fit
-from layerbank.classify.inputs import median_length, unit_rows
+from layerbank.classify.inputs import lengths, unit_rows
 from layerbank.classify.probes import PROBES
 from layerbank.classify.problem import Problem, build_problem, keep_usable
 from layerbank.classify.settings import EVERY_ROW, Training
@@ -187,6 +188,7 @@ def _record(
         features=system.features.name,
         layers=_layers_of(fits),
         site=system.view.site,
+        derivations=derivations(system.view, _layers_of(fits)),
         context=dataset.schema.context,
         conversations=dataset.schema.conversations,
         label=label,
@@ -208,5 +210,5 @@ def _choices(system: System, fold: Fold, fits: list[Fit]) -> dict[str, Any]:
         record["lengths"] = []  # with which `direction` undoes the scaling
         for layer in _layers_of(fits):
             [vectors] = features.read(view, layer)
-            record["lengths"].append(median_length(vectors, fold.train) or 1.0)
+            record["lengths"].append(float(np.median(lengths(vectors)[fold.train])) or 1.0)
     return record

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from layerbank.classify.inputs import Pair, Vectors
 from layerbank.errors import LayerbankError
+from layerbank.options import SITES
 from layerbank.results.pairs import FIRST, PAIR_TEXTS, SECOND, has_paired_targets, has_pairs
 from layerbank.results.saved import stored_as
 from layerbank.store import arrays
@@ -107,19 +110,15 @@ class FeatureSet:
 
     def read(self, view: View, layer: int) -> list[Vectors | Pair]:
         """[vector][row, width]. Every row must have the set's `texts`, with their targets."""
-        targets: dict[str, np.ndarray] = {}
+        read_targets = cache(partial(_targets, view, layer))
         vectors = []
         for kind, part in self.vectors:
-            if kind == _WORD:
-                vectors.append(_words(view, layer))
-            elif kind == POOLED:
-                vectors.append(arrays.vectors(view, layer, part))
-            elif kind == PAIR:
+            if kind == PAIR:
                 vectors.append(_pair(view, layer, part))
+            elif kind in TARGET_KINDS:
+                vectors.append(_of_targets(*read_targets(kind), part))
             else:
-                if kind not in targets:
-                    targets[kind] = arrays.vectors(view, layer, kind)
-                vectors.append(_of_targets(targets[kind], part))
+                vectors.append(_read(view, layer, part or _WORD)[0])
         return vectors
 
     def _stored_features(self) -> list[str]:
@@ -151,7 +150,11 @@ def default_sets(view: View) -> list[str]:
         return [PAIR]
     if not has_targets(view).any():
         return [POOLED]
-    return [name for name in _TABLE_2 if "masked" not in name or view.has("masked")]
+    names = [name for name in _TABLE_2 if "masked" not in name or view.has("masked")]
+    if view.site in SITES:
+        return names
+    # Static vectors have not been through the site's function, and may hold what that erased.
+    return [name for name in names if "static" not in name]
 
 
 def _spelt(vector: tuple[str, str]) -> str:
@@ -188,17 +191,32 @@ def _pair(view: View, layer: int, pooling: str) -> Pair:
     return Pair(first, second)
 
 
-def _words(view: View, layer: int) -> np.ndarray:
-    """A word with no token, such as a zero-width space, must still get a label."""
-    vectors = arrays.vectors(view, layer, _WORD)
-    vectors[np.isnan(vectors[:, 0])] = 0
-    return vectors
+def _read(view: View, layer: int, unit: str) -> tuple[Vectors, np.ndarray]:
+    """[vector, width], and bool [vector] for those that exist. The others are zeros.
+
+    So a word with no token, such as a zero-width space, still gets a label.
+    """
+    if arrays.is_sparse(view) and unit != "static":
+        return arrays.sparse_vectors(view, layer, unit)
+    vectors = arrays.vectors(view, layer, unit)
+    vectors = vectors.reshape(-1, vectors.shape[-1])
+    present = ~np.isnan(vectors[:, 0])
+    vectors[~present] = 0
+    return vectors, present
 
 
-def _of_targets(vectors: np.ndarray, part: str) -> np.ndarray:
-    """[row, target, width], with NaN where a row has fewer, to [row, width]."""
-    present = np.isfinite(vectors[:, :, :1])
-    if part == "mean":
-        return vectors.mean(axis=1, where=present)
-    last = present.sum(axis=(1, 2)) - 1
-    return vectors[np.arange(len(vectors)), last if part == "last" else 0]
+def _targets(view: View, layer: int, kind: str) -> tuple[Vectors, np.ndarray]:
+    """[row * target, width], and [row] for how many targets each row has."""
+    vectors, present = _read(view, layer, kind)
+    return vectors, present.reshape(len(view), -1).sum(axis=1)
+
+
+def _of_targets(vectors: Vectors, counts: np.ndarray, part: str) -> Vectors:
+    """[row, width]: each row's first or last target, or the mean of all."""
+    most = vectors.shape[0] // len(counts)
+    firsts = np.arange(len(counts)) * most
+    if part != "mean":
+        return vectors[firsts + counts - 1 if part == "last" else firsts]
+    shares = np.repeat(1 / counts, most).astype(np.float32)
+    places = np.arange(len(shares) + 1, dtype=np.int32)
+    return sparse.csr_array((shares, places[:-1], places[::most])) @ vectors

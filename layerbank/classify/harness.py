@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from layerbank.classify import metrics
 from layerbank.classify.folds import Fold
@@ -61,7 +62,7 @@ class _Trial:
 
 def fit_fold(probe: Probe, inputs: Any, problem: Problem, fold: Fold, seed: int) -> Fit:
     """`inputs` is [row, input], dense or sparse."""
-    setup = Setup(seed, problem.device, numeric=not problem.answer.names)
+    setup = Setup(seed, problem.device, not problem.answer.names, sparse=issparse(inputs))
     model = _Model(probe, replace(setup, searching=True), inputs, problem, fold.train)
     choice, dev_outputs = choose(
         problem, probe.grid, model.trials(fold.dev), problem.labels[fold.dev]

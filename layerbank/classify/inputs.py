@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+_BLOCK_ROWS = 2**14  # of sparse inputs, which are widened to float64
+
 Vectors = Any  # [row, width] of float32: an ndarray, or a csr_array
 
 
@@ -29,8 +31,8 @@ class Pair:
 
     def cosines(self) -> np.ndarray:
         """[row], which is 0 for a vector of zeros."""
-        lengths = _lengths(self.first) * _lengths(self.second)
-        return _dots(self.first, self.second) / np.where(lengths > 0, lengths, 1)
+        norms = lengths(self.first) * lengths(self.second)
+        return _dots(self.first, self.second) / np.where(norms > 0, norms, 1)
 
 
 Parts = Sequence[Vectors | Pair]  # what a feature set reads
@@ -43,7 +45,9 @@ def joined(parts: Parts) -> Vectors:
         vectors += part.compared() if isinstance(part, Pair) else [part]
     if len(vectors) == 1:
         return vectors[0]
-    return sparse.hstack(vectors, "csr") if sparse.issparse(vectors[0]) else np.hstack(vectors)
+    if any(map(sparse.issparse, vectors)):  # static vectors are dense at any site
+        return sparse.hstack(list(map(sparse.csr_array, vectors)), "csr")
+    return np.hstack(vectors)
 
 
 def unit_rows(parts: Parts) -> Vectors:
@@ -65,6 +69,25 @@ def unit_rows(parts: Parts) -> Vectors:
     return inputs
 
 
+def dense(inputs: Vectors) -> np.ndarray:
+    return inputs.toarray() if sparse.issparse(inputs) else inputs
+
+
+def column_moments(
+    inputs: sparse.csr_array, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[input]: the means and the variances of sparse inputs, with a weight for each row."""
+    weights = np.ones(inputs.shape[0]) if weights is None else weights
+    shares = weights / weights.sum()
+    means = squares = np.zeros(inputs.shape[1])
+    for start in range(0, len(shares), _BLOCK_ROWS):
+        rows = slice(start, start + _BLOCK_ROWS)
+        block = inputs[rows].astype(np.float64)
+        means = means + shares[rows] @ block
+        squares = squares + shares[rows] @ block.power(2)
+    return means, np.maximum(squares - means**2, 0)
+
+
 def digest(parts: Parts) -> str:
     """A hash of the values."""
     hashed = hashlib.sha256()
@@ -75,10 +98,6 @@ def digest(parts: Parts) -> str:
     return hashed.hexdigest()
 
 
-def median_length(vectors: Vectors, rows: np.ndarray) -> float:
-    return float(np.median(_lengths(vectors)[rows]))
-
-
 def _arrays(vectors: Vectors) -> list[np.ndarray]:
     if sparse.issparse(vectors):
         return [vectors.data, vectors.indices, vectors.indptr]
@@ -87,16 +106,17 @@ def _arrays(vectors: Vectors) -> list[np.ndarray]:
 
 def _unit(vectors: Vectors) -> Vectors:
     """In place. A vector of zeros stays as it is."""
-    lengths = _lengths(vectors).astype(np.float32)
-    lengths[lengths == 0] = 1
+    divisors = lengths(vectors).astype(np.float32)
+    divisors[divisors == 0] = 1
     if sparse.issparse(vectors):
-        vectors.data /= np.repeat(lengths, np.diff(vectors.indptr))
+        vectors.data /= np.repeat(divisors, np.diff(vectors.indptr))
     else:
-        vectors /= lengths[:, None]
+        vectors /= divisors[:, None]
     return vectors
 
 
-def _lengths(vectors: Vectors) -> np.ndarray:
+def lengths(vectors: Vectors) -> np.ndarray:
+    """[row]"""
     if not sparse.issparse(vectors):
         return np.sqrt(_dots(vectors, vectors))
     # A product of two sparse arrays would set aside room for the entries of both.

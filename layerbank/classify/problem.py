@@ -38,6 +38,7 @@ class Problem:
     refit: bool = False
     penalty: float | None = None  # of the linear probe, unless the development rows choose it
     control: np.ndarray | None = None  # [row]: the labels of the control task
+    is_control: bool = False  # its `labels` are those, and so it needs no shuffled ones
 
     @property
     def folds(self) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,12 +13,14 @@ from layerbank.data.table import Dataset
 from layerbank.errors import LayerbankError
 from layerbank.extract.models.identity import as_saved, saved_options, saved_pins
 from layerbank.extract.models.source import Source, resolve
-from layerbank.options import Features, Loading, Reading, declared
+from layerbank.options import SITES, Features, Loading, Reading, declared
 from layerbank.results import saved
 from layerbank.results.pairs import FIRST, SECOND, has_paired_targets, has_pairs
 from layerbank.store.format import FEATURES, Column, Pin
 
 Group = TypeVar("Group", Features, Loading)
+
+log = logging.getLogger(__name__)
 
 
 class Recipe:
@@ -34,7 +37,8 @@ class Recipe:
     def features(self, given: Features) -> Features:
         """The light features come at no cost, and the others only if they are needed."""
         needed: set[str] = set()
-        for name in self.record.stored_features:
+        site, names = self._extracted()
+        for name in names:
             feature = FEATURES[name]
             # Only a causal model's features are stored where they could be computed from a source.
             if feature.source and not self.record.model.get("causal"):
@@ -43,7 +47,7 @@ class Recipe:
         switches = [option for feature in FEATURES.values() for option in feature.options]
         chosen: dict[str, Any] = {option: option in needed for option in switches}
         chosen["layers"] = sorted(self.record.layers) or [0]
-        chosen["sites"] = None if self.record.site == "hidden" else [self.record.site]
+        chosen["sites"] = None if site == "hidden" else [site]
         return self._decided(given, chosen)
 
     def reading(self, given: Reading) -> Reading:
@@ -92,6 +96,24 @@ class Recipe:
                 f"{self.path} reads the vectors of targets. Give the dataset a `target` or `spans` "
                 "column, or mark the targets in its text and pass --marks."
             )
+
+    def _extracted(self) -> tuple[str, Sequence[str]]:
+        """The site and its features. For a derived site, they are what its function is given."""
+        record = self.record
+        if not record.derivations:
+            return record.site, record.stored_features
+        first = record.derivations[0]
+        if first.source not in SITES:
+            raise LayerbankError(
+                f"{self.path} reads the site {record.site!r}, which is derived from another "
+                f"derived site, {first.source!r}. Extract without --for, and then derive both."
+            )
+        log.info(
+            "%s reads a derived site, which is still to be made. %s",
+            self.path,
+            record.how_to_derive,
+        )
+        return first.source, ["hidden"] if first.unit == "token" else record.stored_features
 
     def _find(
         self, models: Sequence[str | os.PathLike[str]], pins: Mapping[str, Pin], options: Loading

@@ -13,7 +13,8 @@ from typing import Any
 
 from layerbank.errors import LayerbankError
 from layerbank.files import TEMPORARY, naming
-from layerbank.store.format import current_model
+from layerbank.messages import quoted, spell_layers
+from layerbank.store.format import Derivation, current_model
 
 FORMAT = "layerbank-classifier"
 VERSION = 4
@@ -32,6 +33,7 @@ class Record:
     features: str  # the name of a feature set
     layers: tuple[int, ...]
     site: str
+    derivations: tuple[Derivation, ...]  # [layer], if the site is derived
     context: str  # the name of the column, or ""
     conversations: bool
     label: str  # the column that it was trained on
@@ -47,6 +49,16 @@ class Record:
     def pairs(self) -> list[str]:
         """The parts of its feature set that compare two texts."""
         return [part for part in self.features.split("+") if part.startswith("pair")]
+
+    @property
+    def how_to_derive(self) -> str:
+        """A sentence for a classifier at a derived site."""
+        first = self.derivations[0]
+        return (
+            f"Use `layerbank store derive` or layerbank.store.derive to apply "
+            f"{quoted(first.function)} to the {first.unit} vectors of the site {first.source} at "
+            f"layers {spell_layers(self.layers)}, under the name {quoted(self.site)}."
+        )
 
 
 def stored_as(vector: str) -> str:
@@ -131,6 +143,7 @@ def _record(description: dict[str, Any]) -> Record:
         features=str(description["features"]),
         layers=tuple(map(int, description["layers"])),
         site=str(description["site"]),
+        derivations=tuple(map(Derivation.parse, description["derivations"])),
         context=str(description["context"]),
         conversations=bool(description["conversations"]),
         label=str(description["label"]),
@@ -141,7 +154,7 @@ def _record(description: dict[str, Any]) -> Record:
 
 def _upgraded(old: dict[str, Any]) -> dict[str, Any]:
     """A description of versions 1 to 3 as version 4 has it. No other code knows of them."""
-    new = {"site": "hidden", "context": "", "conversations": False} | old
+    new = {"site": "hidden", "derivations": [], "context": "", "conversations": False} | old
     new["model"] = current_model(old["model"])
     kinds = old["features"].split("+")
     new["features"] = "+".join("pooled:mean" if kind == "pooled" else kind for kind in kinds)

@@ -13,6 +13,7 @@ from typing import Self
 
 import numpy as np
 
+from layerbank.classify.probes._sparse_logistic import SparseLogistic
 from layerbank.classify.probes.probe import Dense, Grid, LinearModel, Probe, blocks
 
 PENALTIES = (1e4, 1e3, 100.0, 10.0, 1.0)  # scikit-learn's 1 / C
@@ -54,7 +55,7 @@ class Logistic(LinearModel):
 
 LOGISTIC = Probe(
     "logistic",
-    lambda setup: Logistic(rough=setup.searching),
+    lambda setup: SparseLogistic() if setup.sparse else Logistic(rough=setup.searching),
     Grid("penalty", lambda inputs: PENALTIES, patience=1),  # weak penalties are the slowest
     saved=("output",),
 )

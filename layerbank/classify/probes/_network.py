@@ -11,12 +11,14 @@ from typing import Self
 import numpy as np
 import torch
 
+from layerbank.classify.inputs import Vectors, dense, lengths
 from layerbank.classify.probes.probe import Dense, blocks
 from layerbank.errors import LayerbankError
 
 BATCH = 128
 LEARNING_RATE = 1e-3
 DROPOUT = 0.5
+MOST_UNITS = 4096  # half of 24,576 sparse features would take 4.8 GB to train
 
 
 class Network(torch.nn.Module):
@@ -28,7 +30,7 @@ class Network(torch.nn.Module):
     def __init__(self, inputs: int, classes: int, generator: torch.Generator) -> None:
         super().__init__()
         self.generator = generator
-        units = max(inputs // 2, 1)
+        units = min(max(inputs // 2, 1), MOST_UNITS)
         self.hidden = self._linear(inputs, units)
         self.output = self._linear(units, classes)
 
@@ -60,7 +62,7 @@ class Mlp:
         self._generator = torch.Generator().manual_seed(seed)
         self._epochs_done = 0
 
-    def fit(self, inputs: np.ndarray, labels: np.ndarray, sample_weight: np.ndarray) -> Self:
+    def fit(self, inputs: Vectors, labels: np.ndarray, sample_weight: np.ndarray) -> Self:
         try:
             with _plain_float32(self._device), torch.inference_mode(False), torch.enable_grad():
                 if not self._epochs_done:
@@ -74,10 +76,10 @@ class Mlp:
             ) from error
         return self
 
-    def decision_function(self, inputs: np.ndarray) -> np.ndarray:
+    def decision_function(self, inputs: Vectors) -> np.ndarray:
         self._network.eval()
         with _plain_float32(self._device), torch.no_grad():
-            scores = [self._scores(inputs[rows]) for rows in blocks(len(inputs))]
+            scores = [self._scores(inputs[rows]) for rows in blocks(inputs.shape[0])]
         return torch.cat(scores).cpu().numpy()
 
     @property
@@ -90,14 +92,14 @@ class Mlp:
     def output(self) -> Dense:
         return _arrays(self._network.output)
 
-    def _start(self, inputs: np.ndarray, classes: int) -> None:
+    def _start(self, inputs: Vectors, classes: int) -> None:
         # One divisor for all inputs. Flan-T5's states are thousands of times as large as BERT's.
-        mean_square = np.einsum("ri,ri->", inputs, inputs, dtype=np.float64) / inputs.size
+        mean_square = np.mean(lengths(inputs) ** 2) / inputs.shape[1]
         self.scale = math.sqrt(mean_square) or 1.0
         self._network = Network(inputs.shape[1], classes, self._generator).to(self._device)
         self._optimizer = torch.optim.Adam(self._network.parameters(), LEARNING_RATE, fused=True)
 
-    def _train_epoch(self, inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    def _train_epoch(self, inputs: Vectors, labels: np.ndarray, weights: np.ndarray) -> None:
         self._network.train()
         order = torch.randperm(len(labels), generator=self._generator, device="cpu").numpy()
         # The batches are nearly equal in size, so that no step rests on a few leftover rows.
@@ -110,8 +112,8 @@ class Mlp:
             self._optimizer.step()
         self._epochs_done += 1
 
-    def _scores(self, inputs: np.ndarray) -> torch.Tensor:
-        return self._network(self._tensor(inputs / self.scale))
+    def _scores(self, inputs: Vectors) -> torch.Tensor:
+        return self._network(self._tensor(dense(inputs) / self.scale))
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)

@@ -38,6 +38,7 @@ class Setup:
     seed: int = 0
     device: str = "cpu"
     numeric: bool = False
+    sparse: bool = False  # its inputs are a csr_array
     searching: bool = False  # it only serves to compare settings, so its fits may be rough
 
 
@@ -77,7 +78,7 @@ class LinearModel:
 
     output: Dense
 
-    def decision_function(self, inputs: np.ndarray) -> np.ndarray:
+    def decision_function(self, inputs: Vectors) -> np.ndarray:
         weight, bias = self.output
         return inputs @ weight.T.astype(inputs.dtype) + bias
 

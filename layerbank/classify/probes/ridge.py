@@ -27,7 +27,12 @@ def penalties(inputs: np.ndarray, rows: np.ndarray | None = None) -> list[float]
     """The penalties to try, from the strongest down. They follow the variance of these rows."""
     rows = np.arange(len(inputs)) if rows is None else rows
     sample = inputs[rows[:: len(rows) // _BLOCK_ROWS + 1]]
-    variance = max(sample.var(axis=0, dtype=np.float64).sum(), 1e-6)  # less is rounding
+    return penalties_for(sample.var(axis=0, dtype=np.float64).sum())
+
+
+def penalties_for(variance: float) -> list[float]:
+    """The same, from the sum of the inputs' variances."""
+    variance = max(variance, 1e-6)  # less is rounding
     centre = np.round(2 * np.log10(variance)) / 2  # so that folds and layers share their values
     return (10.0 ** (centre + _EXPONENTS)).tolist()
 

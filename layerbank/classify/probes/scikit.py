@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from layerbank.classify.inputs import Parts, Vectors, dense, joined
 from layerbank.classify.probes.probe import Probe, Setup
 from layerbank.classify.task import Classes, Numbers
 from layerbank.errors import LayerbankError
 
+_DENSE_VALUES = 2**27  # 512 MB
 _LEAST_PROBABILITY = 1e-6  # a tree gives exactly 0, which has no logarithm
 
 
@@ -69,7 +72,15 @@ def probe_of(model: Any, balance: bool) -> Probe:
         raise LayerbankError(f"{name} scores pairs of classes. Use decision_function_shape='ovr'.")
     answer = Classes if is_classifier(model) else Numbers
     seeded = None in _parameters(model, "random_state").values()
-    return Probe(name, partial(_fresh, model), answers=(answer,), seeded=seeded)
+    return Probe(
+        name, partial(_fresh, model), from_vectors=_inputs, answers=(answer,), seeded=seeded
+    )
+
+
+def _inputs(parts: Parts) -> Vectors:
+    """Those of a sparse site are dense too while they are few, since many estimators need that."""
+    inputs = joined(parts)
+    return dense(inputs) if math.prod(inputs.shape) <= _DENSE_VALUES else inputs
 
 
 def _fresh(model: Any, setup: Setup) -> Scikit:
