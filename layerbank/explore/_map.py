@@ -58,7 +58,7 @@ def _components(centred: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scatter = (centred.T @ centred).astype(np.float64)
     else:  # the matrix would take gigabytes
         scatter = aslinearoperator(centred.T) @ aslinearoperator(centred)
-    start = np.random.default_rng(0).normal(size=width).astype(scatter.dtype)
+    start = np.random.default_rng(0).normal(size=(width,)).astype(scatter.dtype)
     squares, axes = eigsh(scatter, 2, v0=start, tol=1e-7)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), [0, 1]])  # the same on every machine
     return squares[::-1].clip(0), axes[:, ::-1].astype(np.float32)
