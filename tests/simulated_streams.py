@@ -63,6 +63,10 @@ class Event:
                 if number <= _finished[stream]:
                     _in_flight.remove(copy)
                     copy.finish()
+            # A later copy to the same place may have landed by now, as well as not.
+            for copy in _in_flight:
+                if isinstance(copy, _Download):
+                    copy.target.fill_(JUNK)
 
 
 def pin(tensor):
@@ -83,14 +87,14 @@ class _Upload:
 
     def __init__(self, stream, target, source):
         self.step = stream.step()
-        self._target = target
+        self.target = target
         self._source = source
         self._read = None
 
     def land(self):
         if self._read is None:
             self._read = self._source.clone()
-            self._target.copy_(self._read)
+            self.target.copy_(self._read)
 
     def finish(self):
         self.land()
@@ -108,7 +112,7 @@ class _Download:
         self._is_in_order = self._write is not None and self._write[0] is stream
         self._storage = weakref.ref(source.untyped_storage())
         self._values = source.clone()
-        self._target = target
+        self.target = target
         self.step = stream.step()
 
     def land(self):
@@ -118,7 +122,7 @@ class _Download:
         storage = self._storage()
         is_untouched = storage is not None and _last_write(storage) == self._write
         if self._was_ready and (is_untouched or self._is_in_order):
-            self._target.copy_(self._values)
+            self.target.copy_(self._values)
 
 
 def copy(stream, target, source, *, to_host, non_blocking):

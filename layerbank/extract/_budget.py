@@ -8,7 +8,7 @@ from layerbank.extract.models.model import Model
 from layerbank.extract.models.weights import free_memory
 from layerbank.store.format import ATTRIBUTION
 
-_BATCH_TOKENS = {"cpu": 4096, "mps": 4096, "cuda": 16384}  # past these, a device gains nothing
+_BATCH_TOKENS = {"cpu": 16384, "mps": 4096, "cuda": 16384}  # past these, a device gains nothing
 _CACHED_VALUES = 512 * 768  # in a layer's states. With more, a CPU's caches overflow.
 _LEAST_CPU_TOKENS = 512  # with fewer, reading the weights takes much of the time
 _FEATURE_BYTES = 2**30  # of a batch. The host holds several while they are written.

@@ -319,8 +319,10 @@ def test_the_simulated_device_gives_a_race_wrong_values(fault):
             copied = side.record_event()
         if fault == "freed":
             del values
+        if fault == "reused":
+            with torch.cuda.stream(side):
+                buffer.copy_(values, non_blocking=True)
         if fault != "no wait":
             copied.synchronize()
-        if fault == "reused":
-            buffer.copy_(values, non_blocking=True)
         assert (buffer.tolist() == [1, 2, 3, 4]) == (not fault)
+        side.synchronize()
