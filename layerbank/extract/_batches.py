@@ -127,7 +127,7 @@ class Batcher(NamedTuple):
             sequences.values[masked, TOKEN_ID] = self.tokenizer.mask_id
         if self.step.length:
             pad = np.zeros(COLUMNS, np.int32)
-            pad[[TOKEN_ID, _SLOT]] = self.tokenizer.pad_id, _PAD
+            pad[[TOKEN_ID, _SLOT]] = self.tokenizer.pad_id or 0, _PAD
             sequences = sequences.inserted(sequences.stops, self.step.pads(stored.lengths), pad)
         has_windows = self.tokenizer.source.options.window and not forest
         if has_windows:

@@ -21,6 +21,7 @@ from layerbank.extract._plan import Pass, method_of
 from layerbank.extract._reducers import Reducer, reducer_for
 from layerbank.extract._scores import Scores, Scoring
 from layerbank.extract.models.model import Model
+from layerbank.extract.models.sending import send
 from layerbank.extract.models.weights import weight_of
 from layerbank.extract.models.wiring import Run, Tap
 from layerbank.store.format import SPECIAL, TOKENS, feature_named, implicit
@@ -123,7 +124,7 @@ class Forward:
         indices = {unit: reducer.indices for unit, reducer in reducers.items()}
         if scores:
             indices["head"] = scores.begin(feed)
-        sent = self.model.send_groups({"inputs": feed.inputs, **indices})
+        sent = send(self.model.device, {"inputs": feed.inputs, **indices})
 
         def receive(tap: Tap, tensor: Any) -> None:
             for name, plane in self._readers.get(tap, ()):

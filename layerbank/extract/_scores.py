@@ -40,7 +40,7 @@ class Scoring:
         }
         self.lens_taps = {("hidden", layer) for layer in self.lensed - {model.info.depth}}
         # Finding it runs the model, which cannot be done amid a pass.
-        self.final_norm = model.final_norm if self.lensed else None
+        self.final_norm: Any = model.final_norm if self.lensed else None
         self.attribution = None
         self.kept_taps: set[Tap] = set()  # until the last state is known
         if ATTRIBUTION.name in self.need:

@@ -85,12 +85,13 @@ def lay_out(rows: Sequence[Tree]) -> Forest:
     totals = np.cumsum(added.values)
     nodes = totals - added.each((totals - added.values)[added.starts])  # once each input is in
     width = int(nodes.max())
-    positions = np.arange(lengths.max())
-    is_token = positions < lengths[:, None]
-    is_new = is_token & (positions >= shared[:, None])
-    new_places = (added.owners * width + nodes - lengths)[:, None] + positions  # [input, position]
-    # A shared token is the latest node at its position, which has the highest place so far.
-    places = np.maximum.accumulate(np.where(is_new, new_places, 0))[is_token]
+    tokens = Ragged.ranges(added.owners * width + nodes - lengths, lengths)  # if all were new
+    # A shared token is the latest new one at its position, so tokens are put in that order.
+    order = np.argsort(tokens.positions, kind="stable")
+    is_new = (tokens.positions >= tokens.each(shared))[order]
+    latest = np.maximum.accumulate(np.where(is_new, np.arange(len(order)), 0))
+    places = np.empty_like(order)
+    places[order] = tokens.values[order[latest]]
     ends = np.tile(np.arange(1, width + 1), len(rows))
-    np.maximum.at(ends, places, np.repeat(nodes, lengths))
+    np.maximum.at(ends, places, tokens.each(nodes))
     return Forest(places, ends.reshape(len(rows), width))

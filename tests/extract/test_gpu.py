@@ -15,6 +15,7 @@ from benchmarks import gpu
 from layerbank.errors import LayerbankError
 from layerbank.extract import _budget, _copier, _forward, _pipeline, extract
 from layerbank.extract.models import model as running
+from layerbank.extract.models import sending
 from layerbank.store import arrays
 from layerbank.store.format import FEATURES
 from tests import simulated_streams, stores, tiny
@@ -151,7 +152,7 @@ def test_weights_spread_over_devices_give_what_a_cpu_gives(tmp_path, tiny_llama,
 
 @needs_cuda
 def test_a_tensor_left_on_the_host_is_caught(tmp_path, tiny_bert, monkeypatch):
-    monkeypatch.setattr(running, "_upload", lambda tensors, device: iter(tensors))
+    monkeypatch.setattr(sending, "_upload", lambda tensors, device: iter(tensors))
     with pytest.raises(LayerbankError, match="same device"):
         extract(["a cat"], tmp_path, tiny_bert, device=DEVICE)
 
@@ -326,3 +327,20 @@ def test_the_simulated_device_gives_a_race_wrong_values(fault):
             copied.synchronize()
         assert (buffer.tolist() == [1, 2, 3, 4]) == (not fault)
         side.synchronize()
+
+
+@needs_cuda
+@pytest.mark.parametrize(("free", "is_cut"), [(2**33, False), (2**18, True)])
+def test_a_batch_is_as_large_as_the_free_memory_allows(
+    tmp_path, tiny_bert, monkeypatch, free, is_cut
+):
+    compute, sizes = _forward.Forward._compute, []
+
+    def watched(forward, batch):
+        sizes.append(len(batch.inputs))
+        return compute(forward, batch)
+
+    monkeypatch.setattr(_forward.Forward, "_compute", watched)
+    monkeypatch.setattr(_budget, "free_memory", lambda device: free)
+    extract([f"the {word}" for word in tiny.WORDS[:8]], tmp_path, tiny_bert, device=DEVICE)
+    assert sum(sizes) == 8 and (max(sizes) < 8) == is_cut

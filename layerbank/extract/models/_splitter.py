@@ -49,7 +49,7 @@ class Splitter:
         if not self._reads_special:
             typed = _types_any(tables, self._special_ids)
             if typed.any() and self._literal:
-                for number in np.flatnonzero(typed):
+                for number in np.flatnonzero(typed).tolist():
                     given = inputs[number]
                     segments = given if isinstance(given, tuple) else [given]
                     encodings[number] = self._literal.encode(*segments)
@@ -68,8 +68,8 @@ class Splitter:
             tokens[:, WORD] = np.nan_to_num(np.array(list(_joined(encodings, "word_ids")), float))
         is_pair = np.array([isinstance(given, tuple) for given in inputs])
         if is_pair.any():  # the first segment then counts as special tokens
-            segments = np.array(list(_joined(encodings, "sequence_ids")), float)
-            tokens[tables.each(is_pair) & (segments != 1), SPECIAL] = 1
+            in_second = np.array(list(_joined(encodings, "sequence_ids")), float) == 1
+            tokens[tables.each(is_pair) & ~in_second, SPECIAL] = 1
         return tables
 
     def _encodings(self, inputs: Sequence[Any]) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,15 +18,12 @@ from layerbank.extract.models._cpu import speed_up
 from layerbank.extract.models.head import Head
 from layerbank.extract.models.hub import loading
 from layerbank.extract.models.identity import outline
+from layerbank.extract.models.sending import Arrays, send
 from layerbank.extract.models.source import Source
 from layerbank.extract.models.tokenizer import TRIAL, Tokenizer, unsupported
 from layerbank.extract.models.weights import load, weight_of
 from layerbank.extract.models.wiring import LAST, Receive, Run, Tap, Tensors, Wiring, collect
 from layerbank.options import Placing
-
-# Such as a model's keyword arguments, each [row, token]. Rows of trees have `ends` for a mask: see
-# `_trees`.
-Arrays = Mapping[str, np.ndarray]
 
 # The relative error that rounding may cause in a layer's states. Pythia-160m, which is sound, comes
 # to 0.086 in bfloat16. float16 and tf32 have three more bits.
@@ -35,7 +32,6 @@ _SAME_SHAPE = 1e-4  # between two calls that differ only in tokens that must not
 _PADS = 3  # in each row of the trial
 # Past this, one more wait costs less than the faster attention that no mask at all allows.
 _OWN_MASK_TOKENS = 1024
-_ALIGNMENT = 16  # bytes, of each array that is sent
 
 
 class Route(NamedTuple):
@@ -135,14 +131,20 @@ class Model:
         maps = [values.to(self.device) for (point, _), values in returned.items() if point == "map"]
         self._check_shapes([returned[tap] for tap in returned if tap[0] == "hidden"], maps)
         eager_is_finite = bool(returned[LAST].isfinite().all())
-        if self.info.without_attention and self.blocks:
-            with self.running(Route(depth, fused=False), [("hidden", 0), ("block", 1)]) as run:
-                first_state, first_output = collect(run, trial).values()
-            self.wiring = replace(self.wiring, starts_late=torch.equal(first_state, first_output))
+        self.wiring = replace(self.wiring, starts_late=self._states_start_late(trial))
         # In float16, fused attention overflows later than eager attention.
         route = Route(depth, fused=self._can_fuse and not eager_is_finite)
         with self.running(route, [*self.wiring.hidden_taps, LAST]) as run:
             return collect(run, trial), maps, eager_is_finite
+
+    def _states_start_late(self, trial: Tensors) -> bool:
+        """Whether the first state that the model returns is already its first block's output."""
+        taps = [("hidden", 0), ("block", 1)]
+        if self.blocks:
+            # A block whose output is not [row, token, width] is refused, and gives no such state.
+            with suppress(RuntimeError), self.wiring.running(taps, self.info.depth) as run:
+                return torch.equal(*collect(run, trial).values())
+        return False
 
     def _check_shapes(self, states: list[Any], maps: list[Any]) -> None:
         info = self.info
@@ -326,23 +328,13 @@ class Model:
         )
 
     def send(self, arrays: Arrays) -> dict[str, Any]:
-        return self.send_groups({"": arrays})[""]
-
-    def send_groups(self, groups: Mapping[str, Arrays]) -> dict[str, dict[str, Any]]:
-        """The arrays on the device. A GPU gets them all in one copy, which nothing waits for."""
-        tensors = [
-            torch.from_numpy(np.ascontiguousarray(array))
-            for arrays in groups.values()
-            for array in arrays.values()
-        ]
-        if self.device.type == "cuda":
-            sent = _upload(tensors, self.device)
-        else:
-            sent = (tensor.to(self.device) for tensor in tensors)
-        return {group: {name: next(sent) for name in arrays} for group, arrays in groups.items()}
+        return send(self.device, {"": arrays})[""]
 
     def _with_mask(self, inputs: Tensors, route: Route) -> Tensors:
-        """With the whole attention mask, [row, 1, query, key], where it is ours to make."""
+        """With the whole attention mask, [row, 1, query, key], where it is ours to make.
+
+        Rows of trees have `ends` in place of a mask: see `_trees`.
+        """
         inputs = dict(inputs)
         width = inputs["input_ids"].shape[1]
         is_tree = "ends" in inputs
@@ -393,15 +385,3 @@ class Model:
                 run(self._with_mask(inputs, route), receive)
 
             yield masked_run
-
-
-def _upload(tensors: list[Any], device: Any) -> Iterator[Any]:
-    """By way of pinned memory, which torch keeps from being reused until the copy is done."""
-    sizes = np.array([tensor.nbytes for tensor in tensors])
-    starts = np.r_[0, np.cumsum(-(-sizes // _ALIGNMENT) * _ALIGNMENT)].tolist()
-    pinned = torch.empty(starts[-1], dtype=torch.uint8, device="cpu", pin_memory=True)
-    for tensor, start in zip(tensors, starts, strict=False):
-        pinned.numpy()[start : start + tensor.nbytes] = tensor.numpy().reshape(-1).view(np.uint8)
-    sent = pinned.to(device, non_blocking=True)
-    for tensor, start in zip(tensors, starts, strict=False):
-        yield sent[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)

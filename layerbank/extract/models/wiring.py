@@ -157,20 +157,19 @@ class Wiring:
 
     def _attention_modules(self, inputs: Tensors) -> dict[int, tuple[Any, int]]:
         """For each layer, the first module whose output holds the very map that is returned."""
-        outputs: list[tuple[Any, tuple[Any, int]]] = []
+        outputs = []  # which stay alive, so that no two have the same id
+        sources: dict[int, tuple[Any, int]] = {}
 
         def note(module: Any, arguments: Any, output: Any) -> None:
-            if isinstance(output, tuple | list):
-                outputs.extend((values, (module, place)) for place, values in enumerate(output))
+            outputs.append(output)
+            for place, values in enumerate(output if isinstance(output, tuple | list) else ()):
+                sources.setdefault(id(values), (module, place))
 
         with ExitStack() as hooks:
             for module in self.stack.modules():
                 hooks.enter_context(module.register_forward_hook(note))
             returned = self.returned(self.call(inputs, states=True, maps=True))
-        return {
-            layer: next(source for values, source in outputs if values is returned[point, layer])
-            for point, layer in self.map_taps
-        }
+        return {layer: sources[id(returned[point, layer])] for point, layer in self.map_taps}
 
     def _sees_the_output(self, plain: Wiring, inputs: Tensors) -> bool:
         """Both ways listen to one call, so that not even rounding can set them apart."""
