@@ -182,7 +182,7 @@ def potentials(random, planted, signal):
 
 def periods(random, planted):
     """Each word has 16 groups of uses. With an effect, its rating is the share in a new sense."""
-    words = 16 if planted else 10
+    words = 40 if planted else 10
     word, place = np.divmod(np.arange(16 * words), 16)
     rating = random.permutation(np.linspace(0, 1, words))[word]
     is_new = planted & (place >= 16 - 8 * rating)
@@ -333,13 +333,6 @@ CASES = [
         [ci("gain"), ci("advantage", "_advantage")],
         {"score": "time", "spillover": 1},
     ),
-    (
-        analyze.change,
-        periods,
-        ["_apd", "_prt", "_apd_count", "_prt_count"],
-        [ci("spearman_apd", "_apd"), ci("spearman_prt", "_prt")],
-        {"word": "word", "period": "period", "score": "score"},
-    ),
 ]
 
 
@@ -388,18 +381,21 @@ def test_the_tables_beside_the_main_ones_hold_too(study, tmp_path):
     assert min(covered) >= 0.9
 
 
-def test_a_word_that_did_not_change_is_rarely_said_to(study):
-    options = {"word": "word", "period": "period"}
-    false, found = (
-        run(analyze.change, study.draws(periods, planted), **options)["changed"]
-        .groupby("draw")
-        .any()
-        .mean()
-        for planted in (False, True)
-    )
-    print(f"\nchange, any word:\n  null {false}\n  planted {found}")
-    assert false <= 0.09
-    assert found >= 0.9
+def test_words_that_did_not_change_are_rarely_said_to_or_to_follow_their_ratings(study):
+    def rates(lines):
+        suffixes = ("_apd", "_prt", "_apd_count", "_prt_count")
+        any_word = lines["changed"].groupby("draw").any().mean()
+        return [any_word, *(significant(lines, suffix) for suffix in suffixes)]
+
+    options = {"word": "word", "period": "period", "score": "score"}
+    null = run(analyze.change, study.draws(periods, False), **options)
+    false = rates(null)
+    found = rates(run(analyze.change, study.draws(periods, True), **options))
+    covered = [coverage(null, ci(f"spearman_{name}", f"_{name}")) for name in ("apd", "prt")]
+    print(f"\nchange, words first:\n  null {false}\n  planted {found}\n  covered {covered}")
+    assert max(false) <= 0.09
+    assert min(found) >= 0.9
+    assert min(covered) >= 0.9
 
 
 def test_vectors_gain_nothing_from_noise_that_runs_along_a_text(study, tmp_path):

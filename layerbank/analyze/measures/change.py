@@ -24,7 +24,7 @@ from layerbank.results import NotApplicableError, stats
 from layerbank.results.groups import linked
 from layerbank.store import StoreLike, View, arrays
 
-# Holm's correction needs a p under ALPHA / tests, and these many shuffles give a quarter of that.
+# Holm's correction needs a p under ALPHA / tests, and this many shuffles give a quarter of that.
 _SHUFFLES_A_TEST = round(4 / stats.ALPHA)
 _LEAST_SHUFFLES = 2_000
 _MOST_SHUFFLES = 200_000  # which keeps the cost linear in the number of words

@@ -25,7 +25,7 @@ def permutation_test(
         return np.nan
     sums = np.add.reduceat(vectors[order] - vectors.mean(axis=0, dtype=np.float64), starts)
     if len(sums) < sums.shape[1]:  # as many coordinates as cells give the same lengths
-        sums = np.linalg.qr(sums.T, mode="r").T
+        sums = np.transpose(np.linalg.qr(sums.T, mode="r"))
     sums = sums.astype(np.float32)  # [cell, coordinate]
 
     def between(splits: np.ndarray) -> np.ndarray:
