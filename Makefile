@@ -24,7 +24,7 @@ test-slow: .venv/.installed-dev
 # The import stops a run in which every test would skip.
 test-sae: $(SAE_ENV)/.installed
 	$(SAE_ENV)/bin/python -c 'import sae_lens, sys, pytest; sys.exit(pytest.main())' -m sae \
-		tests/store/test_sae.py tests/test_docs.py
+		-W ignore::pytest.PytestAssertRewriteWarning tests/store/test_sae.py tests/test_docs.py
 
 test-all: test test-slow test-sae
 

@@ -10,7 +10,14 @@ from layerbank.options import SITES
 from layerbank.store._catalog import Catalog
 from layerbank.store._erase import delete_segments
 from layerbank.store._rewrite import Wanted
-from layerbank.store.format import Derivation, Manifest, ModelInfo, contains, feature_named
+from layerbank.store.format import (
+    Derivation,
+    Extraction,
+    Manifest,
+    ModelInfo,
+    contains,
+    feature_named,
+)
 from layerbank.store.writing import Destination
 
 
@@ -22,20 +29,35 @@ def traces_of_sites(catalog: Catalog, model: str) -> set[str]:
     return sites.difference(SITES)
 
 
-def remove_site(
-    destination: Destination, catalog: Catalog, model: str, site: str, below: int | None = None
-) -> int:
-    """Delete a model's derived site, or its generations `below` one. Returns the bytes freed.
+def asked_of(catalog: Catalog, model: str, site: str) -> list[Extraction]:
+    """The records that say which datasets should have a derived site."""
+    return [done for done in catalog.extractions if done.model == model and done.sites == {site}]
 
-    The records go last, and the oldest first, so that no kill brings a replaced site back.
-    """
-    records = [one for one in catalog.derivations if (one.model, one.site) == (model, site)]
+
+def _records_of(catalog: Catalog, model: str, site: str) -> list[Derivation]:
+    return [one for one in catalog.derivations if (one.model, one.site) == (model, site)]
+
+
+def replaced_by(catalog: Catalog, new: Derivation) -> list[Derivation]:
+    """Those of the site's earlier generations that are still there."""
+    records = _records_of(catalog, new.model, new.site)
+    return [one for one in records if one.generation < new.generation]
+
+
+def remove_site(destination: Destination, catalog: Catalog, model: str, site: str) -> int:
+    """Delete a model's derived site. Returns the bytes freed."""
     segments = [one for one in catalog.manifests if one.model == model and _sites_in(one) == {site}]
-    if below is not None:
-        records = [one for one in records if one.generation < below]
-        ids = {one.id for one in records}
-        segments = [one for one in segments if one.derivation in ids]
-    asked = [done for done in catalog.extractions if done.model == model and done.sites == {site}]
+    records = _records_of(catalog, model, site)
+    return delete_derived(destination, asked_of(catalog, model, site), segments, records)
+
+
+def delete_derived(
+    destination: Destination,
+    asked: Sequence[Extraction],
+    segments: Sequence[Manifest],
+    records: Sequence[Derivation],
+) -> int:
+    """The records go last, and the oldest first, so that no kill brings a replaced site back."""
     destination.refuse_links(one.segment_path for one in segments)
     destination.delete(*(done.path for done in asked))
     freed = delete_segments(destination, segments)

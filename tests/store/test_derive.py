@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ import zarr
 
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError, MissingFeatureError
+from layerbank.extract import extract
 from layerbank.store import arrays, copy, derive, export, info, remove, verify
 from layerbank.store._derive import _tasks
 from layerbank.store.format import text_keys
@@ -193,6 +195,37 @@ def test_only_missing_rows_are_computed(store, function):
     keys = [len(one["counts"]) for one in manifests if "mine" in one["arrays"]]
     assert sorted(keys) == [1, len(TEXTS)] and first["bytes"][0] > 0
     assert_holds(store, function, dataset="more")
+
+
+@pytest.mark.parametrize("old", ["format1/zarr", "format2/hdf5", "format3/store.h5"])
+def test_a_store_of_an_earlier_format_takes_a_derived_site(tmp_path, old):
+    source = Path(__file__).parents[1] / "compatibility" / old
+    store = (shutil.copytree if source.is_dir() else shutil.copy)(source, tmp_path / source.name)
+    dataset = layerbank.open(store).datasets[0]
+    view = layerbank.open(store).views(dataset=dataset)[0]
+    derive(view, bent, name="mine", layers=[view.layers[-1]], unit="text")
+    derived = layerbank.open(store).view(view.model, dataset, site="mine")
+    expected = bent(view.pooled(view.layers[-1], "mean"), view.layers[-1])
+    np.testing.assert_allclose(derived.pooled(view.layers[-1], "mean"), expected, atol=1e-5)
+    assert verify(store).empty
+
+
+def test_a_site_is_of_one_model_and_passes_over_its_skipped_rows(
+    tmp_path, tiny_bert, tiny_gpt2, function
+):
+    table = pd.DataFrame({"sentence": ["the cat", "ice " * 2000, "a roof", "the cat"]})
+    table["context"] = ["very hot", "", "", ""]
+    options = {"context": "context", "on_bad_row": "skip", "attention": False}
+    extract(table, tmp_path, [tiny_bert, tiny_gpt2], **options)
+    with pytest.raises(LayerbankError, match="more than one model"):
+        derive(tmp_path, function, name="mine")
+    derive(tmp_path, function, name="mine", model=tiny_gpt2, layers=[1])
+    assert_holds(tmp_path, function, model=tiny_gpt2)
+    view = layerbank.open(tmp_path).view(tiny_gpt2, site="mine")
+    assert np.isnan(view.pooled(1)[:, 0]).tolist() == [False, True, False, False]
+    assert 1 not in set(view.top(1, 0)["row"]) and verify(tmp_path).empty
+    with pytest.raises(MissingFeatureError, match="has no site 'mine'"):
+        layerbank.open(tmp_path).views(site="mine")
 
 
 def test_a_view_derives_only_its_rows(store):

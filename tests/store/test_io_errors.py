@@ -22,7 +22,7 @@ import s3fs
 import layerbank
 from layerbank.errors import DamagedStoreError, LayerbankError
 from layerbank.extract import extract
-from layerbank.store import _erase, copy, export, remove, verify
+from layerbank.store import _erase, copy, derive, export, remove, verify
 from layerbank.store.places import Location, _files, _remote, update_index
 from tests import stores
 
@@ -40,6 +40,13 @@ CASES = [("hdf5", command) for command in COMMANDS] + [
     ("s3", "abandoned"),
     ("s3", "compact"),
 ]
+MINE = {"name": "mine", "unit": "text", "dataset": "kept"}
+ON_SITES = {
+    "site": lambda store: remove(store, sites="mine"),
+    "replace": lambda store: derive(store, lambda vectors, _: -vectors, replace=True, **MINE),
+}
+COMMANDS |= ON_SITES
+CASES += [("hdf5", command) for command in ON_SITES]
 CASES += [("zarr", "repair"), ("zarr", "abandoned"), ("store.zip", "repair"), ("store.h5", "model")]
 if os.environ.get("LAYERBANK_EVERY_FAULT"):
     CASES = list(product(["zarr", "hdf5", "store.zip", "store.h5", "s3"], COMMANDS))
@@ -189,6 +196,9 @@ def test_an_error_never_deletes_what_a_clean_run_keeps(
     monkeypatch.setattr(_erase, "ABANDONED_SECONDS", -60)
     monkeypatch.setattr(os, "fsync", lambda handle: None)  # only for speed
     seed = seeds["zarr" if place in ("zarr", "store.zip") else "hdf5"]
+    if command in ON_SITES:
+        seed = shutil.copytree(seed, tmp_path / "seed")
+        derive(seed, lambda vectors, _: vectors, **MINE)
     right, start = layerbank.open(seed).view(None, "kept").pooled(1), contents(seed)
     if command == "repair":
         start[f"pins/{'a' * 32}.json"] = b"damaged"

@@ -20,7 +20,7 @@ from layerbank.store._derive._function import Function, FunctionError
 from layerbank.store._derive._records import Trial, settle, try_function
 from layerbank.store._derive._sae import load_for
 from layerbank.store._derive._tasks import Task
-from layerbank.store._derived_sites import remove_site
+from layerbank.store._derived_sites import asked_of, delete_derived, replaced_by
 from layerbank.store._erase import delete_segments
 from layerbank.store._opening import StoreLike, open_view, open_views, path_of
 from layerbank.store._view import View, reader_of
@@ -157,11 +157,10 @@ def _asked(
     )
 
 
-def _is_due(catalog: Catalog, asked: Extraction) -> bool:
-    """Whether the store lacks that record, and still has the table that it is about."""
+def _is_current(catalog: Catalog, asked: Extraction) -> bool:
+    """Whether the store still has the table that the record is about."""
     dataset = catalog.datasets.get(asked.dataset)
-    is_current = dataset is not None and dataset.table == asked.table
-    return is_current and not any(done.includes(asked) for done in catalog.extractions)
+    return dataset is not None and dataset.table == asked.table
 
 
 def _write(
@@ -177,7 +176,8 @@ def _write(
     new: list[Derivation | Extraction] = [
         one for one in derivations if one.id not in catalog.current_derivations
     ]
-    if asked and _is_due(catalog, asked):
+    is_recorded = asked and any(done.includes(asked) for done in catalog.extractions)
+    if asked and not is_recorded and _is_current(catalog, asked):
         new.append(asked)
     for record in new:
         destination.put(record)
@@ -205,20 +205,21 @@ def _write(
 def _commit(
     destination: Destination, derivations: Sequence[Derivation], asked: Extraction | None
 ) -> None:
-    """Delete what was replaced, with all that was asked of it, and update the index."""
+    """Delete what was replaced, and update the index."""
     catalog = destination.catalog()
     first = derivations[0]
     if any(one.id not in catalog.current_derivations for one in derivations):
         raise LayerbankError(
             f"Another process changed the site {first.site!r} meanwhile. Run this again."
         )
-    of_site = [
-        one for one in catalog.derivations if (one.model, one.site) == (first.model, first.site)
-    ]
-    if any(one.generation < first.generation for one in of_site):
-        remove_site(destination, catalog, first.model, first.site, below=first.generation)
-        if asked and _is_due(destination.catalog(), asked):
-            destination.put(asked)
+    if replaced := replaced_by(catalog, first):
+        kept = [asked] if asked and _is_current(catalog, asked) else []
+        for record in kept:  # so far, a record of the old site may have stood for it
+            destination.put(record)
+        old = [done for done in asked_of(catalog, first.model, first.site) if done not in kept]
+        ids = {one.id for one in replaced}
+        segments = [one for one in catalog.manifests if one.derivation in ids]
+        delete_derived(destination, old, segments, replaced)
     destination.finish()
 
 
