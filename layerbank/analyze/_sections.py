@@ -23,7 +23,8 @@ TEST_NOTE = (
 )
 SIGNIFICANCE_NOTE = (
     "A result is significant if p is under 0.05, after Holm's correction where several layers were "
-    "tested. Tests and intervals allow for rows that are in one group."
+    "tested. Intervals have no such correction, so one may exclude 0 where the result is not "
+    "significant. Tests and intervals allow for rows that are in one group."
 )
 # How a run's name spells an option, where that is not the option's name and its value.
 _SPELLINGS = {

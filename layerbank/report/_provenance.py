@@ -12,7 +12,7 @@ import pandas as pd
 
 from layerbank import results
 from layerbank.figures import Section, Table
-from layerbank.messages import counted
+from layerbank.messages import counted, spell_layers
 from layerbank.results.checkpoints import trainings
 
 Record = Mapping[str, Any]  # one run's provenance
@@ -35,7 +35,7 @@ def section(out: Path, names: Iterable[str]) -> Section:
         "Software": [{"analysed with": _listed(run.get("versions", {}))} for run in runs],
     }
     items = [_table(title, lines) for title, lines in tables.items() if lines]
-    of_models = _once_a_training(_conventions(runs) + _rounding(runs), runs)
+    of_models = _once_a_training(_conventions(runs) + _derived(runs) + _rounding(runs), runs)
     return Section(
         title="Provenance",
         intro="What the tables were computed from. The JSON file beside each table has the full "
@@ -132,6 +132,22 @@ def _conventions(runs: Iterable[Record]) -> list[str]:
     """How each model's texts were framed, which moves a causal model's figures."""
     framed = {model["label"]: model["convention"] for model in _models(runs)}
     return [f"{label} read each text with: {convention}." for label, convention in framed.items()]
+
+
+def _derived(runs: Iterable[Record]) -> list[str]:
+    layers = defaultdict(set)
+    for model in _models(runs):
+        for made in model.get("derived", ()):
+            weights = f" (weights {made['sha256'][:12]})" if made["sha256"] else ""
+            sentence = (
+                f"The site {made['site']} of {model['label']}: {made['function']}{weights}, "
+                f"applied to the site {made['source']}"
+            )
+            layers[sentence].add(made["layer"])
+    return [
+        f"{sentence} at {'layers' if len(some) > 1 else 'layer'} {spell_layers(some)}."
+        for sentence, some in layers.items()
+    ]
 
 
 def _rounding(runs: Iterable[Record]) -> list[str]:

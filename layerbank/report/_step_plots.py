@@ -55,7 +55,7 @@ def _panels(cells: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _draw_maps(figure: Figure, cells: pd.DataFrame, colours: Colours) -> None:
     panels = _panels(cells.dropna(subset="layer"))
-    sizes = {"left": 0.5, "right": 0.85, "gap": 1.3, "above": 0.45, "below": 0.65}
+    sizes = {"left": 0.5, "right": 0.85, "gap": 1.3, "above": 0.5, "below": 0.65}
     places = figures.grid(figure, len(panels), 2, height=1.9, **sizes)
     for panel, axes in zip(panels, places, strict=True):
         values = panel.astype({"layer": int}).pivot_table("value", "layer", "step")
@@ -86,10 +86,15 @@ def _scale(cells: pd.DataFrame, panel: pd.DataFrame) -> dict[str, Any]:
     first = panel.iloc[0]
     is_alike = (cells["title"] == first["title"]) & (cells["measure"] == first["measure"])
     values = cells.loc[is_alike, "value"]
-    name, low, high = "viridis", values.min(), values.max()
-    if not np.isnan(first["rule"]):
+    if np.isnan(first["rule"]):
+        name = "viridis"
+        low = values.min()
+        high = low + (np.ptp(values) or 1)
+    else:
+        name = "RdBu_r"
         reach = (values - first["rule"]).abs().max() or 1
-        name, low, high = "RdBu_r", first["rule"] - reach, first["rule"] + reach
+        low = first["rule"] - reach
+        high = first["rule"] + reach
     return {"cmap": colormaps[name].with_extremes(bad="#BBBBBB"), "vmin": low, "vmax": high}
 
 

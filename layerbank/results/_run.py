@@ -113,6 +113,8 @@ class Run:
             model["convention"] = view.info.convention
             if features := arrays.compact_features(view):
                 model["compact"] = features
+            if derived := _derivations(view):
+                model["derived"] = derived
         if is_bundled(first.dataset, self.table["sentence"]):
             record["dataset"]["bundled"] = BUNDLED[first.dataset]
         doubts = [sentence for view in self.views for sentence in arrays.doubts(view)]
@@ -161,6 +163,13 @@ def _cell(option: Option, value: Any) -> Any:
 
 def _in_order(values: Iterable[Any]) -> str:
     return ",".join(map(str, sorted(values)))
+
+
+def _derivations(view: View) -> list[dict[str, Any]]:
+    """What made each layer of a derived site, which the site's name does not say."""
+    fields = ("site", "layer", "source", "function", "sha256")
+    found = filter(None, (arrays.derivation(view, layer) for layer in view.layers))
+    return [{name: getattr(derivation, name) for name in fields} for derivation in found]
 
 
 def _subset(view: View) -> str:

@@ -11,6 +11,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from layerbank import analyze, classify, results
+from layerbank.analyze.records import ANALYSES
 from layerbank.data.bundled import bundled_path
 from layerbank.extract import extract
 from layerbank.extract.models import identity
@@ -257,3 +258,42 @@ def test_other_settings_or_a_repeated_step_make_no_single_training():
     assert found(*three, {"step": 5, "precision": "bfloat16"}, {}) == [[4, 30, 100]]
     assert found(*three, {"step": 4}) == []
     assert found(*three[:2]) == []
+
+
+@pytest.mark.slow
+def test_every_analysis_has_a_figure_over_the_steps(saved, out, tmp_path):
+    draw = np.random.default_rng(0)
+    texts = {name: stores.sentences(40, seed, 6) for seed, name in enumerate("abc")}
+    pairs = pd.DataFrame({"sentence": texts["a"], "foil": texts["b"]})
+    rated = pd.DataFrame({"sentence": texts["a"], "sentence_2": texts["b"], "score": range(40)})
+    words = [
+        {"text": text, "word": word, "time": draw.normal(), "head": place, "deprel": f"r{place}"}
+        for text in range(20)
+        for place, word in enumerate(draw.choice(stores.WORDS, 14))
+    ]
+    uses = pd.DataFrame({"target": ["cat", "ice"] * 20, "year": [1900] * 20 + [2000] * 20})
+    uses["sentence"] = uses["target"] + [f" was number {row}" for row in uses.index]
+    store = tmp_path / "store"
+    models = [saved[step] for step in STEPS[:3]]
+    extract(pairs, store, models, name="pairs", lens=True)
+    extract(pairs.assign(paraphrase=texts["c"]), store, models, name="foils")
+    extract(rated, store, models, name="rated")
+    extract(pd.DataFrame(words), store, models, name="words", format="words", surprisal=True)
+    extract(uses, store, models, name="years")
+    given = {"store": store, "out": tmp_path / "out"}
+    analyze.preference(dataset="pairs", **given)
+    for analysis in (analyze.similarity, analyze.ranking, analyze.contrast):
+        analysis(dataset="foils", **given)
+    analyze.relatedness(dataset="rated", **given)
+    analyze.syntax(dataset="words", **given)
+    analyze.reading(dataset="words", score="time", **given)
+    analyze.encoding(dataset="words", score="time", **given)
+    analyze.change(dataset="years", word="target", period="year", **given)
+    analyze.neurons(dataset="years", label="target", **given)
+
+    parts = sections(out) | sections(tmp_path / "out")
+    for name in (analysis.name for analysis in ANALYSES):
+        plot = parts[name].items[0]
+        assert plot.name == name and set(plot.table["step"]) >= set(STEPS[:3]), name
+        assert "Training step" in drawn(plot).axes[0].get_xlabel()
+        assert parts[name].findings[0].startswith("Last step.")

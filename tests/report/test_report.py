@@ -15,7 +15,7 @@ from layerbank.cli import main
 from layerbank.errors import LayerbankError
 from layerbank.report import report
 from layerbank.report.findings import findings, main_findings, sections
-from tests import outs
+from tests import outs, stores
 
 pytestmark = pytest.mark.filterwarnings("error:::layerbank", "error:::matplotlib")
 
@@ -382,3 +382,16 @@ def test_a_doubt_about_which_model_was_meant_stands_in_the_report(
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: path.touch())
     text = "".join(Page(report(tmp_path / "out")).texts)
     assert "'model' means the first model of that name" in text
+
+
+def test_the_page_says_what_made_a_derived_site(tmp_path, monkeypatch):
+    def positive(vectors, layer):
+        return vectors.clip(0)
+
+    stores.handmade(tmp_path / "store", {"sentence": stores.sentences(6)})
+    layerbank.store.derive(tmp_path / "store", positive, name="mine", layers=[0, 1])
+    analyze.layers(tmp_path / "store", site="mine", out=tmp_path / "out")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda figure, path, **_: path.touch())
+    text = "".join(Page(report(tmp_path / "out")).texts)
+    assert "The site mine of org/toy: " in text
+    assert "positive, applied to the site hidden at layers 0-1." in text
