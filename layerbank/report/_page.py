@@ -74,7 +74,7 @@ def _terms_by_place(
 ) -> dict[str, dict[str, str]]:
     """For the main findings and for each section, the terms that first appear there."""
     glossary = _terms.Glossary()
-    opening = {}
+    opening: dict[str, str] = {}
     for key, sentence in leading.items():
         opening |= glossary.of_text(sentence, parts[key].terms)
     remarks = [*parts["provenance"].findings, *(part.note for part in parts.values())]

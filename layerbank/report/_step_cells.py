@@ -101,17 +101,18 @@ def _is_level(axes: Axes, line: Line2D) -> bool:
 
 def _of_dots(axes: Axes, line: Line2D) -> pd.DataFrame:
     """One model's dots, each with its label, its bar and its baseline."""
-    values, heights = np.asarray(line.get_xydata()).T
-    places = np.round(heights)
+    places = np.round(np.asarray(line.get_ydata(), float))
     names = [tick.get_gid() for tick in axes.yaxis.get_major_ticks()]
     labels = dict(zip(axes.get_yticks(), names, strict=True))
-    points = pd.DataFrame({"label": [labels[place] for place in places], "value": values})
+    points = pd.DataFrame({"value": np.asarray(line.get_xdata(), float)})
+    points["label"] = [labels[place] for place in places]
     for bars in axes.collections:
         if bars.get_label() == line.get_label():
             ends = [np.asarray(path.vertices)[:, 0] for path in bars.get_paths()]
             points[["low", "high"]] = ends
     for crosses in axes.lines:
         if crosses.get_gid() == Mark.CROSS:
-            scores = {place: score for score, place in np.asarray(crosses.get_xydata())}
+            heights = np.asarray(crosses.get_ydata())
+            scores = dict(zip(heights, np.asarray(crosses.get_xdata()), strict=True))
             points["cross"] = [scores.get(place, np.nan) for place in places]
     return points

@@ -167,9 +167,17 @@ def _in_order(values: Iterable[Any]) -> str:
 
 def _derivations(view: View) -> list[dict[str, Any]]:
     """What made each layer of a derived site, which the site's name does not say."""
-    fields = ("site", "layer", "source", "function", "sha256")
     found = filter(None, (arrays.derivation(view, layer) for layer in view.layers))
-    return [{name: getattr(derivation, name) for name in fields} for derivation in found]
+    return [
+        {
+            "site": made.site,
+            "layer": made.layer,
+            "source": made.source,
+            "function": made.function,
+            "sha256": made.sha256,
+        }
+        for made in found
+    ]
 
 
 def _subset(view: View) -> str:

@@ -287,7 +287,7 @@ def test_every_analysis_has_a_figure_over_the_steps(saved, out, tmp_path):
     analyze.relatedness(dataset="rated", **given)
     analyze.syntax(dataset="words", **given)
     analyze.reading(dataset="words", score="time", **given)
-    analyze.encoding(dataset="words", score="time", **given)
+    analyze.encoding(dataset="words", scores="time", **given)
     analyze.change(dataset="years", word="target", period="year", **given)
     analyze.neurons(dataset="years", label="target", **given)
 

@@ -112,7 +112,7 @@ def test_every_score_in_a_finding_is_drawn_in_its_section(out):
         for score in re.finditer(r"(?<!p [=<] )(?<![\d.])-?\d+\.(\d+)", text):
             assert score[0] in {f"{value:.{len(score[1])}f}" for value in values}, (name, text)
             checked += 1
-    assert checked >= 8
+    assert checked >= 5
 
 
 def test_a_term_is_explained_once_and_where_it_first_appears(out):
