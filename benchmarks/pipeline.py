@@ -4,8 +4,10 @@ The waits and the sizes come from the simulated device, so no figure here is a G
 `--release FOLDER` adds a column for an earlier release that is unpacked there.
 """
 
+import copy
 import os
 import statistics
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -15,6 +17,7 @@ from pathlib import Path
 from benchmarks import bulk, harness
 
 LIGHT = {"tokens": False, "attention": False}
+WORDS = ["a", "of", "on", "in", "to", "is"]  # each one token of the tiny models
 FREE_BYTES = 60 * 10**9
 LLAMA_8B = {"depth": 32, "width": 4096, "heads": 32, "is_spread": False}
 OFFLOADED_70B = {"depth": 80, "width": 8192, "heads": 64, "is_spread": True}
@@ -59,17 +62,17 @@ def host_time(model, texts, folder, runs):
 
 
 def waits(model, folder, **options):
-    """How often the host waits for the device, on any thread, for each further batch."""
+    """How often the host waits for the device, on any thread, for each further call of a model."""
     import torch
 
     from layerbank.extract import extract
-    from tests import simulated_streams, tiny
+    from tests import simulated_streams
 
     def count(lengths):
         """The waits and the model's calls. Texts this far apart in length share no batch."""
         rows = [
             {"sentence": " ".join([word] * length), "spans": f"0:{len(word)}"}
-            for word, length in zip(tiny.WORDS, [*lengths, *(n + 1 for n in lengths)], strict=False)
+            for word, length in zip(WORDS, [*lengths, *(n + 1 for n in lengths)], strict=False)
         ]
         called = []
         simulated_streams.waits.clear()
@@ -85,14 +88,11 @@ def waits(model, folder, **options):
     return (many_waits - few_waits) / (many_calls - few_calls)
 
 
-def batch_tokens(folder, depth, width, heads, is_spread):
+def batch_tokens(model, folder, depth, width, heads, is_spread):
     """The budget for one pooled layer in bfloat16, when a tiny Llama claims these sizes."""
-    import copy
-
     import torch
 
     from layerbank.extract import _pipeline, extract
-    from tests import tiny
 
     name = "budget_for" if hasattr(_pipeline, "budget_for") else "_budget"  # as releases call it
     budget_for = getattr(_pipeline, name)
@@ -107,30 +107,39 @@ def batch_tokens(folder, depth, width, heads, is_spread):
 
     setattr(_pipeline, name, as_if_large)
     torch.cuda.mem_get_info = lambda device: (FREE_BYTES, FREE_BYTES)
-    model = tiny.build("llama", tempfile.mkdtemp(dir=folder))
     options = {"device": "cuda:0", "precision": "bfloat16", "layers": [2], **LIGHT}
     extract(["a cat"], tempfile.mkdtemp(dir=folder), model, **options)
     setattr(_pipeline, name, budget_for)
     return found[0]
 
 
-def simulated(folder):
-    from tests import simulated_cuda, tiny
+def tiny_models(folder):
+    import transformers
 
-    bert = tiny.build("bert", tempfile.mkdtemp(dir=folder), depth=12)
-    gpt2 = tiny.build("gpt2", tempfile.mkdtemp(dir=folder), depth=12, head=True)
+    from tests import tiny
+
+    transformers.logging.disable_progress_bar()
+    return [
+        tiny.build(family, Path(folder, family), depth=depth, head=True)
+        for family, depth in {"bert": 12, "gpt2": 12, "llama": 3}.items()
+    ]
+
+
+def simulated(bert, gpt2, llama, folder):
+    from tests import simulated_cuda
+
     simulated_cuda.install()
     return {
         "Waits in a batch: BERT's defaults, with targets": waits(bert, folder),
         "Waits in a batch: GPT-2 with `--lens`": waits(gpt2, folder, lens=True),
-        "Tokens in a batch: one pooled layer of Llama-8B": batch_tokens(folder, **LLAMA_8B),
-        "The same for an offloaded 70B": batch_tokens(folder, **OFFLOADED_70B),
+        "Tokens in a batch: one pooled layer of Llama-8B": batch_tokens(llama, folder, **LLAMA_8B),
+        "The same for an offloaded 70B": batch_tokens(llama, folder, **OFFLOADED_70B),
     }
 
 
 def main(arguments=None):
     parser = harness.parser(__doc__)
-    harness.add_model_options(parser, sentences=20_000)
+    harness.add_model_options(parser, sentences=10_000)
     parser.add_argument("--release", type=Path, help="the folder of another release, to compare")
     parser.add_argument("--only", choices=["time", "simulated"])
     options = parser.parse_args(arguments)
@@ -144,6 +153,8 @@ def main(arguments=None):
         os.environ["LAYERBANK_CACHE"] = str(Path(folder, "cache"))
         if options.only != "simulated":
             model = harness.fresh(free_model, Path(folder, "model"), options.model)
+        if options.only != "time":
+            models = harness.fresh(tiny_models, folder)
         for version, release in versions.items():
             column = columns[version]
             if options.only != "simulated":
@@ -153,8 +164,9 @@ def main(arguments=None):
                 column["CPU time a row: `encode_batch`"] = f"{encoding:.0f} µs"
                 column["The one over the other"] = f"{whole / encoding:.1f}×"
             if options.only != "time":
-                counts = harness.fresh(simulated, folder, release=release)
+                counts = harness.fresh(simulated, *models, folder, release=release)
                 column |= {name: f"{count:,g}" for name, count in counts.items()}
+            print(version, column, file=sys.stderr, flush=True)
     print(f"{len(texts):,} rows, medians of {options.runs}; {FREE_BYTES / 1e9:.0f} GB free\n")
     rows = [[name, *(column[name] for column in columns.values())] for name in columns["Now"]]
     harness.print_table(["", *columns], rows)
