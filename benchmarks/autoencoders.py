@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import harness
 
-MODEL, LAYER, HOOK = "openai-community/gpt2", 8, "blocks.8.hook_resid_pre"
+MODEL, LAYER, HOOK = "openai-community/gpt2", 8, "blocks.7.hook_resid_post"
 FEATURES, ACTIVE, BATCH = 24576, 32, 32
 
 
