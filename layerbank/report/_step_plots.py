@@ -73,9 +73,9 @@ def _draw_labelled_maps(figure: Figure, cells: pd.DataFrame, colours: Colours) -
     for panel, axes in zip(panels, places, strict=True):
         values = panel.pivot_table("value", "label", "step").reindex(panel["label"].unique())
         _draw_map(figure, axes, values, _scale(cells, panel), panel)
-        axes.set_yticks(
-            range(len(values)), [shorten(label, 48) for label in values.index], fontsize=7.5
-        )
+        baselines = panel.groupby("label")["cross"].mean().dropna().map(" (baseline {:.2f})".format)
+        labels = [shorten(label, 34) + baselines.get(label, "") for label in values.index]
+        axes.set_yticks(range(len(values)), labels, fontsize=7.5)
         axes.invert_yaxis()
 
 

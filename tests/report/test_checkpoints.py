@@ -297,3 +297,6 @@ def test_every_analysis_has_a_figure_over_the_steps(saved, out, tmp_path):
         assert plot.name == name and set(plot.table["step"]) >= set(STEPS[:3]), name
         assert "Training step" in drawn(plot).axes[0].get_xlabel()
         assert parts[name].findings[0].startswith("Last step.")
+    offset = results.load(tmp_path / "out", "syntax").query("relation == 'all'")["baseline"].iloc[0]
+    relations = drawn(parts["syntax"].items[0]).axes[0].get_yticklabels()
+    assert relations[0].get_text() == f"words: all (baseline {offset:.2f})"
