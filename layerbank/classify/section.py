@@ -268,7 +268,7 @@ def _errors(rows: pd.DataFrame, best: pd.Series) -> Table:
         sentence=list(map(_marked, wrong["sentence"], spans)), group=wrong["group_value"]
     )
     texts = ["sentence"]
-    if SECOND in wrong and wrong[SECOND].notna().any():
+    if SECOND in wrong and wrong[SECOND].fillna("").any():
         texts.append(SECOND)
         wrong[SECOND] = list(map(_marked, wrong[SECOND], wrong[f"{SECOND}_spans"].fillna("")))
     table = wrong[["id", "group", *texts, "actual", "predicted", "confidence"]]
