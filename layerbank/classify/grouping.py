@@ -55,11 +55,11 @@ class Grouping:
 
     def sharing(self, rows: np.ndarray) -> np.ndarray:
         """bool [row]: whether it has a sentence that one of `rows` has, as either of its texts."""
-        return np.isin(self.sentences, self.sentences[rows]).any(axis=1)
+        return np.any(np.isin(self.sentences, self.sentences[rows]), axis=1)
 
     def repeating(self, rows: np.ndarray) -> np.ndarray:
         """bool [row]: whether it has no sentence but those of `rows`."""
-        return np.isin(self.sentences, self.sentences[rows]).all(axis=1)
+        return np.all(np.isin(self.sentences, self.sentences[rows]), axis=1)
 
     def names(self, table: pd.DataFrame) -> np.ndarray:
         """[row]: its group's value in the column, as the group's first row spells it."""

@@ -109,6 +109,6 @@ def test_all_runs_both_with_the_pooling_given_and_the_report_shows_them(
     assert "overlap" in stores.cli("analyze", *command, store, "-o", tmp_path).stdout
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "Each group" in page and "(d, target pooling, standardised, against same)" in page
-    assert "<b>target pooling:</b>" in page and "concat pooling" not in page
+    assert "<dt>target pooling:</dt>" in page and "concat pooling" not in page
     with pytest.raises(LayerbankError, match="group=: there is no column"):
         analyze.all(store, group="nothing")
