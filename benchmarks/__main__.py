@@ -1,39 +1,64 @@
 """Run the benchmarks, and print their tables as Markdown.
 
-python -m benchmarks                  all but `reading` and `gpu`, on the bundled sentences
-python -m benchmarks NAME [OPTIONS]   one of them; NAME --help lists its options
+python -m benchmarks [--semeval FILE]   those that the manual quotes, at its sizes
+python -m benchmarks NAME [OPTIONS]     one of them; NAME --help lists its options
 """
 
 import importlib
+import subprocess
 import sys
 
 from benchmarks.harness import hardware
 
-NAMES = (
-    "extraction",
-    "surprisal",
-    "sharing",
-    "sites",
-    "loading",
-    "precision",
-    "scaling",
-    "bulk",
-    "batches",
+QUOTED = (
+    "extraction --runs 1",
+    "pipeline --runs 1",
+    "surprisal --runs 1 -m openai-community/gpt2",
+    "sharing --runs 1 --only examples",
+    "precision --runs 1 --sentences 40",
+    "analyses --runs 1 --only reruns --rerun-rows 838",
+    "folds --seeds 1",
+    "encoding",
+    "sparse",
+    "scaling --runs 1",
     "writes",
-    "compact",
-    "analyses",
-    "folds",
-    "zero_shot",
-    "probes",
-    "explore",
-    "reading",
-    "gpu",
 )
+OTHERS = (
+    "autoencoders",
+    "batches",
+    "bulk",
+    "compact",
+    "explore",
+    "gpu",
+    "loading",
+    "probes",
+    "reading",
+    "sites",
+    "sparse_probe",
+    "zero_shot",
+)
+NAMES = sorted([*(command.split()[0] for command in QUOTED), *OTHERS])
+READ_SENTENCES = ("extraction", "pipeline", "precision")
+
+
+def run_quoted(corpus):
+    """Each in a process of its own, so that none inherits another's memory."""
+    for command in QUOTED:
+        words = command.split()
+        if words[0] in READ_SENTENCES:
+            words += corpus
+        subprocess.run([sys.executable, "-m", "benchmarks", *words], check=True)
+
+
+def main(arguments):
+    if not arguments or arguments[0] == "--semeval":
+        return run_quoted(arguments)
+    name, *options = arguments
+    if name not in NAMES:
+        sys.exit(f"{__doc__}\nNAME is one of: {', '.join(NAMES)}")
+    print(f"\n## {name}\n\n{hardware()}\n", flush=True)
+    importlib.import_module(f"benchmarks.{name}").main(options)
+
 
 if __name__ == "__main__":
-    if sys.argv[1:] and sys.argv[1] not in NAMES:
-        sys.exit(f"{__doc__}\nNAME is one of: {', '.join(NAMES)}")
-    print(hardware(), flush=True)
-    for name in sys.argv[1:2] or NAMES[:-2]:
-        print(f"\n## {name}\n", flush=True)
-        importlib.import_module(f"benchmarks.{name}").main(sys.argv[2:])
+    main(sys.argv[1:])
