@@ -18,8 +18,8 @@ from layerbank.store import View, arrays
 MOST_RESPONSES = 100_000
 MAPPED_BYTES = 2**26  # of the file at a time, since mapped pages count as the process's memory
 WORD_ORDER = (
-    "In the stored table, texts that are named by numbers are sorted by them, and a text's words "
-    "are in reading order."
+    "Texts that are named by numbers must be sorted by them, and a text's words must be in "
+    "reading order."
 )
 
 
@@ -91,6 +91,12 @@ class Matrix:
     def of(cls, view: View, file: str | os.PathLike[str], *, of_words: bool) -> Matrix:
         """The lines of the view's units. The file has a line for each unit of the whole dataset."""
         lines = view.rows
+        if arrays.schema(view).reordered:
+            raise LayerbankError(
+                f"The file of {view.dataset!r} had its words in another order than the store has, "
+                f"so it is unclear which order {file} follows. {WORD_ORDER} Sort both files so, "
+                "and run `layerbank extract` again, which computes nothing new."
+            )
         if of_words:
             counts = _words_in_each_row(view)
             words = arrays.words(view)

@@ -58,6 +58,7 @@ def from_dataset(dataset: Dataset) -> Raw:
         notes=list(dataset.notes),
         name=dataset.name,
         has_words=dataset.has_words,
+        reordered=dataset.schema.reordered,
         foils=dataset.schema.foils,
     )
 

@@ -182,6 +182,7 @@ def _schema(raw: Raw) -> Schema:
         raw.texts,
         has_words=raw.has_words,
         word_columns=word_columns(raw.table) if raw.has_words else (),
+        reordered=raw.reordered,
         context=raw.context,
         conversations=raw.conversations,
         has_tools=raw.conversations,

@@ -63,6 +63,7 @@ def gather_words(raw: Raw, reading: Reading) -> None:
     if names:
         raw.set_column("id", ["/".join(parts) for parts in zip(*names.values(), strict=True)])
     raw.has_words = True
+    raw.reordered = bool((np.diff(order.rows) < 0).any())
     raw.nested = set()
 
 

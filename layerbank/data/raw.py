@@ -57,6 +57,7 @@ class Raw:
     # What the schema is made from.
     texts: list[str] = field(default_factory=list)
     has_words: bool = False
+    reordered: bool = False
     context: str = ""
     conversations: bool = False
     foils: tuple[str, ...] = ()
@@ -233,6 +234,7 @@ def stack(source: str, parts: Sequence[Raw]) -> Raw:
         raw.selected |= part.selected
         raw.has_bare_na |= part.has_bare_na
         raw.has_choices |= part.has_choices
+        raw.reordered |= part.reordered
         start += len(part.table)
     return raw
 

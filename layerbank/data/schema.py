@@ -52,6 +52,7 @@ class Schema:
 
     texts: tuple[TextColumn, ...]  # `sentence` first
     word_columns: tuple[str, ...] = ()  # each cell is a JSON list, with a string for each word
+    reordered: bool = False  # whether the file had a row for each word, in another order
     group: str = ""  # the column that groups the rows by default
     group_is_text: bool = False  # whether its cells are compared however they were retyped
     context: str = ""  # the user's name for the column that --context gave
@@ -67,6 +68,7 @@ class Schema:
         *,
         has_words: bool = False,
         word_columns: Iterable[str] = (),
+        reordered: bool = False,
         context: str = "",
         conversations: bool = False,
         has_tools: bool = False,
@@ -93,6 +95,7 @@ class Schema:
         return cls(
             texts=tuple(map(text_column, names)),
             word_columns=tuple(word_columns),
+            reordered=reordered,
             group=present("idiom"),
             group_is_text="idiom" in columns,
             context=context,

@@ -216,6 +216,27 @@ def test_a_matrix_gives_what_its_columns_give(words, view, tmp_path, order, monk
     assert table["best_for"].tolist() == np.bincount(best, minlength=2).tolist()
 
 
+def test_a_matrix_is_refused_until_the_file_of_words_is_in_order(words, tmp_path, tiny_bert):
+    in_order = words.assign(position=words.groupby("text").cumcount())
+    np.save(tmp_path / "bold.npy", in_order["n400"])
+    file, store = tmp_path / "words.csv", tmp_path / "s"
+
+    in_order.sample(frac=1, random_state=0).to_csv(file, index=False)
+    layerbank.extract.extract(file, store, tiny_bert, format="words")
+    layerbank.extract.extract(f"{store}#words", store, tiny_bert, surprisal=True)
+    layerbank.store.copy(store, tmp_path / "copy.zip")
+    for each in (store, tmp_path / "copy.zip"):
+        with pytest.raises(LayerbankError, match="unclear which order"):
+            analyze.encoding(each, responses=tmp_path / "bold.npy")
+    named = analyze.encoding(store, scores="n400", layers=[1])
+
+    in_order.to_csv(file, index=False)
+    again = layerbank.extract.extract(file, store, tiny_bert, format="words")
+    assert again["texts"].item() == 0
+    table = analyze.encoding(store, responses=tmp_path / "bold.npy", layers=[1])
+    assert table["r"].item() == pytest.approx(named["r"].item(), abs=1e-5)
+
+
 def test_a_matrix_may_have_a_line_for_each_row(view, tmp_path):
     lengths = view.table["sentence"].str.len().to_numpy(np.int16)
     np.save(tmp_path / "rows.npy", lengths)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,12 +45,10 @@ Responses = Annotated[
     options.Path | None,
     Option(
         help="A matrix to predict, with a column for each of up to 100,000 responses, and a line "
-        "for each word or for each row, in the stored table's order.",
+        "for each word or for each row, in the table's order.",
         metavar="FILE.npy",
     ),
 ]
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -138,14 +135,7 @@ def _responses(run: AnalysisRun, of_words: bool) -> Sequence[Columns | Matrix]:
         run.key["score"] = ",".join(sorted(names))
         return responses.score_columns(view, names, of_words=of_words)
     run.key["responses"] = os.fspath(run.settings.responses)
-    matrix = Matrix.of(view, run.settings.responses, of_words=of_words)
-    if of_words:
-        words = arrays.words(view.take([0])).cut(view.table["sentence"].tolist())
-        log.info(
-            "Line %s of the matrix and those after it are taken for the words %s. %s",
-            *(matrix.lines[0], listing(words, 5), responses.WORD_ORDER),
-        )
-    return [matrix]
+    return [Matrix.of(view, run.settings.responses, of_words=of_words)]
 
 
 @dataclass(frozen=True)
