@@ -9,9 +9,10 @@ import torch
 import transformers
 
 import layerbank
-from layerbank.extract import _forward, _items, _pipeline, _tables, _trees, extract
+from layerbank.extract import _budget, _forward, _items, _pipeline, _tables, _trees, extract
 from layerbank.extract._ragged import Ragged
 from layerbank.store.format import SPECIAL, START, STOP, overlapping
+from layerbank.store.segments import _writer
 from tests import stores, tiny
 
 
@@ -39,6 +40,13 @@ def test_rows_keep_their_tokens_across_blocks_and_portions(tmp_path, tiny_bert, 
     texts = stores.sentences(14)
     extract(texts, tmp_path, tiny_bert)
     assert tiny.worst_error(tmp_path, tiny.plain(tiny_bert), texts) < 1e-3
+
+
+def test_small_rows_do_not_pile_up_before_they_are_written(tmp_path, tiny_bert, monkeypatch):
+    monkeypatch.setattr(_writer, "_WORKER_KEYS", 4)
+    monkeypatch.setitem(_budget._BATCH_TOKENS, "cpu", 1)  # one text a batch
+    extract(tiny.WORDS[:12], tmp_path, tiny_bert, device="cpu")
+    assert layerbank.store.info(tmp_path)["segments"] == 3
 
 
 def test_targets_are_found_among_offsets_in_any_order():

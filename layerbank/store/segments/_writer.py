@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ from layerbank.store.segments._segment import Piece, write_segment
 
 SEGMENT_BYTES = 512 * 2**20
 SEGMENT_SECONDS = 25.0
+_WORKER_KEYS = 2**15  # in a segment. Small rows come so fast that they would fill memory first.
 
 
 def client_backend(folder: Location) -> str:
@@ -34,23 +36,30 @@ class SegmentWriter:
     """
 
     def __init__(
-        self, files: Files, backend: str, model: str, threads: int = 1, share: float = 1
+        self,
+        files: Files,
+        backend: str,
+        model: str,
+        threads: int = 1,
+        share: float = 1,
+        keys: float = math.inf,
     ) -> None:
-        """`share` of the usual size closes a segment."""
+        """`share` of the usual size closes a segment, and so do so many `keys`."""
         self._limit = SEGMENT_BYTES * share
+        self._most_keys = keys
         self.size = 0  # bytes committed
         self._target = (files, backend, model)
         self._threads = threads
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="layerbank-writer")
         self._writing: deque[Future[int]] = deque()
         self._held: dict[tuple[Any, ...], list[Piece]] = {}
-        self._held_bytes = self._added_bytes = 0
+        self._held_bytes = self._held_keys = self._added_bytes = 0
         self._opened = time.monotonic()
 
     @classmethod
     def at(cls, folder: Location, model: str, threads: int = 1) -> Self:
         """For a worker, which is sent only a destination's `segment_folder`."""
-        return cls(folder.folder(), client_backend(folder), model, threads)
+        return cls(folder.folder(), client_backend(folder), model, threads, keys=_WORKER_KEYS)
 
     def add(self, *pieces: Piece) -> None:
         if self._held and self._held_bytes + sum(piece.size for piece in pieces) > self._limit:
@@ -58,11 +67,13 @@ class SegmentWriter:
         for piece in pieces:
             self._held.setdefault(piece.layout, []).append(piece)
             self._held_bytes += piece.size
+            self._held_keys += len(piece.keys)
             self._added_bytes += piece.size
         # So that a failed write stops the work at once.
         while self._writing and self._writing[0].done():
             self._collect()
-        if self._held_bytes >= self._limit or time.monotonic() - self._opened >= SEGMENT_SECONDS:
+        is_full = self._held_bytes >= self._limit or self._held_keys >= self._most_keys
+        if is_full or time.monotonic() - self._opened >= SEGMENT_SECONDS:
             self._close_segments()
 
     def expect(self, share_left: float) -> None:
@@ -82,7 +93,7 @@ class SegmentWriter:
             self._collect()
         groups = list(self._held.values())
         self._held = {}
-        self._held_bytes = 0
+        self._held_bytes = self._held_keys = 0
         self._writing.append(self._pool.submit(self._write, groups))
         self._opened = time.monotonic()
 
