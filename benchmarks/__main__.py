@@ -21,12 +21,12 @@ QUOTED = (
     "encoding",
     "sparse",
     "scaling --runs 1",
+    "bulk",
     "writes",
 )
 OTHERS = (
     "autoencoders",
     "batches",
-    "bulk",
     "compact",
     "explore",
     "gpu",

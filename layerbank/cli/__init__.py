@@ -24,7 +24,7 @@ _COMMANDS = {
     "classify": "Evaluate, train and apply classifiers on stored vectors.",
     "report": "Make the figures and report.html from the tables in OUT.",
     "explore": "Explore STORE in the browser.",
-    "store": "Inspect, check, copy, export and trim stores.",
+    "store": "Inspect, check, copy, export and trim stores, and derive sites.",
     "data": "List, check and prepare datasets.",
 }
 _RESUMING = {"demo", "extract", "classify evaluate", "store copy"}

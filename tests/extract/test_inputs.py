@@ -109,7 +109,9 @@ def test_for_takes_a_hub_models_commit_and_needs_token_states_only_for_an_encode
     model["id"] = digest(["a" * 40, "bfloat16", None, 1])
     model |= {"precision": "bfloat16", "random_weights": None, "window": 0, "legacy": True}
     model |= dict.fromkeys(("bos", "chat", "special_tokens", "pair"), False)
-    record = Record("linear", model, "pooled:content", (1,), "hidden", "", False, "label", (), {})
+    record = Record(
+        "linear", model, "pooled:content", (1,), "hidden", (), "", False, "label", (), {}
+    )
     monkeypatch.setattr("layerbank.results.saved.read", lambda path: (record, b""))
     classifier = Recipe("saved")
     source = classifier.source([], {}, Loading())

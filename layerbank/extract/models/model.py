@@ -143,7 +143,8 @@ class Model:
         if self.blocks:
             # A block whose output is not [row, token, width] is refused, and gives no such state.
             with suppress(RuntimeError), self.wiring.running(taps, self.info.depth) as run:
-                return torch.equal(*collect(run, trial).values())
+                seen = collect(run, trial)  # SqueezeBERT calls its blocks past their hooks
+                return len(seen) == len(taps) and torch.equal(*seen.values())
         return False
 
     def _check_shapes(self, states: list[Any], maps: list[Any]) -> None:
