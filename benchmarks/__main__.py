@@ -11,18 +11,18 @@ import sys
 from benchmarks.harness import hardware
 
 QUOTED = (
-    "extraction --runs 1",
-    "pipeline --runs 1",
+    "extraction --runs 1 --sentences 300",
+    "pipeline",
     "surprisal --runs 1 -m openai-community/gpt2",
     "sharing --runs 1 --only examples",
-    "precision --runs 1 --sentences 40",
-    "analyses --runs 1 --only reruns --rerun-rows 838",
-    "folds --seeds 1",
+    "precision --runs 1 --sentences 20",
+    "analyses --runs 1 --only reruns --rerun-rows 500",
+    "folds --runs 1 --seeds 1",
     "encoding",
     "sparse",
     "scaling --runs 1",
     "bulk",
-    "writes",
+    "writes --runs 1",
 )
 OTHERS = (
     "autoencoders",
@@ -43,11 +43,15 @@ READ_SENTENCES = ("extraction", "pipeline", "precision")
 
 def run_quoted(corpus):
     """Each in a process of its own, so that none inherits another's memory."""
+    failed = []
     for command in QUOTED:
         words = command.split()
         if words[0] in READ_SENTENCES:
             words += corpus
-        subprocess.run([sys.executable, "-m", "benchmarks", *words], check=True)
+        if subprocess.call([sys.executable, "-m", "benchmarks", *words]):
+            failed.append(words[0])
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}.")
 
 
 def main(arguments):
