@@ -81,6 +81,7 @@ class ModelJob:
     is_new: bool = False
     stretches: list[Stretch] = field(default_factory=list)
     texts: int = 0
+    tokens: int = 0
     copies: int = 0  # for surprisal, each with one token masked
     scored: int = 0  # the tokens of the texts that are so copied
     size: int = 0
@@ -89,10 +90,6 @@ class ModelJob:
     @property
     def has_work(self) -> bool:
         return bool(self.stretches) or self.is_new
-
-    @property
-    def tokens(self) -> int:
-        return sum(int(stretch.costs.sum()) for stretch in self.stretches)
 
     @property
     def kept(self) -> np.ndarray:
@@ -273,6 +270,7 @@ def _schedule(job: ModelJob, survey: Survey, step: Pass, items: Items) -> None:
         sharing = replace(step, shares=bool(by_start))
         inputs = items.take(order).inputs()
         job.stretches.append(Stretch(sharing, inputs, survey.tables(inputs.keys), costs[order]))
+        job.tokens += int(costs[order].sum())
 
 
 def _sharing_order(info: ModelInfo, items: Items) -> list[int] | None:
@@ -347,6 +345,7 @@ def run(job: ModelJob, destination: Destination, cluster: Cluster, placing: Plac
                     advance(done.tokens)
                     job.size += done.size
         job.seconds = time.perf_counter() - start
+        job.stretches = []  # their tokens make room for the check of what was written
     finally:
         _worker.release()
         if cluster.client is not None and cluster.client.status == "running":
