@@ -276,6 +276,26 @@ class UsingDevice:
         _thread.gpu = self.before
 
 
+def propagate(node, gradient):
+    """Autograd's own formulas, for a graph in which every result is used once."""
+    if hasattr(node, "variable"):
+        node.variable.grad = gradient.contiguous()
+        return
+    gradients = node(gradient)
+    gradients = gradients if isinstance(gradients, tuple) else (gradients,)
+    for (earlier, _), own in zip(node.next_functions, gradients, strict=True):
+        if earlier is not None:
+            propagate(
+                earlier, own.sum(0) if own.ndim > len(earlier._input_metadata[0].shape) else own
+            )
+
+
+@torch.no_grad()
+def backward(loss):
+    """torch's engine asks for a real GPU's streams."""
+    propagate(loss.grad_fn, torch.ones_like(loss))
+
+
 def install():
     # A build without CUDA has no device guard for it. The CPU's, which does nothing, stands in.
     (library,) = Path(torch.__file__).with_name("lib").glob("libc10.*")
@@ -314,6 +334,7 @@ def install():
     # data.
     torch.inference_mode = lambda mode=True: torch.no_grad() if mode else nullcontext()
     torch.__future__.set_overwrite_module_params_on_conversion(True)
+    torch.Tensor.backward = backward
 
     def run(thread, plain_run=threading.Thread.run):
         with Functions(), Factories():

@@ -14,32 +14,6 @@ DEVICE = os.environ.get("LAYERBANK_TEST_DEVICE", "")
 pytestmark = pytest.mark.skipif(not DEVICE, reason="runs in a process of its own")
 
 
-def propagate(node, gradient):
-    """Autograd's own formulas, for a graph in which every result is used once."""
-    if hasattr(node, "variable"):
-        node.variable.grad = gradient.contiguous()
-        return
-    gradients = node(gradient)
-    gradients = gradients if isinstance(gradients, tuple) else (gradients,)
-    for (earlier, _), own in zip(node.next_functions, gradients, strict=True):
-        if earlier is not None:
-            propagate(
-                earlier, own.sum(0) if own.ndim > len(earlier._input_metadata[0].shape) else own
-            )
-
-
-@pytest.fixture(autouse=True)
-def backward_on_a_simulated_device(monkeypatch):
-    """torch's engine asks for a real GPU's streams."""
-
-    @torch.no_grad()
-    def backward(loss):
-        propagate(loss.grad_fn, torch.ones_like(loss))
-
-    if DEVICE.startswith("cuda") and not torch.backends.cuda.is_built():
-        monkeypatch.setattr(torch.Tensor, "backward", backward)
-
-
 def test_the_network_equals_the_cpus():
     here, there = problems.fit_mlp("cpu"), problems.fit_mlp(DEVICE)
     assert there.choice.settings == here.choice.settings
