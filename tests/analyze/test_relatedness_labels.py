@@ -19,6 +19,9 @@ SPELLINGS = [
     ("related", "unrelated"),
     ("entailment", "not_entailment"),
     ("paraphrase", "not paraphrase"),
+    ("match", "mismatch"),
+    ("duplicate", "other"),
+    ("Entailment", "neutral"),
 ]
 
 
@@ -36,13 +39,14 @@ def test_the_auc_is_that_of_the_value_that_means_alike(tmp_path):
     is_alike = np.random.default_rng(0).random(40) < 0.4
     table = pd.DataFrame({"sentence": stores.sentences(40), "sentence_2": stores.sentences(40, 1)})
     for alike, other in SPELLINGS:
-        table[f"is {alike}"] = np.where(is_alike, alike, other)
-    table["label"] = ["", "NA", *table["is T"][2:]]
+        table[f"{alike} or {other}"] = np.where(is_alike, alike, other)
+    table["label"] = ["", "NA", *table["T or F"][2:]]
+    table["unclear"] = np.where(is_alike, "a", "b")
     table["three"] = ["T", "F", "t", "F"] * 10
     view, cosines = stored(tmp_path / "s", table)
 
-    for alike, _ in SPELLINGS:
-        line = analyze.relatedness(view, score=f"is {alike}", standardize=False).iloc[1]
+    for alike, other in SPELLINGS:
+        line = analyze.relatedness(view, score=f"{alike} or {other}", standardize=False).iloc[1]
         assert line["positive"] == alike
         assert line["auc"] == pytest.approx(roc_auc_score(is_alike, cosines))
     line = analyze.relatedness(view, standardize=False).iloc[1]
@@ -50,6 +54,8 @@ def test_the_auc_is_that_of_the_value_that_means_alike(tmp_path):
     assert line["auc"] == pytest.approx(roc_auc_score(is_alike[2:], cosines[2:]))
     with pytest.raises(LayerbankError, match=r"two values.* has 'T', 'F', 't'"):
         analyze.relatedness(view, score="three")
+    with pytest.raises(LayerbankError, match="unclear which"):
+        analyze.relatedness(view, score="unclear")
 
 
 def test_the_numbers_of_three_classes_are_no_rating_unless_they_are_named(tmp_path):

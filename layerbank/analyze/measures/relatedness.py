@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,7 +33,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_NEGATION = re.compile("no|un")
+_MEANS_ALIKE = (
+    *("t", "true", "y", "yes", "same", "similar", "alike", "related"),
+    *("match", "duplicate", "equivalent", "paraphrase", "entailment"),
+)
 
 Score = Annotated[
     str | None,
@@ -78,13 +80,14 @@ def correlate(
 
 
 def _positive_value(values: Sequence[str]) -> str:
-    """Which of a label's two values says that the texts are alike. The cosines have no say in it.
-
-    It is the later in the alphabet, as T, yes, same and similar are, unless that one is a negation.
-    """
-    earlier, later = sorted(values, key=str.casefold)
-    is_negated = _NEGATION.match(later.casefold()) and not _NEGATION.match(earlier.casefold())
-    return earlier if is_negated else later
+    """Which of a label's two values says that the texts are alike. The cosines have no say."""
+    alike = [value for value in values if value.strip().casefold() in _MEANS_ALIKE]
+    if len(alike) != 1:
+        raise NotApplicableError(
+            f"It is unclear which of {listing(values)} means that a pair's texts are alike. In "
+            "the table, write that one as 1 and the other as 0, and extract it again."
+        )
+    return alike[0]
 
 
 def _compares_targets(view: View, settings: Settings) -> bool:
@@ -247,9 +250,8 @@ def relatedness(
 ) -> pd.DataFrame:
     """For each layer, how the cosine of `sentence` and `sentence_2` correlates with `score`.
 
-    A score with two values, such as 0 and 1 or T and F, also gets an AUC. Of two words, the one
-    that means alike is the later in the alphabet, unless that begins with no or un. The column
-    `positive` names it.
+    A score with two values, such as 0 and 1 or T and F, also gets an AUC. Of two words, one
+    must plainly mean alike, as yes, same or entailment does. The column `positive` names it.
     """
     return ANALYSIS.run(**locals())
 
