@@ -8,6 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from layerbank.store.arrays import runs
+
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
@@ -17,8 +19,7 @@ class Ragged:
     @classmethod
     def ranges(cls, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
         """For each start, so many whole numbers from it."""
-        shifts = starts - (np.cumsum(lengths) - lengths)
-        return cls(np.arange(lengths.sum()) + np.repeat(shifts, lengths), lengths)
+        return cls(runs(starts, lengths), lengths)
 
     def __len__(self) -> int:
         return len(self.lengths)

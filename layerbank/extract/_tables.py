@@ -12,15 +12,14 @@ from itertools import pairwise
 import numpy as np
 
 from layerbank.extract._ragged import Ragged
-from layerbank.store.format import KEY, SPECIAL, START, STOP
+from layerbank.store.arrays import Spans, by_span
+from layerbank.store.format import KEY, SPECIAL
 
 # These columns follow the store's four.
 TYPE = 4  # the token type
 STORED = 5  # 1, unless the token belongs to a context
 WORD = 6  # for a masked model's surprisal: the tokenizer's number for the token's word
-AT_SPACE = (
-    7  # for a causal model's: 1 if the token is not blank, and white space ends or follows it
-)
+AT_SPACE = 7  # for a causal model's: 1 if it is not blank, and white space ends or follows it
 COLUMNS = 8
 
 # A target's characters. The targets of one cell are neighbours, and share its key.
@@ -36,21 +35,10 @@ def token_counts(tables: Ragged) -> np.ndarray:
 
 def target_tokens(tables: Ragged, targets: Ragged) -> Ragged:
     """For each target, the rows of `tables.values` that share a character with it."""
-    tokens = tables.values
-    usable = np.flatnonzero((tokens[:, SPECIAL] == 0) & (tokens[:, START] < tokens[:, STOP]))
-    # Each input's characters get a range of numbers to themselves.
-    origins = tables.owners[usable] << 32
-    starts = origins + tokens[usable, START]
-    stops = origins + tokens[usable, STOP]
-    target_starts = (targets.owners << 32) + targets.values["start"]
-    target_stops = (targets.owners << 32) + targets.values["stop"]
-    # Offsets need not rise from token to token, so a search only narrows the choice.
-    first = np.searchsorted(np.maximum.accumulate(stops), target_starts, "right")
-    after = np.searchsorted(np.minimum.accumulate(starts[::-1])[::-1], target_stops)
-    near = Ragged.ranges(first, np.maximum(after - first, 0))
-    starts_in_time = starts[near.values] < near.each(target_stops)
-    found = near.where(starts_in_time & (stops[near.values] > near.each(target_starts)))
-    return Ragged(usable[found.values], found.lengths)
+    cells = targets.values
+    spans = Spans(targets.owners, targets.positions, cells["start"], cells["stop"])
+    found = by_span(tables.values, np.r_[0, tables.stops], spans)
+    return Ragged(found.members, found.sizes)
 
 
 def portions(sizes: np.ndarray, most: int) -> Iterator[slice]:
